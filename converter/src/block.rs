@@ -1,0 +1,101 @@
+//! Boxes of elements in memory: sources fill them through windows, and sinks take chunks out of them.
+
+mod kernels;
+mod window;
+
+use std::sync::{PoisonError, RwLock};
+
+pub use kernels::{Arrangement, fill, is_filled_with, strides, unshuffle};
+pub use window::{Window, Windows};
+
+use crate::layout::Region;
+
+/// A box of an array's elements, in C order.
+pub struct Block<'a> {
+    region: Region,
+    element_size: usize,
+    bytes: &'a mut [u8],
+    heap: Heap,
+}
+
+impl<'a> Block<'a> {
+    /// A block over the start of `buffer`, which must be large enough.
+    pub fn new(region: Region, element_size: usize, buffer: &'a mut [u8]) -> Self {
+        let bytes = &mut buffer[..region.volume() as usize * element_size];
+        Self { region, element_size, bytes, heap: Heap::default() }
+    }
+
+    /// The elements that the block holds.
+    pub fn region(&self) -> &Region {
+        &self.region
+    }
+
+    /// Their bytes.
+    pub fn bytes(&self) -> &[u8] {
+        self.bytes
+    }
+
+    /// Bytes per element.
+    pub fn element_size(&self) -> usize {
+        self.element_size
+    }
+
+    /// The strings that the elements refer to, if they vary in length.
+    pub fn heap(&self) -> &Heap {
+        &self.heap
+    }
+
+    /// Copies the block's share of `region` to its place in `out`, which holds `region` in C order.
+    pub fn copy_to(&self, region: &Region, out: &mut [u8]) {
+        let part = region.intersect(&self.region);
+        let (from, to) = (strides(&self.region.shape, self.element_size), strides(&region.shape, self.element_size));
+        let source = &self.bytes[kernels::offset(&part, &self.region.start, &from)..];
+        let out = &mut out[kernels::offset(&part, &region.start, &to)..];
+        kernels::for_each_run(&part.shape, self.element_size, &from, &to, |from, to, length| {
+            kernels::copy(&source[from..from + length], &mut out[to..to + length]);
+        });
+    }
+}
+
+/// The strings of a block. An element is a handle into the heap, and all zeros is the empty string.
+#[derive(Default)]
+pub struct Heap(RwLock<Vec<u8>>);
+
+impl Heap {
+    /// Stores `text`, of less than 4 GiB, and gives the element that stands for it.
+    pub fn add(&self, text: &[u8]) -> [u8; 8] {
+        if text.is_empty() {
+            return [0; 8];
+        }
+        let mut bytes = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        bytes.extend((text.len() as u32).to_le_bytes());
+        let handle = bytes.len() as u64;
+        bytes.extend_from_slice(text);
+        handle.to_le_bytes()
+    }
+
+    /// Calls `use_text` with the string that `element` stands for.
+    pub fn with<T>(&self, element: &[u8], use_text: impl FnOnce(&[u8]) -> T) -> T {
+        let bytes = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let start = element.first_chunk().map_or(0, |handle| u64::from_le_bytes(*handle)) as usize;
+        let length = bytes[..start].last_chunk().map_or(0, |length| u32::from_le_bytes(*length)) as usize;
+        use_text(&bytes[start..start + length])
+    }
+}
+
+/// One thread's working memory, kept from chunk to chunk.
+#[derive(Default)]
+pub struct Scratch {
+    pub front: Vec<u8>,
+    pub back: Vec<u8>,
+}
+
+/// The first `length` bytes of a reused buffer, with whatever they held.
+pub fn sized(buffer: &mut Vec<u8>, length: usize) -> &mut [u8] {
+    if buffer.len() < length {
+        // Growing in place would copy stale bytes and leave room that the budget does not know of.
+        *buffer = Vec::new();
+        *buffer = vec![0; length];
+    }
+    &mut buffer[..length]
+}

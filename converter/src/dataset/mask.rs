@@ -1,0 +1,114 @@
+//! From `_FillValue` to the element that readers mask.
+
+use serde_json::Value;
+
+use super::{Array, Attribute, DataType, Finding, Scalar};
+
+/// CF's attribute for the value that means "missing".
+pub const FILL_VALUE: &str = "_FillValue";
+const MISSING_VALUE: &str = "missing_value";
+/// xarray refuses a `_FillValue` on text and records in Zarr v3, so theirs is kept under this name.
+const SOURCE_FILL_VALUE: &str = "source_FillValue";
+
+/// What a `_FillValue` means that a float array's type cannot hold exactly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rounding {
+    /// Itself, as in NetCDF, where xarray compares the data with the attribute as it is.
+    Exact,
+    /// The nearest element, as in plain HDF5, whose writers store every real attribute as a double.
+    Nearest,
+}
+
+impl Array {
+    /// Turns the `_FillValue` attribute into [`Self::mask`], so that xarray masks what it masks in the source.
+    pub fn take_mask(&mut self, rounding: Rounding, notes: &mut Vec<Finding>) {
+        // Quoted, a NaN would be taken for a second sentinel; and masking NaN changes nothing.
+        if let Some(missing) = self.attributes.get_mut(MISSING_VALUE).filter(|it| it.scalar.is_some()) {
+            let kept: Vec<_> = missing.items().iter().filter(|item| *item != "NaN").cloned().collect();
+            if kept.is_empty() && !missing.items().is_empty() {
+                self.attributes.shift_remove(MISSING_VALUE);
+            } else {
+                *missing = Attribute::of(kept, missing.scalar);
+            }
+        }
+        let Some(fill) = self.attributes.shift_remove(FILL_VALUE) else { return };
+        self.mask = element(&self.data_type, &fill, rounding);
+        if self.mask.is_some() && self.data_type.is_numeric() {
+            return;
+        }
+        if self.data_type.is_numeric() {
+            let moved = self.add_missing_values(&fill);
+            let home = if moved { MISSING_VALUE } else { SOURCE_FILL_VALUE };
+            let reason = format!("_FillValue {} is no single {}; kept in {home}", fill.value, self.data_type);
+            notes.push(Finding::new(&self.path, reason));
+            if moved {
+                return;
+            }
+        }
+        self.attributes.insert(SOURCE_FILL_VALUE.into(), fill);
+    }
+
+    /// xarray treats `missing_value` as it treats `_FillValue`, but takes any numbers there.
+    fn add_missing_values(&mut self, fill: &Attribute) -> bool {
+        let missing = self.attributes.get(MISSING_VALUE);
+        let mut values: Vec<_> = missing.map(|it| it.items().to_vec()).unwrap_or_default();
+        if fill.items().is_empty() || !fill.items().iter().chain(&values).all(Value::is_number) {
+            return false;
+        }
+        let scalar = fill.scalar.filter(|_| missing.is_none_or(|it| it.scalar == fill.scalar));
+        for value in fill.items() {
+            if !values.contains(value) {
+                values.push(value.clone());
+            }
+        }
+        self.attributes.insert(MISSING_VALUE.into(), Attribute::of(values, scalar));
+        true
+    }
+}
+
+fn element(data_type: &DataType, fill: &Attribute, rounding: Rounding) -> Option<Vec<u8>> {
+    match (data_type, &fill.value) {
+        (DataType::Number(scalar), value) => {
+            fill.scalar?;
+            let bytes = scalar.encode(value)?;
+            let wanted = Scalar::json_to_float(value);
+            let exact = !scalar.is_float() || wanted.is_some_and(|it| it.is_nan() || it == scalar.to_f64(&bytes));
+            (exact || rounding == Rounding::Nearest).then_some(bytes)
+        }
+        (DataType::Complex(part), Value::Object(pair)) => {
+            Some([part.encode(pair.get("r")?)?, part.encode(pair.get("i")?)?].concat())
+        }
+        (DataType::FixedBytes(length), Value::String(text)) if text.len() <= *length => {
+            Some(text.bytes().chain(std::iter::repeat(0)).take(*length).collect())
+        }
+        (DataType::Text, Value::String(text)) => Some(text.clone().into_bytes()),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn masked(scalar: Scalar, fill: f64, rounding: Rounding) -> Array {
+        let mut array = Array::new("v".into(), vec![], vec![], DataType::Number(scalar));
+        array.attributes.insert(FILL_VALUE.into(), Attribute::numbers(Scalar::F64, &fill.to_le_bytes()));
+        array.take_mask(rounding, &mut Vec::new());
+        array
+    }
+
+    #[test]
+    fn a_fill_that_the_type_cannot_hold_masks_no_real_value() {
+        let array = masked(Scalar::U8, -9999.0, Rounding::Nearest);
+        assert_eq!(array.mask, None);
+        assert_eq!(array.attributes[MISSING_VALUE].value, json!(-9999.0));
+    }
+
+    #[test]
+    fn only_plain_hdf5_rounds_a_double_fill() {
+        assert_eq!(masked(Scalar::F32, 1e20, Rounding::Exact).mask, None);
+        assert_eq!(masked(Scalar::F32, 1e20, Rounding::Nearest).mask, Some(1e20_f32.to_le_bytes().to_vec()));
+    }
+}

@@ -1,0 +1,103 @@
+//! Names that a store cannot hold are replaced, so that none escapes it or collides.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Attribute, Attributes, Dataset, Finding, ancestors, join_path, split_path};
+
+const ORIGINAL_NAME: &str = "zarrsmith_original_name";
+const METADATA_KEYS: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"];
+/// What common file systems allow in one name.
+const LONGEST_NAME: usize = 255;
+/// Attributes by which a variable names others (CF 1.11, appendix A).
+pub(super) const REFERRING_ATTRIBUTES: [&str; 7] =
+    ["coordinates", "bounds", "climatology", "grid_mapping", "cell_measures", "formula_terms", "geometry"];
+
+/// zarr-python reads a backslash as a slash.
+fn is_forbidden(character: char) -> bool {
+    character == '\\' || character.is_control()
+}
+
+/// A name for `name` that every store can hold, or none if it needs no other.
+fn replacement(name: &str) -> Option<String> {
+    let reserved = name.chars().all(|it| it == '.') || METADATA_KEYS.iter().any(|it| it.eq_ignore_ascii_case(name));
+    if reserved {
+        return Some(format!("renamed_{}", name.replace('.', "_")));
+    }
+    let room_for_a_suffix = name.floor_char_boundary(LONGEST_NAME - 15);
+    (name.len() > LONGEST_NAME || name.contains(is_forbidden))
+        .then(|| name[..room_for_a_suffix].replace(is_forbidden, "_"))
+}
+
+struct Renamer {
+    taken: HashSet<String>,
+    /// From the source's path to the store's, for each node that moved.
+    moved: HashMap<String, String>,
+    folded: HashMap<String, String>,
+    notes: Vec<Finding>,
+}
+
+impl Renamer {
+    fn rename(&mut self, path: &mut String, attributes: &mut Attributes) {
+        let (parent, name) = split_path(path);
+        let new_parent = self.moved.get(parent).map_or(parent, String::as_str);
+        let mut new_name = name.to_owned();
+        if let Some(stem) = replacement(name) {
+            new_name.clone_from(&stem);
+            let mut attempt = 1;
+            while !self.taken.insert(join_path(parent, &new_name).to_lowercase()) {
+                attempt += 1;
+                new_name = format!("{stem}_{attempt}");
+            }
+            attributes.insert(ORIGINAL_NAME.into(), Attribute::untyped(name));
+            let reason = format!("renamed from {name:?}, which a Zarr store cannot hold");
+            self.notes.push(Finding::new(&join_path(new_parent, &new_name), reason));
+        }
+        let new_path = join_path(new_parent, &new_name);
+        if new_name.starts_with("__") {
+            let reason = "Zarr v3 reserves names that start with __; kept, as AnnData and xarray look for them";
+            self.notes.push(Finding::new(&new_path, reason));
+        }
+        if let Some(twin) = self.folded.insert(new_path.to_lowercase(), new_path.clone()) {
+            let reason = format!("differs from {twin} only in case: keep the store on a disk that tells cases apart");
+            self.notes.push(Finding::new(&new_path, reason));
+        }
+        if new_path != *path {
+            self.moved.insert(std::mem::replace(path, new_path.clone()), new_path);
+        }
+    }
+
+    /// The new name of the node that `name` means inside `group`.
+    fn new_name(&self, group: &str, name: &str) -> Option<&str> {
+        ancestors(group).find_map(|it| self.moved.get(&join_path(it, name))).map(|path| split_path(path).1)
+    }
+}
+
+impl Dataset {
+    /// Renames the nodes whose names a store cannot hold, recording each original in an attribute.
+    /// Dimensions and CF references follow the variable that they name.
+    pub fn make_names_safe(&mut self) {
+        let paths = self.groups.iter().map(|it| &it.path).chain(self.arrays.iter().map(|it| &it.path));
+        let taken = paths.map(|path| path.to_lowercase()).collect();
+        let mut renamer = Renamer { taken, moved: HashMap::new(), folded: HashMap::new(), notes: Vec::new() };
+        let old_groups: Vec<_> = self.arrays.iter().map(|array| array.group().to_owned()).collect();
+        for group in self.groups.iter_mut().skip(1) {
+            renamer.rename(&mut group.path, &mut group.attributes);
+        }
+        for array in &mut self.arrays {
+            renamer.rename(&mut array.path, &mut array.attributes);
+        }
+        for (array, group) in self.arrays.iter_mut().zip(&old_groups).filter(|_| !renamer.moved.is_empty()) {
+            let follow = |name: &str| renamer.new_name(group, name).unwrap_or(name).to_owned();
+            for dimension in &mut array.dimensions {
+                dimension.name = follow(&dimension.name);
+            }
+            for key in REFERRING_ATTRIBUTES {
+                if let Some(names) = array.text_attribute(key) {
+                    let names: Vec<_> = names.split(' ').map(follow).collect();
+                    array.attributes.insert(key.into(), Attribute::untyped(names.join(" ")));
+                }
+            }
+        }
+        self.notes.append(&mut renamer.notes);
+    }
+}

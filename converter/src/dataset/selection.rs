@@ -1,0 +1,216 @@
+//! Which part of a dataset to take: a group, some variables, ranges of indices.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::names::REFERRING_ATTRIBUTES;
+use super::{Array, Dataset, Finding, Group, ancestors, is_named, join_path, split_path};
+use crate::{Error, Result};
+
+/// What to take from a source. The default is everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Selection {
+    /// The group that becomes the root.
+    pub group: Option<String>,
+    /// Variables or groups to keep, with the coordinates that they need. Empty means all.
+    pub vars: Vec<String>,
+    /// Variables or groups to leave out.
+    pub drop: Vec<String>,
+    pub ranges: Vec<IndexRange>,
+}
+
+/// A half-open range of indices along a dimension, as in Python: `time=0:24`, `time=-3:`, `time=7`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IndexRange {
+    pub dimension: String,
+    pub start: Option<i64>,
+    pub stop: Option<i64>,
+}
+
+/// Where a selected array lies in the source.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    /// The index of the source's array.
+    pub array: usize,
+    pub offset: Vec<u64>,
+}
+
+impl FromStr for IndexRange {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let bound = |text: &str| if text.trim().is_empty() { Some(None) } else { text.trim().parse().ok().map(Some) };
+        let parse = || {
+            let (dimension, range) = text.rsplit_once('=')?;
+            let (start, stop) = match range.split_once(':') {
+                Some((start, stop)) => (bound(start)?, bound(stop)?),
+                None => {
+                    let index: i64 = bound(range)??;
+                    (Some(index), Some(index.checked_add(1)?).filter(|&stop| stop != 0))
+                }
+            };
+            Some(Self { dimension: dimension.trim().to_owned(), start, stop })
+        };
+        parse().ok_or_else(|| {
+            Error::Usage("write DIMENSION=START:STOP with whole-number indices and no step, as in time=0:24".into())
+        })
+    }
+}
+
+impl IndexRange {
+    /// The indices along an axis of `length`, unless they are none or run past its end.
+    pub fn resolve(&self, length: u64) -> Option<Range<u64>> {
+        let place = |index: i64| if index < 0 { length.checked_add_signed(index) } else { Some(index as u64) };
+        let range = self.start.map_or(Some(0), place)?..self.stop.map_or(Some(length), place)?;
+        (range.start < range.end && range.end <= length).then_some(range)
+    }
+}
+
+impl Selection {
+    /// The selected dataset, and where each of its arrays comes from.
+    pub fn apply(&self, source: &Dataset) -> Result<(Dataset, Vec<Origin>)> {
+        let root = self.group.as_deref().unwrap_or_default().trim_matches('/');
+        if !source.groups.iter().any(|group| group.path == root) {
+            let known = source.groups.iter().skip(1).map(|group| group.path.as_str());
+            return Err(Error::unknown_name("group", root, "--group", known));
+        }
+        let view = Chooser { selection: self, root };
+        view.check_names(source)?;
+
+        let mut dataset = Dataset { format: source.format.clone(), ..Dataset::default() };
+        let mut origins = Vec::new();
+        for (index, path) in view.arrays(source) {
+            let array = Array { path, ..source.arrays[index].clone() };
+            origins.push(Origin { array: index, offset: vec![0; array.shape.len()] });
+            dataset.arrays.push(array);
+        }
+        let parents: HashSet<_> = dataset.arrays.iter().flat_map(|array| ancestors(array.group())).collect();
+        let mut kept: HashSet<_> = parents.into_iter().map(str::to_owned).chain([String::new()]).collect();
+        for path in source.groups.iter().filter_map(|it| view.relative(&it.path)).filter(|it| view.wants(it)) {
+            kept.extend(ancestors(path).map(str::to_owned));
+        }
+        for group in &source.groups {
+            if let Some(path) = view.relative(&group.path).filter(|path| kept.contains(*path)) {
+                dataset.groups.push(Group { path: path.to_owned(), attributes: group.attributes.clone() });
+            }
+        }
+        kept.extend(dataset.arrays.iter().map(|array| array.path.clone()));
+        let findings = |all: &[Finding]| {
+            let inside = all.iter().filter_map(|it| Some(Finding::new(view.relative(&it.path)?, &it.reason)));
+            inside.filter(|it| view.wants(&it.path) || kept.contains(&it.path)).collect()
+        };
+        (dataset.unsupported, dataset.notes) = (findings(&source.unsupported), findings(&source.notes));
+        self.cut(&mut dataset, &mut origins)?;
+        Ok((dataset, origins))
+    }
+
+    fn cut(&self, dataset: &mut Dataset, origins: &mut [Origin]) -> Result<()> {
+        for (position, range) in self.ranges.iter().enumerate() {
+            let name = &range.dimension;
+            dataset.require_dimension(name, "--select")?;
+            if self.ranges[..position].iter().any(|earlier| earlier.dimension == *name) {
+                return Err(Error::Usage(format!("--select names {name} twice. Give one range for it.")));
+            }
+            for (array, origin) in dataset.arrays.iter_mut().zip(origins.iter_mut()) {
+                for axis in (0..array.dimensions.len()).filter(|&axis| array.dimensions[axis].name == *name) {
+                    let length = array.shape[axis];
+                    let indices = range.resolve(length).ok_or_else(|| {
+                        Error::Usage(format!(
+                            "--select: the range for {name} is empty or runs past the end of variable {}. Stay within {name}=0:{length}.",
+                            array.path
+                        ))
+                    })?;
+                    (origin.offset[axis], array.shape[axis]) = (indices.start, indices.end - indices.start);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Chooser<'a> {
+    selection: &'a Selection,
+    root: &'a str,
+}
+
+impl Chooser<'_> {
+    /// A source's path as seen from the new root, unless it lies outside.
+    fn relative<'p>(&self, path: &'p str) -> Option<&'p str> {
+        let rest = path.strip_prefix(self.root)?;
+        if self.root.is_empty() || rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+    }
+
+    fn means(&self, name: &str, path: &str) -> bool {
+        is_named(path, name) || join_path(self.root, path) == name.trim_matches('/')
+    }
+
+    fn is_listed(&self, names: &[String], path: &str) -> bool {
+        ancestors(path).any(|node| !node.is_empty() && names.iter().any(|name| self.means(name, node)))
+    }
+
+    fn wants(&self, path: &str) -> bool {
+        let Selection { vars, drop, .. } = self.selection;
+        (vars.is_empty() || self.is_listed(vars, path)) && !self.is_listed(drop, path)
+    }
+
+    fn check_names(&self, source: &Dataset) -> Result<()> {
+        let paths = (source.arrays.iter().map(|it| &it.path))
+            .chain(source.unsupported.iter().map(|it| &it.path))
+            .chain(source.groups.iter().map(|it| &it.path));
+        let known: Vec<_> = paths.filter_map(|path| self.relative(path)).filter(|it| !it.is_empty()).collect();
+        for (flag, names) in [("--vars", &self.selection.vars), ("--drop", &self.selection.drop)] {
+            if let Some(name) = names.iter().find(|name| !known.iter().any(|path| self.means(name, path))) {
+                return Err(Error::unknown_name("variable", name, flag, known));
+            }
+        }
+        Ok(())
+    }
+
+    /// The wanted arrays and those that they refer to, in the source's order, each with its new path.
+    fn arrays(&self, source: &Dataset) -> Vec<(usize, String)> {
+        let by_path: HashMap<_, _> = source.arrays.iter().enumerate().map(|(i, it)| (it.path.as_str(), i)).collect();
+        let mut taken: HashSet<_> = (by_path.keys().copied().chain(source.groups.iter().map(|it| it.path.as_str())))
+            .filter_map(|path| self.relative(path))
+            .collect();
+        let mut paths: Vec<_> =
+            source.arrays.iter().map(|it| self.relative(&it.path).filter(|path| self.wants(path))).collect();
+        let mut pending: Vec<_> = (0..paths.len()).filter(|&index| paths[index].is_some()).collect();
+        while let Some(index) = pending.pop() {
+            let array = &source.arrays[index];
+            let referred = REFERRING_ATTRIBUTES.iter().filter_map(|key| array.text_attribute(key));
+            let referred = referred.flat_map(str::split_whitespace).map(|name| name.trim_matches([':', '/']));
+            for name in array.dimensions.iter().map(|it| it.name.as_str()).chain(referred) {
+                let found = ancestors(array.group()).find_map(|group| by_path.get(join_path(group, name).as_str()));
+                let Some(&other) = found.filter(|&&other| paths[other].is_none()) else { continue };
+                let old_path = &source.arrays[other].path;
+                // A coordinate from above the new root moves into it.
+                let inherited = || Some(split_path(old_path).1).filter(|name| taken.insert(name));
+                paths[other] =
+                    self.relative(old_path).or_else(inherited).filter(|it| !self.is_listed(&self.selection.drop, it));
+                pending.extend(paths[other].map(|_| other));
+            }
+        }
+        paths.into_iter().enumerate().filter_map(|(index, path)| Some((index, path?.to_owned()))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_read_as_in_python_but_never_clip() {
+        let resolve = |text: &str| text.parse::<IndexRange>().unwrap().resolve(10);
+        assert_eq!(resolve("t=2:5"), Some(2..5));
+        assert_eq!(resolve("t = :4"), Some(0..4));
+        assert_eq!(resolve("t=-3:"), Some(7..10));
+        assert_eq!(resolve("t=-1"), Some(9..10));
+        assert_eq!(resolve("t=0:11"), None);
+        assert_eq!(resolve("t=5:5"), None);
+        assert!("t=0:9:2".parse::<IndexRange>().is_err());
+    }
+}

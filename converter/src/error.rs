@@ -1,0 +1,125 @@
+//! The one error type. Every message names the file, the variable where there is one, and the remedy.
+
+use std::fmt::Display;
+use std::io;
+
+use crate::dataset::Finding;
+
+/// A result with this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a run stopped.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The options are malformed, contradict each other, or name something that the source lacks.
+    #[error("{0}")]
+    Usage(String),
+    /// A source is damaged, or is not what it claims to be.
+    #[error("{file}: {}{problem}. {remedy}", variable.as_ref().map(|v| format!("variable {v}: ")).unwrap_or_default())]
+    Source { file: String, variable: Option<String>, problem: String, remedy: String },
+    /// Some variables have no Zarr form.
+    #[error(
+        "{file}: these variables cannot be converted:\n{}Pass --skip-unsupported to leave them out, or choose with --vars or --drop.",
+        variables.iter().map(|v| format!("  {v}\n")).collect::<String>()
+    )]
+    Unsupported { file: String, variables: Vec<Finding> },
+    /// No plan fits the memory budget.
+    #[error(
+        "{file}: variable {variable} cannot be processed within a memory budget of {}. Pass at least --memory {}MiB, or choose smaller chunks.",
+        bytesize::ByteSize(*budget), needed.div_ceil(1 << 20)
+    )]
+    Budget { file: String, variable: String, budget: u64, needed: u64 },
+    /// The destination may not be written.
+    #[error("{location}: {problem}. {remedy}")]
+    Destination { location: String, problem: String, remedy: String },
+    /// The operating system or the network refused.
+    #[error("cannot {action} {location}: {cause}. {}", io_remedy(cause))]
+    Io { action: &'static str, location: String, cause: io::Error },
+    /// The store that was just written differs from its source.
+    #[error("{location} differs from its source: {first}. Convert again with --reader library, and report this.")]
+    Differs { location: String, first: String },
+    /// The caller asked the run to stop.
+    #[error("interrupted")]
+    Cancelled,
+}
+
+fn io_remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {
+            "Free some space, or choose another disk."
+        }
+        io::ErrorKind::NotFound => "Check the path.",
+        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => "Check its permissions.",
+        io::ErrorKind::OutOfMemory => "Pass a smaller --memory.",
+        _ => "Check the path and the storage behind it.",
+    }
+}
+
+impl Error {
+    /// For `map_err`: an I/O failure with what was being done, and to what.
+    pub fn io(action: &'static str, location: impl Display) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { action, location: location.to_string(), cause }
+    }
+
+    /// A usage error for a name that does not exist, suggesting the nearest one that does.
+    pub fn unknown_name<'a>(
+        kind: &str,
+        name: &str,
+        flag: &str,
+        known: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let wanted = name.to_lowercase();
+        let likeness = |other: &str| {
+            let leaf = other.rsplit('/').next().unwrap_or(other);
+            [other, leaf].map(|text| strsim::jaro_winkler(&wanted, &text.to_lowercase())).into_iter().fold(0.0, f64::max)
+        };
+        let nearest = known.into_iter().min_by(|a, b| likeness(b).total_cmp(&likeness(a)));
+        let hint = nearest.map(|nearest| format!(" Did you mean {nearest:?}?")).unwrap_or_default();
+        Self::Usage(format!("{flag}: there is no {kind} {name:?}.{hint} `zarrsmith inspect` lists them all."))
+    }
+
+    /// Names the file that a usage error is about.
+    #[must_use]
+    pub fn about(self, file: &str) -> Self {
+        match self {
+            Self::Usage(message) => Self::Usage(format!("{file}: {message}")),
+            other => other,
+        }
+    }
+}
+
+/// A file, or a variable in one, for the errors that reading it may raise.
+#[derive(Clone, Debug)]
+pub struct Place {
+    file: String,
+    variable: Option<String>,
+}
+
+impl Place {
+    /// The file as a whole.
+    pub fn file(file: impl Display) -> Self {
+        Self { file: file.to_string(), variable: None }
+    }
+
+    /// One variable of this file.
+    #[must_use]
+    pub fn variable(&self, path: &str) -> Self {
+        Self { file: self.file.clone(), variable: Some(path.to_owned()) }
+    }
+
+    /// An error here, with its own remedy.
+    pub fn error(&self, problem: impl Display, remedy: &str) -> Error {
+        let Self { file, variable } = self.clone();
+        Error::Source { file, variable, problem: problem.to_string(), remedy: remedy.to_owned() }
+    }
+
+    /// An error for bytes that are not what the format demands.
+    pub fn damaged(&self, problem: impl Display) -> Error {
+        let remedy = match self.variable {
+            Some(_) => "It looks damaged: get a fresh copy, or leave the variable out with --drop.",
+            None => "It looks damaged: get a fresh copy.",
+        };
+        self.error(problem, remedy)
+    }
+}

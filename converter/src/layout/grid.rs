@@ -1,0 +1,171 @@
+//! Grids: each axis cut into cells, evenly or not.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Region;
+
+/// Where one axis is cut.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cuts {
+    /// Cells of `step` indices, of which the first lacks `offset` (less than `step`).
+    Regular { step: u64, offset: u64 },
+    /// The start of every cell, rising strictly from 0, then the end of the last.
+    Listed(Arc<[u64]>),
+}
+
+impl Cuts {
+    /// Cells of `step` indices from 0.
+    pub fn every(step: u64) -> Self {
+        Self::Regular { step: step.max(1), offset: 0 }
+    }
+
+    /// The cell that holds `index`.
+    pub fn cell_of(&self, index: u64) -> u64 {
+        match self {
+            Self::Regular { step, offset } => (index + offset) / step,
+            Self::Listed(edges) => edges.partition_point(|&edge| edge <= index).saturating_sub(1) as u64,
+        }
+    }
+
+    /// The first index of `cell`.
+    pub fn start_of(&self, cell: u64) -> u64 {
+        match self {
+            Self::Regular { step, offset } => cell.saturating_mul(*step).saturating_sub(*offset),
+            Self::Listed(edges) => edges.get(cell as usize).or(edges.last()).copied().unwrap_or_default(),
+        }
+    }
+
+    /// The cells that hold any of `indices`.
+    pub fn cells(&self, indices: &Range<u64>) -> Range<u64> {
+        if indices.is_empty() { 0..0 } else { self.cell_of(indices.start)..self.cell_of(indices.end - 1) + 1 }
+    }
+
+    /// The length of the longest cell.
+    pub fn longest(&self) -> u64 {
+        match self {
+            Self::Regular { step, .. } => *step,
+            Self::Listed(edges) => edges.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(1),
+        }
+    }
+
+    /// The same cuts, with the first `skipped` indices removed.
+    #[must_use]
+    pub fn skip(&self, skipped: u64) -> Self {
+        match self {
+            Self::Regular { step, offset } => Self::Regular { step: *step, offset: (offset + skipped) % step },
+            Self::Listed(edges) => {
+                let later = edges.iter().filter(|&&edge| edge > skipped).map(|edge| edge - skipped);
+                Self::Listed(std::iter::once(0).chain(later).collect())
+            }
+        }
+    }
+}
+
+/// The cuts of every axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grid(pub Vec<Cuts>);
+
+impl Grid {
+    /// Cells of one shape, from the origin.
+    pub fn regular(cell: &[u64]) -> Self {
+        Self(cell.iter().map(|&step| Cuts::every(step)).collect())
+    }
+
+    /// The cells that hold any element of `region`.
+    pub fn cells(&self, region: &Region) -> Region {
+        Region::from_ranges(self.0.iter().zip(region.ranges()).map(|(cuts, range)| cuts.cells(&range)))
+    }
+
+    /// The elements of one cell, also those past the array's edge.
+    pub fn cell(&self, index: &[u64]) -> Region {
+        Region::from_ranges(self.0.iter().zip(index).map(|(cuts, &i)| cuts.start_of(i)..cuts.start_of(i + 1)))
+    }
+
+    /// The elements of a box of cells.
+    pub fn span(&self, cells: &Region) -> Region {
+        let spans = self.0.iter().zip(cells.ranges());
+        Region::from_ranges(spans.map(|(cuts, range)| cuts.start_of(range.start)..cuts.start_of(range.end)))
+    }
+
+    /// The shape that holds any one cell.
+    pub fn largest_cell(&self) -> Vec<u64> {
+        self.0.iter().map(Cuts::longest).collect()
+    }
+
+    /// `region` cut along the grid, in C order.
+    pub fn split<'a>(&'a self, region: &'a Region) -> impl Iterator<Item = Region> + 'a {
+        let cells = self.cells(region);
+        (0..cells.volume()).map(move |position| self.cell(&cells.index_at(position)).intersect(region))
+    }
+
+    /// `region` cut into boxes of whole cells, of up to `elements` each where cells are smaller than that.
+    pub fn batches(&self, region: &Region, elements: u64) -> Batches {
+        let cells = self.cells(region);
+        let cell = self.largest_cell();
+        let mut room = (elements / crate::dataset::volume(&cell).max(1)).max(1);
+        let mut batch = vec![1; cell.len()];
+        for (count, available) in batch.iter_mut().zip(&cells.shape).rev() {
+            *count = room.min(*available).max(1);
+            room = if *count == *available { room / *count } else { 1 };
+        }
+        let batches = Region::whole(&super::div_ceil(&cells.shape, &batch));
+        Batches { grid: self.clone(), region: region.clone(), cells, batch, batches }
+    }
+}
+
+/// Disjoint boxes of whole cells that together cover a region. Taken in order, they visit the cells in C order.
+pub struct Batches {
+    grid: Grid,
+    region: Region,
+    cells: Region,
+    batch: Vec<u64>,
+    batches: Region,
+}
+
+impl Batches {
+    /// How many boxes there are.
+    pub fn count(&self) -> u64 {
+        self.batches.volume()
+    }
+
+    /// The cells of one box.
+    pub fn cells(&self, position: u64) -> Region {
+        let index = self.batches.index_at(position);
+        let start = (0..index.len()).map(|axis| self.cells.start[axis] + index[axis] * self.batch[axis]).collect();
+        Region { start, shape: self.batch.clone() }.intersect(&self.cells)
+    }
+
+    /// The elements of one box.
+    pub fn region(&self, position: u64) -> Region {
+        self.grid.span(&self.cells(position)).intersect(&self.region)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn batches_cover_a_region_once_and_keep_cells_in_order() {
+        let mut random = SmallRng::seed_from_u64(1);
+        for _ in 0..300 {
+            let rank = random.random_range(0..4);
+            let mut cuts = || match random.random() {
+                true => Cuts::every(random.random_range(1..6)).skip(random.random_range(0..9)),
+                false => Cuts::Listed([0, 1, 4, 6, 13, 30].into()).skip(random.random_range(0..9)),
+            };
+            let grid = Grid((0..rank).map(|_| cuts()).collect());
+            let region = Region::from_ranges((0..rank).map(|_| random.random_range(0..5)..random.random_range(5..14)));
+            let batches = grid.batches(&region, random.random_range(1..400));
+            let all = || 0..batches.count();
+            let cells: Vec<_> = all().flat_map(|it| batches.cells(it).indices().collect::<Vec<_>>()).collect();
+            assert_eq!(cells, grid.cells(&region).indices().collect::<Vec<_>>());
+            let mut covered: Vec<_> = all().flat_map(|it| batches.region(it).indices().collect::<Vec<_>>()).collect();
+            covered.sort();
+            assert_eq!(covered, region.indices().collect::<Vec<_>>());
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! From the user's wishes to one layout for each array.
+
+use super::spec::Wish;
+use super::{Codec, Extent, Layout, Shape, ShapeSpec, ZarrFormat, auto, shape_label};
+use crate::dataset::{Array, AxisFinder, AxisNames, Dataset, Finding, Role, volume};
+use crate::{Error, Result};
+
+/// Blosc's limit, which is also near numcodecs' for the other codecs.
+const LARGEST_CHUNK_BYTES: u64 = i32::MAX as u64 - 16;
+/// Its index is then 1 GiB, which every reader of the shard must fetch.
+const MOST_CHUNKS_PER_SHARD: u64 = 1 << 26;
+const MANY_OBJECTS: u64 = 10_000;
+const TINY_OBJECT_BYTES: u64 = 256 << 10;
+
+/// What the user asks of the store's layout.
+#[derive(Clone, Debug, Default)]
+pub struct LayoutOptions {
+    pub format: ZarrFormat,
+    /// Empty means `auto`.
+    pub chunks: Vec<ShapeSpec>,
+    /// Empty means `none`.
+    pub shards: Vec<ShapeSpec>,
+    pub codec: Codec,
+    pub axes: AxisNames,
+}
+
+impl LayoutOptions {
+    /// The layout of each array of `dataset`.
+    pub fn resolve(&self, dataset: &Dataset) -> Result<Vec<Layout>> {
+        if self.format == ZarrFormat::V2 && self.shards.iter().any(|spec| spec.shape != Shape::None) {
+            return Err(Error::Usage("Zarr v2 has no shards. Leave out --shards, or pass --zarr-format 3.".into()));
+        }
+        if self.chunks.iter().any(|spec| spec.shape == Shape::None) {
+            return Err(Error::Usage("--chunks: every array has chunks. Use -1 for a whole axis.".into()));
+        }
+        self.chunks.iter().try_for_each(|spec| spec.check(dataset, "--chunks"))?;
+        self.shards.iter().try_for_each(|spec| spec.check(dataset, "--shards"))?;
+        let axes = AxisFinder::new(dataset, &self.axes)?;
+        dataset.arrays.iter().map(|array| self.layout(array, &axes.roles(array))).collect()
+    }
+
+    /// A warning, with the flag to try, if `layout` stores `array` as a great many tiny objects.
+    pub fn warning(&self, array: &Array, layout: &Layout) -> Option<Finding> {
+        let objects = layout.objects(&array.shape);
+        let bytes = array.bytes() / objects.max(1);
+        let remedy = match (self.format, &layout.shards) {
+            (ZarrFormat::V2, _) => "larger --chunks, or --zarr-format 3 --shards auto",
+            (ZarrFormat::V3, None) => "--shards auto, or larger --chunks",
+            (ZarrFormat::V3, Some(_)) => "larger --shards",
+        };
+        let size = bytesize::ByteSize(bytes).display().si();
+        let reason = format!("{objects} objects of about {size} each are slow to write, list and copy. Try {remedy}");
+        (objects >= MANY_OBJECTS && bytes < TINY_OBJECT_BYTES).then(|| Finding::new(&array.path, reason))
+    }
+
+    fn layout(&self, array: &Array, roles: &[Option<Role>]) -> Result<Layout> {
+        let (chunk_wish, shard_wish) = (Wish::of(array, &self.chunks), Wish::of(array, &self.shards));
+        let chunks = chunk_shape(array, roles, &chunk_wish, &shard_wish);
+        let bytes = array.bytes_of(volume(&chunks));
+        if bytes > LARGEST_CHUNK_BYTES {
+            return Err(Error::Usage(format!(
+                "variable {}: a chunk of {} would hold {}, and the limit is 2 GiB. Pass smaller --chunks; --shards can still make large objects.",
+                array.path,
+                shape_label(&chunks),
+                bytesize::ByteSize(bytes)
+            )));
+        }
+        let shards = shard_shape(array, roles, &chunks, &chunk_wish, &shard_wish)?;
+        let layout = Layout { chunks, shards, codec: self.codec };
+        if volume(&layout.chunks_per_object()) > MOST_CHUNKS_PER_SHARD {
+            return Err(Error::Usage(format!(
+                "variable {}: a shard may hold {MOST_CHUNKS_PER_SHARD} chunks at most. Pass smaller --shards or larger --chunks.",
+                array.path
+            )));
+        }
+        Ok(layout)
+    }
+}
+
+fn chunk_shape(array: &Array, roles: &[Option<Role>], wish: &Wish<'_>, shards: &Wish<'_>) -> Vec<u64> {
+    let inherited = array.storage.chunks.as_ref().filter(|_| wish.keyword == Some(&Shape::Source));
+    let fixed_length = |axis: usize| {
+        let whole = array.shape[axis].max(1);
+        Some(match wish.extents[axis].or(inherited.map(|chunks| Extent::Length(chunks[axis])))? {
+            Extent::Length(length) if array.dimensions[axis].unlimited => length,
+            Extent::Length(length) => length.min(whole),
+            Extent::Whole => whole,
+        })
+    };
+    let mut fixed: Vec<_> = (0..array.shape.len()).map(fixed_length).collect();
+    for axis in 0..fixed.len() {
+        if let (None, Some(Extent::Length(shard))) = (fixed[axis], shards.extents[axis])
+            && (shard < array.shape[axis] || array.dimensions[axis].unlimited)
+        {
+            fixed[axis] = Some(nearest_divisor(shard, auto::chunks(array, roles, &fixed)[axis]));
+        }
+    }
+    auto::chunks(array, roles, &fixed)
+}
+
+fn nearest_divisor(number: u64, wanted: u64) -> u64 {
+    let distance = |divisor: &u64| (*divisor as f64 / wanted as f64).ln().abs();
+    let small = (1..=number.isqrt().min(1 << 20)).filter(|divisor| number.is_multiple_of(*divisor));
+    small.flat_map(|it| [it, number / it]).min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or(1)
+}
+
+fn shard_shape(
+    array: &Array,
+    roles: &[Option<Role>],
+    chunks: &[u64],
+    chunk_wish: &Wish<'_>,
+    wish: &Wish<'_>,
+) -> Result<Option<Vec<u64>>> {
+    let inherited = array.storage.shards.as_ref().filter(|_| wish.keyword == Some(&Shape::Source));
+    let mut counts = Vec::new();
+    for (axis, &chunk) in chunks.iter().enumerate() {
+        let length = array.shape[axis].max(1);
+        let asked = match chunk_wish.extents[axis] {
+            Some(Extent::Length(asked)) => Some(asked),
+            _ => None,
+        };
+        counts.push(match wish.extents[axis].or(inherited.map(|shards| Extent::Length(shards[axis]))) {
+            None => None,
+            Some(Extent::Whole) => Some(length.div_ceil(chunk)),
+            Some(Extent::Length(shard)) if shard.is_multiple_of(chunk) => Some(shard / chunk),
+            // We chose or cut this chunk length, so a shard that spans the axis is rounded to suit it.
+            Some(Extent::Length(shard)) if shard >= length && asked.is_none_or(|it| shard.is_multiple_of(it)) => {
+                Some(length.div_ceil(chunk))
+            }
+            Some(Extent::Length(shard)) => {
+                let name = &array.dimensions[axis].name;
+                return Err(Error::Usage(format!(
+                    "variable {}: shards of {shard} along {name} are no multiple of its chunks of {chunk}. Try --shards {name}={}.",
+                    array.path,
+                    shard.div_ceil(chunk).saturating_mul(chunk)
+                )));
+            }
+        });
+    }
+    let counts = if wish.keyword == Some(&Shape::Auto) {
+        Some(auto::chunks_per_shard(array, roles, chunks, &counts)).filter(|counts| volume(counts) > 1)
+    } else {
+        counts.iter().any(Option::is_some).then(|| counts.iter().map(|count| count.unwrap_or(1)).collect())
+    };
+    Ok(counts.map(|counts| counts.iter().zip(chunks).map(|(count, chunk)| count * chunk).collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dataset::{DataType, Dimension, Scalar};
+
+    /// The layouts of a cube and of its time coordinate.
+    fn resolve(shape: [u64; 3], chunks: &[&str], shards: &[&str]) -> Result<Vec<Layout>> {
+        let dimensions = ["time", "lat", "lon"].map(|name| Dimension { name: name.into(), unlimited: name == "time" });
+        let array = |path: &str, rank| {
+            Array::new(path.into(), shape[..rank].into(), dimensions[..rank].into(), DataType::Number(Scalar::F32))
+        };
+        let specs = |texts: &[&str]| texts.iter().map(|text| text.parse().unwrap()).collect();
+        LayoutOptions { chunks: specs(chunks), shards: specs(shards), ..LayoutOptions::default() }
+            .resolve(&Dataset { arrays: vec![array("t2m", 3), array("time", 1)], ..Dataset::default() })
+    }
+
+    #[test]
+    fn auto_chunks_hold_1_to_10_mb_and_waste_little() {
+        for shape in [[240, 721, 1440], [5136, 721, 1152], [1, 9973, 9973], [100_003, 37, 41], [7, 721, 1440]] {
+            let layout = &resolve(shape, &[], &[]).unwrap()[0];
+            let elements = volume(&layout.chunks);
+            assert!((1_000_000..=10_000_000).contains(&(4 * elements)), "{layout:?}");
+            assert!(layout.objects(&shape) * elements <= volume(&shape) * 11 / 10, "{layout:?}");
+        }
+    }
+
+    #[test]
+    fn the_most_specific_spec_wins_and_coordinates_keep_their_own() {
+        let layouts = resolve([240, 721, 1440], &["t2m:lon=-1", "20,30,40", "time=5"], &["time=40"]).unwrap();
+        assert_eq!((&layouts[0].chunks[..], layouts[0].object_shape()), (&[20, 30, 1440][..], &[40, 30, 1440][..]));
+        assert!(layouts[1].chunks[0] > 240 && layouts[1].shards.is_none());
+    }
+
+    #[test]
+    fn auto_chunks_divide_given_shards_but_given_chunks_must_do_so_themselves() {
+        let layout = &resolve([240, 721, 1440], &[], &["100,360,360"]).unwrap()[0];
+        assert_eq!(layout.object_shape(), [100, 360, 360]);
+        let error = resolve([240, 721, 1440], &["lat=7"], &["lat=20"]).unwrap_err().to_string();
+        assert!(error.contains("--shards lat=21"), "{error}");
+    }
+}

@@ -1,0 +1,157 @@
+//! Every kind of input behind one trait: describe it, and read a box into a buffer.
+//!
+//! This is the only room with C libraries.
+
+mod classic;
+mod filters;
+mod hdf5;
+mod strided;
+mod view;
+mod zarr;
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+pub use view::View;
+pub use zarr::ZarrSource;
+
+use crate::block::{Block, Scratch, Window};
+use crate::dataset::Dataset;
+use crate::error::Place;
+use crate::layout::{Grid, Region};
+use crate::store::LocalStore;
+use crate::{Error, Result};
+
+/// An opened input. Arrays are numbered as in its dataset.
+pub trait Source: Send + Sync {
+    /// The input's name, for messages.
+    fn location(&self) -> String;
+
+    /// What the input holds.
+    fn dataset(&self) -> &Dataset;
+
+    /// What reading an array takes, by the `preferred` path where that is possible.
+    fn access(&self, array: usize, preferred: ReadPath) -> Access;
+
+    /// Prepares to read an array. The library path keeps decoded chunks in a cache of `cache_bytes`.
+    fn open(&self, array: usize, preferred: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>>;
+}
+
+/// Reads one array, from any number of threads at once.
+pub trait ArrayReader: Send + Sync {
+    /// Sets every element of `window`, which lies inside the array.
+    fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()>;
+}
+
+/// Who decodes an array.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ReadPath {
+    /// Our own code, on every core.
+    #[default]
+    Parallel,
+    /// HDF5 or netCDF-C, one call at a time.
+    Library,
+}
+
+impl FromStr for ReadPath {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().to_lowercase().as_str() {
+            "auto" | "parallel" => Ok(Self::Parallel),
+            "library" => Ok(Self::Library),
+            _ => Err(Error::Usage("choose auto or library".into())),
+        }
+    }
+}
+
+/// What the planner must know about reading one array.
+#[derive(Clone, Debug)]
+pub struct Access {
+    pub path: ReadPath,
+    /// Why the parallel path is not possible, if it is not.
+    pub reason: Option<String>,
+    /// Touching any element of a cell costs as much as reading all of it.
+    pub grid: Grid,
+    /// A rough price of reading, in nanoseconds of one core for each decoded byte.
+    pub cost: f64,
+    /// The most memory that one call of [`ArrayReader::read`] needs, for a window of any size.
+    pub scratch_bytes: u64,
+    /// The size of one chunk in the library's cache, if the reader has one.
+    pub cached_chunk_bytes: Option<u64>,
+}
+
+impl Access {
+    /// [`Self::cost`] of bytes that are only copied.
+    pub const COPY_COST: f64 = 0.3;
+    /// [`Self::cost`] of bytes that are decompressed.
+    pub const DECODE_COST: f64 = 1.0;
+    /// [`Self::cost`] of bytes that a library decompresses while the other cores wait.
+    pub const LIBRARY_COST: f64 = 6.0;
+}
+
+/// The size of the pieces in which readers move data that has no chunks. They stay in a core's cache.
+const PIECE_BYTES: u64 = 256 << 10;
+
+/// Opens a file or a Zarr store, telling its format from its content.
+pub fn open(path: &Path) -> Result<Arc<dyn Source>> {
+    if path.is_dir() {
+        return Ok(Arc::new(ZarrSource::open(Arc::new(LocalStore::new(path)))?));
+    }
+    let place = Place::file(path.display());
+    // Opening a pipe would wait for its writer.
+    let metadata = path.metadata().map_err(Error::io("open", path.display()))?;
+    if !metadata.is_file() {
+        return Err(place.error("is not a regular file", "Save the data to a file first."));
+    }
+    let file = File::open(path).map_err(Error::io("open", path.display()))?;
+    let starts_with = |offset: u64, magic: &[u8]| {
+        let mut found = vec![0; magic.len()];
+        file.read_exact_at(&mut found, offset).is_ok() && found == magic
+    };
+    if starts_with(0, b"CDF") {
+        return Ok(Arc::new(classic::ClassicSource::open(path, file)?));
+    }
+    // A user block puts the signature at 512 bytes or any doubling of that.
+    let mut offsets = std::iter::once(0).chain((9..63).map(|power| 1 << power)).take_while(|&it| it < metadata.len());
+    if offsets.any(|offset| starts_with(offset, b"\x89HDF\r\n\x1a\n")) {
+        return Ok(Arc::new(hdf5::Hdf5Source::open(path)?));
+    }
+    let lookalikes: [(&[u8], _, _); 8] = [
+        (b"\x0e\x03\x13\x01", "is an HDF4 file", "Turn it into HDF5 first, with h4toh5."),
+        (b"GRIB", "is a GRIB file", "Turn it into NetCDF first, with grib_to_netcdf or cdo."),
+        (b"MATLAB", "is a MATLAB file older than 7.3", "Save it again with -v7.3."),
+        (b"\x1f\x8b", "is compressed with gzip", "Unpack it first."),
+        (b"BZh", "is compressed with bzip2", "Unpack it first."),
+        (b"PK\x03\x04", "is a zip archive", "Unpack it first."),
+        (b"version https://git-lfs", "is a Git LFS pointer", "Fetch the data with `git lfs pull`."),
+        (b"<", "is a web page or XML, not NetCDF or HDF5", "Download the data again."),
+    ];
+    Err(match lookalikes.iter().find(|(magic, ..)| starts_with(0, magic)) {
+        Some((_, problem, remedy)) => place.error(problem, remedy),
+        None if metadata.len() == 0 => place.error("is empty", "Get a fresh copy."),
+        None => place.error("is neither NetCDF nor HDF5", "Check that it is the right file, and complete."),
+    })
+}
+
+/// The little-endian bytes of a `region` of an array of fixed-size elements, read on this thread.
+pub fn read_region(source: &dyn Source, array: usize, region: &Region) -> Result<Vec<u8>> {
+    let size = source.dataset().arrays[array].data_type.size();
+    let mut bytes = vec![0; region.volume() as usize * size];
+    if !bytes.is_empty() {
+        let reader = source.open(array, ReadPath::Parallel, 0)?;
+        reader.read(&mut Block::new(region.clone(), size, &mut bytes).window(), &mut Scratch::default())?;
+    }
+    Ok(bytes)
+}
+
+/// `region` in C order, in boxes of about `elements` each.
+fn pieces(region: &Region, elements: u64) -> impl Iterator<Item = Region> + use<> {
+    let batches = Grid::regular(&vec![1; region.shape.len()]).batches(region, elements);
+    (0..batches.count()).map(move |position| batches.region(position))
+}

@@ -1,0 +1,68 @@
+//! Reads uncompressed arrays straight from a file.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use super::{Access, ArrayReader, PIECE_BYTES, ReadPath};
+use crate::Result;
+use crate::block::{Scratch, Window, sized};
+use crate::dataset::Array;
+use crate::error::Place;
+use crate::layout::Grid;
+
+/// Reading over a gap this long costs about as much as another system call.
+const GAP_BYTES: u64 = 8 << 10;
+
+/// An array whose element at an index lies at `start` plus the index times `strides`.
+pub(super) struct StridedReader {
+    pub file: Arc<File>,
+    pub place: Place,
+    pub start: u64,
+    pub strides: Vec<usize>,
+    pub element_size: usize,
+    pub swap: Option<usize>,
+}
+
+/// Access to an array without chunks, whose cells are the short runs of whole trailing axes.
+pub(super) fn access(array: &Array, path: ReadPath, reason: Option<String>) -> Access {
+    let mut cell = vec![1; array.shape.len()];
+    let mut room = 4 * GAP_BYTES / array.data_type.size() as u64;
+    for (step, &length) in cell.iter_mut().zip(&array.shape).rev() {
+        if length > room || length == 0 {
+            break;
+        }
+        (*step, room) = (length, room / length);
+    }
+    let scratch_bytes = PIECE_BYTES.max(array.bytes_of(1)) * if path == ReadPath::Library { 8 } else { 1 };
+    Access { path, reason, grid: Grid::regular(&cell), cost: Access::COPY_COST, scratch_bytes, cached_chunk_bytes: None }
+}
+
+impl ArrayReader for StridedReader {
+    fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
+        let region = window.region().clone();
+        let distance = |index: &mut dyn Iterator<Item = u64>| -> u64 {
+            index.zip(&self.strides).map(|(steps, &stride)| steps * stride as u64).sum()
+        };
+        let span = distance(&mut region.shape.iter().map(|length| length - 1)) + self.element_size as u64;
+        if let Some(axis) = region.shape.iter().position(|&length| length > 1) {
+            let (length, stride) = (region.shape[axis], self.strides[axis] as u64);
+            let gap = stride - (span - (length - 1) * stride);
+            let step = if gap > GAP_BYTES { 1 } else { (PIECE_BYTES / stride).max(1) };
+            if step < length {
+                let mut piece = region.clone();
+                for first in (0..length).step_by(step as usize) {
+                    (piece.start[axis], piece.shape[axis]) = (region.start[axis] + first, step);
+                    self.read(&mut window.part(&piece), scratch)?;
+                }
+                return Ok(());
+            }
+        }
+        let bytes = sized(&mut scratch.front, span as usize);
+        self.file
+            .read_exact_at(bytes, self.start + distance(&mut region.start.iter().copied()))
+            .map_err(|error| self.place.damaged(format_args!("cannot read {region}: {error}")))?;
+        window.copy_strided(bytes, &self.strides, self.swap);
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! A source as the store will hold it: selected, and with safe names.
+
+use std::sync::Arc;
+
+use super::{Access, ArrayReader, ReadPath, Source};
+use crate::Result;
+use crate::block::{Scratch, Window};
+use crate::dataset::{Dataset, Origin, Selection};
+
+/// The selected part of another source, under names that a store can hold.
+pub struct View {
+    inner: Arc<dyn Source>,
+    dataset: Dataset,
+    origins: Vec<Origin>,
+}
+
+impl View {
+    /// Fails if `selection` names what `inner` lacks.
+    pub fn new(inner: Arc<dyn Source>, selection: &Selection) -> Result<Self> {
+        let (mut dataset, origins) = selection.apply(inner.dataset()).map_err(|it| it.about(&inner.location()))?;
+        dataset.make_names_safe();
+        Ok(Self { inner, dataset, origins })
+    }
+}
+
+impl Source for View {
+    fn location(&self) -> String {
+        self.inner.location()
+    }
+
+    fn dataset(&self) -> &Dataset {
+        &self.dataset
+    }
+
+    fn access(&self, array: usize, preferred: ReadPath) -> Access {
+        let origin = &self.origins[array];
+        let mut access = self.inner.access(origin.array, preferred);
+        for (cuts, &offset) in access.grid.0.iter_mut().zip(&origin.offset) {
+            *cuts = cuts.skip(offset);
+        }
+        access
+    }
+
+    fn open(&self, array: usize, preferred: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>> {
+        let Origin { array, offset } = self.origins[array].clone();
+        Ok(Box::new(Shifted { inner: self.inner.open(array, preferred, cache_bytes)?, offset }))
+    }
+}
+
+struct Shifted {
+    inner: Box<dyn ArrayReader>,
+    offset: Vec<u64>,
+}
+
+impl ArrayReader for Shifted {
+    fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
+        let start: Vec<_> = window.region().start.iter().zip(&self.offset).map(|(a, b)| a + b).collect();
+        self.inner.read(&mut window.moved_to(&start), scratch)
+    }
+}

@@ -1,0 +1,146 @@
+//! A store in a folder.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use super::{ObjectWriter, Part, Store};
+use crate::{Error, Result};
+
+/// A store in a folder. An object is written under a temporary name and then renamed.
+#[derive(Clone, Debug)]
+pub struct LocalStore {
+    root: PathBuf,
+}
+
+impl LocalStore {
+    /// How the names of unfinished objects start.
+    pub const TEMPORARY_PREFIX: &str = ".zarrsmith-tmp-";
+
+    /// The store in `root`, which is created with its first object.
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    fn start(&self, key: &str) -> Result<LocalWriter> {
+        let path = self.root.join(key);
+        let folder = path.parent().unwrap_or(&self.root);
+        let mut builder = tempfile::Builder::new();
+        // Stores are shared, so the umask decides, as for any new file.
+        builder.prefix(Self::TEMPORARY_PREFIX).permissions(Permissions::from_mode(0o666));
+        let file = match builder.tempfile_in(folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                fs::create_dir_all(folder).and_then(|()| builder.tempfile_in(folder))
+            }
+            other => other,
+        };
+        Ok(LocalWriter { file: file.map_err(Error::io("write", path.display()))?, path })
+    }
+}
+
+fn unless_absent<T>(result: io::Result<T>, action: &'static str, path: &Path) -> Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        other => other.map(Some).map_err(Error::io(action, path.display())),
+    }
+}
+
+fn read_part(path: &Path, part: Part) -> io::Result<Vec<u8>> {
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let range = match part {
+        Part::Whole => Some(0..size),
+        Part::Range(range) => Some(range).filter(|range| range.start <= range.end && range.end <= size),
+        Part::Suffix(length) => size.checked_sub(length).map(|start| start..size),
+    };
+    let range = range.ok_or_else(|| io::Error::new(ErrorKind::UnexpectedEof, "the object is cut off"))?;
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    file.read_exact_at(&mut bytes, range.start)?;
+    Ok(bytes)
+}
+
+impl Store for LocalStore {
+    fn location(&self) -> String {
+        self.root.display().to_string()
+    }
+
+    fn get(&self, key: &str, part: Part) -> Result<Option<Vec<u8>>> {
+        let path = self.root.join(key);
+        unless_absent(read_part(&path, part), "read", &path)
+    }
+
+    fn size(&self, key: &str) -> Result<Option<u64>> {
+        let path = self.root.join(key);
+        Ok(unless_absent(fs::metadata(&path), "read", &path)?.filter(fs::Metadata::is_file).map(|it| it.len()))
+    }
+
+    fn put(&self, key: &str, bytes: &[u8]) -> Result<()> {
+        let mut writer = Box::new(self.start(key)?);
+        writer.append(bytes)?;
+        writer.finish()
+    }
+
+    fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>> {
+        Ok(Box::new(self.start(key)?))
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        let path = self.root.join(key);
+        unless_absent(fs::remove_file(&path), "remove", &path).map(drop)
+    }
+
+    fn list(&self, folder: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
+        let top = self.root.join(folder);
+        for entry in walkdir::WalkDir::new(&top).follow_links(true) {
+            let found = entry.and_then(|entry| Ok((entry.metadata()?, entry))).map_err(io::Error::from);
+            if let Some((metadata, entry)) = unless_absent(found, "list", &top)?
+                && let (true, Ok(key)) = (metadata.is_file(), entry.path().strip_prefix(&self.root))
+            {
+                visit(&key.to_string_lossy(), metadata.len());
+            }
+        }
+        Ok(())
+    }
+
+    fn folders(&self, folder: &str) -> Result<Vec<String>> {
+        let path = self.root.join(folder);
+        let entries = fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let entries = unless_absent(entries, "list", &path)?.unwrap_or_default();
+        let folders = entries.iter().filter(|entry| entry.path().is_dir());
+        let mut names: Vec<_> = folders.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// One call for the whole file system costs far less than one for each of many small files.
+    #[cfg(target_os = "linux")]
+    fn sync(&self) -> Result<()> {
+        let flushed = File::open(&self.root).and_then(|root| Ok(rustix::fs::syncfs(root)?));
+        flushed.map_err(Error::io("flush", self.root.display()))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn sync(&self) -> Result<()> {
+        let mut entries = walkdir::WalkDir::new(&self.root).into_iter();
+        let flushed = entries.try_for_each(|entry| File::open(entry?.path())?.sync_all());
+        flushed.map_err(Error::io("flush", self.root.display()))
+    }
+}
+
+struct LocalWriter {
+    file: NamedTempFile,
+    path: PathBuf,
+}
+
+impl ObjectWriter for LocalWriter {
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.as_file_mut().write_all(bytes).map_err(Error::io("write", self.path.display()))
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.file.persist(&self.path).map(drop).map_err(|it| Error::io("write", self.path.display())(it.error))
+    }
+}
