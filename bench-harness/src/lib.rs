@@ -1,0 +1,3 @@
+//! Measures what chunk layouts cost to read and to write, and reports the figures.
+
+pub mod results;
