@@ -1,0 +1,83 @@
+set positional-arguments
+
+# Recipes read the root from the environment, so that no shell parses the path.
+export ZARRSMITH_ROOT := justfile_directory()
+export CARGO_TARGET_DIR := justfile_directory() / "target"
+export PATH := justfile_directory() / ".tools/venv/bin:" + env("PATH")
+
+# One profile and one set of features everywhere: each other choice compiles HDF5 again.
+cargo_flags := "--release --workspace --locked"
+
+[private]
+default:
+    @"$ZARRSMITH_ROOT/just" --list --unsorted
+
+# Convert a file (SOURCE... DEST [OPTIONS]); without arguments, generate a sample, convert it and verify it
+[no-cd]
+[no-exit-message]
+convert *args: build
+    #!/bin/sh
+    set -eu
+    bin=$CARGO_TARGET_DIR/release
+    [ $# -eq 0 ] || exec "$bin/zarrsmith" convert "$@"
+    cd "$ZARRSMITH_ROOT"
+    mkdir -p datasets/generated
+    rm -f datasets/generated/sample.nc
+    "$bin/zarrsmith-datasets" sample datasets/generated/sample.nc
+    "$bin/zarrsmith" convert datasets/generated/sample.nc datasets/generated/sample.zarr --overwrite
+    "$bin/zarrsmith" verify datasets/generated/sample.nc datasets/generated/sample.zarr
+
+# Compare chunk layouts (STUDY.toml --out DIR); without arguments, run the short tour
+[no-cd]
+[no-exit-message]
+bench *args: build
+    #!/bin/sh
+    set -eu
+    bin=$CARGO_TARGET_DIR/release
+    [ $# -eq 0 ] || exec "$bin/zarrsmith" bench "$@"
+    cd "$ZARRSMITH_ROOT"
+    "$bin/zarrsmith" bench datasets/tour.toml --out datasets/generated/tour
+
+# Run every test; with arguments, run only pytest on them
+[no-cd]
+test *args: build readers
+    #!/bin/sh
+    set -eu
+    [ $# -eq 0 ] || exec python -m pytest "$@"
+    cd "$ZARRSMITH_ROOT"
+    cargo test {{ cargo_flags }}
+    python -m pytest tests --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+# Build target/release/zarrsmith
+build: tools
+    @cargo build {{ cargo_flags }}
+
+# Run everything that CI does
+check: lint test
+
+# Run rustfmt, ruff, mypy and clippy
+lint: readers
+    cargo fmt --all --check
+    ruff format --check
+    ruff check
+    git ls-files -z '*.py' ':!:*tests/*' | xargs -0 -r mypy --strict --ignore-missing-imports
+    cargo clippy {{ cargo_flags }} --all-targets -- --deny warnings
+
+# Format the Rust and Python code
+format: readers
+    cargo fmt --all
+    ruff format
+
+# An installed `just` comes here without the script having run.
+[private]
+tools:
+    @./just --version >/dev/null
+
+[private]
+readers: tools
+    #!/bin/sh
+    set -eu
+    cmp -s tests/requirements.txt .tools/venv/requirements.txt && exit
+    echo "Installing the tests' Python readers in .tools/venv" >&2
+    python -m pip install --quiet --requirement tests/requirements.txt
+    cp tests/requirements.txt .tools/venv/requirements.txt

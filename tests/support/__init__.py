@@ -1,0 +1,1 @@
+"""What the end-to-end tests share: the binary, source files and the judge."""
