@@ -48,7 +48,8 @@ impl<'a> Block<'a> {
     /// Copies the block's share of `region` to its place in `out`, which holds `region` in C order.
     pub fn copy_to(&self, region: &Region, out: &mut [u8]) {
         let part = region.intersect(&self.region);
-        let (from, to) = (strides(&self.region.shape, self.element_size), strides(&region.shape, self.element_size));
+        let (from, to) =
+            (strides(&self.region.shape, self.element_size), strides(&region.shape, self.element_size));
         let source = &self.bytes[kernels::offset(&part, &self.region.start, &from)..];
         let out = &mut out[kernels::offset(&part, &region.start, &to)..];
         kernels::for_each_run(&part.shape, self.element_size, &from, &to, |from, to, length| {

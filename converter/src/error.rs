@@ -37,7 +37,9 @@ pub enum Error {
     #[error("cannot {action} {location}: {cause}. {}", io_remedy(cause))]
     Io { action: &'static str, location: String, cause: io::Error },
     /// The store that was just written differs from its source.
-    #[error("{location} differs from its source: {first}. Convert again with --reader library, and report this.")]
+    #[error(
+        "{location} differs from its source: {first}. Convert again with --reader library, and report this."
+    )]
     Differs { location: String, first: String },
     /// The caller asked the run to stop.
     #[error("interrupted")]
@@ -72,7 +74,10 @@ impl Error {
         let wanted = name.to_lowercase();
         let likeness = |other: &str| {
             let leaf = other.rsplit('/').next().unwrap_or(other);
-            [other, leaf].map(|text| strsim::jaro_winkler(&wanted, &text.to_lowercase())).into_iter().fold(0.0, f64::max)
+            [other, leaf]
+                .map(|text| strsim::jaro_winkler(&wanted, &text.to_lowercase()))
+                .into_iter()
+                .fold(0.0, f64::max)
         };
         let nearest = known.into_iter().min_by(|a, b| likeness(b).total_cmp(&likeness(a)));
         let hint = nearest.map(|nearest| format!(" Did you mean {nearest:?}?")).unwrap_or_default();

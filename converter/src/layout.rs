@@ -89,7 +89,9 @@ impl Layout {
 
     /// The size of a shard's index with its checksum; zero without shards.
     pub fn index_bytes(&self) -> u64 {
-        self.shards.as_ref().map_or(0, |_| volume(&self.chunks_per_object()).saturating_mul(16).saturating_add(4))
+        self.shards
+            .as_ref()
+            .map_or(0, |_| volume(&self.chunks_per_object()).saturating_mul(16).saturating_add(4))
     }
 }
 

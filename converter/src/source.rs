@@ -7,29 +7,29 @@ mod filters;
 mod hdf5;
 mod strided;
 mod view;
-mod zarr;
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 pub use view::View;
-pub use zarr::ZarrSource;
 
 use crate::block::{Block, Scratch, Window};
 use crate::dataset::Dataset;
 use crate::error::Place;
 use crate::layout::{Grid, Region};
-use crate::store::LocalStore;
 use crate::{Error, Result};
 
 /// An opened input. Arrays are numbered as in its dataset.
 pub trait Source: Send + Sync {
     /// The input's name, for messages.
     fn location(&self) -> String;
+
+    /// The files or stores that the input is read from.
+    fn files(&self) -> Vec<Stamp>;
 
     /// What the input holds.
     fn dataset(&self) -> &Dataset;
@@ -39,6 +39,26 @@ pub trait Source: Send + Sync {
 
     /// Prepares to read an array. The library path keeps decoded chunks in a cache of `cache_bytes`.
     fn open(&self, array: usize, preferred: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>>;
+}
+
+/// One input as it was when it was opened.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// An absolute path, or a URL.
+    pub location: String,
+    pub bytes: u64,
+    /// Changes with the content: a modification time or an entity tag.
+    pub version: String,
+}
+
+impl Stamp {
+    /// The stamp of a local file or folder.
+    pub fn of_file(path: &Path) -> Result<Self> {
+        let found = path.canonicalize().and_then(|path| Ok((path.metadata()?, path)));
+        let (metadata, path) = found.map_err(Error::io("open", path.display()))?;
+        let version = format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec());
+        Ok(Self { location: path.display().to_string(), bytes: metadata.len(), version })
+    }
 }
 
 /// Reads one array, from any number of threads at once.
@@ -82,6 +102,8 @@ pub struct Access {
     pub cost: f64,
     /// The most memory that one call of [`ArrayReader::read`] needs, for a window of any size.
     pub scratch_bytes: u64,
+    /// The memory that an open reader holds, whatever it reads.
+    pub index_bytes: u64,
     /// The size of one chunk in the library's cache, if the reader has one.
     pub cached_chunk_bytes: Option<u64>,
 }
@@ -100,9 +122,6 @@ const PIECE_BYTES: u64 = 256 << 10;
 
 /// Opens a file or a Zarr store, telling its format from its content.
 pub fn open(path: &Path) -> Result<Arc<dyn Source>> {
-    if path.is_dir() {
-        return Ok(Arc::new(ZarrSource::open(Arc::new(LocalStore::new(path)))?));
-    }
     let place = Place::file(path.display());
     // Opening a pipe would wait for its writer.
     let metadata = path.metadata().map_err(Error::io("open", path.display()))?;
@@ -118,7 +137,8 @@ pub fn open(path: &Path) -> Result<Arc<dyn Source>> {
         return Ok(Arc::new(classic::ClassicSource::open(path, file)?));
     }
     // A user block puts the signature at 512 bytes or any doubling of that.
-    let mut offsets = std::iter::once(0).chain((9..63).map(|power| 1 << power)).take_while(|&it| it < metadata.len());
+    let mut offsets =
+        std::iter::once(0).chain((9..63).map(|power| 1 << power)).take_while(|&it| it < metadata.len());
     if offsets.any(|offset| starts_with(offset, b"\x89HDF\r\n\x1a\n")) {
         return Ok(Arc::new(hdf5::Hdf5Source::open(path)?));
     }

@@ -25,7 +25,12 @@ pub(super) fn offset(part: &Region, origin: &[u64], strides: &[usize]) -> usize 
     if part.volume() == 0 {
         return 0;
     }
-    part.start.iter().zip(origin).zip(strides).map(|((start, origin), stride)| (start - origin) as usize * stride).sum()
+    part.start
+        .iter()
+        .zip(origin)
+        .zip(strides)
+        .map(|((start, origin), stride)| (start - origin) as usize * stride)
+        .sum()
 }
 
 /// Visits a box as the longest runs that are contiguous on both sides: two offsets and a length, in bytes.
@@ -40,8 +45,10 @@ pub(super) fn for_each_run(
     if shape.contains(&0) {
         return;
     }
-    let mut axes: Vec<_> =
-        (0..shape.len()).filter(|&it| shape[it] > 1).map(|it| (shape[it] as usize, from[it], to[it])).collect();
+    let mut axes: Vec<_> = (0..shape.len())
+        .filter(|&it| shape[it] > 1)
+        .map(|it| (shape[it] as usize, from[it], to[it]))
+        .collect();
     let mut run = element_size;
     while let Some((length, ..)) = axes.pop_if(|&mut (_, from, to)| from == run && to == run) {
         run *= length;
@@ -51,7 +58,11 @@ pub(super) fn for_each_run(
     let (mut from, mut to) = (0, 0);
     'planes: loop {
         for row in 0..rows {
-            visit(row.wrapping_mul(row_from).wrapping_add(from), row.wrapping_mul(row_to).wrapping_add(to), run);
+            visit(
+                row.wrapping_mul(row_from).wrapping_add(from),
+                row.wrapping_mul(row_to).wrapping_add(to),
+                run,
+            );
         }
         for (count, &(length, step_from, step_to)) in index.iter_mut().zip(&axes).rev() {
             *count += 1;
@@ -119,7 +130,9 @@ pub fn unshuffle(shuffled: &[u8], size: usize, first: usize, out: &mut [u8]) {
         8 => interleave!(u64, 8),
         _ => {
             for byte in 0..size {
-                out.chunks_exact_mut(size).zip(plane(byte)).for_each(|(element, value)| element[byte] = *value);
+                out.chunks_exact_mut(size)
+                    .zip(plane(byte))
+                    .for_each(|(element, value)| element[byte] = *value);
             }
         }
     }

@@ -47,7 +47,11 @@ impl Block<'_> {
 
     /// The block cut along `grid` into windows of whole cells, of about `elements` each.
     pub fn windows(&mut self, grid: &Grid, elements: u64) -> Windows<'_> {
-        Windows { batches: grid.batches(&self.region, elements), whole: self.window(), next: AtomicU64::new(0) }
+        Windows {
+            batches: grid.batches(&self.region, elements),
+            whole: self.window(),
+            next: AtomicU64::new(0),
+        }
     }
 }
 
@@ -108,11 +112,17 @@ impl<'a> Window<'a> {
     /// and starts at the window's first element.
     #[inline]
     pub fn for_each_run(&mut self, strides: &[usize], mut visit: impl FnMut(usize, &mut [u8])) {
-        kernels::for_each_run(&self.region.shape, self.element_size, strides, &self.strides, |from, to, length| {
-            // SAFETY: the run lies inside `region`, which this window alone may write, and the slice
-            // ends with the call.
-            visit(from, unsafe { std::slice::from_raw_parts_mut(self.first.add(to), length) });
-        });
+        kernels::for_each_run(
+            &self.region.shape,
+            self.element_size,
+            strides,
+            &self.strides,
+            |from, to, length| {
+                // SAFETY: the run lies inside `region`, which this window alone may write, and the slice
+                // ends with the call.
+                visit(from, unsafe { std::slice::from_raw_parts_mut(self.first.add(to), length) });
+            },
+        );
     }
 
     /// Sets every element.
@@ -159,12 +169,16 @@ mod tests {
         let mut random = SmallRng::seed_from_u64(2);
         for _ in 0..400 {
             let (rank, size) = (random.random_range(0..5), *[1, 2, 3, 4, 8].choose(&mut random).unwrap());
-            let mut any_box = || Region::from_ranges((0..rank).map(|_| random.random_range(0..3)..random.random_range(3..7)));
+            let mut any_box = || {
+                Region::from_ranges((0..rank).map(|_| random.random_range(0..3)..random.random_range(3..7)))
+            };
             let (region, chunk) = (any_box(), any_box());
             let grid = Grid::regular(&any_box().shape);
-            let arrangement = Arrangement { swap: random.random::<bool>().then_some(size), shuffled: random.random() };
+            let arrangement =
+                Arrangement { swap: random.random::<bool>().then_some(size), shuffled: random.random() };
             let element = |index: &[u64]| {
-                let number = index.iter().fold(7_u64, |hash, it| (hash ^ it).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+                let number =
+                    index.iter().fold(7_u64, |hash, it| (hash ^ it).wrapping_mul(0x9e37_79b9_7f4a_7c15));
                 number.to_be_bytes()[..size].to_vec()
             };
 
@@ -183,7 +197,8 @@ mod tests {
             let mut out = vec![0; chunk.volume() as usize * size];
             block.copy_to(&chunk, &mut out);
             let inside = |index: &[u64]| region.ranges().zip(index).all(|(range, it)| range.contains(it));
-            let wanted = chunk.indices().flat_map(|it| if inside(&it) { element(&it) } else { vec![0; size] });
+            let wanted =
+                chunk.indices().flat_map(|it| if inside(&it) { element(&it) } else { vec![0; size] });
             assert_eq!(out, wanted.collect::<Vec<_>>());
         }
     }

@@ -29,7 +29,10 @@ impl Attribute {
 
     /// Numbers from their little-endian bytes.
     pub fn numbers(scalar: Scalar, bytes: &[u8]) -> Self {
-        Self::of(bytes.chunks_exact(scalar.size()).map(|number| scalar.to_json(number)).collect(), Some(scalar))
+        Self::of(
+            bytes.chunks_exact(scalar.size()).map(|number| scalar.to_json(number)).collect(),
+            Some(scalar),
+        )
     }
 
     /// The elements, whether one or many.
@@ -43,9 +46,19 @@ impl Attribute {
         let bytes = &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
         let text = String::from_utf8_lossy(bytes);
         if text.as_bytes() != bytes {
-            let reason = format!("attribute {name} is not UTF-8; its bytes were \"{}\"", bytes.escape_ascii());
+            let reason =
+                format!("attribute {name} is not UTF-8; its bytes were \"{}\"", bytes.escape_ascii());
             notes.push(Finding::new(path, reason));
         }
         text.into_owned()
+    }
+
+    /// A NetCDF text attribute as netCDF4-python and xarray show it, which is without any zero bytes.
+    pub fn netcdf_text(bytes: &[u8], path: &str, name: &str, notes: &mut Vec<Finding>) -> Self {
+        let text = Self::decode_text(bytes, path, name, notes);
+        if text.contains('\0') {
+            notes.push(Finding::new(path, format!("attribute {name} lost its zero bytes; it was {text:?}")));
+        }
+        Self::untyped(text.replace('\0', ""))
     }
 }

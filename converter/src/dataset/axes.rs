@@ -37,7 +37,8 @@ impl Role {
     fn from_coordinate(coordinate: &Array) -> Option<Self> {
         let text = |name| coordinate.text_attribute(name).unwrap_or_default().trim().to_lowercase();
         let (axis, standard_name, units) = (text("axis"), text("standard_name"), text("units"));
-        let direction = units.strip_prefix("degree").map(|rest| rest.trim_start_matches('s').trim_start_matches('_'));
+        let direction =
+            units.strip_prefix("degree").map(|rest| rest.trim_start_matches('s').trim_start_matches('_'));
         match (axis.as_str(), standard_name.as_str(), direction) {
             ("t", ..) | (_, "time", _) => Some(Self::Time),
             ("z", ..) => Some(Self::Vertical),
@@ -70,7 +71,9 @@ impl FromStr for AxisNames {
             Some((Role::from_name(role.trim())?, dimension.trim().to_owned()))
         };
         text.split(',').map(parse).collect::<Option<_>>().map(Self).ok_or_else(|| {
-            Error::Usage("write ROLE=DIMENSION with the roles time, member, z, y and x, as in time=step,y=row".into())
+            Error::Usage(
+                "write ROLE=DIMENSION with the roles time, member, z, y and x, as in time=step,y=row".into(),
+            )
         })
     }
 }
@@ -115,6 +118,10 @@ impl Dataset {
     /// Fails, suggesting the nearest name, unless some array has the dimension that `flag` mentions.
     pub fn require_dimension(&self, name: &str, flag: &str) -> Result<()> {
         let known = || self.arrays.iter().flat_map(|array| &array.dimensions).map(|it| it.name.as_str());
-        if known().any(|it| it == name) { Ok(()) } else { Err(Error::unknown_name("dimension", name, flag, known())) }
+        if known().any(|it| it == name) {
+            Ok(())
+        } else {
+            Err(Error::unknown_name("dimension", name, flag, known()))
+        }
     }
 }

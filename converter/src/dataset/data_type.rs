@@ -196,7 +196,9 @@ impl DataType {
     pub fn show(&self, element: &[u8]) -> String {
         match self {
             Self::Number(scalar) => scalar.to_json(element).to_string().replace('"', ""),
-            Self::Complex(part) => format!("{}{:+}i", part.to_f64(element), part.to_f64(&element[part.size()..])),
+            Self::Complex(part) => {
+                format!("{}{:+}i", part.to_f64(element), part.to_f64(&element[part.size()..]))
+            }
             _ => format!("\"{}\"", element.escape_ascii()),
         }
     }
@@ -211,7 +213,8 @@ impl fmt::Display for DataType {
             Self::Text => f.write_str("string"),
             Self::Bytes => f.write_str("bytes"),
             Self::Record(fields) => {
-                let fields: Vec<_> = fields.iter().map(|it| format!("{}: {}", it.name, it.data_type)).collect();
+                let fields: Vec<_> =
+                    fields.iter().map(|it| format!("{}: {}", it.name, it.data_type)).collect();
                 write!(f, "{{{}}}", fields.join(", "))
             }
         }

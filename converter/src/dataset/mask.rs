@@ -72,7 +72,8 @@ fn element(data_type: &DataType, fill: &Attribute, rounding: Rounding) -> Option
             fill.scalar?;
             let bytes = scalar.encode(value)?;
             let wanted = Scalar::json_to_float(value);
-            let exact = !scalar.is_float() || wanted.is_some_and(|it| it.is_nan() || it == scalar.to_f64(&bytes));
+            let exact =
+                !scalar.is_float() || wanted.is_some_and(|it| it.is_nan() || it == scalar.to_f64(&bytes));
             (exact || rounding == Rounding::Nearest).then_some(bytes)
         }
         (DataType::Complex(part), Value::Object(pair)) => {

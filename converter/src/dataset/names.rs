@@ -19,7 +19,8 @@ fn is_forbidden(character: char) -> bool {
 
 /// A name for `name` that every store can hold, or none if it needs no other.
 fn replacement(name: &str) -> Option<String> {
-    let reserved = name.chars().all(|it| it == '.') || METADATA_KEYS.iter().any(|it| it.eq_ignore_ascii_case(name));
+    let reserved =
+        name.chars().all(|it| it == '.') || METADATA_KEYS.iter().any(|it| it.eq_ignore_ascii_case(name));
     if reserved {
         return Some(format!("renamed_{}", name.replace('.', "_")));
     }
@@ -54,11 +55,13 @@ impl Renamer {
         }
         let new_path = join_path(new_parent, &new_name);
         if new_name.starts_with("__") {
-            let reason = "Zarr v3 reserves names that start with __; kept, as AnnData and xarray look for them";
+            let reason =
+                "Zarr v3 reserves names that start with __; kept, as AnnData and xarray look for them";
             self.notes.push(Finding::new(&new_path, reason));
         }
         if let Some(twin) = self.folded.insert(new_path.to_lowercase(), new_path.clone()) {
-            let reason = format!("differs from {twin} only in case: keep the store on a disk that tells cases apart");
+            let reason =
+                format!("differs from {twin} only in case: keep the store on a disk that tells cases apart");
             self.notes.push(Finding::new(&new_path, reason));
         }
         if new_path != *path {

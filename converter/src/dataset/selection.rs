@@ -43,7 +43,8 @@ impl FromStr for IndexRange {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let bound = |text: &str| if text.trim().is_empty() { Some(None) } else { text.trim().parse().ok().map(Some) };
+        let bound =
+            |text: &str| if text.trim().is_empty() { Some(None) } else { text.trim().parse().ok().map(Some) };
         let parse = || {
             let (dimension, range) = text.rsplit_once('=')?;
             let (start, stop) = match range.split_once(':') {
@@ -56,7 +57,9 @@ impl FromStr for IndexRange {
             Some(Self { dimension: dimension.trim().to_owned(), start, stop })
         };
         parse().ok_or_else(|| {
-            Error::Usage("write DIMENSION=START:STOP with whole-number indices and no step, as in time=0:24".into())
+            Error::Usage(
+                "write DIMENSION=START:STOP with whole-number indices and no step, as in time=0:24".into(),
+            )
         })
     }
 }
@@ -64,7 +67,8 @@ impl FromStr for IndexRange {
 impl IndexRange {
     /// The indices along an axis of `length`, unless they are none or run past its end.
     pub fn resolve(&self, length: u64) -> Option<Range<u64>> {
-        let place = |index: i64| if index < 0 { length.checked_add_signed(index) } else { Some(index as u64) };
+        let place =
+            |index: i64| if index < 0 { length.checked_add_signed(index) } else { Some(index as u64) };
         let range = self.start.map_or(Some(0), place)?..self.stop.map_or(Some(length), place)?;
         (range.start < range.end && range.end <= length).then_some(range)
     }
@@ -90,7 +94,8 @@ impl Selection {
         }
         let parents: HashSet<_> = dataset.arrays.iter().flat_map(|array| ancestors(array.group())).collect();
         let mut kept: HashSet<_> = parents.into_iter().map(str::to_owned).chain([String::new()]).collect();
-        for path in source.groups.iter().filter_map(|it| view.relative(&it.path)).filter(|it| view.wants(it)) {
+        for path in source.groups.iter().filter_map(|it| view.relative(&it.path)).filter(|it| view.wants(it))
+        {
             kept.extend(ancestors(path).map(str::to_owned));
         }
         for group in &source.groups {
@@ -161,7 +166,8 @@ impl Chooser<'_> {
         let paths = (source.arrays.iter().map(|it| &it.path))
             .chain(source.unsupported.iter().map(|it| &it.path))
             .chain(source.groups.iter().map(|it| &it.path));
-        let known: Vec<_> = paths.filter_map(|path| self.relative(path)).filter(|it| !it.is_empty()).collect();
+        let known: Vec<_> =
+            paths.filter_map(|path| self.relative(path)).filter(|it| !it.is_empty()).collect();
         for (flag, names) in [("--vars", &self.selection.vars), ("--drop", &self.selection.drop)] {
             if let Some(name) = names.iter().find(|name| !known.iter().any(|path| self.means(name, path))) {
                 return Err(Error::unknown_name("variable", name, flag, known));
@@ -172,10 +178,12 @@ impl Chooser<'_> {
 
     /// The wanted arrays and those that they refer to, in the source's order, each with its new path.
     fn arrays(&self, source: &Dataset) -> Vec<(usize, String)> {
-        let by_path: HashMap<_, _> = source.arrays.iter().enumerate().map(|(i, it)| (it.path.as_str(), i)).collect();
-        let mut taken: HashSet<_> = (by_path.keys().copied().chain(source.groups.iter().map(|it| it.path.as_str())))
-            .filter_map(|path| self.relative(path))
-            .collect();
+        let by_path: HashMap<_, _> =
+            source.arrays.iter().enumerate().map(|(i, it)| (it.path.as_str(), i)).collect();
+        let mut taken: HashSet<_> =
+            (by_path.keys().copied().chain(source.groups.iter().map(|it| it.path.as_str())))
+                .filter_map(|path| self.relative(path))
+                .collect();
         let mut paths: Vec<_> =
             source.arrays.iter().map(|it| self.relative(&it.path).filter(|path| self.wants(path))).collect();
         let mut pending: Vec<_> = (0..paths.len()).filter(|&index| paths[index].is_some()).collect();
@@ -184,13 +192,16 @@ impl Chooser<'_> {
             let referred = REFERRING_ATTRIBUTES.iter().filter_map(|key| array.text_attribute(key));
             let referred = referred.flat_map(str::split_whitespace).map(|name| name.trim_matches([':', '/']));
             for name in array.dimensions.iter().map(|it| it.name.as_str()).chain(referred) {
-                let found = ancestors(array.group()).find_map(|group| by_path.get(join_path(group, name).as_str()));
+                let found =
+                    ancestors(array.group()).find_map(|group| by_path.get(join_path(group, name).as_str()));
                 let Some(&other) = found.filter(|&&other| paths[other].is_none()) else { continue };
                 let old_path = &source.arrays[other].path;
                 // A coordinate from above the new root moves into it.
                 let inherited = || Some(split_path(old_path).1).filter(|name| taken.insert(name));
-                paths[other] =
-                    self.relative(old_path).or_else(inherited).filter(|it| !self.is_listed(&self.selection.drop, it));
+                paths[other] = self
+                    .relative(old_path)
+                    .or_else(inherited)
+                    .filter(|it| !self.is_listed(&self.selection.drop, it));
                 pending.extend(paths[other].map(|_| other));
             }
         }

@@ -35,7 +35,8 @@ pub(super) fn chunks_per_shard(
 fn balance(shape: &[u64], roles: &[Option<Role>], fixed: &[Option<u64>], limit: u64) -> Vec<u64> {
     let rank = shape.len();
     let has = |role| roles.contains(&Some(role));
-    let series = roles.iter().position(|it| *it == Some(Role::Time)).or((rank > 2 && roles[0].is_none()).then_some(0));
+    let series =
+        roles.iter().position(|it| *it == Some(Role::Time)).or((rank > 2 && roles[0].is_none()).then_some(0));
     let on_map = |axis: usize| match roles[axis] {
         Some(role) => matches!(role, Role::Y | Role::X),
         None => Some(axis) != series && axis + 2 >= rank && !(has(Role::Y) && has(Role::X)),
@@ -47,8 +48,12 @@ fn balance(shape: &[u64], roles: &[Option<Role>], fixed: &[Option<u64>], limit: 
         let other = free().find(|&axis| Some(axis) != series && !on_map(axis));
         let along = free().find(|&axis| Some(axis) == series);
         let across = free().filter(|&axis| on_map(axis)).max_by_key(|&axis| tile[axis]);
-        let map_tiles = (0..rank).filter(|&axis| on_map(axis)).fold(1_u64, |all, it| all.saturating_mul(counts[it]));
-        let Some(axis) = other.or(along.filter(|&axis| counts[axis] <= map_tiles)).or(across).or(along) else { break };
+        let map_tiles =
+            (0..rank).filter(|&axis| on_map(axis)).fold(1_u64, |all, it| all.saturating_mul(counts[it]));
+        let Some(axis) = other.or(along.filter(|&axis| counts[axis] <= map_tiles)).or(across).or(along)
+        else {
+            break;
+        };
         tile[axis] = shape[axis].div_ceil(counts[axis] + 1 + counts[axis] / 16).min(tile[axis] - 1);
     }
     tile

@@ -60,7 +60,9 @@ impl Codec {
         match self {
             Self::Blosc { compressor, level, .. } => Ok(Self::Blosc { compressor, level, shuffle }),
             _ if shuffle == Shuffle::None => Ok(self),
-            _ => Err(Error::Usage(format!("--shuffle needs a blosc codec, not {self}. Try --codec blosc-zstd:1."))),
+            _ => Err(Error::Usage(format!(
+                "--shuffle needs a blosc codec, not {self}. Try --codec blosc-zstd:1."
+            ))),
         }
     }
 
@@ -96,14 +98,17 @@ impl FromStr for Codec {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text.to_lowercase();
-        let (name, level) = text.split_once(':').map_or((text.trim(), None), |(a, b)| (a.trim(), Some(b.trim())));
+        let (name, level) =
+            text.split_once(':').map_or((text.trim(), None), |(a, b)| (a.trim(), Some(b.trim())));
         let level = |default: i32, lowest: i32, highest: i32| {
             let level = level.map_or(Some(default), |level| level.parse().ok());
             level.filter(|level| (lowest..=highest).contains(level)).ok_or_else(|| {
                 Error::Usage(format!("the level of {name} is a whole number from {lowest} to {highest}"))
             })
         };
-        let blosc = |compressor, default| Ok(Self::Blosc { compressor, level: level(default, 0, 9)?, shuffle: Shuffle::Byte });
+        let blosc = |compressor, default| {
+            Ok(Self::Blosc { compressor, level: level(default, 0, 9)?, shuffle: Shuffle::Byte })
+        };
         match name {
             "none" if text.trim() == name => Ok(Self::None),
             "gzip" => Ok(Self::Gzip { level: level(4, 0, 9)? }),

@@ -53,7 +53,9 @@ impl Cuts {
     #[must_use]
     pub fn skip(&self, skipped: u64) -> Self {
         match self {
-            Self::Regular { step, offset } => Self::Regular { step: *step, offset: (offset + skipped) % step },
+            Self::Regular { step, offset } => {
+                Self::Regular { step: *step, offset: (offset + skipped) % step }
+            }
             Self::Listed(edges) => {
                 let later = edges.iter().filter(|&&edge| edge > skipped).map(|edge| edge - skipped);
                 Self::Listed(std::iter::once(0).chain(later).collect())
@@ -132,7 +134,8 @@ impl Batches {
     /// The cells of one box.
     pub fn cells(&self, position: u64) -> Region {
         let index = self.batches.index_at(position);
-        let start = (0..index.len()).map(|axis| self.cells.start[axis] + index[axis] * self.batch[axis]).collect();
+        let start =
+            (0..index.len()).map(|axis| self.cells.start[axis] + index[axis] * self.batch[axis]).collect();
         Region { start, shape: self.batch.clone() }.intersect(&self.cells)
     }
 
@@ -158,12 +161,15 @@ mod tests {
                 false => Cuts::Listed([0, 1, 4, 6, 13, 30].into()).skip(random.random_range(0..9)),
             };
             let grid = Grid((0..rank).map(|_| cuts()).collect());
-            let region = Region::from_ranges((0..rank).map(|_| random.random_range(0..5)..random.random_range(5..14)));
+            let region =
+                Region::from_ranges((0..rank).map(|_| random.random_range(0..5)..random.random_range(5..14)));
             let batches = grid.batches(&region, random.random_range(1..400));
             let all = || 0..batches.count();
-            let cells: Vec<_> = all().flat_map(|it| batches.cells(it).indices().collect::<Vec<_>>()).collect();
+            let cells: Vec<_> =
+                all().flat_map(|it| batches.cells(it).indices().collect::<Vec<_>>()).collect();
             assert_eq!(cells, grid.cells(&region).indices().collect::<Vec<_>>());
-            let mut covered: Vec<_> = all().flat_map(|it| batches.region(it).indices().collect::<Vec<_>>()).collect();
+            let mut covered: Vec<_> =
+                all().flat_map(|it| batches.region(it).indices().collect::<Vec<_>>()).collect();
             covered.sort();
             assert_eq!(covered, region.indices().collect::<Vec<_>>());
         }

@@ -36,7 +36,9 @@ impl Region {
     /// The indices in both boxes, which may be none.
     #[must_use]
     pub fn intersect(&self, other: &Self) -> Self {
-        Self::from_ranges(self.ranges().zip(other.ranges()).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)))
+        Self::from_ranges(
+            self.ranges().zip(other.ranges()).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)),
+        )
     }
 
     /// The index at `position` in C order.
@@ -51,7 +53,11 @@ impl Region {
 
     /// The position in C order of an `index` inside the box.
     pub fn position_of(&self, index: &[u64]) -> u64 {
-        index.iter().zip(&self.start).zip(&self.shape).fold(0, |sum, ((i, start), length)| sum * length + (i - start))
+        index
+            .iter()
+            .zip(&self.start)
+            .zip(&self.shape)
+            .fold(0, |sum, ((i, start), length)| sum * length + (i - start))
     }
 
     /// Every index, in C order.

@@ -28,7 +28,9 @@ impl LayoutOptions {
     /// The layout of each array of `dataset`.
     pub fn resolve(&self, dataset: &Dataset) -> Result<Vec<Layout>> {
         if self.format == ZarrFormat::V2 && self.shards.iter().any(|spec| spec.shape != Shape::None) {
-            return Err(Error::Usage("Zarr v2 has no shards. Leave out --shards, or pass --zarr-format 3.".into()));
+            return Err(Error::Usage(
+                "Zarr v2 has no shards. Leave out --shards, or pass --zarr-format 3.".into(),
+            ));
         }
         if self.chunks.iter().any(|spec| spec.shape == Shape::None) {
             return Err(Error::Usage("--chunks: every array has chunks. Use -1 for a whole axis.".into()));
@@ -49,7 +51,8 @@ impl LayoutOptions {
             (ZarrFormat::V3, Some(_)) => "larger --shards",
         };
         let size = bytesize::ByteSize(bytes).display().si();
-        let reason = format!("{objects} objects of about {size} each are slow to write, list and copy. Try {remedy}");
+        let reason =
+            format!("{objects} objects of about {size} each are slow to write, list and copy. Try {remedy}");
         (objects >= MANY_OBJECTS && bytes < TINY_OBJECT_BYTES).then(|| Finding::new(&array.path, reason))
     }
 
@@ -152,9 +155,15 @@ mod tests {
 
     /// The layouts of a cube and of its time coordinate.
     fn resolve(shape: [u64; 3], chunks: &[&str], shards: &[&str]) -> Result<Vec<Layout>> {
-        let dimensions = ["time", "lat", "lon"].map(|name| Dimension { name: name.into(), unlimited: name == "time" });
+        let dimensions =
+            ["time", "lat", "lon"].map(|name| Dimension { name: name.into(), unlimited: name == "time" });
         let array = |path: &str, rank| {
-            Array::new(path.into(), shape[..rank].into(), dimensions[..rank].into(), DataType::Number(Scalar::F32))
+            Array::new(
+                path.into(),
+                shape[..rank].into(),
+                dimensions[..rank].into(),
+                DataType::Number(Scalar::F32),
+            )
         };
         let specs = |texts: &[&str]| texts.iter().map(|text| text.parse().unwrap()).collect();
         LayoutOptions { chunks: specs(chunks), shards: specs(shards), ..LayoutOptions::default() }
@@ -163,7 +172,8 @@ mod tests {
 
     #[test]
     fn auto_chunks_hold_1_to_10_mb_and_waste_little() {
-        for shape in [[240, 721, 1440], [5136, 721, 1152], [1, 9973, 9973], [100_003, 37, 41], [7, 721, 1440]] {
+        for shape in [[240, 721, 1440], [5136, 721, 1152], [1, 9973, 9973], [100_003, 37, 41], [7, 721, 1440]]
+        {
             let layout = &resolve(shape, &[], &[]).unwrap()[0];
             let elements = volume(&layout.chunks);
             assert!((1_000_000..=10_000_000).contains(&(4 * elements)), "{layout:?}");
@@ -174,7 +184,10 @@ mod tests {
     #[test]
     fn the_most_specific_spec_wins_and_coordinates_keep_their_own() {
         let layouts = resolve([240, 721, 1440], &["t2m:lon=-1", "20,30,40", "time=5"], &["time=40"]).unwrap();
-        assert_eq!((&layouts[0].chunks[..], layouts[0].object_shape()), (&[20, 30, 1440][..], &[40, 30, 1440][..]));
+        assert_eq!(
+            (&layouts[0].chunks[..], layouts[0].object_shape()),
+            (&[20, 30, 1440][..], &[40, 30, 1440][..])
+        );
         assert!(layouts[1].chunks[0] > 240 && layouts[1].shards.is_none());
     }
 

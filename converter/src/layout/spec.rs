@@ -65,7 +65,8 @@ impl FromStr for Shape {
             Some((name, extent)) => Ok((name.trim().to_owned(), extent.parse()?)),
             None => Err(Error::Usage(format!("{item:?} lacks a dimension name. Name every length, or none"))),
         };
-        let text = text.trim().trim_start_matches(['(', '[']).trim_end_matches([')', ']']).trim_end_matches(',');
+        let text =
+            text.trim().trim_start_matches(['(', '[']).trim_end_matches([')', ']']).trim_end_matches(',');
         match text.to_lowercase().as_str() {
             "auto" => Ok(Self::Auto),
             "source" => Ok(Self::Source),
@@ -108,14 +109,21 @@ impl ShapeSpec {
     pub(super) fn check(&self, dataset: &Dataset, flag: &str) -> Result<()> {
         let targets: Vec<_> = dataset.arrays.iter().filter(|array| self.applies_to(array)).collect();
         match (&self.array, &self.shape) {
-            (Some(name), _) if targets.is_empty() => {
-                Err(Error::unknown_name("variable", name, flag, dataset.arrays.iter().map(|it| it.path.as_str())))
+            (Some(name), _) if targets.is_empty() => Err(Error::unknown_name(
+                "variable",
+                name,
+                flag,
+                dataset.arrays.iter().map(|it| it.path.as_str()),
+            )),
+            (None, Shape::Named(extents)) => {
+                extents.iter().try_for_each(|it| dataset.require_dimension(&it.0, flag))
             }
-            (None, Shape::Named(extents)) => extents.iter().try_for_each(|it| dataset.require_dimension(&it.0, flag)),
             (Some(variable), Shape::Named(extents)) => {
                 let known = || targets.iter().flat_map(|array| &array.dimensions).map(|it| it.name.as_str());
                 match extents.iter().find(|(name, _)| known().all(|it| it != name)) {
-                    Some((name, _)) => Err(Error::unknown_name("dimension", name, &format!("{flag} {variable}"), known())),
+                    Some((name, _)) => {
+                        Err(Error::unknown_name("dimension", name, &format!("{flag} {variable}"), known()))
+                    }
                     None => Ok(()),
                 }
             }
@@ -123,15 +131,17 @@ impl ShapeSpec {
                 "{flag}: no data variable has {} dimensions. Name the dimensions, as in time=120,lat=10.",
                 extents.len()
             ))),
-            (Some(_), Shape::Listed(extents)) => match targets.iter().find(|it| it.shape.len() != extents.len()) {
-                Some(array) => Err(Error::Usage(format!(
-                    "{flag}: {} lengths do not fit variable {}. Give one for each of ({}).",
-                    extents.len(),
-                    array.path,
-                    array.dimension_names().join(", ")
-                ))),
-                None => Ok(()),
-            },
+            (Some(_), Shape::Listed(extents)) => {
+                match targets.iter().find(|it| it.shape.len() != extents.len()) {
+                    Some(array) => Err(Error::Usage(format!(
+                        "{flag}: {} lengths do not fit variable {}. Give one for each of ({}).",
+                        extents.len(),
+                        array.path,
+                        array.dimension_names().join(", ")
+                    ))),
+                    None => Ok(()),
+                }
+            }
             _ => Ok(()),
         }
     }
@@ -142,7 +152,11 @@ impl<'a> Wish<'a> {
     pub fn of(array: &Array, specs: &'a [ShapeSpec]) -> Self {
         let mut specs: Vec<_> = specs.iter().filter(|spec| spec.applies_to(array)).collect();
         specs.sort_by_key(|spec| {
-            (spec.array.is_some(), matches!(spec.shape, Shape::Listed(_)), matches!(spec.shape, Shape::Named(_)))
+            (
+                spec.array.is_some(),
+                matches!(spec.shape, Shape::Listed(_)),
+                matches!(spec.shape, Shape::Named(_)),
+            )
         });
         let mut wish = Self { keyword: None, extents: vec![None; array.shape.len()] };
         for spec in specs {
@@ -150,7 +164,8 @@ impl<'a> Wish<'a> {
                 Shape::Listed(extents) => wish.extents = extents.iter().copied().map(Some).collect(),
                 Shape::Named(extents) => {
                     for (extent, dimension) in wish.extents.iter_mut().zip(&array.dimensions) {
-                        *extent = extents.iter().rfind(|it| it.0 == dimension.name).map(|it| it.1).or(*extent);
+                        *extent =
+                            extents.iter().rfind(|it| it.0 == dimension.name).map(|it| it.1).or(*extent);
                     }
                 }
                 keyword => wish = Self { keyword: Some(keyword), extents: vec![None; array.shape.len()] },

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::strided::{self, StridedReader};
-use super::{Access, ArrayReader, PIECE_BYTES, ReadPath, Source, pieces};
+use super::{Access, ArrayReader, PIECE_BYTES, ReadPath, Source, Stamp, pieces};
 use crate::block::{Arrangement, Scratch, Window, sized};
 use crate::dataset::Dataset;
 use crate::error::Place;
@@ -16,6 +16,7 @@ use crate::{Error, Result};
 
 pub(super) struct ClassicSource {
     path: PathBuf,
+    stamp: Stamp,
     file: Arc<File>,
     header: header::Header,
 }
@@ -24,13 +25,17 @@ impl ClassicSource {
     pub fn open(path: &Path, file: File) -> Result<Self> {
         let length = file.metadata().map_err(Error::io("read", path.display()))?.len();
         let header = header::parse(BufReader::new(&file), length, &Place::file(path.display()))?;
-        Ok(Self { path: path.to_owned(), file: Arc::new(file), header })
+        Ok(Self { path: path.to_owned(), stamp: Stamp::of_file(path)?, file: Arc::new(file), header })
     }
 }
 
 impl Source for ClassicSource {
     fn location(&self) -> String {
         self.path.display().to_string()
+    }
+
+    fn files(&self) -> Vec<Stamp> {
+        vec![self.stamp.clone()]
     }
 
     fn dataset(&self) -> &Dataset {
@@ -75,7 +80,8 @@ impl ArrayReader for LibraryReader {
         let variable = variable.ok_or_else(|| self.place.damaged("netCDF-C does not find it"))?;
         for piece in pieces(window.region(), PIECE_BYTES / self.element_size as u64) {
             let bytes = sized(&mut scratch.front, piece.volume() as usize * self.element_size);
-            let extents: Vec<_> = piece.ranges().map(|range| range.start as usize..range.end as usize).collect();
+            let extents: Vec<_> =
+                piece.ranges().map(|range| range.start as usize..range.end as usize).collect();
             variable.get_raw_values_into(bytes, &extents[..]).map_err(|error| self.place.damaged(error))?;
             window.copy_from(bytes, &piece, Arrangement::default());
         }

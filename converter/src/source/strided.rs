@@ -35,7 +35,15 @@ pub(super) fn access(array: &Array, path: ReadPath, reason: Option<String>) -> A
         (*step, room) = (length, room / length);
     }
     let scratch_bytes = PIECE_BYTES.max(array.bytes_of(1)) * if path == ReadPath::Library { 8 } else { 1 };
-    Access { path, reason, grid: Grid::regular(&cell), cost: Access::COPY_COST, scratch_bytes, cached_chunk_bytes: None }
+    Access {
+        path,
+        reason,
+        grid: Grid::regular(&cell),
+        cost: Access::COPY_COST,
+        scratch_bytes,
+        index_bytes: 0,
+        cached_chunk_bytes: None,
+    }
 }
 
 impl ArrayReader for StridedReader {

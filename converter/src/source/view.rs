@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Access, ArrayReader, ReadPath, Source};
+use super::{Access, ArrayReader, ReadPath, Source, Stamp};
 use crate::Result;
 use crate::block::{Scratch, Window};
 use crate::dataset::{Dataset, Origin, Selection};
@@ -17,7 +17,8 @@ pub struct View {
 impl View {
     /// Fails if `selection` names what `inner` lacks.
     pub fn new(inner: Arc<dyn Source>, selection: &Selection) -> Result<Self> {
-        let (mut dataset, origins) = selection.apply(inner.dataset()).map_err(|it| it.about(&inner.location()))?;
+        let (mut dataset, origins) =
+            selection.apply(inner.dataset()).map_err(|it| it.about(&inner.location()))?;
         dataset.make_names_safe();
         Ok(Self { inner, dataset, origins })
     }
@@ -26,6 +27,10 @@ impl View {
 impl Source for View {
     fn location(&self) -> String {
         self.inner.location()
+    }
+
+    fn files(&self) -> Vec<Stamp> {
+        self.inner.files()
     }
 
     fn dataset(&self) -> &Dataset {

@@ -74,7 +74,9 @@ impl Store for LocalStore {
 
     fn size(&self, key: &str) -> Result<Option<u64>> {
         let path = self.root.join(key);
-        Ok(unless_absent(fs::metadata(&path), "read", &path)?.filter(fs::Metadata::is_file).map(|it| it.len()))
+        Ok(unless_absent(fs::metadata(&path), "read", &path)?
+            .filter(fs::Metadata::is_file)
+            .map(|it| it.len()))
     }
 
     fn put(&self, key: &str, bytes: &[u8]) -> Result<()> {
@@ -110,7 +112,8 @@ impl Store for LocalStore {
         let entries = fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let entries = unless_absent(entries, "list", &path)?.unwrap_or_default();
         let folders = entries.iter().filter(|entry| entry.path().is_dir());
-        let mut names: Vec<_> = folders.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        let mut names: Vec<_> =
+            folders.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
         names.sort();
         Ok(names)
     }
@@ -141,6 +144,9 @@ impl ObjectWriter for LocalWriter {
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        self.file.persist(&self.path).map(drop).map_err(|it| Error::io("write", self.path.display())(it.error))
+        self.file
+            .persist(&self.path)
+            .map(drop)
+            .map_err(|it| Error::io("write", self.path.display())(it.error))
     }
 }

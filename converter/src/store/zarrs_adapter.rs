@@ -45,7 +45,9 @@ impl ReadableStorageTraits for ZarrsAdapter {
     }
 
     fn size_key(&self, key: &StoreKey) -> Result<Option<u64>, StorageError> {
-        self.store.size(&join_path(&self.node, key.as_str())).map_err(|error| StorageError::Other(error.to_string()))
+        self.store
+            .size(&join_path(&self.node, key.as_str()))
+            .map_err(|error| StorageError::Other(error.to_string()))
     }
 
     fn supports_get_partial(&self) -> bool {

@@ -8,7 +8,8 @@ use std::io::Read;
 use crate::Result;
 use crate::block::strides;
 use crate::dataset::{
-    Array, Attribute, Attributes, DataType, Dataset, Dimension, Finding, Group, Rounding, Scalar, Storage, volume,
+    Array, Attribute, Attributes, DataType, Dataset, Dimension, Finding, Group, Rounding, Scalar, Storage,
+    volume,
 };
 use crate::error::Place;
 
@@ -73,24 +74,29 @@ pub fn parse(input: impl Read, length: u64, place: &Place) -> Result<Header> {
         let mut strides = strides(&array.shape, array.data_type.size());
         let mut end = start.saturating_add(array.bytes());
         if is_record(array) {
-            end = start.saturating_add(record_size.saturating_mul(records.saturating_sub(1))).saturating_add(record_bytes(array));
+            end = start
+                .saturating_add(record_size.saturating_mul(records.saturating_sub(1)))
+                .saturating_add(record_bytes(array));
             (array.shape[0], strides[0]) = (records, record_size as usize);
         }
         let stored_bytes = array.bytes();
         if stored_bytes > 0 && end > length {
-            let problem = format!("the file is cut off: it has {length} bytes, and this variable ends at byte {end}");
+            let problem =
+                format!("the file is cut off: it has {length} bytes, and this variable ends at byte {end}");
             return Err(place.variable(&array.path).error(problem, "Download or copy it again."));
         }
         if stored_bytes > 0 && start < length - parser.remaining {
             return Err(place.variable(&array.path).damaged("its data starts inside the header"));
         }
         let kind = if is_record(array) { "records" } else { "contiguous" };
-        array.storage = Storage { kind, stored_bytes, objects: u64::from(stored_bytes > 0), ..Storage::default() };
+        array.storage =
+            Storage { kind, stored_bytes, objects: u64::from(stored_bytes > 0), ..Storage::default() };
         array.take_mask(Rounding::Exact, &mut parser.notes);
         variables.push(Variable { start, strides });
     }
     let groups = vec![Group { path: String::new(), attributes }];
-    let dataset = Dataset { format: format.into(), groups, arrays, unsupported: Vec::new(), notes: parser.notes };
+    let dataset =
+        Dataset { format: format.into(), groups, arrays, unsupported: Vec::new(), notes: parser.notes };
     Ok(Header { dataset, variables })
 }
 
@@ -153,7 +159,9 @@ impl<R: Read> Parser<'_, R> {
         Ok(match self.number(4)? {
             1 => DataType::Number(I8),
             2 => DataType::FixedBytes(1),
-            code @ 3..=11 => DataType::Number([I16, I32, F32, F64, U8, U16, U32, I64, U64][code as usize - 3]),
+            code @ 3..=11 => {
+                DataType::Number([I16, I32, F32, F64, U8, U16, U32, I64, U64][code as usize - 3])
+            }
             code => return Err(self.place.damaged(format_args!("the header holds the unknown type {code}"))),
         })
     }
@@ -166,7 +174,7 @@ impl<R: Read> Parser<'_, R> {
                 bytes.chunks_exact_mut(scalar.size()).for_each(<[u8]>::reverse);
                 Attribute::numbers(scalar, &bytes)
             } else {
-                Attribute::untyped(Attribute::decode_text(&bytes, path, &name, &mut parser.notes))
+                Attribute::netcdf_text(&bytes, path, &name, &mut parser.notes)
             };
             Ok((name, attribute))
         })?;
@@ -192,6 +200,9 @@ impl<R: Read> Parser<'_, R> {
         let (attributes, data_type) = (self.attributes(&name)?, self.data_type()?);
         // The stored size overflows for large variables, so it is worked out from the shape instead.
         self.count()?;
-        Ok((Array { attributes, ..Array::new(name, shape, dimensions, data_type) }, self.number(offset_width)?))
+        Ok((
+            Array { attributes, ..Array::new(name, shape, dimensions, data_type) },
+            self.number(offset_width)?,
+        ))
     }
 }

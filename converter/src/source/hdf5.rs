@@ -1,0 +1,197 @@
+//! HDF5 files, NetCDF-4 among them.
+//!
+//! NetCDF-4 is described from its HDF5 objects and not through netCDF-C, which hides the chunk index and
+//! passes over variables that it does not understand.
+
+mod attributes;
+mod dimensions;
+mod direct;
+mod element;
+mod elsewhere;
+mod ffi;
+mod library;
+mod variable;
+mod walk;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use attributes::AttributeReader;
+use dimensions::Hints;
+use ffi::{Called, Kind, Object};
+use variable::Variable;
+use walk::Tree;
+
+use super::{Access, ArrayReader, ReadPath, Source, Stamp};
+use crate::block::{Scratch, Window};
+use crate::dataset::{Array, Dataset, Finding, Group, Rounding, split_path};
+use crate::error::Place;
+use crate::layout::Region;
+use crate::{Error, Result};
+
+/// Whose conventions a file follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Flavour {
+    NetCdf,
+    Plain,
+}
+
+pub(super) struct Hdf5Source {
+    path: PathBuf,
+    stamp: Stamp,
+    root: Arc<Object>,
+    flavour: Flavour,
+    dataset: Dataset,
+    variables: Vec<Variable>,
+}
+
+impl Hdf5Source {
+    pub fn open(path: &Path) -> Result<Self> {
+        let (place, stamp) = (Place::file(path.display()), Stamp::of_file(path)?);
+        let root = Object::open_file(path).map_err(|problem| refusal(&place, &problem))?;
+        let mut tree = Tree::walk(&root, &place)?;
+        let flavour = flavour(&root, &tree).map_err(|problem| place.damaged(problem))?;
+        let format = if flavour == Flavour::NetCdf { "NetCDF-4" } else { "HDF5" };
+        let mut dataset =
+            Dataset { format: format.into(), notes: std::mem::take(&mut tree.notes), ..Dataset::default() };
+        let (mut variables, mut all_hints, mut scales) = (Vec::new(), Vec::new(), Vec::new());
+        for node in &tree.nodes {
+            let mut describe = || -> Called<()> {
+                let object = root.open(&node.link)?;
+                let mut reader = AttributeReader { tree: &tree, node, flavour, notes: &mut dataset.notes };
+                let mut attributes = reader.read_all(&object)?;
+                if node.kind == Kind::Group {
+                    dataset.groups.push(Group { path: node.path.clone(), attributes });
+                    return Ok(());
+                }
+                let hints = Hints::take(&mut attributes, split_path(&node.path).1, flavour);
+                let (extent, unlimited) = object.extent()?;
+                scales.extend(hints.scale(&node.path, &extent, &unlimited));
+                if hints.is_placeholder {
+                    return Ok(());
+                }
+                let path = dimensions::variable_path(&node.path, flavour);
+                match variable::describe(&object, node, path.clone(), flavour)? {
+                    Ok((mut array, variable)) => {
+                        array.attributes.extend(attributes);
+                        dataset.arrays.push(array);
+                        variables.push(variable);
+                        all_hints.push(hints);
+                    }
+                    Err(reason) => dataset.unsupported.push(Finding::new(&path, reason)),
+                }
+                Ok(())
+            };
+            describe().map_err(|problem| place.damaged(format_args!("/{}: {problem}", node.path)))?;
+        }
+        let groups: Vec<_> = dataset.groups.iter().map(|group| group.path.as_str()).collect();
+        dimensions::name_axes(&mut dataset.arrays, &all_hints, &scales, &groups, flavour);
+        let rounding = if flavour == Flavour::NetCdf { Rounding::Exact } else { Rounding::Nearest };
+        for (array, variable) in dataset.arrays.iter_mut().zip(&mut variables) {
+            array.take_mask(rounding, &mut dataset.notes);
+            if is_short(array, variable) && array.data_type.is_variable() {
+                variable.beyond = array.mask.clone().unwrap_or_default();
+                let size = &mut array.text_size;
+                size.longest = size.longest.max(variable.beyond.len() as u64);
+                size.total += crate::dataset::volume(&array.shape) * variable.beyond.len() as u64;
+            }
+        }
+        Ok(Self { path: path.to_owned(), stamp, root: Arc::new(root), flavour, dataset, variables })
+    }
+
+    fn is_parallel(&self, array: usize, preferred: ReadPath) -> bool {
+        preferred == ReadPath::Parallel && self.variables[array].needs_library.is_none()
+    }
+}
+
+fn refusal(place: &Place, problem: &str) -> Error {
+    if problem.contains("truncated file") {
+        place.error(format_args!("the file is cut off ({problem})"), "Download or copy it again.")
+    } else if problem.contains("unable to lock") || problem.contains("already open for write") {
+        let remedy = "Close the program that writes it. If none does, run `h5clear -s` on it, or set HDF5_USE_FILE_LOCKING=FALSE.";
+        place.error(format_args!("the file is in use ({problem})"), remedy)
+    } else {
+        place.damaged(problem)
+    }
+}
+
+/// Files from before netCDF-C 4.4.1 have no `_NCProperties`, and show by other marks.
+fn flavour(root: &Object, tree: &Tree) -> Called<Flavour> {
+    let mut is_netcdf = root.has_attribute(c"_NCProperties") || root.has_attribute(c"_nc3_strict");
+    let tracks_order = root.tracks_order()?;
+    for node in tree.nodes.iter().filter(|node| node.kind == Kind::Dataset) {
+        if is_netcdf {
+            break;
+        }
+        let dataset = root.open(&node.link)?;
+        is_netcdf = [c"_Netcdf4Dimid", c"_Netcdf4Coordinates"].iter().any(|name| dataset.has_attribute(name))
+            || (tracks_order && dataset.has_attribute(c"DIMENSION_LIST"));
+    }
+    Ok(if is_netcdf { Flavour::NetCdf } else { Flavour::Plain })
+}
+
+fn is_short(array: &Array, variable: &Variable) -> bool {
+    !array.shape.starts_with(&variable.extent)
+}
+
+impl Source for Hdf5Source {
+    fn location(&self) -> String {
+        self.path.display().to_string()
+    }
+
+    fn files(&self) -> Vec<Stamp> {
+        let others: std::collections::BTreeSet<_> =
+            self.variables.iter().map(|it| &it.file).filter(|it| **it != self.path).collect();
+        std::iter::once(self.stamp.clone())
+            .chain(others.into_iter().filter_map(|it| Stamp::of_file(it).ok()))
+            .collect()
+    }
+
+    fn dataset(&self) -> &Dataset {
+        &self.dataset
+    }
+
+    fn access(&self, index: usize, preferred: ReadPath) -> Access {
+        let access = if self.is_parallel(index, preferred) { direct::access } else { library::access };
+        access(&self.dataset.arrays[index], &self.variables[index])
+    }
+
+    fn open(&self, index: usize, preferred: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>> {
+        let (array, variable) = (&self.dataset.arrays[index], &self.variables[index]);
+        let place = Place::file(self.location()).variable(&array.path);
+        let inner = match self.is_parallel(index, preferred) {
+            true => direct::open(&self.root, array, variable, place)?,
+            false => library::open(&self.root, array, variable, self.flavour, cache_bytes, place)?,
+        };
+        if !is_short(array, variable) {
+            return Ok(inner);
+        }
+        let stored = Region::whole(&[&variable.extent[..], &variable.inner].concat());
+        Ok(Box::new(Lengthened {
+            inner,
+            stored,
+            beyond: variable.beyond.clone(),
+            is_text: array.data_type.is_variable(),
+        }))
+    }
+}
+
+/// A NetCDF variable whose dataset is shorter than its unlimited dimension.
+struct Lengthened {
+    inner: Box<dyn ArrayReader>,
+    stored: Region,
+    beyond: Vec<u8>,
+    is_text: bool,
+}
+
+impl ArrayReader for Lengthened {
+    fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
+        let stored = window.region().intersect(&self.stored);
+        if stored != *window.region() {
+            let element =
+                if self.is_text { window.heap().add(&self.beyond).to_vec() } else { self.beyond.clone() };
+            window.fill(&element);
+        }
+        if stored.volume() == 0 { Ok(()) } else { self.inner.read(&mut window.part(&stored), scratch) }
+    }
+}

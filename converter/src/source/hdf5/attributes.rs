@@ -1,0 +1,104 @@
+//! Attributes of any type, as JSON.
+
+use std::ffi::CStr;
+
+use serde_json::{Value, json};
+
+use super::Flavour;
+use super::element::{Element, Form};
+use super::ffi::{Called, Cursor, Object};
+use super::walk::{Node, Tree};
+use crate::dataset::{Attribute, Attributes, Finding, Scalar, volume};
+
+/// netCDF-C's bookkeeping, and the list of a scale's users, which can be long and says nothing new.
+const NEVER_SHOWN: [&CStr; 3] = [c"_NCProperties", c"_nc3_strict", c"REFERENCE_LIST"];
+
+pub struct AttributeReader<'a> {
+    pub tree: &'a Tree,
+    pub node: &'a Node,
+    pub flavour: Flavour,
+    pub notes: &'a mut Vec<Finding>,
+}
+
+impl AttributeReader<'_> {
+    pub fn read_all(&mut self, object: &Object) -> Called<Attributes> {
+        let mut attributes = Attributes::new();
+        for name in object.attribute_names()?.iter().filter(|name| !NEVER_SHOWN.contains(&name.as_c_str())) {
+            let shown =
+                name.to_str().map_or_else(|_| name.to_bytes().escape_ascii().to_string(), str::to_owned);
+            let (stored, shape) = object.attribute(name)?;
+            let mut element = match Element::of(&stored, self.flavour) {
+                Ok(element) => element,
+                Err(reason) => {
+                    self.notes.push(Finding::new(
+                        &self.node.path,
+                        format!("attribute {shown} is left out: {reason}"),
+                    ));
+                    continue;
+                }
+            };
+            let is_netcdf_text = self.flavour == Flavour::NetCdf
+                && shape.is_empty()
+                && matches!(element.form, Form::FixedString(_));
+            if is_netcdf_text {
+                // NetCDF's text has a length, and goes on behind a zero.
+                element.memory = stored;
+            }
+            let mut buffer = Vec::new();
+            let values = object.read_attribute(name, &element.memory, &mut buffer);
+            let values = values.map_err(|problem| format!("attribute {shown}: {problem}"))?;
+            let (item, inner) = element.form.flattened();
+            let shape = [shape, inner].concat();
+            let value = match (volume(&shape), item) {
+                _ if is_netcdf_text => {
+                    Attribute::netcdf_text(values.bytes(), &self.node.path, &shown, self.notes).value
+                }
+                (0, Form::FixedString(_)) => "".into(),
+                (1, _) => self.value(item, &mut values.cursor(), &shown),
+                _ => self.nested(&shape, item, &mut values.cursor(), &shown),
+            };
+            let scalar = match item {
+                Form::Number(scalar) | Form::Enum(scalar, _) => Some(*scalar),
+                _ => None,
+            };
+            attributes.insert(shown, Attribute { value, scalar });
+        }
+        Ok(attributes)
+    }
+
+    fn nested(&mut self, shape: &[u64], item: &Form, cursor: &mut Cursor<'_>, name: &str) -> Value {
+        match shape.split_first() {
+            None => self.value(item, cursor, name),
+            Some(_) if volume(shape) == 0 => json!([]),
+            Some((&length, inner)) => (0..length).map(|_| self.nested(inner, item, cursor, name)).collect(),
+        }
+    }
+
+    fn value(&mut self, form: &Form, cursor: &mut Cursor<'_>, name: &str) -> Value {
+        let mut number = |scalar: &Scalar| scalar.to_json(cursor.take(scalar.size()));
+        match form {
+            Form::Number(scalar) | Form::Enum(scalar, _) => number(scalar),
+            Form::Complex(part) => json!({"r": number(part), "i": number(part)}),
+            Form::FixedString(length) => {
+                Attribute::decode_text(cursor.take(*length), &self.node.path, name, self.notes).into()
+            }
+            Form::String => Attribute::decode_text(cursor.string(), &self.node.path, name, self.notes).into(),
+            Form::Opaque(length) => cursor.take(*length).into(),
+            Form::Reference => {
+                let address = cursor.take(8).first_chunk().map_or(0, |bytes| u64::from_ne_bytes(*bytes));
+                self.tree
+                    .referent(self.node, address)
+                    .map(|node| format!("/{}", self.tree.nodes[node].path))
+                    .into()
+            }
+            Form::Record(fields) => {
+                fields.iter().map(|(key, form)| (key.clone(), self.value(form, cursor, name))).collect()
+            }
+            Form::Array(shape, item) => self.nested(shape, item, cursor, name),
+            Form::Ragged(item_size, item) => {
+                let (length, mut items) = cursor.row(*item_size);
+                self.nested(&[length as u64], item, &mut items, name)
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Where and how a dataset's bytes are stored.
+
+use std::ffi::{CStr, CString, OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::ptr::null_mut;
+
+use hdf5_sys::h5d::*;
+use hdf5_sys::h5p::*;
+use hdf5_sys::h5s::H5Sget_select_npoints;
+
+use super::{Called, Id, Object, Type, fetch_name};
+use crate::source::filters::Filter;
+
+/// `H5D_CHUNK_IDX_EARRAY`
+const EXTENSIBLE_ARRAY: u32 = 4;
+const HIGHEST_RANK: usize = 32;
+const LONGEST_PATH: usize = 4096;
+
+/// A dataset's creation properties.
+pub struct Creation(Id);
+
+/// One stored chunk.
+#[derive(Clone, Copy, Debug)]
+pub struct ChunkRecord {
+    /// From the start of the file, user block included.
+    pub address: u64,
+    pub bytes: u64,
+    /// A bit for each filter that was not applied.
+    pub skipped_filters: u32,
+}
+
+/// One source of a virtual dataset.
+pub struct Mapping {
+    pub file: Vec<u8>,
+    pub dataset: CString,
+    /// None if it is unlimited.
+    pub elements: Option<u64>,
+}
+
+impl Creation {
+    pub fn layout(&self) -> H5D_layout_t {
+        // SAFETY: the lock is held, and the call takes only an identifier.
+        hdf5::sync::sync(|| unsafe { H5Pget_layout(self.0.0) })
+    }
+
+    pub fn chunks(&self) -> Called<Vec<u64>> {
+        let mut shape = [0; HIGHEST_RANK];
+        let rank = call!(H5Pget_chunk(self.0.0, HIGHEST_RANK as i32, shape.as_mut_ptr()))?;
+        Ok(shape.into_iter().take(rank as usize).collect())
+    }
+
+    /// Whether chunks that reach past the dataset's edge are stored without filters.
+    pub fn has_raw_edges(&self) -> Called<bool> {
+        let mut options = 0;
+        call!(H5Pget_chunk_opts(self.0.0, &mut options))?;
+        Ok(options & H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS != 0)
+    }
+
+    /// In the order in which the writer applied them.
+    pub fn filters(&self) -> Called<Vec<Filter>> {
+        let filter = |index| {
+            let (mut values, mut name) = (vec![0; 256], [0_u8; 256]);
+            let (mut count, text) = (values.len(), name.as_mut_ptr().cast());
+            let id = call!(H5Pget_filter2(
+                self.0.0,
+                index,
+                null_mut(),
+                &mut count,
+                values.as_mut_ptr(),
+                255,
+                text,
+                null_mut()
+            ))?;
+            values.truncate(count);
+            let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+            Ok(Filter { id: id as u32, name, values })
+        };
+        (0..call!(H5Pget_nfilters(self.0.0))? as u32).map(filter).collect()
+    }
+
+    /// The fill value that the writer chose, if any. `memory` must hold no pointers.
+    pub fn chosen_fill(&self, memory: &Type) -> Called<Option<Vec<u8>>> {
+        let mut status = H5D_fill_value_t::default();
+        call!(H5Pfill_value_defined(self.0.0, &mut status))?;
+        if status != H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED {
+            return Ok(None);
+        }
+        let mut bytes = vec![0_u8; memory.size()];
+        call!(H5Pget_fill_value(self.0.0, memory.id(), bytes.as_mut_ptr().cast()))?;
+        Ok(Some(bytes))
+    }
+
+    /// Whether the fill value is never used.
+    pub fn never_fills(&self) -> Called<bool> {
+        let mut time = H5D_fill_time_t::default();
+        call!(H5Pget_fill_time(self.0.0, &mut time))?;
+        Ok(time == H5D_fill_time_t::H5D_FILL_TIME_NEVER)
+    }
+
+    /// The file, offset and greatest length of each part of external storage.
+    pub fn external_parts(&self) -> Called<Vec<(PathBuf, u64, u64)>> {
+        let part = |index| {
+            let (mut name, mut offset, mut length) = ([0_u8; LONGEST_PATH + 1], 0, 0);
+            call!(H5Pget_external(
+                self.0.0,
+                index,
+                LONGEST_PATH,
+                name.as_mut_ptr().cast(),
+                &mut offset,
+                &mut length
+            ))?;
+            let name = OsStr::from_bytes(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_bytes());
+            Ok((name.into(), offset as u64, length))
+        };
+        (0..call!(H5Pget_external_count(self.0.0))? as u32).map(part).collect()
+    }
+
+    pub fn mappings(&self) -> Called<Vec<Mapping>> {
+        let mapping = |index| {
+            let file = fetch_name(|name, size| call!(H5Pget_virtual_filename(self.0.0, index, name, size)))?;
+            let dataset =
+                fetch_name(|name, size| call!(H5Pget_virtual_dsetname(self.0.0, index, name, size)))?;
+            let space = Id(call!(H5Pget_virtual_vspace(self.0.0, index))?);
+            let elements = call!(H5Sget_select_npoints(space.0)).ok().map(|count| count as u64);
+            Ok(Mapping { file, dataset: CString::new(dataset).unwrap_or_default(), elements })
+        };
+        let mut count = 0;
+        call!(H5Pget_virtual_count(self.0.0, &mut count))?;
+        (0..count).map(mapping).collect()
+    }
+}
+
+impl Object {
+    pub fn creation(&self) -> Called<Creation> {
+        self.creation_list().map(Creation)
+    }
+
+    /// Where contiguous data starts in the file, and its length, if it was ever written.
+    pub fn contiguous_bytes(&self) -> Called<Option<(u64, u64)>> {
+        let (start, length) = (call!(H5Dget_offset(self.id()))?, call!(H5Dget_storage_size(self.id()))?);
+        Ok((start != u64::MAX && length > 0).then_some((start, length)))
+    }
+
+    /// Whether the chunk index is the kind that the newer file format uses for one unlimited dimension.
+    pub fn has_extensible_index(&self) -> Called<bool> {
+        let mut kind = 0;
+        call!(H5Dget_chunk_index_type(self.id(), &mut kind))?;
+        Ok(kind == EXTENSIBLE_ARRAY)
+    }
+
+    /// Visits every stored chunk with the index of its first element.
+    pub fn visit_chunks(&self, visit: &mut dyn FnMut(&[u64], ChunkRecord)) -> Called<()> {
+        type Visitor<'a> = (usize, &'a mut dyn FnMut(&[u64], ChunkRecord));
+        unsafe extern "C" fn each(
+            start: *const u64,
+            skipped_filters: u32,
+            address: u64,
+            bytes: u64,
+            visitor: *mut c_void,
+        ) -> i32 {
+            // SAFETY: `visitor` is the pair below, and HDF5 passes one index for each axis.
+            unsafe {
+                let (rank, visit) = &mut *visitor.cast::<Visitor<'_>>();
+                visit(
+                    std::slice::from_raw_parts(start, *rank),
+                    ChunkRecord { address, bytes, skipped_filters },
+                );
+            }
+            0
+        }
+        let mut visitor: Visitor<'_> = (self.extent()?.0.len(), visit);
+        call!(H5Dchunk_iter(self.id(), H5P_DEFAULT, Some(each), (&raw mut visitor).cast())).map(drop)
+    }
+}

@@ -1,0 +1,236 @@
+//! One dataset: what it holds, how it is stored, and which path can read it.
+
+use std::ffi::CString;
+use std::path::PathBuf;
+
+use hdf5_sys::h5d::H5D_layout_t;
+
+use super::element::{Element, Encoding, Form};
+use super::ffi::{Called, Creation, Object};
+use super::walk::Node;
+use super::{Flavour, elsewhere, library};
+use crate::dataset::{Array, Attribute, Dimension, Scalar, Storage, volume};
+use crate::layout::div_ceil;
+use crate::source::filters::Filter;
+
+/// What it takes to read a dataset.
+pub struct Variable {
+    pub link: CString,
+    pub file: PathBuf,
+    /// The dataset's own lengths.
+    pub extent: Vec<u64>,
+    /// The axes that an element adds, if it is itself an array.
+    pub inner: Vec<u64>,
+    pub encoding: Encoding,
+    pub placement: Placement,
+    /// Why only the library can read it, if so.
+    pub needs_library: Option<String>,
+    /// What unwritten storage reads as.
+    pub fill: Vec<u8>,
+    /// What NetCDF reads between the end of the dataset and that of its unlimited dimension.
+    pub beyond: Vec<u8>,
+}
+
+/// Where the bytes are.
+pub enum Placement {
+    Unallocated,
+    Contiguous { start: u64 },
+    Chunked(Chunking),
+    Compact,
+    External { beside: bool },
+    Virtual(elsewhere::Sources),
+}
+
+#[derive(Clone)]
+pub struct Chunking {
+    /// With the inner axes.
+    pub shape: Vec<u64>,
+    pub filters: Vec<Filter>,
+    pub raw_edges: bool,
+    pub largest_stored: u64,
+}
+
+/// A dataset that can be converted, or the reason why it cannot.
+pub type Described = Result<(Array, Variable), String>;
+
+/// The array has no attributes but those of its type, and its axes have no names yet.
+pub fn describe(object: &Object, node: &Node, path: String, flavour: Flavour) -> Called<Described> {
+    let element = Element::of(&object.datatype()?, flavour);
+    let (data_type, element) = match element.and_then(|it| Ok((it.form.flattened().0.data_type()?, it))) {
+        Ok(understood) => understood,
+        Err(reason) => return Ok(Err(reason)),
+    };
+    let (item, inner) = element.form.flattened();
+    let (extent, unlimited) = object.extent()?;
+    let unlimited = unlimited.into_iter().chain(inner.iter().map(|_| false));
+    let dimensions = unlimited.map(|unlimited| Dimension { name: String::new(), unlimited }).collect();
+    let mut array = Array::new(path, [&extent[..], &inner].concat(), dimensions, data_type);
+    if array.bytes() >= 1 << 62 {
+        return Ok(Err("it declares more elements than any store can hold".into()));
+    }
+    keep_enum_names(item, "", &mut array);
+
+    let creation = object.creation()?;
+    let placement = match place(object, &creation, node, &inner, &mut array)? {
+        Ok(placement) => placement,
+        Err(reason) => return Ok(Err(reason)),
+    };
+    let size = array.data_type.size();
+    let chosen = if array.data_type.is_variable() { None } else { creation.chosen_fill(&element.memory)? };
+    let is_uniform = chosen.as_ref().is_none_or(|it| crate::block::is_filled_with(it, &it[..size]));
+    let chosen = chosen.map(|bytes| bytes[..size].to_vec());
+    let fill = if creation.never_fills()? { None } else { chosen.clone() }.unwrap_or_else(|| vec![0; size]);
+    let needs_library = match &placement {
+        _ if array.bytes() == 0 => None,
+        _ if array.data_type.is_variable() => Some("strings of varying length".into()),
+        _ if element.encoding == Encoding::Other || !is_uniform => {
+            Some("a type that HDF5 must convert".into())
+        }
+        Placement::Compact | Placement::External { .. } | Placement::Virtual(_) => {
+            Some(format!("{} storage", array.storage.kind))
+        }
+        Placement::Chunked(chunking) => match chunking.filters.iter().find(|filter| !filter.is_ours()) {
+            Some(filter) => Some(format!("the {} filter", filter.label())),
+            // HDF5 reports the chunks of such an index at the wrong places, without an error.
+            None if !array.dimensions[0].unlimited && object.has_extensible_index()? => {
+                Some("an unlimited dimension that is not the first".into())
+            }
+            None => None,
+        },
+        Placement::Unallocated | Placement::Contiguous { .. } => None,
+    };
+    let stored_chunks =
+        array.storage.chunks.as_ref().map_or(1, |chunks| volume(&div_ceil(&array.shape, chunks)));
+    if array.storage.objects < stored_chunks && !array.data_type.is_variable() && array.bytes() > 0 {
+        array.unwritten = Some(fill.clone());
+    }
+    let variable = Variable {
+        link: node.link.clone(),
+        file: node.file.clone(),
+        beyond: chosen.or_else(|| netcdf_default_fill(item)).unwrap_or_else(|| vec![0; size]),
+        extent,
+        inner,
+        encoding: element.encoding,
+        placement,
+        needs_library,
+        fill,
+    };
+    if array.data_type.is_variable() {
+        library::measure_strings(object, &element, &variable, &mut array)?;
+    }
+    Ok(Ok((array, variable)))
+}
+
+/// Also sets the array's storage.
+fn place(
+    object: &Object,
+    creation: &Creation,
+    node: &Node,
+    inner: &[u64],
+    array: &mut Array,
+) -> Called<Result<Placement, String>> {
+    let bytes = array.bytes();
+    let mut whole =
+        |kind| array.storage = Storage { kind, stored_bytes: bytes, objects: 1, ..Storage::default() };
+    Ok(match creation.layout() {
+        H5D_layout_t::H5D_CHUNKED => {
+            let (shape, filters) = ([&creation.chunks()?[..], inner].concat(), creation.filters()?);
+            if shape.len() != array.shape.len() || shape.contains(&0) {
+                return Err("its chunks do not fit its shape".into());
+            }
+            let labels = filters.iter().map(Filter::label).collect();
+            let mut storage = Storage {
+                kind: "chunked",
+                chunks: Some(shape.clone()),
+                filters: labels,
+                ..Storage::default()
+            };
+            let (mut largest_stored, mut applied) = (0, 0);
+            object.visit_chunks(&mut |_, chunk| {
+                (storage.objects, storage.stored_bytes) =
+                    (storage.objects + 1, storage.stored_bytes.saturating_add(chunk.bytes));
+                (largest_stored, applied) =
+                    (chunk.bytes.max(largest_stored), applied | !chunk.skipped_filters);
+            })?;
+            array.storage = storage;
+            match filters
+                .iter()
+                .enumerate()
+                .find(|(index, filter)| !filter.is_known() && applied >> index & 1 == 1)
+            {
+                Some((_, filter)) => {
+                    Err(format!("it needs the unknown filter {}; h5repack can remove that", filter.label()))
+                }
+                None => Ok(Placement::Chunked(Chunking {
+                    shape,
+                    filters,
+                    raw_edges: creation.has_raw_edges()?,
+                    largest_stored,
+                })),
+            }
+        }
+        H5D_layout_t::H5D_COMPACT => {
+            whole("compact");
+            Ok(Placement::Compact)
+        }
+        H5D_layout_t::H5D_VIRTUAL => {
+            whole("virtual");
+            elsewhere::check_virtual(object, creation, 0)?.map(Placement::Virtual)
+        }
+        _ if !creation.external_parts()?.is_empty() => {
+            whole("external");
+            elsewhere::check_external(object, creation, &node.file)?
+                .map(|beside| Placement::External { beside })
+        }
+        _ => match object.contiguous_bytes()? {
+            Some((start, length)) => {
+                if length < volume(&object.extent()?.0).saturating_mul(object.datatype()?.size() as u64)
+                    && !array.data_type.is_variable()
+                {
+                    return Err("its storage is shorter than its shape".into());
+                }
+                array.storage =
+                    Storage { kind: "contiguous", stored_bytes: length, objects: 1, ..Storage::default() };
+                Ok(Placement::Contiguous { start })
+            }
+            None => {
+                array.storage.kind = "unallocated";
+                Ok(Placement::Unallocated)
+            }
+        },
+    })
+}
+
+fn keep_enum_names(form: &Form, suffix: &str, array: &mut Array) {
+    match form {
+        Form::Enum(scalar, members) => {
+            let (names, values): (Vec<_>, Vec<_>) = members.iter().cloned().unzip();
+            array.attributes.insert(format!("enum_names{suffix}"), Attribute::untyped(names));
+            array.attributes.insert(
+                format!("enum_values{suffix}"),
+                Attribute { value: values.into(), scalar: Some(*scalar) },
+            );
+        }
+        Form::Record(fields) => {
+            fields.iter().for_each(|(name, form)| keep_enum_names(form, &format!("_{name}"), array))
+        }
+        _ => {}
+    }
+}
+
+/// The `NC_FILL_` constants of netcdf.h.
+fn netcdf_default_fill(form: &Form) -> Option<Vec<u8>> {
+    let Form::Number(scalar) = form else { return None };
+    scalar.encode(&match scalar {
+        Scalar::I8 => (-i8::MAX).into(),
+        Scalar::I16 => (-i16::MAX).into(),
+        Scalar::I32 => (-i32::MAX).into(),
+        Scalar::I64 => (1 - i64::MAX).into(),
+        Scalar::U8 => u8::MAX.into(),
+        Scalar::U16 => u16::MAX.into(),
+        Scalar::U32 => u32::MAX.into(),
+        Scalar::U64 => (u64::MAX - 1).into(),
+        Scalar::F32 | Scalar::F64 => 9.969_209_968_386_869e36.into(),
+        Scalar::Bool | Scalar::F16 => return None,
+    })
+}

@@ -1,0 +1,109 @@
+//! Finds every group and dataset of a file, under each path that leads to it.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::CString;
+use std::path::PathBuf;
+
+use super::ffi::{Called, Kind, Object};
+use crate::Result;
+use crate::dataset::{Finding, join_path};
+use crate::error::Place;
+
+const DEEPEST_NESTING: usize = 100;
+/// Groups that link to each other can have more paths than any store could hold.
+const MOST_ALIASES: usize = 200_000;
+
+/// A group or a dataset at one path.
+pub struct Node {
+    pub path: String,
+    /// The path as the file spells it.
+    pub link: CString,
+    pub kind: Kind,
+    /// The file that holds it.
+    pub file: PathBuf,
+}
+
+/// All nodes: the root first, and parents before their children.
+#[derive(Default)]
+pub struct Tree {
+    pub nodes: Vec<Node>,
+    pub notes: Vec<Finding>,
+    /// The first node at each address of each file.
+    pub by_address: HashMap<(PathBuf, u64), usize>,
+}
+
+impl Tree {
+    pub fn walk(root: &Object, place: &Place) -> Result<Self> {
+        let mut tree = Self::default();
+        tree.visit(root, String::new(), Vec::new(), &mut Vec::new(), place)?;
+        Ok(tree)
+    }
+
+    fn visit(
+        &mut self,
+        object: &Object,
+        path: String,
+        link: Vec<u8>,
+        above: &mut Vec<(u64, u64)>,
+        place: &Place,
+    ) -> Result<()> {
+        let damaged = |problem: String| place.damaged(format_args!("/{path}: {problem}"));
+        let file = object.file().map_err(damaged)?;
+        self.by_address.entry((file.clone(), object.identity.1)).or_insert(self.nodes.len());
+        let own_link =
+            CString::new(if link.is_empty() { b"/".to_vec() } else { link.clone() }).unwrap_or_default();
+        self.nodes.push(Node { path: path.clone(), link: own_link, kind: object.kind, file });
+        if self.nodes.len() - self.by_address.len() > MOST_ALIASES || above.len() > DEEPEST_NESTING {
+            let problem = format!(
+                "its groups nest deeper than {DEEPEST_NESTING}, or its links repeat over {MOST_ALIASES} objects"
+            );
+            return Err(place.error(problem, "Copy the part that you need into a new file with h5copy."));
+        }
+        if object.kind != Kind::Group {
+            return Ok(());
+        }
+        above.push(object.identity);
+        let mut names = HashSet::new();
+        for name in object.links().map_err(damaged)? {
+            // Escapes keep names apart that are not UTF-8. Their backslashes have the node renamed later.
+            let mut text =
+                name.to_str().map_or_else(|_| name.to_bytes().escape_ascii().to_string(), str::to_owned);
+            while !names.insert(text.clone()) {
+                text.push('\\');
+            }
+            let child_path = join_path(&path, &text);
+            let child: Called<Object> = object.open(&name);
+            match child {
+                Ok(child) if above.contains(&child.identity) => {
+                    self.notes.push(Finding::new(
+                        &child_path,
+                        "left out: this link leads back to a group above it (a cycle)",
+                    ));
+                }
+                Ok(child) if child.kind == Kind::Other => {}
+                Ok(child) => self.visit(
+                    &child,
+                    child_path,
+                    [&link, &b"/"[..], name.to_bytes()].concat(),
+                    above,
+                    place,
+                )?,
+                Err(problem) if object.is_symbolic(&name) => {
+                    let problem = problem.split(", errno").next().unwrap_or_default();
+                    self.notes.push(Finding::new(
+                        &child_path,
+                        format!("left out: this link is dangling ({problem})"),
+                    ));
+                }
+                Err(problem) => return Err(place.damaged(format_args!("/{child_path}: {problem}"))),
+            }
+        }
+        above.pop();
+        Ok(())
+    }
+
+    /// The node that a reference in `file` points to.
+    pub fn referent(&self, from: &Node, address: u64) -> Option<usize> {
+        self.by_address.get(&(from.file.clone(), address)).copied()
+    }
+}
