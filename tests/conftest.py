@@ -8,6 +8,9 @@ pytest.register_assert_rewrite("support")
 
 from support.binary import BINARY, Zarrsmith  # noqa: E402
 from support.conda import conda_bin  # noqa: E402
+from support.judge import assert_same  # noqa: E402
+from support.sources import write_climate  # noqa: E402
+from support.stores import assert_same_bytes  # noqa: E402
 
 
 def pytest_sessionstart():
@@ -44,6 +47,35 @@ def zarrsmith(tmp_path):
 def store(tmp_path):
     """Where the test's Zarr store goes. It does not exist yet."""
     return tmp_path / "out.zarr"
+
+
+@pytest.fixture
+def source(tmp_path):
+    """Where the test writes its source. The name gives no hint of the format."""
+    return tmp_path / "source.dat"
+
+
+@pytest.fixture(scope="session")
+def climate(tmp_path_factory):
+    """A small NetCDF-4 file on time=24, lat=20, lon=30, which tests share and must not change."""
+    return write_climate(tmp_path_factory.mktemp("shared") / "climate.nc")
+
+
+@pytest.fixture
+def convert_exactly(zarrsmith, store):
+    """Converts to `store`, asserts that it equals the source and that both read paths agree, and gives the report."""
+
+    def convert(source, *options, skipped=()):
+        options = [*options, "--skip-unsupported"] if skipped else options
+        report = zarrsmith.convert(source, store, "--verify", *options)
+        assert {item["path"] for item in report["skipped"]} == set(skipped)
+        assert_same(source, store, skipped)
+        twin = store.with_name("library.zarr")
+        zarrsmith.convert(source, twin, "--reader", "library", *options)
+        assert_same_bytes(store, twin)
+        return report
+
+    return convert
 
 
 @pytest.fixture(params=[2, 3], ids=["v2", "v3"])

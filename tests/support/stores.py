@@ -1,0 +1,51 @@
+"""Looks into a Zarr store on disk."""
+
+import json
+from pathlib import Path
+
+import xarray as xr
+
+NODE_DOCUMENTS = {"zarr.json", ".zarray", ".zgroup", ".zmetadata"}
+
+
+def contents(folder):
+    """The bytes of every file under `folder`, by relative path."""
+    files = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def assert_same_bytes(first, second):
+    first, second = contents(first), contents(second)
+    assert first.keys() == second.keys()
+    assert [key for key in first if first[key] != second[key]] == []
+
+
+def objects(array):
+    """The chunk or shard files in an array's folder."""
+    files = (path for path in Path(array).rglob("*") if path.is_file())
+    return sorted(path for path in files if path.name not in NODE_DOCUMENTS | {".zattrs"})
+
+
+def document(path):
+    """A metadata file, which must be strict JSON."""
+
+    def refuse(token):
+        raise AssertionError(f"{path} holds the bare token {token}")
+
+    return json.loads(Path(path).read_text(encoding="utf-8"), parse_constant=refuse)
+
+
+def open_seen(store, **options):
+    """What xarray shows of one group, loaded."""
+    with xr.open_zarr(store, chunks=None, consolidated=True, **options) as dataset:
+        return dataset.load()
+
+
+def assert_no_dataset(folder):
+    """Nothing under `folder` opens as a group or an array."""
+    assert [path for path in Path(folder).rglob("*") if path.name in NODE_DOCUMENTS] == []
+
+
+def by_path(report):
+    """The arrays of a JSON report, by path."""
+    return {array["path"]: array for array in report["arrays"]}
