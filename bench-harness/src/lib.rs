@@ -1,3 +1,4 @@
 //! Measures what chunk layouts cost to read and to write, and reports the figures.
 
+pub mod report;
 pub mod results;

@@ -1,0 +1,213 @@
+//! Which plots a dataset gets, and what goes in each.
+
+use super::analysis::{Condition, TradeOff, distinct};
+use super::plot::{Caption, Drawing, Kind, Panel, Point, Scatter, Value, by_layout, small_multiples};
+use super::published::Comparison;
+use super::units::Unit;
+use crate::results::{Dataset, Footprint, Read, Trial, Write, shape_label};
+
+/// The part of the page that shows a plot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topic {
+    Speed,
+    Cause,
+    Store,
+    Writes,
+    Published,
+}
+
+/// One plot.
+pub struct Figure {
+    /// Its file's name, after the dataset's.
+    pub name: String,
+    pub topic: Topic,
+    pub drawing: Drawing,
+}
+
+/// Every plot for which `dataset` has figures.
+pub fn all(dataset: &Dataset, comparison: Option<&Comparison<'_>>) -> Vec<Figure> {
+    let mut gallery = Gallery { dataset, figures: Vec::new() };
+    for condition in Condition::all(dataset) {
+        gallery.trade_off(condition);
+        gallery.latency(condition);
+    }
+    gallery.causes();
+    gallery.store();
+    gallery.writes();
+    if let Some(comparison) = comparison {
+        gallery.published(comparison);
+    }
+    gallery.figures
+}
+
+struct Gallery<'a> {
+    dataset: &'a Dataset,
+    figures: Vec<Figure>,
+}
+
+fn exactly(figure: Option<f64>) -> Option<Value> {
+    figure.map(|figure| Value { figure, upper: None })
+}
+
+impl<'a> Gallery<'a> {
+    fn caption(&self, title: &str, note: &str) -> Caption {
+        let Dataset { name, variable, shape, dimensions, data_type, .. } = self.dataset;
+        let array =
+            format!("{name}: {variable}, {} ({}), {data_type}.", shape_label(shape), dimensions.join(", "));
+        Caption { title: title.into(), note: format!("{array} {note}") }
+    }
+
+    fn panel(&self, title: &str, unit: Unit, value: impl Fn(&'a Trial) -> Option<Value>) -> Panel {
+        let values = self.dataset.trials.iter().map(|trial| value(trial).filter(|it| it.figure.is_finite()));
+        Panel { title: title.into(), unit, values: values.collect() }
+    }
+
+    fn add_rows(&mut self, name: &str, topic: Topic, caption: &Caption, panels: Vec<Panel>) {
+        let layouts: Vec<_> = self.dataset.trials.iter().map(|trial| trial.layout.label.as_str()).collect();
+        let drawing = by_layout(caption, &layouts, panels);
+        self.figures.extend(drawing.map(|drawing| Figure { name: name.into(), topic, drawing }));
+    }
+
+    fn trade_off(&mut self, condition: Condition<'a>) {
+        let Some(trade_off) = TradeOff::new(self.dataset, condition) else { return };
+        let point = |(index, &(trial, at)): (usize, &(&'a Trial, [f64; 2]))| {
+            let kind = match trial.layout.zarr_format {
+                _ if index == trade_off.compromise => Kind::Compromise,
+                _ if trade_off.is_unbeaten(at) => Kind::Unbeaten,
+                None => Kind::Source,
+                Some(_) => Kind::Other,
+            };
+            Point { label: &trial.layout.label, at, kind }
+        };
+        let [first, second] = trade_off.workloads;
+        let caption = self.caption(
+            &format!("{first} against {second} on {condition}"),
+            "Lower left is better. The best compromise lags least behind the fastest at either.",
+        );
+        let axes = trade_off.workloads.map(|workload| format!("{workload}, median time"));
+        let drawing =
+            Scatter { axes, points: trade_off.points.iter().enumerate().map(point).collect() }.draw(&caption);
+        self.figures.push(Figure {
+            name: format!("trade-off-{}", condition.stem()),
+            topic: Topic::Speed,
+            drawing,
+        });
+    }
+
+    fn latency(&mut self, condition: Condition<'a>) {
+        let panel = |workload: &str| {
+            self.panel(workload, Unit::Milliseconds, |trial| {
+                let timing = &condition.read(trial, workload)?.timing;
+                Some(Value {
+                    figure: timing.latency_ms,
+                    upper: (timing.samples > 1).then_some(timing.p95_ms),
+                })
+            })
+        };
+        let panels = condition.workloads(self.dataset).into_iter().map(panel).collect();
+        let caption = self.caption(&format!("Latency on {condition}"), "Median time of one query.");
+        self.add_rows(&format!("latency-{}", condition.stem()), Topic::Speed, &caption, panels);
+    }
+
+    /// What explains the times. None of it depends on the storage, so the first read with a figure gives it.
+    fn causes(&mut self) {
+        let reads = self.dataset.trials.iter().flat_map(|trial| &trial.reads);
+        let workloads = distinct(reads.map(|read| read.workload.as_str()));
+        let mut add = |name, title, note, unit, figure: fn(&Read) -> Option<f64>| {
+            let panel = |workload: &&str| {
+                let first =
+                    |it: &Trial| it.reads.iter().filter(|read| read.workload == *workload).find_map(figure);
+                self.panel(workload, unit, |trial| exactly(first(trial)))
+            };
+            self.add_rows(
+                name,
+                Topic::Cause,
+                &self.caption(title, note),
+                workloads.iter().map(panel).collect(),
+            );
+        };
+        let note = "Bytes decoded over bytes wanted; 1× wastes nothing.";
+        add("amplification", "Read amplification", note, Unit::Times, |it| Some(it.read_amplification));
+        add("requests", "Requests", "For one query, metadata apart.", Unit::Count, |it| it.requests);
+        let note = "What one query needs at its peak.";
+        add("memory", "Peak memory", note, Unit::Bytes, |it| it.peak_memory_bytes.map(|bytes| bytes as f64));
+    }
+
+    fn store(&mut self) {
+        let panel = |title, unit, figure: fn(&Footprint) -> Option<f64>| {
+            self.panel(title, unit, |trial| exactly(figure(&trial.footprint)))
+        };
+        let objects = vec![
+            panel("objects", Unit::Count, |it| Some(it.objects as f64)),
+            panel("stored size", Unit::Bytes, |it| Some(it.stored_bytes as f64)),
+        ];
+        let conversion = vec![
+            panel("time", Unit::Milliseconds, |it| it.conversion_s.map(|seconds| 1e3 * seconds)),
+            panel("peak memory", Unit::Bytes, |it| it.conversion_peak_memory_bytes.map(|bytes| bytes as f64)),
+        ];
+        let caption = self.caption("Objects and stored size", "The variable's data, without metadata.");
+        self.add_rows("objects", Topic::Store, &caption, objects);
+        let caption = self.caption("Conversion", "From the source to each layout, on the local disk.");
+        self.add_rows("conversion", Topic::Store, &caption, conversion);
+    }
+
+    fn writes(&mut self) {
+        let writes = || self.dataset.trials.iter().flat_map(|trial| &trial.writes);
+        let workloads = distinct(writes().map(|write| write.workload.as_str()));
+        let storages = distinct(writes().map(|write| (write.storage.as_str(), write.modelled)));
+        let mut add = |name: &str, title: &str, note, unit, figure: &dyn Fn(&Write) -> Option<f64>| {
+            let panel = |workload: &&str| {
+                let first =
+                    |it: &Trial| it.writes.iter().filter(|it| it.workload == *workload).find_map(figure);
+                self.panel(workload, unit, |trial| exactly(first(trial)))
+            };
+            self.add_rows(
+                name,
+                Topic::Writes,
+                &self.caption(title, note),
+                workloads.iter().map(panel).collect(),
+            );
+        };
+        let note = "The size of the rewritten objects without compression, over bytes changed.";
+        add("write-amplification", "Write amplification", note, Unit::Times, &|it| {
+            Some(it.write_amplification)
+        });
+        for (storage, modelled) in storages {
+            let title = format!("Edit latency on {storage}{}", if modelled { " (modelled)" } else { "" });
+            let latency = |it: &Write| (it.storage == storage).then_some(it.timing.latency_ms);
+            add(
+                &format!("write-latency-{storage}"),
+                &title,
+                "Median time of one edit.",
+                Unit::Milliseconds,
+                &latency,
+            );
+        }
+    }
+
+    fn published(&mut self, comparison: &Comparison<'_>) {
+        let note = "A dot is a layout: their time runs across and ours up, both on log scales.";
+        for condition in distinct(comparison.tasks.iter().map(|task| task.condition)) {
+            let tasks = comparison.tasks.iter().filter(|task| task.condition == condition);
+            let remark =
+                |it: Option<f64>| it.map(|it| format!("rank correlation {it:.2}")).unwrap_or_default();
+            let panels: Vec<_> = tasks.map(|it| (it.name, remark(it.correlation()), &it.pairs[..])).collect();
+            let caption = self.caption(&format!("Ours on {condition} against Nguyen et al. (2023)"), note);
+            let (name, drawing) =
+                (format!("published-{}", condition.stem()), small_multiples(&caption, &panels));
+            self.figures.push(Figure { name, topic: Topic::Published, drawing });
+        }
+        let pairs: Vec<_> =
+            comparison.conversions.iter().map(|(_, seconds)| seconds.map(|it| 1e3 * it)).collect();
+        if !pairs.is_empty() {
+            let caption = self.caption("Our conversions against those of Nguyen et al. (2023)", note);
+            let drawing =
+                small_multiples(&caption, &[("conversion time", "hardware and data differ".into(), &pairs)]);
+            self.figures.push(Figure {
+                name: "published-conversion".into(),
+                topic: Topic::Published,
+                drawing,
+            });
+        }
+    }
+}
