@@ -1,1 +1,74 @@
-fn main() {}
+//! The `zarrsmith` command: a file for each subcommand, parsing and printing only.
+
+mod convert;
+mod input;
+mod inspect;
+mod options;
+mod output;
+mod table;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use output::Output;
+
+const EXAMPLES: &str = "\
+Examples:
+  zarrsmith inspect sst.nc
+  zarrsmith convert sst.nc sst.zarr --chunks time=120,lat=10,lon=10 --verify
+  zarrsmith convert 'days/*.nc' s3://bucket/cube.zarr --shards auto --memory 2GB
+
+Exit status: 0 done or equal, 1 failed or different, 2 wrong usage.";
+
+/// Convert HDF5 and NetCDF files to Zarr: exactly, quickly and within a memory budget.
+#[derive(Parser)]
+#[command(name = "zarrsmith", version, after_help = EXAMPLES, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON document on stdout
+    #[arg(long, global = true, help_heading = "Output")]
+    json: bool,
+    /// Print no progress and no summary
+    #[arg(long, short, global = true, help_heading = "Output")]
+    quiet: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Inspect(inspect::Args),
+    Convert(convert::Args),
+    Verify(verify::Args),
+    /// Print a script that completes commands and options in a shell
+    #[command(after_help = "Example:\n  source <(zarrsmith completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+fn run(command: Command, output: &Output) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Inspect(args) => inspect::run(args, output),
+        Command::Convert(args) => convert::run(args, output),
+        Command::Verify(args) => verify::run(args, output),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "zarrsmith", &mut script);
+            let script = String::from_utf8(script)?;
+            output.answer(&serde_json::json!({ "script": script }), || script.clone())?;
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
+            let _ = output::print_json(&serde_json::json!({ "error": error.to_string().trim() }));
+        }
+        error.exit()
+    });
+    let output = Output::new(cli.json, cli.quiet);
+    run(cli.command, &output).unwrap_or_else(|error| output.fail(&error))
+}

@@ -30,6 +30,12 @@ pub enum Error {
         bytesize::ByteSize(*budget), needed.div_ceil(1 << 20)
     )]
     Budget { file: String, variable: String, budget: u64, needed: u64 },
+    /// The only plan that ends in reasonable time needs more scratch space than there is.
+    #[error(
+        "{file}: variable {variable} needs {} of scratch space, and {} is free. Name a larger disk with --scratch, or pass more --memory.",
+        bytesize::ByteSize(*needed), bytesize::ByteSize(*free)
+    )]
+    Scratch { file: String, variable: String, free: u64, needed: u64 },
     /// The destination may not be written.
     #[error("{location}: {problem}. {remedy}")]
     Destination { location: String, problem: String, remedy: String },
@@ -117,6 +123,14 @@ impl Place {
     pub fn error(&self, problem: impl Display, remedy: &str) -> Error {
         let Self { file, variable } = self.clone();
         Error::Source { file, variable, problem: problem.to_string(), remedy: remedy.to_owned() }
+    }
+
+    /// An error for a read that failed. Only an early end is the file's own fault.
+    pub fn unreadable(&self, cause: io::Error) -> Error {
+        match cause.kind() {
+            io::ErrorKind::UnexpectedEof => self.error("the file is cut off", "Download or copy it again."),
+            _ => Error::io("read", &self.file)(cause),
+        }
     }
 
     /// An error for bytes that are not what the format demands.

@@ -1,8 +1,41 @@
+//! Converts HDF5, NetCDF and Zarr to Zarr: exactly, on every core, and within a memory budget.
+//!
+//! ```text
+//! source -> dataset -> layout -> plan -> engine -> sink -> store
+//! ```
+//!
+//! [`convert`], [`verify`] and [`inspect`] are the ways in. Every plan keeps five rules:
+//!
+//! 1. One task owns each stored object, and a put is all or nothing.
+//! 2. A source chunk is decoded once where memory allows; otherwise the cheaper of reading again and staging is taken.
+//! 3. The budget bounds the whole process, and a plan that cannot fit is refused before any write.
+//! 4. The same input and options give the same bytes, whatever the threads and the budget.
+//! 5. Data is made durable first, then array metadata, then the root, so an unfinished store does not open.
+//!
+//! The crate prints nothing.
+
 pub mod block;
 mod blosc;
+pub mod convert;
 pub mod dataset;
+pub mod destination;
+pub mod engine;
 pub mod error;
+pub mod inspect;
+pub mod journal;
 pub mod layout;
+pub mod machine;
+pub mod metadata;
+pub mod plan;
+mod resources;
+pub mod sink;
 pub mod source;
 pub mod store;
+pub mod verify;
+
+pub use convert::{ConvertOptions, ConvertReport, convert};
+pub use engine::Observer;
 pub use error::{Error, Result};
+pub use inspect::{Inspection, inspect};
+pub use resources::Resources;
+pub use verify::{VerifyOptions, VerifyReport, verify};

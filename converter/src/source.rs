@@ -31,6 +31,11 @@ pub trait Source: Send + Sync {
     /// The files or stores that the input is read from.
     fn files(&self) -> Vec<Stamp>;
 
+    /// Whatever besides [`Self::files`] and [`Self::dataset`] decides the values, such as how a series is joined.
+    fn settings(&self) -> String {
+        String::new()
+    }
+
     /// What the input holds.
     fn dataset(&self) -> &Dataset;
 

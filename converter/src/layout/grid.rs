@@ -3,15 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Region;
 
 /// Where one axis is cut.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cuts {
     /// Cells of `step` indices, of which the first lacks `offset` (less than `step`).
     Regular { step: u64, offset: u64 },
     /// The start of every cell, rising strictly from 0, then the end of the last.
-    Listed(Arc<[u64]>),
+    Listed(#[serde(with = "shared_edges")] Arc<[u64]>),
 }
 
 impl Cuts {
@@ -49,6 +51,37 @@ impl Cuts {
         }
     }
 
+    /// Cells of `count` of these each.
+    #[must_use]
+    pub fn grouped(&self, count: u64) -> Self {
+        match self {
+            Self::Regular { step, offset } => Self::Regular { step: step.saturating_mul(count), offset: *offset },
+            Self::Listed(edges) => {
+                let (last, starts) = edges.split_last().unwrap_or((&0, &[]));
+                Self::Listed(starts.iter().step_by(count as usize).chain([last]).copied().collect())
+            }
+        }
+    }
+
+    /// The cuts of both, on an axis of `length`.
+    #[must_use]
+    pub fn merged(&self, other: &Self, length: u64) -> Self {
+        match (self, other) {
+            (Self::Regular { step, offset: 0 }, Self::Regular { step: larger, offset: 0 })
+                if larger.is_multiple_of(*step) || *larger >= length =>
+            {
+                self.clone()
+            }
+            _ => {
+                let starts = |cuts: &'_ Self| cuts.cells(&(0..length)).map(|cell| cuts.start_of(cell)).collect::<Vec<_>>();
+                let mut edges = [starts(self), starts(other), vec![length]].concat();
+                edges.sort_unstable();
+                edges.dedup();
+                Self::Listed(edges.into())
+            }
+        }
+    }
+
     /// The same cuts, with the first `skipped` indices removed.
     #[must_use]
     pub fn skip(&self, skipped: u64) -> Self {
@@ -64,8 +97,20 @@ impl Cuts {
     }
 }
 
+mod shared_edges {
+    use super::{Arc, Deserialize, Serialize};
+
+    pub fn serialize<S: serde::Serializer>(edges: &Arc<[u64]>, serializer: S) -> Result<S::Ok, S::Error> {
+        edges[..].serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Arc<[u64]>, D::Error> {
+        Vec::deserialize(deserializer).map(Arc::from)
+    }
+}
+
 /// The cuts of every axis.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grid(pub Vec<Cuts>);
 
 impl Grid {

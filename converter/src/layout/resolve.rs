@@ -9,6 +9,7 @@ use crate::{Error, Result};
 const LARGEST_CHUNK_BYTES: u64 = i32::MAX as u64 - 16;
 /// Its index is then 1 GiB, which every reader of the shard must fetch.
 const MOST_CHUNKS_PER_SHARD: u64 = 1 << 26;
+const MOST_OBJECTS: u64 = 1 << 30;
 const MANY_OBJECTS: u64 = 10_000;
 const TINY_OBJECT_BYTES: u64 = 256 << 10;
 
@@ -73,6 +74,12 @@ impl LayoutOptions {
         if volume(&layout.chunks_per_object()) > MOST_CHUNKS_PER_SHARD {
             return Err(Error::Usage(format!(
                 "variable {}: a shard may hold {MOST_CHUNKS_PER_SHARD} chunks at most. Pass smaller --shards or larger --chunks.",
+                array.path
+            )));
+        }
+        if layout.objects(&array.shape) > MOST_OBJECTS {
+            return Err(Error::Usage(format!(
+                "variable {}: an array may have {MOST_OBJECTS} objects at most. Pass larger --chunks, or --shards.",
                 array.path
             )));
         }

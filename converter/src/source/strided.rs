@@ -34,6 +34,9 @@ pub(super) fn access(array: &Array, path: ReadPath, reason: Option<String>) -> A
         }
         (*step, room) = (length, room / length);
     }
+    if let (Some(last @ 1), Some(&length)) = (cell.last_mut(), array.shape.last()) {
+        *last = (GAP_BYTES / array.data_type.size() as u64).clamp(1, length.max(1));
+    }
     let scratch_bytes = PIECE_BYTES.max(array.bytes_of(1)) * if path == ReadPath::Library { 8 } else { 1 };
     Access {
         path,
@@ -69,7 +72,7 @@ impl ArrayReader for StridedReader {
         let bytes = sized(&mut scratch.front, span as usize);
         self.file
             .read_exact_at(bytes, self.start + distance(&mut region.start.iter().copied()))
-            .map_err(|error| self.place.damaged(format_args!("cannot read {region}: {error}")))?;
+            .map_err(|error| self.place.unreadable(error))?;
         window.copy_strided(bytes, &self.strides, self.swap);
         Ok(())
     }

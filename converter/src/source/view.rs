@@ -33,6 +33,10 @@ impl Source for View {
         self.inner.files()
     }
 
+    fn settings(&self) -> String {
+        self.inner.settings()
+    }
+
     fn dataset(&self) -> &Dataset {
         &self.dataset
     }

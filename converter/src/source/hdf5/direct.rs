@@ -106,12 +106,12 @@ struct ChunkReader {
 
 impl ChunkReader {
     /// Leaves the elements at the start of `scratch.front`, and tells whether they are still shuffled.
-    fn decode(&self, chunk: ChunkRecord, region: &Region, scratch: &mut Scratch) -> Result<bool, String> {
+    fn decode(&self, chunk: ChunkRecord, region: &Region, scratch: &mut Scratch) -> Result<bool> {
         let (size, bytes) = (self.fill.len(), region.volume() as usize * self.fill.len());
         // Buffers of one size can trade places without ever growing.
         let room = filters::largest_step(bytes as u64).max(self.chunking.largest_stored).max(chunk.bytes);
         let stored = &mut sized(&mut scratch.front, room as usize)[..chunk.bytes as usize];
-        self.file.read_exact_at(stored, chunk.address).map_err(|error| error.to_string())?;
+        self.file.read_exact_at(stored, chunk.address).map_err(|error| self.place.unreadable(error))?;
         let is_raw = self.chunking.raw_edges && region.intersect(&self.whole) != *region;
         let applied = self
             .chunking
@@ -123,7 +123,7 @@ impl ChunkReader {
         // Unshuffling is left to the copy into the block, which saves a pass.
         let shuffled =
             applied.next_if(|it| it.id == SHUFFLE && it.values.first() == Some(&(size as u32))).is_some();
-        filters::decode_chain(applied, scratch, chunk.bytes as usize, bytes)?;
+        filters::decode_chain(applied, scratch, chunk.bytes as usize, bytes).map_err(|problem| self.place.damaged(format_args!("chunk {region}: {problem}")))?;
         Ok(shuffled)
     }
 }
@@ -138,9 +138,7 @@ impl ArrayReader for ChunkReader {
                 window.part(&region).fill(&self.fill);
                 continue;
             };
-            let shuffled = self.decode(self.index[found].1, &region, scratch);
-            let shuffled =
-                shuffled.map_err(|problem| self.place.damaged(format_args!("chunk {region}: {problem}")))?;
+            let shuffled = self.decode(self.index[found].1, &region, scratch)?;
             let bytes = &scratch.front[..region.volume() as usize * self.fill.len()];
             window.copy_from(bytes, &region, Arrangement { swap: self.swap, shuffled });
         }

@@ -1,0 +1,146 @@
+//! `zarrsmith convert`
+
+use std::process::ExitCode;
+
+use zarrsmith_converter::convert::ArrayReport;
+use zarrsmith_converter::dataset::shown;
+use zarrsmith_converter::source::ReadPath;
+use zarrsmith_converter::{ConvertOptions, ConvertReport, Error, convert};
+
+use crate::input::InputArgs;
+use crate::options::{LayoutArgs, ResourceArgs};
+use crate::output::Output;
+use crate::table::{counted, headings, shape, size, table};
+
+const EXAMPLES: &str = "\
+Examples:
+  zarrsmith convert sst.nc sst.zarr
+  zarrsmith convert sst.nc sst.zarr --chunks time=-1,lat=10,lon=10 --shards auto --memory 512MiB
+  zarrsmith convert scan.h5 scan.zarr --zarr-format 2 --group entry --skip-unsupported --verify
+  zarrsmith convert 'days/*.nc' s3://bucket/cube.zarr --resume";
+
+/// Convert files or a store to a Zarr store
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// NetCDF or HDF5 files, or a Zarr store
+    #[arg(value_name = "SOURCE", required = true)]
+    sources: Vec<String>,
+    /// A folder or a URL
+    #[arg(value_name = "DEST")]
+    destination: String,
+    /// Replace a Zarr store, once the new one is complete
+    #[arg(long)]
+    overwrite: bool,
+    /// Finish an interrupted conversion
+    #[arg(long)]
+    resume: bool,
+    /// Leave out variables that have no Zarr form, and record that in the store
+    #[arg(long)]
+    skip_unsupported: bool,
+    /// Show the layout, passes, objects and memory, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Compare every value and attribute with the source afterwards
+    #[arg(long)]
+    verify: bool,
+    /// Do not wait for the disk. A power cut soon after can then damage the store
+    #[arg(long)]
+    no_sync: bool,
+    /// auto, or library to have HDF5 or netCDF-C read every array
+    #[arg(long, value_name = "PATH", default_value = "auto")]
+    reader: ReadPath,
+    #[command(flatten)]
+    layout: LayoutArgs,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    resources: ResourceArgs,
+}
+
+pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
+    let options = ConvertOptions {
+        selection: args.input.selection.selection(),
+        layout: args.layout.options()?,
+        resources: args.resources.resources(),
+        reader: args.reader,
+        remote: args.input.remote(),
+        overwrite: args.overwrite,
+        resume: args.resume,
+        skip_unsupported: args.skip_unsupported,
+        dry_run: args.dry_run,
+        verify: args.verify,
+        no_sync: args.no_sync,
+    };
+    let source = args.input.open(&args.sources)?;
+    let location = source.location();
+    output.catch_interrupts();
+    let report = convert(source, &args.destination, &options, output).map_err(|error| match error {
+        Error::Cancelled | Error::Io { .. } if output.has_started() => anyhow::anyhow!(
+            "{error}\nThe conversion of {location} is unfinished. Run the command again with --resume to go on, or with --overwrite to start again."
+        ),
+        other => other.into(),
+    })?;
+    report.skipped.iter().for_each(|variable| output.warn(format_args!("left out {variable}")));
+    report.warnings.iter().for_each(|warning| output.warn(warning));
+    output.summary(&report, || summary(&report))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn row(array: &ArrayReport) -> Vec<String> {
+    let reader = match (array.reader, &array.reader_reason) {
+        (ReadPath::Parallel, _) => "parallel".into(),
+        (ReadPath::Library, None) => "library".into(),
+        (ReadPath::Library, Some(reason)) => format!("library ({reason})"),
+    };
+    vec![
+        shown(&array.path).into(),
+        array.dtype.clone(),
+        shape(Some(&array.shape)),
+        shape(Some(&array.chunks)),
+        shape(array.shards.as_ref()),
+        array.objects.to_string(),
+        size(array.bytes),
+        array.stored_bytes.map_or("-".into(), size),
+        array.passes.to_string(),
+        reader,
+    ]
+}
+
+fn summary(report: &ConvertReport) -> String {
+    let columns = headings(&["array", "type", "shape", "chunks", "shards", "objects", "size", "stored", "passes", "reader"]);
+    let rows: Vec<_> = [columns].into_iter().chain(report.arrays.iter().map(row)).collect();
+    let ConvertReport { destination, zarr_format, seconds, .. } = report;
+    let (arrays, objects) = (counted(report.arrays.len() as u64, "array"), counted(report.objects, "object"));
+    let (bytes, budget) = (size(report.bytes), size(report.memory_budget_bytes));
+    let mut lines = match report.stored_bytes {
+        Some(stored) => vec![
+            format!("Wrote {destination} (Zarr v{zarr_format}): {arrays}, {bytes} stored as {} in {objects}.", size(stored)),
+            format!(
+                "Took {seconds:.2} s ({}/s) on {}, with a peak memory of {} in a budget of {budget}.",
+                size((report.bytes as f64 / seconds) as u64),
+                counted(report.threads as u64, "thread"),
+                size(report.peak_memory_bytes)
+            ),
+        ],
+        None if report.dry_run => vec![
+            format!("Would write {destination} (Zarr v{zarr_format}): {arrays}, {bytes} in up to {objects}. Nothing was written."),
+            format!(
+                "Would use {}, and {} of memory in a budget of {budget}.",
+                counted(report.threads as u64, "thread"),
+                size(report.planned_memory_bytes)
+            ),
+        ],
+        None => vec![format!("{destination} was finished already.")],
+    };
+    if report.scratch_bytes > 0 {
+        lines.push(format!("{} passes, through {} of scratch space.", report.passes, size(report.scratch_bytes)));
+    }
+    if report.resumed_objects > 0 && report.stored_bytes.is_some() {
+        lines.push(format!("Kept {} of the interrupted run.", counted(report.resumed_objects, "object")));
+    }
+    if report.verified {
+        lines.push("Verified: every value and attribute equals the source.".into());
+    }
+    format!("{}\n{}\n", table(&rows), lines.join("\n"))
+}

@@ -1,0 +1,87 @@
+//! `zarrsmith inspect`
+
+use std::collections::HashMap;
+use std::process::ExitCode;
+
+use serde_json::{Map, Value};
+use zarrsmith_converter::dataset::{Selection, ancestors, split_path};
+use zarrsmith_converter::inspect::ArraySummary;
+use zarrsmith_converter::source::View;
+use zarrsmith_converter::{Inspection, inspect};
+
+use crate::input::InputArgs;
+use crate::output::Output;
+use crate::table::{counted, headings, shape, size, table};
+
+/// Show the tree, shapes, types, chunks and sizes of files or a store
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  zarrsmith inspect sst.nc --attributes\n  zarrsmith inspect sst.zarr --json")]
+pub struct Args {
+    /// NetCDF or HDF5 files, or a Zarr store
+    #[arg(value_name = "SOURCE", required = true)]
+    sources: Vec<String>,
+    /// Show attributes too
+    #[arg(long, short)]
+    attributes: bool,
+    #[command(flatten)]
+    input: InputArgs,
+}
+
+pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
+    let (source, selection) = (args.input.open(&args.sources)?, args.input.selection.selection());
+    let source = source.with_sizes()?.unwrap_or(source);
+    let found = if selection == Selection::default() { inspect(&*source) } else { inspect(&View::new(source, &selection)?) };
+    found.warnings.iter().for_each(|warning| output.warn(warning));
+    output.answer(&found, || tree(&found, args.attributes))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn indented(path: &str) -> String {
+    format!("{}{}", "  ".repeat(ancestors(path).count() - 1), split_path(path).1)
+}
+
+fn row(array: &ArraySummary) -> Vec<String> {
+    let axis = |(name, length): (&String, &u64)| format!("{name}={length}{}", if array.unlimited.contains(name) { "+" } else { "" });
+    let axes: Vec<_> = array.dimensions.iter().zip(&array.shape).map(axis).collect();
+    let storage = &array.storage;
+    vec![
+        indented(&array.path),
+        array.dtype.clone(),
+        format!("({})", axes.join(", ")),
+        storage.chunks.as_ref().map_or(storage.kind.into(), |chunks| shape(Some(chunks))),
+        shape(storage.shards.as_ref()),
+        if storage.filters.is_empty() { "-".into() } else { storage.filters.join(",") },
+        size(array.bytes),
+        size(storage.stored_bytes),
+        storage.objects.to_string(),
+    ]
+}
+
+fn tree(found: &Inspection, with_attributes: bool) -> String {
+    let mut members: HashMap<_, Vec<_>> = HashMap::new();
+    found.arrays.iter().for_each(|array| members.entry(split_path(&array.path).0).or_default().push(array));
+    let none = Map::new();
+    let mut rows = vec![(headings(&["name", "type", "shape", "chunks", "shards", "filters", "size", "stored", "objects"]), &none)];
+    for group in &found.groups {
+        rows.push((vec![indented(&group.path) + "/"], &group.attributes));
+        rows.extend(members.remove(group.path.as_str()).into_iter().flatten().map(|array| (row(array), &array.attributes)));
+    }
+    let (rows, attributes): (Vec<Vec<String>>, Vec<&Map<String, Value>>) = rows.into_iter().unzip();
+    let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|cell| cell.replace('\n', "\\n")).collect()).collect();
+    let mut text = format!("{} ({})\n\n", found.source, found.format);
+    for (line, attributes) in table(&rows).lines().zip(attributes) {
+        let indent = " ".repeat(line.len() - line.trim_start().len() + 4);
+        text += &format!("{line}\n");
+        text.extend(attributes.iter().filter(|_| with_attributes).map(|(name, value)| format!("{indent}{name} = {value}\n")));
+    }
+    let total = |of: fn(&ArraySummary) -> u64| found.arrays.iter().map(of).fold(0, u64::saturating_add);
+    text += &format!(
+        "\n{}: {} stored as {} in {}.\n",
+        counted(found.arrays.len() as u64, "array"),
+        size(total(|array| array.bytes)),
+        size(total(|array| array.storage.stored_bytes)),
+        counted(total(|array| array.storage.objects), "object")
+    );
+    text.extend(found.unsupported.iter().map(|variable| format!("Cannot be converted: {variable}\n")));
+    text
+}

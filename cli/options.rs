@@ -1,0 +1,95 @@
+//! Groups of options that several subcommands share.
+
+use std::path::PathBuf;
+
+use zarrsmith_converter::dataset::{AxisNames, IndexRange, Selection};
+use zarrsmith_converter::layout::{Codec, LayoutOptions, ShapeSpec, Shuffle, ZarrFormat};
+use zarrsmith_converter::{Resources, Result};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Layout")]
+pub struct LayoutArgs {
+    /// 3 or 2
+    #[arg(long, value_name = "N", default_value_t)]
+    zarr_format: ZarrFormat,
+    /// auto, source, time=120,lat=10, 120,10,10 (arrays of that rank) or t2m:120,10,10 (that array); -1 is a whole
+    /// axis. Repeatable [default: auto]
+    #[arg(long, value_name = "SHAPE", allow_hyphen_values = true)]
+    chunks: Vec<ShapeSpec>,
+    /// none, auto, or a shape as for --chunks. Repeatable [default: none]
+    #[arg(long, value_name = "SHAPE", allow_hyphen_values = true)]
+    shards: Vec<ShapeSpec>,
+    /// blosc-zstd, blosc-lz4, zstd or gzip, with any level; or none
+    #[arg(long, value_name = "NAME:LEVEL", default_value_t)]
+    codec: Codec,
+    /// byte, bit or none, for blosc [default: byte]
+    #[arg(long, value_name = "KIND")]
+    shuffle: Option<Shuffle>,
+    /// Which dimension is which, where the metadata does not say: time=step,y=row,x=col
+    #[arg(long, value_name = "ROLE=DIM")]
+    axes: Option<AxisNames>,
+}
+
+impl LayoutArgs {
+    pub fn options(&self) -> Result<LayoutOptions> {
+        Ok(LayoutOptions {
+            format: self.zarr_format,
+            chunks: self.chunks.clone(),
+            shards: self.shards.clone(),
+            codec: self.shuffle.map_or(Ok(self.codec), |shuffle| self.codec.with_shuffle(shuffle))?,
+            axes: self.axes.clone().unwrap_or_default(),
+        })
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "What to take")]
+pub struct SelectionArgs {
+    /// Only these variables or groups, with the coordinates that they need
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    vars: Vec<String>,
+    /// Leave out these variables or groups
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    drop: Vec<String>,
+    /// Only this group, which becomes the root
+    #[arg(long, value_name = "PATH")]
+    group: Option<String>,
+    /// Only these indices, as in time=0:24. Repeatable
+    #[arg(long, value_name = "DIM=START:STOP", value_delimiter = ',')]
+    select: Vec<IndexRange>,
+}
+
+impl SelectionArgs {
+    pub fn selection(&self) -> Selection {
+        let names = |names: &[String]| names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect();
+        Selection { group: self.group.clone(), vars: names(&self.vars), drop: names(&self.drop), ranges: self.select.clone() }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Resources")]
+pub struct ResourceArgs {
+    /// A bound on the whole process, as 512MiB or 2GB [default: half of the machine or cgroup]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<u64>,
+    /// [default: one a core; more for object storage]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// A folder for data between passes [default: the destination's disk, or the temporary folder]
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+    /// HDF5's chunk cache on the library path [default: sized from the chunks and the order of reads]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    chunk_cache: Option<u64>,
+}
+
+impl ResourceArgs {
+    pub fn resources(&self) -> Resources {
+        let Self { memory, threads, scratch, chunk_cache } = self;
+        Resources { memory: *memory, threads: threads.map(usize::from), scratch: scratch.clone(), chunk_cache: *chunk_cache }
+    }
+}
+
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    text.trim().parse::<bytesize::ByteSize>().map(|size| size.0).map_err(|_| "write a size such as 512MiB or 2GB")
+}

@@ -1,0 +1,60 @@
+//! What a conversion did, or would do.
+
+use serde::Serialize;
+
+use crate::dataset::Finding;
+use crate::layout::ZarrFormat;
+use crate::source::ReadPath;
+
+/// The outcome of [`convert`](super::convert).
+#[derive(Clone, Debug, Serialize)]
+pub struct ConvertReport {
+    pub sources: Vec<String>,
+    pub destination: String,
+    pub zarr_format: ZarrFormat,
+    pub dry_run: bool,
+    pub verified: bool,
+    pub arrays: Vec<ArrayReport>,
+    /// Variables that were left out because they have no Zarr form.
+    pub skipped: Vec<Finding>,
+    pub warnings: Vec<String>,
+    /// The size of all arrays without compression.
+    pub bytes: u64,
+    /// The size of all data objects; none in a dry run.
+    pub stored_bytes: Option<u64>,
+    /// Data objects. A dry run also counts those that would be omitted.
+    pub objects: u64,
+    /// Objects that an interrupted run had finished already.
+    pub resumed_objects: u64,
+    /// The most passes over any array.
+    pub passes: usize,
+    /// The most scratch space that is taken at any time.
+    pub scratch_bytes: u64,
+    pub seconds: f64,
+    pub threads: usize,
+    pub memory_budget_bytes: u64,
+    /// The plan's bound on the resident size.
+    pub planned_memory_bytes: u64,
+    /// The largest resident size that the process has had.
+    pub peak_memory_bytes: u64,
+}
+
+/// How one array is stored, and how it was read.
+#[derive(Clone, Debug, Serialize)]
+pub struct ArrayReport {
+    pub path: String,
+    pub shape: Vec<u64>,
+    pub dimensions: Vec<String>,
+    pub dtype: String,
+    pub chunks: Vec<u64>,
+    pub shards: Option<Vec<u64>>,
+    pub codec: String,
+    pub reader: ReadPath,
+    /// Why only the library can read it.
+    pub reader_reason: Option<String>,
+    pub bytes: u64,
+    pub stored_bytes: Option<u64>,
+    pub objects: u64,
+    /// More than one if it goes through scratch files.
+    pub passes: usize,
+}

@@ -1,0 +1,234 @@
+//! Who may write where: the checks before a conversion, its lock, and the order in which a store is published.
+
+mod lease;
+mod recipe;
+mod replace;
+mod site;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use lease::{Lease, MARK};
+pub use recipe::Recipe;
+pub use site::OWN_FOLDER;
+use site::{Holding, Site};
+
+use crate::engine::ScratchSpace;
+use crate::metadata::Documents;
+use crate::source::Stamp;
+use crate::store::Store;
+use crate::{Error, Result};
+
+const WORK_FOLDER: &str = ".zarrsmith/work";
+
+/// Where a store is to be written.
+pub struct Destination {
+    location: String,
+    site: Site,
+}
+
+/// What to do about something that is there already.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Permission {
+    pub overwrite: bool,
+    pub resume: bool,
+}
+
+/// How a conversion may go ahead.
+pub struct Approach {
+    /// Where it writes.
+    work: Site,
+    is_replacement: bool,
+    permission: Permission,
+}
+
+/// A store that this process alone is writing.
+pub struct Claim<'a> {
+    destination: &'a Destination,
+    approach: &'a Approach,
+    lease: Lease,
+    sync: bool,
+    /// Whether an earlier run's work was kept.
+    pub is_resumed: bool,
+}
+
+impl Destination {
+    /// A folder on this machine.
+    pub fn folder(path: &Path) -> Result<Self> {
+        // Through a link, it is the store that is replaced, not the link.
+        let folder = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(Error::io("write", path.display()))?;
+        Ok(Self { location: path.display().to_string(), site: Site::local(folder) })
+    }
+
+    /// Any other store.
+    pub fn store(store: Arc<dyn Store>) -> Self {
+        Self { location: store.location(), site: Site { store, folder: None } }
+    }
+
+    /// The destination as the user named it.
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    /// The store as readers see it.
+    pub fn published(&self) -> &Arc<dyn Store> {
+        &self.site.store
+    }
+
+    pub(crate) fn refusal(&self, problem: impl Into<String>, remedy: &str) -> Error {
+        Error::Destination { location: self.location.clone(), problem: problem.into(), remedy: remedy.into() }
+    }
+
+    /// Decides, without writing, how a store of `sources` may come to be here. None means that there is a
+    /// finished one, which `--resume` may find to be what was asked for.
+    pub fn approach(&self, sources: &[Stamp], permission: Permission) -> Result<Option<Approach>> {
+        let own = self.site.folder.clone().unwrap_or_else(|| self.location.clone().into());
+        let is_related = |source: &&Stamp| Path::new(&source.location).starts_with(&own) || own.starts_with(&source.location);
+        if let Some(source) = sources.iter().find(is_related) {
+            let problem = format!("the destination is, holds or lies in the source {}", source.location);
+            return Err(self.refusal(problem, "Name a new store as the last argument."));
+        }
+        let (holding, replacement) = (self.site.holding()?, replace::site_for(&self.site));
+        let is_pending = replacement.store.size(MARK).is_ok_and(|size| size.is_some());
+        let go = |work: &Site, is_replacement| Ok(Some(Approach { work: work.clone(), is_replacement, permission }));
+        if holding == Holding::Unfinished {
+            lease::require_no_writer(&*self.site.store, &self.location)?;
+        } else if is_pending {
+            lease::require_no_writer(&*replacement.store, &self.location)?;
+        }
+        // In a bucket, a replacement that was being copied into place leaves something that is no store.
+        let is_half_replaced = is_pending && self.site.folder.is_none();
+        let may_go_on = permission.overwrite || permission.resume;
+        match holding {
+            Holding::Unfinished if may_go_on => {
+                // It may be a whole store with an unfinished change, which is worth keeping until the end.
+                let is_open = site::ROOT_KEYS.iter().any(|key| self.site.store.size(key).is_ok_and(|it| it.is_some()));
+                if is_open && !permission.resume { go(&replacement, true) } else { go(&self.site, false) }
+            }
+            Holding::Nothing if is_pending && permission.resume => go(&replacement, true),
+            Holding::Nothing => go(&self.site, false),
+            Holding::Store if permission.overwrite || (is_pending && permission.resume) => go(&replacement, true),
+            Holding::Store if permission.resume => Ok(None),
+            Holding::Store => Err(self.refusal("a Zarr store exists here already", "Pass --overwrite to replace it, or choose another destination.")),
+            Holding::Other if is_half_replaced && may_go_on => go(&replacement, true),
+            Holding::Other if !is_half_replaced => Err(self.refusal(
+                "something exists here that is no Zarr store, and --overwrite replaces only those",
+                "Choose another destination, or remove it yourself.",
+            )),
+            _ => Err(self.refusal("an unfinished conversion exists here", "Pass --resume to finish it, or --overwrite to start again.")),
+        }
+    }
+
+    /// Locks the place that `approach` writes to, and keeps earlier work there if it is of this `recipe`.
+    pub fn claim<'a>(&'a self, approach: &'a Approach, recipe: &Recipe, sync: bool) -> Result<Claim<'a>> {
+        let Approach { work, permission, .. } = approach;
+        let may_take_over = permission.overwrite || permission.resume;
+        let lease = Lease::acquire(work.store.clone(), &self.location, may_take_over)?;
+        let mut claim = Claim { destination: self, approach, lease, sync, is_resumed: false };
+        let earlier = Recipe::read(&*work.store)?;
+        if let Some(earlier) = earlier.as_ref().filter(|_| permission.resume) {
+            if let Some(change) = recipe.change_since(earlier) {
+                let remedy = "Give the same sources and options as before, or pass --overwrite without --resume to start again.";
+                return Err(self.refusal(format!("cannot resume: {change}"), remedy));
+            }
+            claim.is_resumed = true;
+            work.for_each("", site::is_temporary, |key, _| work.store.delete(key))?;
+        } else if may_take_over {
+            claim.forget_work()?;
+            work.remove_data()?;
+        }
+        // The name is checked because the recipe is a file that anybody could have written.
+        let stale = earlier.map(|it| PathBuf::from(it.scratch)).filter(|it| *it != Path::new(&recipe.scratch));
+        if let Some(folder) = stale.filter(|it| it.file_name() == Path::new(&recipe.scratch).file_name()) {
+            ScratchSpace::new(folder).clear()?;
+        }
+        recipe.write(&*work.store)?;
+        Ok(claim)
+    }
+
+    /// A name for this destination's scratch folder that no other destination has.
+    pub fn scratch_name(&self) -> String {
+        format!("zarrsmith-{}", &blake3::hash(self.site.store.location().as_bytes()).to_hex()[..16])
+    }
+}
+
+impl Approach {
+    /// The store that is written.
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.work.store
+    }
+
+    /// The destination's own disk if it has one, since the system's temporary folder is often small or in memory.
+    pub fn default_scratch(&self) -> PathBuf {
+        self.work.folder.as_ref().map_or_else(std::env::temp_dir, |folder| folder.join(WORK_FOLDER))
+    }
+}
+
+impl Claim<'_> {
+    /// The writer's lock.
+    pub fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    fn flush(&self, store: &dyn Store) -> Result<()> {
+        if self.sync { store.sync() } else { Ok(()) }
+    }
+
+    /// The recipe goes first: without it, no journal is believed.
+    fn forget_work_at(site: &Site) -> Result<()> {
+        site.store.delete(recipe::KEY)?;
+        site.remove_below(WORK_FOLDER)
+    }
+
+    fn forget_work(&self) -> Result<()> {
+        Self::forget_work_at(&self.approach.work)
+    }
+
+    /// Makes the data durable, then writes the metadata of the nodes, then that of the root.
+    pub fn describe(&self, documents: &Documents) -> Result<()> {
+        let store = &*self.approach.work.store;
+        self.lease.confirm(&self.destination.location)?;
+        for documents in [&documents.nodes, &documents.root] {
+            self.flush(store)?;
+            documents.iter().try_for_each(|(key, bytes)| store.put(key, bytes))?;
+        }
+        self.flush(store)
+    }
+
+    /// Puts the described store in its place, and removes every trace of the work.
+    pub fn finish(mut self, documents: &Documents) -> Result<()> {
+        let (site, work) = (&self.destination.site, &self.approach.work);
+        match (self.approach.is_replacement, &site.folder, &work.folder) {
+            (false, ..) => {}
+            (true, Some(old), Some(new)) => {
+                self.lease.rest();
+                replace::swap_folders(old, new)?;
+                self.flush(&*site.store)?;
+                // The old store may have had a mark of its own.
+                site::remove(new)?;
+            }
+            (true, ..) => {
+                let last_keys: Vec<_> = documents.root.iter().map(|(key, _)| key.as_str()).collect();
+                replace::copy_over(site, work, &last_keys)?;
+                site.store.delete(MARK)?;
+                return self.discard();
+            }
+        }
+        site.folder.as_deref().map_or(Ok(()), replace::remove_replaced)?;
+        Self::forget_work_at(site)?;
+        self.lease.rest();
+        site.store.delete(MARK)?;
+        site.remove_below(OWN_FOLDER)
+    }
+
+    /// Removes all that was written, for a conversion that can never succeed.
+    pub fn discard(mut self) -> Result<()> {
+        let work = &self.approach.work;
+        self.lease.confirm(&self.destination.location)?;
+        self.forget_work()?;
+        work.remove_data()?;
+        self.lease.rest();
+        work.store.delete(MARK)?;
+        work.folder.as_deref().map_or(Ok(()), site::remove)
+    }
+}

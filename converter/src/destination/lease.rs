@@ -1,0 +1,174 @@
+//! The mark of an unfinished change, which is also its writer's lock.
+//!
+//! Object stores and many cluster file systems have no locks that end with their process. So the holder
+//! names itself: on its own machine it is looked up, and from another one its heartbeat is watched.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::lock;
+use crate::store::{Part, Store};
+use crate::{Error, Result, machine};
+
+/// The key of the mark.
+pub const MARK: &str = ".zarrsmith/unfinished.json";
+const HEARTBEAT: Duration = Duration::from_secs(2);
+/// A holder on another machine that misses this many beats is taken for dead.
+const MISSED_BEATS: u32 = 6;
+
+/// The leases that this process holds. It may outlive one that it could not give back.
+static HELD: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Mark {
+    version: u32,
+    /// None once the writer has stopped in good order.
+    holder: Option<Holder>,
+    beat: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Holder {
+    token: String,
+    host: String,
+    process_space: String,
+    process: u32,
+    started: Option<u64>,
+}
+
+/// The right to write to a store. Dropped, it leaves the store marked as unfinished and free to resume.
+pub struct Lease {
+    store: Arc<dyn Store>,
+    token: String,
+    is_lost: Arc<AtomicBool>,
+    heartbeat: Option<(Sender<()>, JoinHandle<()>)>,
+}
+
+impl Mark {
+    fn new(holder: Option<Holder>) -> Self {
+        Self { version: 1, holder, beat: 0 }
+    }
+
+    /// A mark that a power cut has torn has no holder.
+    fn read(store: &dyn Store) -> Result<Self> {
+        Ok(store.get(MARK, Part::Whole)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default())
+    }
+
+    fn bytes(&self) -> Vec<u8> {
+        serde_json::json!(self).to_string().into_bytes()
+    }
+
+    fn is_held_by(&self, token: &str) -> bool {
+        self.holder.as_ref().is_some_and(|holder| holder.token == token)
+    }
+}
+
+/// Fails if a live process is writing to `store`.
+pub fn require_no_writer(store: &dyn Store, location: &str) -> Result<()> {
+    let mark = Mark::read(store)?;
+    let Some(holder) = &mark.holder else { return Ok(()) };
+    let mut is_alive = false;
+    if holder.process_space == machine::process_space() {
+        is_alive = match holder.process == std::process::id() {
+            true => lock(&HELD).contains(&holder.token),
+            // The start time is derived from the clock, and can be a second off.
+            false => machine::process_start(holder.process).zip(holder.started).is_some_and(|(a, b)| a.abs_diff(b) <= 2),
+        };
+    } else {
+        for _ in 0..MISSED_BEATS {
+            thread::sleep(HEARTBEAT);
+            let now = Mark::read(store)?;
+            if now != mark {
+                is_alive = now.holder.is_some();
+                break;
+            }
+        }
+    }
+    if is_alive { Err(taken(location, &format!("process {} on {}", holder.process, holder.host))) } else { Ok(()) }
+}
+
+fn taken(location: &str, writer: &str) -> Error {
+    let problem = format!("another writer is at work here ({writer})");
+    Error::Destination { location: location.into(), problem, remedy: "Wait for it to end, or choose another destination.".into() }
+}
+
+impl Lease {
+    /// Marks `store` as unfinished. With `take_over`, the mark of a writer that has stopped is no obstacle.
+    pub fn acquire(store: Arc<dyn Store>, location: &str, take_over: bool) -> Result<Self> {
+        let (process, token) = (std::process::id(), format!("{:016x}", RandomState::new().hash_one(location)));
+        let holder = Holder {
+            token: token.clone(),
+            host: machine::host(),
+            process_space: machine::process_space(),
+            process,
+            started: machine::process_start(process),
+        };
+        let mut mark = Mark::new(Some(holder));
+        lock(&HELD).push(token.clone());
+        let mut lease = Self { store: store.clone(), token: token.clone(), is_lost: Arc::default(), heartbeat: None };
+        if !store.put_new(MARK, &mark.bytes())? {
+            require_no_writer(&*store, location)?;
+            if !take_over {
+                return Err(taken(location, "it started just now"));
+            }
+            store.put(MARK, &mark.bytes())?;
+            // Of two that take over at once, the later put wins.
+            thread::sleep(HEARTBEAT / 100);
+            lease.confirm(location)?;
+        }
+        let ((stop, stopping), is_lost) = (mpsc::channel(), lease.is_lost.clone());
+        let beat = move || {
+            while stopping.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+                if Mark::read(&*store).is_ok_and(|found| !found.is_held_by(&token)) {
+                    return is_lost.store(true, Ordering::Release);
+                }
+                mark.beat += 1;
+                // If the store has failed for good, the work itself will say so.
+                let _ = store.put(MARK, &mark.bytes());
+            }
+        };
+        lease.heartbeat = Some((stop, thread::spawn(beat)));
+        Ok(lease)
+    }
+
+    /// A name that no other writer has.
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
+    /// Whether the heartbeat has found the store taken over.
+    pub fn is_lost(&self) -> bool {
+        self.is_lost.load(Ordering::Acquire)
+    }
+
+    /// Fails unless the mark is still ours.
+    pub fn confirm(&self, location: &str) -> Result<()> {
+        let is_ours = Mark::read(&*self.store)?.is_held_by(&self.token);
+        if is_ours { Ok(()) } else { Err(taken(location, "it has taken over or removed our lock")) }
+    }
+
+    /// Ends the heartbeat, so that nothing writes to the store any more.
+    pub fn rest(&mut self) {
+        if let Some((stop, thread)) = self.heartbeat.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.rest();
+        if Mark::read(&*self.store).is_ok_and(|mark| mark.is_held_by(&self.token)) {
+            // Without this, a resume from another machine only has to wait a little.
+            let _ = self.store.put(MARK, &Mark::new(None).bytes());
+        }
+        lock(&HELD).retain(|token| *token != self.token);
+    }
+}

@@ -1,0 +1,96 @@
+//! What this machine and this process have.
+
+use sysinfo::{MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+
+/// The cores that the process may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The memory that the process may use: the machine's, or that of the tightest cgroup above it.
+pub fn memory_limit() -> u64 {
+    let mut system = System::new();
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    // Slurm and systemd put their limits on a parent of the process's own group, where sysinfo does not look.
+    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let paths = groups.lines().filter_map(|line| line.splitn(3, ':').nth(2));
+    let files = paths.flat_map(|path| crate::dataset::ancestors(path.trim_matches('/'))).flat_map(|path| {
+        [format!("/sys/fs/cgroup/{path}/memory.max"), format!("/sys/fs/cgroup/memory/{path}/memory.limit_in_bytes")]
+    });
+    let limits = files.filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok());
+    limits.fold(system.total_memory(), u64::min)
+}
+
+fn with_process<T>(pid: u32, read: impl FnOnce(&sysinfo::Process) -> T) -> Option<T> {
+    let (mut system, pid) = (System::new(), Pid::from_u32(pid));
+    let wanted = ProcessRefreshKind::nothing().with_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
+    system.process(pid).map(read)
+}
+
+/// The resident size of this process now.
+pub fn resident_bytes() -> u64 {
+    with_process(std::process::id(), sysinfo::Process::memory).unwrap_or_default()
+}
+
+/// The largest resident size that this process has had.
+#[cfg(target_os = "linux")]
+pub fn peak_resident_bytes() -> u64 {
+    // getrusage would count the peak of the program that started this one.
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok());
+    peak.unwrap_or(0_u64) << 10
+}
+
+/// The largest resident size that this process has had.
+#[cfg(not(target_os = "linux"))]
+#[allow(unsafe_code)]
+pub fn peak_resident_bytes() -> u64 {
+    // SAFETY: all zeros is a valid `rusage`, which the call fills.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage.ru_maxrss as u64
+    }
+}
+
+/// Has the allocator give large freed buffers back at once. Left alone, glibc keeps up to 64 MiB a thread,
+/// which no plan can account for. It affects the whole process.
+pub fn tighten_allocator() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    // SAFETY: these calls take only numbers, and glibc locks around them.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+        libc::malloc_trim(0);
+    }
+}
+
+/// Names this run of the operating system. Files that were not flushed are safe only within one.
+pub fn boot() -> String {
+    let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    id.map_or_else(|_| format!("{} {}", host(), System::boot_time()), |id| id.trim().to_owned())
+}
+
+/// The machine's name.
+pub fn host() -> String {
+    System::host_name().unwrap_or_default()
+}
+
+/// Names the set of processes among which a process number means one thing.
+pub fn process_space() -> String {
+    format!("{} {}", boot(), std::fs::read_link("/proc/self/ns/pid").unwrap_or_default().display())
+}
+
+/// When the process with this number started, if it is alive.
+pub fn process_start(pid: u32) -> Option<u64> {
+    with_process(pid, |it| (it.status() != ProcessStatus::Zombie).then(|| it.start_time())).flatten()
+}
+
+/// The space left on the disk that holds `path`, or would hold it.
+pub fn free_space(path: &std::path::Path) -> u64 {
+    let path = std::path::absolute(path).unwrap_or_default();
+    let disk = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
+    disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+}

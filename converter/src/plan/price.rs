@@ -1,0 +1,132 @@
+//! The time and the memory of one pass. Times are rough nanoseconds, which only have to rank the choices.
+
+use super::blocks::{MOST_OPEN_SHARDS, Tiling};
+use super::{BATCH_BYTES, Demand, Limits, MIB, Needs, Stage, Step};
+use crate::dataset::volume;
+use crate::layout::{Grid, div_ceil};
+
+/// For each byte that is encoded and stored, and each that is written to scratch or read from it.
+const ENCODE_COST: f64 = 2.0;
+pub const SCRATCH_COST: f64 = 0.5;
+/// For each separate write or read of a scratch file, allowing for a disk that seeks.
+const FRAGMENT_COST: f64 = 30_000.0;
+const BLOCK_COST: f64 = 40_000.0;
+/// For each byte of a block when it is first touched.
+const PAGE_FAULT_COST: f64 = 0.2;
+/// For each byte that passes through a block too large for the processor's cache.
+const CACHE_MISS_COST: f64 = 0.05;
+const CACHED_BLOCK_BYTES: u64 = 8 * MIB;
+
+/// One pass that might be made.
+#[derive(Clone, Copy)]
+pub struct Pass<'a> {
+    pub demand: &'a Demand<'a>,
+    pub tiling: &'a Tiling,
+    /// The blocks of the passes before and after, if there are any.
+    pub from: Option<&'a Tiling>,
+    pub to: Option<&'a Tiling>,
+}
+
+impl Pass<'_> {
+    /// What the pass needs with a chunk cache of the least size.
+    pub fn needs(&self, limits: &Limits, threads: usize, lanes: usize) -> Needs {
+        let Demand { array, access, .. } = self.demand;
+        let read = if self.from.is_some() { BATCH_BYTES.max(array.bytes_of(1)) } else { access.scratch_bytes };
+        let write = match self.to {
+            Some(_) => BATCH_BYTES.max(array.bytes_of(1)),
+            None => self.demand.worker_bytes.saturating_add(self.demand.shard_bytes),
+        };
+        let cache = access.cached_chunk_bytes.map_or(0, |chunk| limits.chunk_cache.unwrap_or(chunk));
+        // The heap of strings doubles as it grows.
+        let growth = if array.data_type.is_variable() { 2 } else { 1 };
+        Needs {
+            threads,
+            lanes,
+            block_bytes: array.bytes_of(volume(&self.tiling.shape)).saturating_mul(growth),
+            lane_bytes: self.demand.shard_bytes.saturating_mul(self.tiling.open_shards),
+            worker_bytes: read.saturating_add(write),
+            reader_bytes: if self.from.is_some() { 0 } else { access.index_bytes.saturating_add(cache) },
+        }
+    }
+
+    /// The quickest way to run the pass within `room`, with its time.
+    pub fn cheapest(&self, limits: &Limits, room: u64) -> Option<(f64, Needs)> {
+        let tasks = self.tiling.tasks.cells(&self.demand.region).volume();
+        let most_lanes = tasks.min(MOST_OPEN_SHARDS / self.tiling.open_shards.max(1)).max(1) as usize;
+        let halved = |most: usize| std::iter::successors(Some(most), |count| (*count > 1).then_some(count / 2));
+        let most_lanes = if self.tiling.open_shards == 0 { tasks.min(1 << 20) as usize } else { most_lanes };
+        let all = halved(limits.threads).flat_map(|threads| halved(threads.min(most_lanes)).map(move |lanes| (threads, lanes)));
+        let fitting = all.map(|(threads, lanes)| self.needs(limits, threads, lanes)).filter(|it| it.bytes(1) <= room);
+        fitting.map(|needs| (self.time(&needs), needs)).min_by(|a, b| a.0.total_cmp(&b.0))
+    }
+
+    fn time(&self, needs: &Needs) -> f64 {
+        let Self { demand, tiling, .. } = *self;
+        let bytes = demand.array.bytes_of(demand.region.volume()) as f64;
+        // How many threads are busy, on average, if a block has `cell`s to share out.
+        let busy = |cell: &[u64]| {
+            let batches = volume(&div_ceil(&tiling.shape, cell)).min(needs.block_bytes.div_ceil(BATCH_BYTES)) as f64;
+            let share = needs.threads as f64 / needs.lanes as f64;
+            needs.lanes as f64 * batches / ((batches / share).ceil() + if share > 1.0 { 0.3 } else { 0.0 })
+        };
+        let through_scratch = |other: &Tiling| {
+            let (own, others) = (tiling.blocks.cells(&demand.region), other.blocks.cells(&demand.region));
+            let along = own.shape.iter().zip(&others.shape).zip(&demand.region.shape);
+            let fragments: f64 = along.map(|((a, b), length)| (a + b - 1).min(*length) as f64).product();
+            (bytes * SCRATCH_COST + fragments * FRAGMENT_COST) / busy(&other.shape)
+        };
+        let read = match self.from {
+            Some(before) => through_scratch(before),
+            None => bytes * tiling.repeats * demand.access.cost / busy(&demand.access.grid.largest_cell()),
+        };
+        let write = match self.to {
+            Some(next) => through_scratch(next),
+            None => bytes * ENCODE_COST / busy(&demand.chunks.largest_cell()),
+        };
+        let blocks = tiling.blocks.cells(&demand.region).volume() as f64;
+        let misses = if needs.block_bytes > CACHED_BLOCK_BYTES { bytes * CACHE_MISS_COST } else { 0.0 };
+        let faults = needs.block_bytes as f64 * needs.lanes as f64 * PAGE_FAULT_COST;
+        read + write + blocks * BLOCK_COST / needs.lanes as f64 + (misses + faults) / needs.threads as f64
+    }
+
+    /// The pass as a stage, with what is left of `room` for the library's chunk cache.
+    pub fn stage(&self, mut needs: Needs, limits: &Limits, room: u64) -> Stage {
+        let Self { demand, tiling, .. } = *self;
+        let mut cache_bytes = 0;
+        if let (None, Some(chunk_bytes)) = (self.from, demand.access.cached_chunk_bytes) {
+            let spare = room.saturating_sub(needs.bytes(1)).saturating_add(chunk_bytes);
+            let useful = self.chunks_read_again(needs.lanes).map(|chunks| chunks.saturating_mul(chunk_bytes));
+            cache_bytes = limits.chunk_cache.or(useful.filter(|&bytes| bytes <= spare).max()).unwrap_or(chunk_bytes);
+            needs.reader_bytes = demand.access.index_bytes.saturating_add(cache_bytes);
+        }
+        let step = Step {
+            array: demand.index,
+            region: demand.region.clone(),
+            tasks: tiling.tasks.clone(),
+            blocks: tiling.blocks.clone(),
+            from: self.from.map(|before| before.blocks.clone()),
+            to: self.to.map(|next| next.blocks.clone()),
+            cache_bytes,
+            bytes: demand.array.bytes_of(demand.region.volume()),
+        };
+        Stage { steps: vec![step], needs }
+    }
+
+    /// For each axis along which blocks cut through chunks: how many chunks are read, in C order, before
+    /// the next block along it wants the first of them again.
+    fn chunks_read_again(&self, lanes: usize) -> impl Iterator<Item = u64> + '_ {
+        let Self { demand, tiling, .. } = *self;
+        let Grid(source) = &demand.access.grid;
+        let all = demand.access.grid.cells(&demand.region).shape;
+        let is_cut = move |axis: usize, length: u64| {
+            let edges = tiling.blocks.0[axis].cells(&(demand.region.start[axis]..demand.region.start[axis] + length));
+            let mut edges = edges.skip(1).take(64).map(|block| tiling.blocks.0[axis].start_of(block));
+            edges.any(|edge| source[axis].start_of(source[axis].cell_of(edge)) != edge)
+        };
+        (0..all.len()).filter(move |&axis| is_cut(axis, demand.region.shape[axis])).map(move |cut_axis| {
+            let in_block = |axis: usize| (tiling.shape[axis].div_ceil(source[axis].longest()) + 1).min(all[axis]);
+            let counts: Vec<_> = (0..all.len()).map(|axis| if axis <= cut_axis { in_block(axis) } else { all[axis] }).collect();
+            volume(&counts).saturating_mul(lanes as u64).min(volume(&all))
+        })
+    }
+}

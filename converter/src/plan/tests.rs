@@ -1,0 +1,91 @@
+use std::collections::HashMap;
+
+use rand::prelude::*;
+
+use super::*;
+use crate::dataset::{DataType, Scalar, volume};
+use crate::source::ReadPath;
+
+fn array(shape: &[u64], element_size: usize) -> Array {
+    let data_type = if element_size == 4 { DataType::Number(Scalar::F32) } else { DataType::FixedBytes(element_size) };
+    Array::new("v".into(), shape.to_vec(), Vec::new(), data_type)
+}
+
+fn plan(array: &Array, [source, chunks, objects]: [&[u64]; 3], mebibytes: u64, scratch_bytes: u64) -> Result<Plan> {
+    let access = Access {
+        path: ReadPath::Parallel,
+        reason: None,
+        grid: Grid::regular(source),
+        cost: Access::DECODE_COST,
+        scratch_bytes: 2 * array.bytes_of(volume(source)),
+        index_bytes: 0,
+        cached_chunk_bytes: None,
+    };
+    let demand = Demand {
+        index: 0,
+        array,
+        region: Region::whole(&array.shape),
+        access,
+        chunks: Grid::regular(chunks),
+        objects: Grid::regular(objects),
+        worker_bytes: 2 * array.bytes_of(volume(chunks)),
+        shard_bytes: 0,
+    };
+    let limits = Limits { memory: mebibytes * MIB, memory_in_use: 10 * MIB, threads: 4, chunk_cache: None, scratch_bytes };
+    Plan::new(&[demand], &limits, "file")
+}
+
+const MAP: &[u64] = &[1, 721, 1440];
+
+#[test]
+fn memory_decides_between_one_pass_and_staging() {
+    let passes = |steps: u64, chunks: &[u64], mebibytes| {
+        plan(&array(&[steps, 721, 1440], 4), [MAP, chunks, chunks], mebibytes, u64::MAX).unwrap().stages.len()
+    };
+    assert_eq!(passes(576, &[576, 10, 10], 8192), 1);
+    assert_eq!(passes(576, &[24, 100, 100], 512), 1);
+    assert_eq!(passes(576, &[576, 10, 10], 512), 2);
+    assert!(passes(400_000, &[400_000, 1, 1], 100) > 2);
+}
+
+#[test]
+fn a_lack_of_scratch_space_is_refused_only_if_reading_again_is_far_slower() {
+    let without_scratch = |steps| plan(&array(&[steps, 721, 1440], 4), [MAP, &[steps, 4, 4], &[steps, 4, 4]], 512, 0);
+    assert_eq!(without_scratch(400).unwrap().stages.len(), 1);
+    assert!(matches!(without_scratch(20_000), Err(Error::Scratch { needed, .. }) if needed >= 20_000 * 721 * 1440 * 4));
+}
+
+#[test]
+fn any_plan_fits_covers_the_array_once_and_feeds_shards_in_order() {
+    let mut random = SmallRng::seed_from_u64(3);
+    let (mut streamed, mut staged) = (0, 0);
+    for _ in 0..150 {
+        let rank = random.random_range(1..4);
+        let mut lengths = |most: u64| (0..rank).map(|_| random.random_range(1..most)).collect::<Vec<_>>();
+        let (shape, source, chunks, counts) = (lengths(30), lengths(12), lengths(6), lengths(9));
+        let objects: Vec<_> = chunks.iter().zip(counts).map(|(chunk, count)| chunk * count).collect();
+        let (array, grids) = (array(&shape, 100_000), [&source[..], &chunks, &objects]);
+        let Err(Error::Budget { needed, .. }) = plan(&array, grids, 1, u64::MAX) else { unreachable!() };
+        let budget = needed.div_ceil(MIB) + random.random_range(0..3) * 20;
+        let plan = plan(&array, grids, budget, u64::MAX).unwrap();
+        assert!(plan.memory_bytes <= budget * MIB);
+
+        let (stage, whole) = (plan.stages.last().unwrap(), Region::whole(&shape));
+        let (step, chunk_grid, object_grid) = (&stage.steps[0], Grid::regular(&chunks), Grid::regular(&objects));
+        let mut arrivals = HashMap::<_, Vec<_>>::new();
+        for (number, task) in step.tasks.split(&whole).enumerate() {
+            for block in step.blocks.split(&task) {
+                assert!(array.bytes_of(block.volume()) <= stage.needs.block_bytes);
+                for chunk in chunk_grid.split(&block) {
+                    arrivals.entry(object_grid.cells(&chunk).start).or_default().push((number, chunk));
+                }
+            }
+        }
+        for object in object_grid.split(&whole) {
+            let arrived = &arrivals[&object_grid.cells(&object).start];
+            assert_eq!(*arrived, chunk_grid.split(&object).map(|chunk| (arrived[0].0, chunk)).collect::<Vec<_>>());
+        }
+        (streamed, staged) = (streamed + u32::from(step.tasks != step.blocks), staged + u32::from(step.from.is_some()));
+    }
+    assert!(streamed > 10 && staged > 3, "{streamed} streamed and {staged} staged");
+}

@@ -1,0 +1,50 @@
+//! What a run may take from the machine.
+
+use std::path::{Path, PathBuf};
+
+use crate::engine::ScratchSpace;
+use crate::machine;
+use crate::plan::Limits;
+
+/// The page cache needs the other half, or every pass would wait for the disk.
+const DEFAULT_SHARE_OF_MEMORY: u64 = 2;
+/// Threads that wait for the network leave their core to others.
+const FEWEST_REMOTE_THREADS: usize = 16;
+const MOST_THREADS: usize = 1024;
+
+/// The user's limits. Whatever is not given is sized from the machine and its cgroup.
+#[derive(Clone, Debug, Default)]
+pub struct Resources {
+    /// A bound on the resident size of the whole process.
+    pub memory: Option<u64>,
+    pub threads: Option<usize>,
+    /// A folder for scratch files.
+    pub scratch: Option<PathBuf>,
+    /// The size of HDF5's chunk cache on the library path.
+    pub chunk_cache: Option<u64>,
+}
+
+impl Resources {
+    /// The memory budget.
+    pub fn budget(&self) -> u64 {
+        self.memory.unwrap_or_else(|| machine::memory_limit() / DEFAULT_SHARE_OF_MEMORY)
+    }
+
+    /// The folder called `name` inside the user's scratch folder, or else inside `default`.
+    pub fn scratch_space(&self, default: &Path, name: &str) -> ScratchSpace {
+        ScratchSpace::new(self.scratch.as_deref().unwrap_or(default).join(name))
+    }
+
+    /// The limits for a plan that starts now, with `reserved` bytes of memory set aside.
+    pub fn limits(&self, scratch: &ScratchSpace, is_remote: bool, reserved: u64) -> Limits {
+        machine::tighten_allocator();
+        let default_threads = if is_remote { (2 * machine::cores()).max(FEWEST_REMOTE_THREADS) } else { machine::cores() };
+        Limits {
+            memory: self.budget(),
+            memory_in_use: machine::resident_bytes() + reserved,
+            threads: self.threads.unwrap_or(default_threads).clamp(1, MOST_THREADS),
+            chunk_cache: self.chunk_cache,
+            scratch_bytes: machine::free_space(scratch.folder()).saturating_add(scratch.bytes()),
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Turns blocks into stored objects: cuts out chunks, omits those that are safe to omit, encodes the others,
+//! and assembles shards.
+
+mod encode;
+mod shard;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+pub use encode::ChunkEncoder;
+use shard::{Encoded, Shard};
+
+use crate::block::{self, Block, Scratch, sized};
+use crate::dataset::{Array, volume};
+use crate::engine::{Crew, Drain, Workers, lock};
+use crate::layout::{Grid, Layout, Region, ZarrFormat};
+use crate::plan::{BATCH_BYTES, Demand};
+use crate::source::Access;
+use crate::store::Store;
+use crate::{Result, metadata};
+
+/// Keeps cancellation prompt and threads evenly loaded when chunks are tiny.
+const MOST_CHUNKS_PER_BATCH: u64 = 256;
+
+/// The hash of a chunk's stored bytes.
+pub type ChunkHash = [u8; 32];
+
+/// A chunk or a shard that is finished.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StoredObject {
+    /// Zero if the object is omitted.
+    pub bytes: u64,
+    /// For each of its chunks inside the array, in C order; none for one that is omitted.
+    pub hashes: Vec<Option<ChunkHash>>,
+}
+
+/// Keeps track of finished objects, which are numbered in C order within their array.
+pub trait Ledger: Sync {
+    /// Whether an earlier run finished the object.
+    fn has(&self, array: usize, object: u64) -> bool;
+
+    /// Called once the object is in the store.
+    fn add(&self, array: usize, object: u64, stored: StoredObject) -> Result<()>;
+}
+
+/// One array as it is to be stored.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    /// The array's number in its source.
+    pub index: usize,
+    pub array: &'a Array,
+    pub layout: &'a Layout,
+    pub format: ZarrFormat,
+    pub store: &'a dyn Store,
+}
+
+/// The drain that stores one array.
+pub struct ArraySink<'a> {
+    target: Target<'a>,
+    ledger: &'a dyn Ledger,
+    whole: Region,
+    chunks: Grid,
+    objects: Grid,
+    /// What an absent chunk reads as, if chunks may be absent.
+    fill: Option<Vec<u8>>,
+    encoders: Mutex<Vec<ChunkEncoder>>,
+    shards: Mutex<HashMap<u64, Arc<Shard>>>,
+}
+
+impl<'a> Target<'a> {
+    /// What the planner must know to store all of the array.
+    pub fn demand(&self, access: Access) -> Demand<'a> {
+        let Self { index, array, layout, .. } = *self;
+        let chunk = array.bytes_of(volume(&layout.chunks));
+        let in_store = self.store.buffer_bytes().min(array.bytes_of(volume(layout.object_shape())).saturating_mul(2));
+        let copies = if array.data_type.is_variable() { 4 } else { 2 };
+        // The index, the hashes as they grow, and their record in the journal.
+        let bookkeeping = layout.index_bytes().saturating_mul(10);
+        Demand {
+            index,
+            array,
+            region: Region::whole(&array.shape),
+            access,
+            chunks: Grid::regular(&layout.chunks),
+            objects: Grid::regular(layout.object_shape()),
+            worker_bytes: copies * chunk + chunk / 64 + BATCH_BYTES + layout.codec.working_bytes(chunk),
+            shard_bytes: bookkeeping.saturating_add(if layout.shards.is_some() { in_store } else { in_store.max(chunk * u64::from(in_store > 0)) }),
+        }
+    }
+}
+
+impl<'a> ArraySink<'a> {
+    /// A sink that tells `ledger` of each object, and passes over those that it has.
+    pub fn new(target: Target<'a>, ledger: &'a dyn Ledger) -> Self {
+        Self {
+            target,
+            ledger,
+            whole: Region::whole(&target.array.shape),
+            chunks: Grid::regular(&target.layout.chunks),
+            objects: Grid::regular(target.layout.object_shape()),
+            fill: metadata::fill_value(target.array, target.format),
+            encoders: Mutex::default(),
+            shards: Mutex::default(),
+        }
+    }
+
+    fn number(&self, object: &[u64]) -> u64 {
+        self.objects.cells(&self.whole).position_of(object)
+    }
+
+    fn key(&self, object: &[u64]) -> String {
+        metadata::chunk_key(&self.target.array.path, object, self.target.format)
+    }
+
+    /// The most bytes that a chunk has before it is compressed.
+    fn chunk_bytes(&self) -> usize {
+        self.target.array.bytes_of(volume(&self.target.layout.chunks)) as usize
+    }
+
+    /// Encodes the chunk at `cell` into the start of `out`.
+    fn encode(&self, block: &Block<'_>, cell: &[u64], encoder: &mut ChunkEncoder, buffer: &mut Vec<u8>, out: &mut [u8]) -> Result<Encoded> {
+        let region = self.chunks.cell(cell);
+        let elements = if region == *block.region() {
+            block.bytes()
+        } else {
+            let elements = sized(buffer, region.volume() as usize * block.element_size());
+            if region.intersect(&self.whole) != region {
+                block::fill(elements, self.fill.as_deref().unwrap_or(&[0]));
+            }
+            block.copy_to(&region, elements);
+            elements
+        };
+        if self.fill.as_ref().is_some_and(|fill| block::is_filled_with(elements, fill)) {
+            return Ok(None);
+        }
+        let length = match self.target.array.data_type.is_variable() {
+            true => encoder.encode_into(&join_strings(block, elements), out)?,
+            false => encoder.encode_into(elements, out)?,
+        };
+        Ok(Some((length, blake3::hash(&out[..length]).into())))
+    }
+
+    fn with_encoder(&self, work: impl FnOnce(&mut ChunkEncoder) -> Result<()>) -> Result<()> {
+        let data_type = &self.target.array.data_type;
+        let new = || ChunkEncoder::new(self.target.layout.codec, if data_type.is_variable() { 1 } else { data_type.size() });
+        let mut encoder = lock(&self.encoders).pop().unwrap_or_else(new);
+        work(&mut encoder)?;
+        lock(&self.encoders).push(encoder);
+        Ok(())
+    }
+
+    fn put_chunks(&self, block: &Block<'_>, cells: &Region, scratch: &mut Scratch) -> Result<()> {
+        let out = sized(&mut scratch.back, ChunkEncoder::bound(self.chunk_bytes()));
+        self.with_encoder(|encoder| {
+            for cell in cells.indices() {
+                let number = self.number(&cell);
+                if self.ledger.has(self.target.index, number) {
+                    continue;
+                }
+                let encoded = self.encode(block, &cell, encoder, &mut scratch.front, out)?;
+                let (length, hash) = encoded.unzip();
+                length.map_or(Ok(()), |length| self.target.store.put(&self.key(&cell), &out[..length]))?;
+                let stored = StoredObject { bytes: length.unwrap_or(0) as u64, hashes: vec![hash] };
+                self.ledger.add(self.target.index, number, stored)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn append_chunks(&self, block: &Block<'_>, object: &[u64], cells: &Region, scratch: &mut Scratch, workers: &Workers<'_>) -> Result<()> {
+        let number = self.number(object);
+        if self.ledger.has(self.target.index, number) {
+            return Ok(());
+        }
+        let out = sized(&mut scratch.back, cells.volume() as usize * ChunkEncoder::bound(self.chunk_bytes()));
+        let (mut encoded, mut length) = (Vec::new(), 0);
+        self.with_encoder(|encoder| {
+            for cell in cells.indices() {
+                let chunk = self.encode(block, &cell, encoder, &mut scratch.front, &mut out[length..])?;
+                length += chunk.map_or(0, |(length, _)| length);
+                encoded.push(chunk);
+            }
+            Ok(())
+        })?;
+        let new = || {
+            let region = self.objects.cell(object);
+            let chunks = self.chunks.cells(&region.intersect(&self.whole));
+            Arc::new(Shard::new(self.key(object), self.chunks.cells(&region), chunks))
+        };
+        let shard = lock(&self.shards).entry(number).or_insert_with(new).clone();
+        if let Some(stored) = shard.append(cells, &encoded, &out[..length], self.target.store, workers)? {
+            lock(&self.shards).remove(&number);
+            self.ledger.add(self.target.index, number, stored)?;
+        }
+        Ok(())
+    }
+}
+
+impl Drain for ArraySink<'_> {
+    fn wants(&self, task: &Region) -> bool {
+        self.objects.cells(task).indices().any(|object| !self.ledger.has(self.target.index, self.number(&object)))
+    }
+
+    fn drain(&self, block: &Block<'_>, crew: &mut Crew<'_>) -> Result<()> {
+        let workers = crew.workers();
+        // A remote store has each thread wait for its put, so there the chunks of a batch would queue up.
+        let is_sharded = self.target.layout.shards.is_some();
+        let most = if self.target.store.is_remote() && !is_sharded { 1 } else { MOST_CHUNKS_PER_BATCH };
+        let batch = (BATCH_BYTES / self.chunk_bytes() as u64).clamp(1, most) * volume(&self.target.layout.chunks);
+        let advance = |region: Region| workers.advance(region.volume() * block.element_size() as u64);
+        if !is_sharded {
+            let batches = self.chunks.batches(block.region(), batch);
+            return crew.share(batches.count(), |number, scratch| {
+                self.put_chunks(block, &batches.cells(number), scratch).map(|()| advance(batches.region(number)))
+            });
+        }
+        let objects = self.objects.cells(block.region());
+        let batches_of = |object: &[u64]| self.chunks.batches(&self.objects.cell(object).intersect(block.region()), batch);
+        let per_object = objects.indices().map(|object| batches_of(&object).count()).max().unwrap_or(1);
+        crew.share(objects.volume() * per_object, |number, scratch| {
+            let object = objects.index_at(number / per_object);
+            let (batches, number) = (batches_of(&object), number % per_object);
+            if number < batches.count() {
+                self.append_chunks(block, &object, &batches.cells(number), scratch, workers)?;
+                advance(batches.region(number));
+            }
+            Ok(())
+        })
+    }
+}
+
+/// A chunk in the `vlen-utf8` and `vlen-bytes` codecs: the count, then each string behind its length.
+fn join_strings(block: &Block<'_>, handles: &[u8]) -> Vec<u8> {
+    let handles = handles.chunks_exact(block.element_size());
+    let mut joined = (handles.len() as u32).to_le_bytes().to_vec();
+    for handle in handles {
+        block.heap().with(handle, |text| {
+            joined.extend((text.len() as u32).to_le_bytes());
+            joined.extend_from_slice(text);
+        });
+    }
+    joined
+}

@@ -1,0 +1,81 @@
+//! One shard, streamed: its chunks in C order, then its index (Zarr v3, `sharding_indexed` 1.0).
+
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use super::{ChunkHash, StoredObject};
+use crate::Result;
+use crate::engine::{Workers, lock};
+use crate::layout::Region;
+use crate::store::{ObjectWriter, Store};
+
+/// How often a thread that waits for its turn looks whether the run has stopped.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+/// An encoded chunk: its length and hash, or none if it is omitted.
+pub type Encoded = Option<(usize, ChunkHash)>;
+
+pub struct Shard {
+    key: String,
+    /// The chunks that the index has room for, and those of them that lie in the array.
+    slots: Region,
+    chunks: Region,
+    state: Mutex<State>,
+    turn: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// Made with the first chunk that is not omitted.
+    writer: Option<Box<dyn ObjectWriter>>,
+    index: Vec<u8>,
+    stored: StoredObject,
+}
+
+impl Shard {
+    pub fn new(key: String, slots: Region, chunks: Region) -> Self {
+        // All ones in both fields of an entry mean that the chunk is absent.
+        let state = State { index: vec![u8::MAX; 16 * slots.volume() as usize], ..State::default() };
+        Self { key, slots, chunks, state: Mutex::new(state), turn: Condvar::new() }
+    }
+
+    /// Appends the chunks in `cells`, once all before them are in. Gives the shard if that completes it.
+    pub fn append(
+        &self,
+        cells: &Region,
+        encoded: &[Encoded],
+        bytes: &[u8],
+        store: &dyn Store,
+        workers: &Workers<'_>,
+    ) -> Result<Option<StoredObject>> {
+        let mut guard = lock(&self.state);
+        while guard.stored.hashes.len() as u64 != self.chunks.position_of(&cells.start) {
+            workers.check()?;
+            guard = self.turn.wait_timeout(guard, PATIENCE).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        let State { writer, index, stored } = &mut *guard;
+        if !bytes.is_empty() {
+            let open = writer.take().map_or_else(|| store.create(&self.key), Ok)?;
+            writer.insert(open).append(bytes)?;
+        }
+        for (cell, chunk) in cells.indices().zip(encoded) {
+            if let Some((length, _)) = chunk {
+                let entry = &mut index[16 * self.slots.position_of(&cell) as usize..][..16];
+                entry.copy_from_slice([stored.bytes, *length as u64].map(u64::to_le_bytes).as_flattened());
+                stored.bytes += *length as u64;
+            }
+            stored.hashes.push(chunk.map(|(_, hash)| hash));
+        }
+        self.turn.notify_all();
+        if (stored.hashes.len() as u64) < self.chunks.volume() {
+            return Ok(None);
+        }
+        if let Some(mut writer) = writer.take() {
+            index.extend(crc32c::crc32c(index).to_le_bytes());
+            writer.append(index)?;
+            writer.finish()?;
+            stored.bytes += index.len() as u64;
+        }
+        Ok(Some(std::mem::take(stored)))
+    }
+}
