@@ -50,13 +50,7 @@ fn unless_absent<T>(result: io::Result<T>, action: &'static str, path: &Path) ->
 
 fn read_part(path: &Path, part: Part) -> io::Result<Vec<u8>> {
     let file = File::open(path)?;
-    let size = file.metadata()?.len();
-    let range = match part {
-        Part::Whole => Some(0..size),
-        Part::Range(range) => Some(range).filter(|range| range.start <= range.end && range.end <= size),
-        Part::Suffix(length) => size.checked_sub(length).map(|start| start..size),
-    };
-    let range = range.ok_or_else(|| io::Error::new(ErrorKind::UnexpectedEof, "the object is cut off"))?;
+    let range = part.within(file.metadata()?.len())?;
     let mut bytes = vec![0; (range.end - range.start) as usize];
     file.read_exact_at(&mut bytes, range.start)?;
     Ok(bytes)
@@ -83,6 +77,15 @@ impl Store for LocalStore {
         let mut writer = Box::new(self.start(key)?);
         writer.append(bytes)?;
         writer.finish()
+    }
+
+    fn put_new(&self, key: &str, bytes: &[u8]) -> Result<bool> {
+        let mut writer = self.start(key)?;
+        writer.append(bytes)?;
+        match writer.file.persist_noclobber(&writer.path) {
+            Err(failure) if failure.error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            other => other.map(|_| true).map_err(|it| Error::io("write", writer.path.display())(it.error)),
+        }
     }
 
     fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>> {

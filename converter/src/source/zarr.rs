@@ -1,0 +1,132 @@
+//! Zarr v2 and v3 stores, written by us or by others.
+
+mod chunks;
+mod codecs;
+mod describe;
+mod element;
+mod encoding;
+mod json;
+mod nodes;
+mod numeric_filter;
+mod reader;
+mod shard;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use chunks::StoredArray;
+use describe::Description;
+use nodes::Tree;
+use reader::ZarrReader;
+
+use super::{Access, ArrayReader, ReadPath, Source};
+use crate::Result;
+use crate::dataset::{Dataset, Finding, ancestors};
+use crate::layout::{Grid, Layout, ZarrFormat};
+use crate::metadata::Provenance;
+use crate::store::Store;
+
+/// A Zarr group with all below it, or a lone array, which is shown inside a group.
+pub struct ZarrSource {
+    store: Arc<dyn Store>,
+    tree: Tree,
+    description: Description,
+    arrays: Vec<Arc<StoredArray>>,
+}
+
+impl ZarrSource {
+    /// Reads all metadata, and measures the strings of varying length.
+    pub fn open(store: Arc<dyn Store>) -> Result<Self> {
+        let tree = Tree::read(&*store)?;
+        let (mut description, encodings) = describe::describe(&tree, &store.location())?;
+        let mut arrays = Vec::new();
+        for (array, (folder, encoding)) in description.dataset.arrays.iter_mut().zip(encodings) {
+            let mut stored = StoredArray::new(store.clone(), folder, &array.path, encoding);
+            array.text_size = stored.measure_text()?;
+            arrays.push(Arc::new(stored));
+        }
+        Ok(Self { store, tree, description, arrays })
+    }
+
+    /// Lists every object, to fill in how many each array has and their size. Where the store cannot be
+    /// listed, both stay zero.
+    pub fn with_sizes(mut self) -> Result<Self> {
+        let by_folder: HashMap<_, _> = self.arrays.iter().enumerate().map(|(i, it)| (it.folder(), i)).collect();
+        let mut sizes = vec![(0, 0); self.arrays.len()];
+        nodes::if_listable(self.store.list("", &mut |key, bytes| {
+            if let Some(&array) = ancestors(key).find_map(|folder| by_folder.get(folder))
+                && self.arrays[array].index_of(key).is_some()
+            {
+                sizes[array] = (sizes[array].0 + 1, sizes[array].1 + bytes);
+            }
+        }))?;
+        for (array, size) in self.description.dataset.arrays.iter_mut().zip(sizes) {
+            (array.storage.objects, array.storage.stored_bytes) = size;
+        }
+        Ok(self)
+    }
+
+    /// The version of Zarr.
+    pub fn format(&self) -> ZarrFormat {
+        self.tree.format
+    }
+
+    /// How the store was made, if we wrote it.
+    pub fn provenance(&self) -> Option<&Provenance> {
+        self.description.provenance.as_ref()
+    }
+
+    /// The variables that we left out when we wrote the store.
+    pub fn skipped(&self) -> &[Finding] {
+        &self.description.skipped
+    }
+
+    /// The notes that we made when we wrote the store.
+    pub fn notes(&self) -> &[Finding] {
+        &self.description.notes
+    }
+
+    /// The layout of an array, if we could have written its chunks.
+    pub fn layout(&self, array: usize) -> Option<Layout> {
+        self.arrays[array].encoding.layout(self.format())
+    }
+
+    /// The element, or the string, that an absent chunk reads as. In v2 there may be none.
+    pub fn fill_value(&self, array: usize) -> Option<&[u8]> {
+        self.arrays[array].encoding.fill.as_deref()
+    }
+
+    /// Where the consolidated metadata, which xarray trusts, departs from the nodes' own.
+    /// Its absence is a fault only in a store that we wrote.
+    pub fn consolidation_faults(&self) -> Result<Vec<Finding>> {
+        self.tree.consolidation_faults(&*self.store, self.provenance().is_some())
+    }
+}
+
+impl Source for ZarrSource {
+    fn location(&self) -> String {
+        self.store.location()
+    }
+
+    fn dataset(&self) -> &Dataset {
+        &self.description.dataset
+    }
+
+    fn access(&self, array: usize, _: ReadPath) -> Access {
+        let stored = &self.arrays[array];
+        Access {
+            path: ReadPath::Parallel,
+            reason: None,
+            grid: Grid::regular(&stored.encoding.chunks),
+            cost: stored.cost(),
+            scratch_bytes: stored.scratch_bytes(),
+            cached_chunk_bytes: None,
+        }
+    }
+
+    fn open(&self, array: usize, _: ReadPath, _: u64) -> Result<Box<dyn ArrayReader>> {
+        Ok(Box::new(ZarrReader::new(self.arrays[array].clone())))
+    }
+}

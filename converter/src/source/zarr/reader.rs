@@ -1,0 +1,77 @@
+//! Copies decoded chunks into windows.
+
+use std::sync::Arc;
+
+use super::chunks::StoredArray;
+use super::element::{Form, decode_utf32, split_strings};
+use super::encoding::Encoding;
+use super::shard::IndexCache;
+use crate::Result;
+use crate::block::{Scratch, Window, strides};
+use crate::layout::Region;
+use crate::metadata::fill;
+use crate::source::ArrayReader;
+
+pub struct ZarrReader {
+    array: Arc<StoredArray>,
+    indexes: IndexCache,
+    /// The distance in a chunk between neighbours along each axis, in elements of a block.
+    strides: Vec<usize>,
+    fill: Vec<u8>,
+}
+
+impl ZarrReader {
+    pub fn new(array: Arc<StoredArray>) -> Self {
+        let Encoding { order, chunks, element, fill, .. } = &array.encoding;
+        let stored_shape: Vec<_> = order.iter().map(|&axis| chunks[axis]).collect();
+        let mut by_axis = vec![0; order.len()];
+        for (&axis, stride) in order.iter().zip(strides(&stored_shape, element.data_type.size())) {
+            by_axis[axis] = stride;
+        }
+        // Without a fill value, an absent v2 chunk is undefined; zarr-python reads zeros.
+        let fill = fill.clone().unwrap_or_else(|| fill::zero(&element.data_type));
+        Self { indexes: IndexCache::default(), strides: by_axis, fill, array }
+    }
+
+    /// Sets `part` from the decoded `bytes` of the `chunk` that holds it.
+    fn copy(&self, part: &mut Window<'_>, chunk: &Region, bytes: &[u8]) -> Result<(), &'static str> {
+        let element = &self.array.encoding.element;
+        let steps = part.region().start.iter().zip(&chunk.start).map(|(start, origin)| (start - origin) as usize);
+        let first: usize = steps.zip(&self.strides).map(|(steps, stride)| steps * stride).sum();
+        if !element.data_type.is_variable() {
+            part.copy_strided(&bytes[first..], &self.strides, None);
+            return Ok(());
+        }
+        let strings = if element.is_variable() { split_strings(bytes, chunk.volume()) } else { Some(Vec::new()) };
+        let strings = strings.ok_or("the lengths of its strings do not add up")?;
+        let (heap, mut outcome) = (part.heap(), Ok(()));
+        part.for_each_run(&self.strides, |from, run| {
+            for (position, handle) in ((first + from) / size_of::<u64>()..).zip(run.as_chunks_mut().0) {
+                *handle = match element.form {
+                    Form::Utf32(size) => {
+                        let text = decode_utf32(&bytes[position * size..][..size]);
+                        outcome = outcome.and(text.as_ref().map(drop).ok_or("its text is not UTF-32"));
+                        heap.add(text.unwrap_or_default().as_bytes())
+                    }
+                    _ => heap.add(strings[position]),
+                };
+            }
+        });
+        outcome
+    }
+}
+
+impl ArrayReader for ZarrReader {
+    fn read(&self, window: &mut Window<'_>, _: &mut Scratch) -> Result<()> {
+        let is_text = self.array.encoding.element.data_type.is_variable();
+        self.array.visit_chunks(&window.region().clone(), &self.indexes, &mut |chunk, bytes| {
+            let mut part = window.part(chunk);
+            match bytes {
+                Some(bytes) => self.copy(&mut part, chunk, bytes)?,
+                None if is_text => part.fill(&part.heap().add(&self.fill)),
+                None => part.fill(&self.fill),
+            }
+            Ok(())
+        })
+    }
+}

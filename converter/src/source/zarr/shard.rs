@@ -1,0 +1,133 @@
+//! Shard indexes, and a cache that fetches each once.
+//!
+//! <https://zarr-specs.readthedocs.io/en/latest/v3/codecs/sharding-indexed/>
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::codecs::{self, Checksum, Step};
+use super::encoding::Chain;
+use super::json;
+use crate::Result;
+use crate::dataset::volume;
+use crate::layout::div_ceil;
+use crate::store::Part;
+
+const ENTRY_BYTES: u64 = 16;
+const CRC32C: Step = Step::Checksum { kind: Checksum::Crc32c, at_start: false };
+/// What a reader may spend on indexes, unless one is larger.
+const CACHE_BYTES: u64 = 2 << 20;
+/// What a cached index takes besides its entries.
+const SLOT_BYTES: u64 = 256;
+
+/// How an array's chunks are gathered into shards.
+#[derive(Clone, Debug)]
+pub struct Sharding {
+    pub shape: Vec<u64>,
+    /// Chunks along each axis of a shard.
+    pub counts: Vec<u64>,
+    index_at_start: bool,
+    big_endian: bool,
+    checksums: Vec<Step>,
+}
+
+impl Sharding {
+    pub fn parse(configuration: &Value, shape: Vec<u64>, chunks: &[u64]) -> Result<Self, String> {
+        let counts = div_ceil(&shape, chunks);
+        if shape.iter().zip(chunks).any(|(shard, chunk)| shard % chunk != 0) || volume(&counts) > 1 << 32 {
+            return Err(format!("its shards of {shape:?} do not suit its chunks of {chunks:?}"));
+        }
+        let unreadable = || "its shard index is not one that zarrsmith reads".to_owned();
+        let chain = Chain::parse(&configuration["index_codecs"], shape.len() + 1)?;
+        let checksums = chain.codecs.iter().map(|it| Step::parse(it).filter(|it| matches!(it, Step::Checksum { .. })));
+        let checksums: Option<_> = checksums.collect();
+        Ok(Self {
+            index_at_start: match configuration["index_location"].as_str() {
+                Some("start") => true,
+                Some("end") | None => false,
+                Some(_) => return Err(unreadable()),
+            },
+            big_endian: json::named(chain.serializer).1["endian"] == "big",
+            checksums: checksums.filter(|_| chain.order.is_sorted()).ok_or_else(unreadable)?,
+            shape,
+            counts,
+        })
+    }
+
+    /// Whether we write indexes like these.
+    pub fn is_ours(&self) -> bool {
+        !self.index_at_start && !self.big_endian && self.checksums == [CRC32C]
+    }
+
+    fn index_bytes(&self) -> u64 {
+        volume(&self.counts) * ENTRY_BYTES + 4 * self.checksums.len() as u64
+    }
+
+    /// Where a shard keeps its index.
+    pub fn index_part(&self) -> Part {
+        if self.index_at_start { Part::Range(0..self.index_bytes()) } else { Part::Suffix(self.index_bytes()) }
+    }
+
+    pub fn decode_index(&self, bytes: Vec<u8>) -> Result<Index, String> {
+        let mut bytes = codecs::decode(&self.checksums, bytes, self.index_bytes() as usize)?;
+        if self.big_endian {
+            bytes.chunks_exact_mut(8).for_each(<[u8]>::reverse);
+        }
+        Ok(Index(bytes))
+    }
+
+    fn cached_indexes(&self) -> u64 {
+        (CACHE_BYTES / (self.index_bytes() + SLOT_BYTES)).max(1)
+    }
+
+    /// The memory for the indexes of an array of `shape`: those in the cache, and one that has left it.
+    pub fn cache_bytes(&self, shape: &[u64]) -> u64 {
+        volume(&div_ceil(shape, &self.shape)).min(self.cached_indexes() + 1) * (self.index_bytes() + SLOT_BYTES)
+    }
+}
+
+/// The little-endian offset and length of each chunk in a shard.
+pub struct Index(Vec<u8>);
+
+impl Index {
+    /// Where the chunk at `position` in C order lies, unless it is absent.
+    pub fn range(&self, position: u64) -> Option<Range<u64>> {
+        let numbers = &self.0.as_chunks().0[2 * position as usize..];
+        let (offset, length) = (u64::from_le_bytes(numbers[0]), u64::from_le_bytes(numbers[1]));
+        ((offset, length) != (u64::MAX, u64::MAX)).then(|| offset..offset.saturating_add(length))
+    }
+}
+
+/// Empty until fetched; then the index, unless the shard is absent.
+type Slot = Arc<Mutex<Option<Option<Arc<Index>>>>>;
+
+/// The indexes that were fetched last.
+#[derive(Default)]
+pub struct IndexCache(Mutex<IndexMap<String, Slot>>);
+
+impl IndexCache {
+    /// The index of the shard at `key`. Threads that want the same one wait for a single `fetch`.
+    pub fn get(
+        &self,
+        sharding: &Sharding,
+        key: &str,
+        fetch: impl FnOnce() -> Result<Option<Index>>,
+    ) -> Result<Option<Arc<Index>>> {
+        let slot = {
+            let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let cached = slots.len();
+            if cached as u64 >= sharding.cached_indexes() && !slots.contains_key(key) {
+                slots.drain(..cached.div_ceil(4));
+            }
+            slots.entry(key.to_owned()).or_default().clone()
+        };
+        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        if slot.is_none() {
+            *slot = Some(fetch()?.map(Arc::new));
+        }
+        Ok(slot.clone().flatten())
+    }
+}
