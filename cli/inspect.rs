@@ -29,8 +29,7 @@ pub struct Args {
 
 pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
     let (source, selection) = (args.input.open(&args.sources)?, args.input.selection.selection());
-    let source = source.with_sizes()?.unwrap_or(source);
-    let found = if selection == Selection::default() { inspect(&*source) } else { inspect(&View::new(source, &selection)?) };
+    let found = if selection == Selection::default() { inspect(&*source) } else { inspect(&View::new(source, &selection)?) }?;
     found.warnings.iter().for_each(|warning| output.warn(warning));
     output.answer(&found, || tree(&found, args.attributes))?;
     Ok(ExitCode::SUCCESS)

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::Result;
 use crate::dataset::{Array, Attributes, DataType, FILL_VALUE, Finding, Storage};
 use crate::source::{ReadPath, Source};
 
@@ -44,13 +45,18 @@ pub struct ArraySummary {
 }
 
 /// Describes every node of `source`.
-pub fn inspect(source: &dyn Source) -> Inspection {
+pub fn inspect(source: &dyn Source) -> Result<Inspection> {
+    let counted = source.count_objects()?;
     let dataset = source.dataset();
     let values = |attributes: &Attributes| -> Map<_, _> { attributes.iter().map(|(name, it)| (name.clone(), it.value.clone())).collect() };
     let summary = |(index, array): (usize, &Array)| {
         let mut attributes = values(&array.attributes);
         if let (Some(mask), DataType::Number(scalar)) = (&array.mask, &array.data_type) {
             attributes.insert(FILL_VALUE.into(), scalar.to_json(mask));
+        }
+        let mut storage = array.storage.clone();
+        if let Some(counted) = &counted {
+            (storage.objects, storage.stored_bytes) = counted[index];
         }
         ArraySummary {
             path: array.path.clone(),
@@ -59,17 +65,17 @@ pub fn inspect(source: &dyn Source) -> Inspection {
             unlimited: array.dimensions.iter().filter(|it| it.unlimited).map(|it| it.name.clone()).collect(),
             dtype: array.data_type.to_string(),
             bytes: array.bytes(),
-            storage: array.storage.clone(),
+            storage,
             reader: source.access(index, ReadPath::Parallel).path,
             attributes,
         }
     };
-    Inspection {
+    Ok(Inspection {
         source: source.location(),
         format: dataset.format.clone(),
         groups: dataset.groups.iter().map(|it| GroupSummary { path: it.path.clone(), attributes: values(&it.attributes) }).collect(),
         arrays: dataset.arrays.iter().enumerate().map(summary).collect(),
         unsupported: dataset.unsupported.clone(),
         warnings: dataset.notes.iter().map(Finding::to_string).collect(),
-    }
+    })
 }

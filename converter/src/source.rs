@@ -7,6 +7,7 @@ mod filters;
 mod hdf5;
 mod strided;
 mod view;
+mod zarr;
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -16,11 +17,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 pub use view::View;
+pub use zarr::ZarrSource;
 
 use crate::block::{Block, Scratch, Window};
 use crate::dataset::Dataset;
 use crate::error::Place;
 use crate::layout::{Grid, Region};
+use crate::store::LocalStore;
 use crate::{Error, Result};
 
 /// An opened input. Arrays are numbered as in its dataset.
@@ -38,6 +41,11 @@ pub trait Source: Send + Sync {
 
     /// What the input holds.
     fn dataset(&self) -> &Dataset;
+
+    /// For each array, how many objects it has and their size, where finding that takes a listing.
+    fn count_objects(&self) -> Result<Option<Vec<(u64, u64)>>> {
+        Ok(None)
+    }
 
     /// What reading an array takes, by the `preferred` path where that is possible.
     fn access(&self, array: usize, preferred: ReadPath) -> Access;
@@ -130,6 +138,9 @@ pub fn open(path: &Path) -> Result<Arc<dyn Source>> {
     let place = Place::file(path.display());
     // Opening a pipe would wait for its writer.
     let metadata = path.metadata().map_err(Error::io("open", path.display()))?;
+    if metadata.is_dir() {
+        return Ok(Arc::new(ZarrSource::open(Arc::new(LocalStore::new(path)))?));
+    }
     if !metadata.is_file() {
         return Err(place.error("is not a regular file", "Save the data to a file first."));
     }

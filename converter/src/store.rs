@@ -7,6 +7,7 @@ mod zarrs_adapter;
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 pub use faulty::Faulty;
 pub use local::LocalStore;
@@ -88,6 +89,20 @@ pub trait Store: Send + Sync {
     fn concurrency(&self) -> usize {
         1
     }
+
+    /// Whether requests cross a network.
+    fn is_remote(&self) -> bool {
+        self.concurrency() > 1
+    }
+}
+
+/// How to reach stores that are URLs.
+#[derive(Clone, Debug, Default)]
+pub struct RemoteOptions {}
+
+/// The store at a path.
+pub fn open(location: &str, _: &RemoteOptions) -> Result<Arc<dyn Store>> {
+    Ok(Arc::new(LocalStore::new(location)))
 }
 
 /// An object being written. Dropped unfinished, it leaves nothing behind.

@@ -61,7 +61,8 @@ impl fmt::Display for Difference {
 pub fn verify(source: Arc<dyn Source>, store: Arc<dyn Store>, options: &VerifyOptions, observer: &dyn Observer) -> Result<VerifyReport> {
     let is_remote = store.is_remote();
     let stored = ZarrSource::open(store)?;
-    let source = View::new(source, options.selection.as_ref().unwrap_or(&stored.provenance().selection))?;
+    let recorded = stored.provenance().map(|it| it.selection.clone());
+    let source = View::new(source, &options.selection.clone().or(recorded).unwrap_or_default())?;
     let (mut differences, twins) = description::compare(source.dataset(), &stored);
     differences.extend(stored.consolidation_faults()?.iter().map(|fault| Difference::new(&fault.path, &fault.reason)));
 

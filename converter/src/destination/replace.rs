@@ -118,8 +118,8 @@ impl Store for Inner {
         self.0.sync()
     }
 
-    fn is_remote(&self) -> bool {
-        self.0.is_remote()
+    fn concurrency(&self) -> usize {
+        self.0.concurrency()
     }
 
     fn buffer_bytes(&self) -> u64 {

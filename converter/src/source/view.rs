@@ -41,6 +41,10 @@ impl Source for View {
         &self.dataset
     }
 
+    fn count_objects(&self) -> Result<Option<Vec<(u64, u64)>>> {
+        Ok(self.inner.count_objects()?.map(|all| self.origins.iter().map(|it| all[it.array]).collect()))
+    }
+
     fn access(&self, array: usize, preferred: ReadPath) -> Access {
         let origin = &self.origins[array];
         let mut access = self.inner.access(origin.array, preferred);

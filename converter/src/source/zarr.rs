@@ -21,7 +21,7 @@ use describe::Description;
 use nodes::Tree;
 use reader::ZarrReader;
 
-use super::{Access, ArrayReader, ReadPath, Source};
+use super::{Access, ArrayReader, ReadPath, Source, Stamp};
 use crate::Result;
 use crate::dataset::{Dataset, Finding, ancestors};
 use crate::layout::{Grid, Layout, ZarrFormat};
@@ -48,24 +48,6 @@ impl ZarrSource {
             arrays.push(Arc::new(stored));
         }
         Ok(Self { store, tree, description, arrays })
-    }
-
-    /// Lists every object, to fill in how many each array has and their size. Where the store cannot be
-    /// listed, both stay zero.
-    pub fn with_sizes(mut self) -> Result<Self> {
-        let by_folder: HashMap<_, _> = self.arrays.iter().enumerate().map(|(i, it)| (it.folder(), i)).collect();
-        let mut sizes = vec![(0, 0); self.arrays.len()];
-        nodes::if_listable(self.store.list("", &mut |key, bytes| {
-            if let Some(&array) = ancestors(key).find_map(|folder| by_folder.get(folder))
-                && self.arrays[array].index_of(key).is_some()
-            {
-                sizes[array] = (sizes[array].0 + 1, sizes[array].1 + bytes);
-            }
-        }))?;
-        for (array, size) in self.description.dataset.arrays.iter_mut().zip(sizes) {
-            (array.storage.objects, array.storage.stored_bytes) = size;
-        }
-        Ok(self)
     }
 
     /// The version of Zarr.
@@ -114,6 +96,26 @@ impl Source for ZarrSource {
         &self.description.dataset
     }
 
+    fn files(&self) -> Vec<Stamp> {
+        let location = self.store.location();
+        let absolute = std::fs::canonicalize(&location).map(|path| path.display().to_string());
+        vec![Stamp { location: absolute.unwrap_or(location), bytes: 0, version: String::new() }]
+    }
+
+    /// Where the store cannot be listed, both stay zero.
+    fn count_objects(&self) -> Result<Option<Vec<(u64, u64)>>> {
+        let by_folder: HashMap<_, _> = self.arrays.iter().enumerate().map(|(i, it)| (it.folder(), i)).collect();
+        let mut sizes = vec![(0, 0); self.arrays.len()];
+        nodes::if_listable(self.store.list("", &mut |key, bytes| {
+            if let Some(&array) = ancestors(key).find_map(|folder| by_folder.get(folder))
+                && self.arrays[array].index_of(key).is_some()
+            {
+                sizes[array] = (sizes[array].0 + 1, sizes[array].1 + bytes);
+            }
+        }))?;
+        Ok(Some(sizes))
+    }
+
     fn access(&self, array: usize, _: ReadPath) -> Access {
         let stored = &self.arrays[array];
         Access {
@@ -122,6 +124,7 @@ impl Source for ZarrSource {
             grid: Grid::regular(&stored.encoding.chunks),
             cost: stored.cost(),
             scratch_bytes: stored.scratch_bytes(),
+            index_bytes: 0,
             cached_chunk_bytes: None,
         }
     }
