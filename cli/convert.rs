@@ -108,14 +108,19 @@ fn row(array: &ArrayReport) -> Vec<String> {
 }
 
 fn summary(report: &ConvertReport) -> String {
-    let columns = headings(&["array", "type", "shape", "chunks", "shards", "objects", "size", "stored", "passes", "reader"]);
+    let columns = headings(&[
+        "array", "type", "shape", "chunks", "shards", "objects", "size", "stored", "passes", "reader",
+    ]);
     let rows: Vec<_> = [columns].into_iter().chain(report.arrays.iter().map(row)).collect();
     let ConvertReport { destination, zarr_format, seconds, .. } = report;
     let (arrays, objects) = (counted(report.arrays.len() as u64, "array"), counted(report.objects, "object"));
     let (bytes, budget) = (size(report.bytes), size(report.memory_budget_bytes));
     let mut lines = match report.stored_bytes {
         Some(stored) => vec![
-            format!("Wrote {destination} (Zarr v{zarr_format}): {arrays}, {bytes} stored as {} in {objects}.", size(stored)),
+            format!(
+                "Wrote {destination} (Zarr v{zarr_format}): {arrays}, {bytes} stored as {} in {objects}.",
+                size(stored)
+            ),
             format!(
                 "Took {seconds:.2} s ({}/s) on {}, with a peak memory of {} in a budget of {budget}.",
                 size((report.bytes as f64 / seconds) as u64),
@@ -124,7 +129,9 @@ fn summary(report: &ConvertReport) -> String {
             ),
         ],
         None if report.dry_run => vec![
-            format!("Would write {destination} (Zarr v{zarr_format}): {arrays}, {bytes} in up to {objects}. Nothing was written."),
+            format!(
+                "Would write {destination} (Zarr v{zarr_format}): {arrays}, {bytes} in up to {objects}. Nothing was written."
+            ),
             format!(
                 "Would use {}, and {} of memory in a budget of {budget}.",
                 counted(report.threads as u64, "thread"),
@@ -134,7 +141,11 @@ fn summary(report: &ConvertReport) -> String {
         None => vec![format!("{destination} was finished already.")],
     };
     if report.scratch_bytes > 0 {
-        lines.push(format!("{} passes, through {} of scratch space.", report.passes, size(report.scratch_bytes)));
+        lines.push(format!(
+            "{} passes, through {} of scratch space.",
+            report.passes,
+            size(report.scratch_bytes)
+        ));
     }
     if report.resumed_objects > 0 && report.stored_bytes.is_some() {
         lines.push(format!("Kept {} of the interrupted run.", counted(report.resumed_objects, "object")));

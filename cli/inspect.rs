@@ -15,7 +15,9 @@ use crate::table::{counted, headings, shape, size, table};
 
 /// Show the tree, shapes, types, chunks and sizes of files or a store
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  zarrsmith inspect sst.nc --attributes\n  zarrsmith inspect sst.zarr --json")]
+#[command(
+    after_help = "Examples:\n  zarrsmith inspect sst.nc --attributes\n  zarrsmith inspect sst.zarr --json"
+)]
 pub struct Args {
     /// NetCDF or HDF5 files, or a Zarr store
     #[arg(value_name = "SOURCE", required = true)]
@@ -29,7 +31,11 @@ pub struct Args {
 
 pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
     let (source, selection) = (args.input.open(&args.sources)?, args.input.selection.selection());
-    let found = if selection == Selection::default() { inspect(&*source) } else { inspect(&View::new(source, &selection)?) }?;
+    let found = if selection == Selection::default() {
+        inspect(&*source)
+    } else {
+        inspect(&View::new(source, &selection)?)
+    }?;
     found.warnings.iter().for_each(|warning| output.warn(warning));
     output.answer(&found, || tree(&found, args.attributes))?;
     Ok(ExitCode::SUCCESS)
@@ -40,7 +46,9 @@ fn indented(path: &str) -> String {
 }
 
 fn row(array: &ArraySummary) -> Vec<String> {
-    let axis = |(name, length): (&String, &u64)| format!("{name}={length}{}", if array.unlimited.contains(name) { "+" } else { "" });
+    let axis = |(name, length): (&String, &u64)| {
+        format!("{name}={length}{}", if array.unlimited.contains(name) { "+" } else { "" })
+    };
     let axes: Vec<_> = array.dimensions.iter().zip(&array.shape).map(axis).collect();
     let storage = &array.storage;
     vec![
@@ -60,18 +68,33 @@ fn tree(found: &Inspection, with_attributes: bool) -> String {
     let mut members: HashMap<_, Vec<_>> = HashMap::new();
     found.arrays.iter().for_each(|array| members.entry(split_path(&array.path).0).or_default().push(array));
     let none = Map::new();
-    let mut rows = vec![(headings(&["name", "type", "shape", "chunks", "shards", "filters", "size", "stored", "objects"]), &none)];
+    let mut rows = vec![(
+        headings(&["name", "type", "shape", "chunks", "shards", "filters", "size", "stored", "objects"]),
+        &none,
+    )];
     for group in &found.groups {
         rows.push((vec![indented(&group.path) + "/"], &group.attributes));
-        rows.extend(members.remove(group.path.as_str()).into_iter().flatten().map(|array| (row(array), &array.attributes)));
+        rows.extend(
+            members
+                .remove(group.path.as_str())
+                .into_iter()
+                .flatten()
+                .map(|array| (row(array), &array.attributes)),
+        );
     }
     let (rows, attributes): (Vec<Vec<String>>, Vec<&Map<String, Value>>) = rows.into_iter().unzip();
-    let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|cell| cell.replace('\n', "\\n")).collect()).collect();
+    let rows: Vec<Vec<_>> =
+        rows.iter().map(|row| row.iter().map(|cell| cell.replace('\n', "\\n")).collect()).collect();
     let mut text = format!("{} ({})\n\n", found.source, found.format);
     for (line, attributes) in table(&rows).lines().zip(attributes) {
         let indent = " ".repeat(line.len() - line.trim_start().len() + 4);
         text += &format!("{line}\n");
-        text.extend(attributes.iter().filter(|_| with_attributes).map(|(name, value)| format!("{indent}{name} = {value}\n")));
+        text.extend(
+            attributes
+                .iter()
+                .filter(|_| with_attributes)
+                .map(|(name, value)| format!("{indent}{name} = {value}\n")),
+        );
     }
     let total = |of: fn(&ArraySummary) -> u64| found.arrays.iter().map(of).fold(0, u64::saturating_add);
     text += &format!(

@@ -61,8 +61,15 @@ pub struct SelectionArgs {
 
 impl SelectionArgs {
     pub fn selection(&self) -> Selection {
-        let names = |names: &[String]| names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect();
-        Selection { group: self.group.clone(), vars: names(&self.vars), drop: names(&self.drop), ranges: self.select.clone() }
+        let names = |names: &[String]| {
+            names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
+        };
+        Selection {
+            group: self.group.clone(),
+            vars: names(&self.vars),
+            drop: names(&self.drop),
+            ranges: self.select.clone(),
+        }
     }
 }
 
@@ -86,10 +93,18 @@ pub struct ResourceArgs {
 impl ResourceArgs {
     pub fn resources(&self) -> Resources {
         let Self { memory, threads, scratch, chunk_cache } = self;
-        Resources { memory: *memory, threads: threads.map(usize::from), scratch: scratch.clone(), chunk_cache: *chunk_cache }
+        Resources {
+            memory: *memory,
+            threads: threads.map(usize::from),
+            scratch: scratch.clone(),
+            chunk_cache: *chunk_cache,
+        }
     }
 }
 
 pub fn parse_size(text: &str) -> Result<u64, &'static str> {
-    text.trim().parse::<bytesize::ByteSize>().map(|size| size.0).map_err(|_| "write a size such as 512MiB or 2GB")
+    text.trim()
+        .parse::<bytesize::ByteSize>()
+        .map(|size| size.0)
+        .map_err(|_| "write a size such as 512MiB or 2GB")
 }

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -25,7 +25,8 @@ pub struct Output {
 
 impl Output {
     pub fn new(json: bool, quiet: bool) -> Self {
-        let bar = ProgressBar::hidden().with_style(ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let bar = ProgressBar::hidden()
+            .with_style(ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar()));
         // With a handler, a limit on file sizes is an error like a full disk, and not the end of the process.
         let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
         Self { json, quiet, bar, has_started: AtomicBool::new(false), interrupted: Arc::default() }
@@ -93,13 +94,17 @@ impl Observer for Output {
 
 /// Names and attributes come from strangers' files, and must not steer the terminal.
 fn printable(text: &str) -> String {
-    let escape = |it: char| if it.is_control() && it != '\n' && it != '\t' { it.escape_default().to_string() } else { it.into() };
+    let escape = |it: char| {
+        if it.is_control() && it != '\n' && it != '\t' { it.escape_default().to_string() } else { it.into() }
+    };
     text.chars().map(escape).collect()
 }
 
 fn print(text: &str) -> io::Result<()> {
     // `zarrsmith inspect big.nc | head` is no failure.
-    io::stdout().write_all(text.as_bytes()).or_else(|it| if it.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(it) })
+    io::stdout()
+        .write_all(text.as_bytes())
+        .or_else(|it| if it.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(it) })
 }
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {

@@ -55,7 +55,12 @@ pub struct ConvertOptions {
 /// println!("{} objects", report.objects);
 /// # Ok::<(), zarrsmith_converter::Error>(())
 /// ```
-pub fn convert(source: Arc<dyn Source>, destination: &str, options: &ConvertOptions, observer: &dyn Observer) -> Result<ConvertReport> {
+pub fn convert(
+    source: Arc<dyn Source>,
+    destination: &str,
+    options: &ConvertOptions,
+    observer: &dyn Observer,
+) -> Result<ConvertReport> {
     let destination = match destination.contains("://") {
         true => Destination::store(store::open(destination, &options.remote)?),
         false => Destination::folder(Path::new(destination))?,
@@ -64,7 +69,12 @@ pub fn convert(source: Arc<dyn Source>, destination: &str, options: &ConvertOpti
 }
 
 /// [`convert`], to a destination that is open already.
-pub fn convert_to(source: Arc<dyn Source>, destination: &Destination, options: &ConvertOptions, observer: &dyn Observer) -> Result<ConvertReport> {
+pub fn convert_to(
+    source: Arc<dyn Source>,
+    destination: &Destination,
+    options: &ConvertOptions,
+    observer: &dyn Observer,
+) -> Result<ConvertReport> {
     let started = Instant::now();
     let conversion = Conversion::new(source, options)?;
     let permission = Permission { overwrite: options.overwrite, resume: options.resume };
@@ -72,7 +82,8 @@ pub fn convert_to(source: Arc<dyn Source>, destination: &Destination, options: &
         Some(approach) => conversion.run(destination, &approach, observer)?,
         None => conversion.confirm_finished(destination, observer)?,
     };
-    (report.seconds, report.peak_memory_bytes) = (started.elapsed().as_secs_f64(), machine::peak_resident_bytes());
+    (report.seconds, report.peak_memory_bytes) =
+        (started.elapsed().as_secs_f64(), machine::peak_resident_bytes());
     Ok(report)
 }
 
@@ -97,7 +108,8 @@ impl<'a> Conversion<'a> {
         }
         let provenance = Provenance { selection: options.selection.clone() };
         let documents = metadata::documents(dataset, &layouts, options.layout.format, &provenance)?;
-        let objects = dataset.arrays.iter().zip(&layouts).map(|(array, layout)| layout.objects(&array.shape)).collect();
+        let objects =
+            dataset.arrays.iter().zip(&layouts).map(|(array, layout)| layout.objects(&array.shape)).collect();
         Ok(Self { original, source, options, layouts, objects, documents })
     }
 
@@ -109,7 +121,8 @@ impl<'a> Conversion<'a> {
     fn plan(&self, store: &dyn Store, scratch: &ScratchSpace) -> Result<Plan> {
         let demand = |index| self.target(index, store).demand(self.source.access(index, self.options.reader));
         let demands: Vec<_> = (0..self.layouts.len()).map(demand).collect();
-        let limits = self.options.resources.limits(scratch, store.is_remote(), Journal::memory_bytes(&self.objects));
+        let limits =
+            self.options.resources.limits(scratch, store.is_remote(), Journal::memory_bytes(&self.objects));
         if self.options.verify {
             let demands = [verify::likely_demands(&self.source, &self.layouts), demands.clone()].concat();
             Plan::new(&demands, &limits, &self.source.location())?;
@@ -117,8 +130,14 @@ impl<'a> Conversion<'a> {
         Plan::new(&demands, &limits, &self.source.location())
     }
 
-    fn run(&self, destination: &Destination, approach: &Approach, observer: &dyn Observer) -> Result<ConvertReport> {
-        let scratch = self.options.resources.scratch_space(&approach.default_scratch(), &destination.scratch_name());
+    fn run(
+        &self,
+        destination: &Destination,
+        approach: &Approach,
+        observer: &dyn Observer,
+    ) -> Result<ConvertReport> {
+        let scratch =
+            self.options.resources.scratch_space(&approach.default_scratch(), &destination.scratch_name());
         let plan = self.plan(&**approach.store(), &scratch)?;
         let mut report = self.report(destination, &plan);
         if self.options.dry_run {
@@ -126,7 +145,8 @@ impl<'a> Conversion<'a> {
         }
         let settings = self.source.settings();
         let documents = self.documents.nodes.iter().chain(&self.documents.root).map(|(_, bytes)| &bytes[..]);
-        let recipe = Recipe::new(self.source.files(), documents.chain([settings.as_bytes()]), scratch.folder().into());
+        let recipe =
+            Recipe::new(self.source.files(), documents.chain([settings.as_bytes()]), scratch.folder().into());
         let claim = destination.claim(approach, &recipe, !self.options.no_sync)?;
         let watcher = Watcher { observer, lease: claim.lease() };
         match self.write(&claim, approach.store(), &plan, &scratch, &watcher, &mut report) {
@@ -136,7 +156,9 @@ impl<'a> Conversion<'a> {
                 let _ = scratch.clear().and(claim.discard());
                 Err(error)
             }
-            Err(_) if claim.lease().is_lost() => Err(destination.refusal("another writer has taken over", "Let that one finish.")),
+            Err(_) if claim.lease().is_lost() => {
+                Err(destination.refusal("another writer has taken over", "Let that one finish."))
+            }
             Err(error) => Err(error),
         }
     }
@@ -154,7 +176,8 @@ impl<'a> Conversion<'a> {
         report.resumed_objects = (0..self.objects.len()).map(|array| journal.tally(array).finished).sum();
         scratch.keep_only(plan.steps())?;
         let outlet = Writing { conversion: self, store: &**store, journal: &journal };
-        let engine = Engine { source: &self.source, reader: self.options.reader, scratch, outlet: &outlet, observer };
+        let engine =
+            Engine { source: &self.source, reader: self.options.reader, scratch, outlet: &outlet, observer };
         let flush = (!self.options.no_sync).then_some(scratch);
         journal.keep_during(flush, || engine.run(plan, "converting"))?;
         scratch.clear()?;
@@ -168,8 +191,12 @@ impl<'a> Conversion<'a> {
         report.stored_bytes = report.arrays.iter().map(|array| array.stored_bytes).sum();
         claim.describe(&self.documents).inspect_err(|_| drop(journal.save(None)))?;
         if self.options.verify {
-            let resources = Resources { scratch: scratch.folder().parent().map(Path::to_owned), ..self.options.resources.clone() };
-            self.verify(store.clone(), &report.destination, resources, observer).inspect_err(|_| drop(journal.save(None)))?;
+            let resources = Resources {
+                scratch: scratch.folder().parent().map(Path::to_owned),
+                ..self.options.resources.clone()
+            };
+            self.verify(store.clone(), &report.destination, resources, observer)
+                .inspect_err(|_| drop(journal.save(None)))?;
             report.verified = true;
         }
         Ok(())
@@ -182,13 +209,25 @@ impl<'a> Conversion<'a> {
             path.is_file() && Stamp::of_file(path).is_ok_and(|now| now != *stamp)
         };
         match self.source.files().into_iter().find(is_changed) {
-            Some(stamp) => Err(Place::file(stamp.location).error("changed while it was read", "Convert it again once it is complete.")),
+            Some(stamp) => Err(Place::file(stamp.location)
+                .error("changed while it was read", "Convert it again once it is complete.")),
             None => Ok(()),
         }
     }
 
-    fn verify(&self, store: Arc<dyn Store>, location: &str, resources: Resources, observer: &dyn Observer) -> Result<()> {
-        let verdict = verify::verify(self.original.clone(), store, &VerifyOptions { resources, selection: None }, observer)?;
+    fn verify(
+        &self,
+        store: Arc<dyn Store>,
+        location: &str,
+        resources: Resources,
+        observer: &dyn Observer,
+    ) -> Result<()> {
+        let verdict = verify::verify(
+            self.original.clone(),
+            store,
+            &VerifyOptions { resources, selection: None },
+            observer,
+        )?;
         match verdict.differences.first() {
             Some(first) => Err(Error::Differs { location: location.into(), first: first.to_string() }),
             None => Ok(()),
@@ -198,7 +237,12 @@ impl<'a> Conversion<'a> {
     /// `--resume` on a finished store succeeds if that is the very store asked for.
     fn confirm_finished(&self, destination: &Destination, observer: &dyn Observer) -> Result<ConvertReport> {
         let store = destination.published();
-        let refusal = |what: &str| destination.refusal(format!("cannot resume: the finished store here has {what}"), "Pass --overwrite to replace it.");
+        let refusal = |what: &str| {
+            destination.refusal(
+                format!("cannot resume: the finished store here has {what}"),
+                "Pass --overwrite to replace it.",
+            )
+        };
         for (key, bytes) in &self.documents.root {
             if store.get(key, Part::Whole)?.as_ref() != Some(bytes) {
                 return Err(refusal("other sources or options"));
@@ -206,7 +250,8 @@ impl<'a> Conversion<'a> {
         }
         let mut report = self.report(destination, &Plan::default());
         if !self.options.dry_run {
-            match self.verify(store.clone(), destination.location(), self.options.resources.clone(), observer) {
+            match self.verify(store.clone(), destination.location(), self.options.resources.clone(), observer)
+            {
                 Err(Error::Differs { first, .. }) => return Err(refusal(&format!("other values ({first})"))),
                 other => other?,
             }

@@ -56,7 +56,10 @@ impl Destination {
     /// A folder on this machine.
     pub fn folder(path: &Path) -> Result<Self> {
         // Through a link, it is the store that is replaced, not the link.
-        let folder = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(Error::io("write", path.display()))?;
+        let folder = path
+            .canonicalize()
+            .or_else(|_| std::path::absolute(path))
+            .map_err(Error::io("write", path.display()))?;
         Ok(Self { location: path.display().to_string(), site: Site::local(folder) })
     }
 
@@ -83,14 +86,18 @@ impl Destination {
     /// finished one, which `--resume` may find to be what was asked for.
     pub fn approach(&self, sources: &[Stamp], permission: Permission) -> Result<Option<Approach>> {
         let own = self.site.folder.clone().unwrap_or_else(|| self.location.clone().into());
-        let is_related = |source: &&Stamp| Path::new(&source.location).starts_with(&own) || own.starts_with(&source.location);
+        let is_related = |source: &&Stamp| {
+            Path::new(&source.location).starts_with(&own) || own.starts_with(&source.location)
+        };
         if let Some(source) = sources.iter().find(is_related) {
             let problem = format!("the destination is, holds or lies in the source {}", source.location);
             return Err(self.refusal(problem, "Name a new store as the last argument."));
         }
         let (holding, replacement) = (self.site.holding()?, replace::site_for(&self.site));
         let is_pending = replacement.store.size(MARK).is_ok_and(|size| size.is_some());
-        let go = |work: &Site, is_replacement| Ok(Some(Approach { work: work.clone(), is_replacement, permission }));
+        let go = |work: &Site, is_replacement| {
+            Ok(Some(Approach { work: work.clone(), is_replacement, permission }))
+        };
         if holding == Holding::Unfinished {
             lease::require_no_writer(&*self.site.store, &self.location)?;
         } else if is_pending {
@@ -102,20 +109,29 @@ impl Destination {
         match holding {
             Holding::Unfinished if may_go_on => {
                 // It may be a whole store with an unfinished change, which is worth keeping until the end.
-                let is_open = site::ROOT_KEYS.iter().any(|key| self.site.store.size(key).is_ok_and(|it| it.is_some()));
+                let is_open =
+                    site::ROOT_KEYS.iter().any(|key| self.site.store.size(key).is_ok_and(|it| it.is_some()));
                 if is_open && !permission.resume { go(&replacement, true) } else { go(&self.site, false) }
             }
             Holding::Nothing if is_pending && permission.resume => go(&replacement, true),
             Holding::Nothing => go(&self.site, false),
-            Holding::Store if permission.overwrite || (is_pending && permission.resume) => go(&replacement, true),
+            Holding::Store if permission.overwrite || (is_pending && permission.resume) => {
+                go(&replacement, true)
+            }
             Holding::Store if permission.resume => Ok(None),
-            Holding::Store => Err(self.refusal("a Zarr store exists here already", "Pass --overwrite to replace it, or choose another destination.")),
+            Holding::Store => Err(self.refusal(
+                "a Zarr store exists here already",
+                "Pass --overwrite to replace it, or choose another destination.",
+            )),
             Holding::Other if is_half_replaced && may_go_on => go(&replacement, true),
             Holding::Other if !is_half_replaced => Err(self.refusal(
                 "something exists here that is no Zarr store, and --overwrite replaces only those",
                 "Choose another destination, or remove it yourself.",
             )),
-            _ => Err(self.refusal("an unfinished conversion exists here", "Pass --resume to finish it, or --overwrite to start again.")),
+            _ => Err(self.refusal(
+                "an unfinished conversion exists here",
+                "Pass --resume to finish it, or --overwrite to start again.",
+            )),
         }
     }
 
@@ -138,7 +154,8 @@ impl Destination {
             work.remove_data()?;
         }
         // The name is checked because the recipe is a file that anybody could have written.
-        let stale = earlier.map(|it| PathBuf::from(it.scratch)).filter(|it| *it != Path::new(&recipe.scratch));
+        let stale =
+            earlier.map(|it| PathBuf::from(it.scratch)).filter(|it| *it != Path::new(&recipe.scratch));
         if let Some(folder) = stale.filter(|it| it.file_name() == Path::new(&recipe.scratch).file_name()) {
             ScratchSpace::new(folder).clear()?;
         }

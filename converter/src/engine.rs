@@ -91,7 +91,8 @@ impl Engine<'_> {
         self.observer.start(label, plan.steps().map(|step| step.bytes).fold(0, u64::saturating_add));
         for (number, stage) in plan.stages.iter().enumerate() {
             // A pass is not needed if a later one over the same array has its scratch file already.
-            let mut staging = plan.stages[number..].iter().map(|it| &it.steps[0]).take_while(|it| it.to.is_some());
+            let mut staging =
+                plan.stages[number..].iter().map(|it| &it.steps[0]).take_while(|it| it.to.is_some());
             if staging.any(|step| self.scratch.is_complete(step, self.outlet)) {
                 self.observer.advance(stage.steps[0].bytes);
             } else {
@@ -146,7 +147,10 @@ impl Engine<'_> {
     fn open<'a>(&'a self, step: &'a Step) -> Result<OpenStep<'a>> {
         let (reader, cells) = match self.scratch.reader(step)? {
             Some(staged) => staged,
-            None => (self.source.open(step.array, self.reader, step.cache_bytes)?, self.source.access(step.array, self.reader).grid),
+            None => (
+                self.source.open(step.array, self.reader, step.cache_bytes)?,
+                self.source.access(step.array, self.reader).grid,
+            ),
         };
         let drain = match self.scratch.drain(step, self.outlet)? {
             Some(staging) => staging,
@@ -158,7 +162,8 @@ impl Engine<'_> {
 
 /// Memory that goes back to the system when dropped.
 fn block_buffer(bytes: u64) -> Result<MmapMut> {
-    let buffer = MmapMut::map_anon(bytes.max(1) as usize).map_err(Error::io("allocate", bytesize::ByteSize(bytes)))?;
+    let buffer =
+        MmapMut::map_anon(bytes.max(1) as usize).map_err(Error::io("allocate", bytesize::ByteSize(bytes)))?;
     // Large pages save most page faults, and most misses in the address cache when rows lie far apart.
     #[cfg(target_os = "linux")]
     let _ = buffer.advise(memmap2::Advice::HugePage);

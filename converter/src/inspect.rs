@@ -48,7 +48,9 @@ pub struct ArraySummary {
 pub fn inspect(source: &dyn Source) -> Result<Inspection> {
     let counted = source.count_objects()?;
     let dataset = source.dataset();
-    let values = |attributes: &Attributes| -> Map<_, _> { attributes.iter().map(|(name, it)| (name.clone(), it.value.clone())).collect() };
+    let values = |attributes: &Attributes| -> Map<_, _> {
+        attributes.iter().map(|(name, it)| (name.clone(), it.value.clone())).collect()
+    };
     let summary = |(index, array): (usize, &Array)| {
         let mut attributes = values(&array.attributes);
         if let (Some(mask), DataType::Number(scalar)) = (&array.mask, &array.data_type) {
@@ -73,7 +75,11 @@ pub fn inspect(source: &dyn Source) -> Result<Inspection> {
     Ok(Inspection {
         source: source.location(),
         format: dataset.format.clone(),
-        groups: dataset.groups.iter().map(|it| GroupSummary { path: it.path.clone(), attributes: values(&it.attributes) }).collect(),
+        groups: dataset
+            .groups
+            .iter()
+            .map(|it| GroupSummary { path: it.path.clone(), attributes: values(&it.attributes) })
+            .collect(),
         arrays: dataset.arrays.iter().enumerate().map(summary).collect(),
         unsupported: dataset.unsupported.clone(),
         warnings: dataset.notes.iter().map(Finding::to_string).collect(),

@@ -66,10 +66,13 @@ impl ArrayProgress {
     }
 
     fn add(&mut self, object: u64, bytes: u64) {
-        if let Some(bits) = self.finished.get_mut(object as usize / 64).filter(|bits| **bits >> (object % 64) & 1 == 0) {
+        if let Some(bits) =
+            self.finished.get_mut(object as usize / 64).filter(|bits| **bits >> (object % 64) & 1 == 0)
+        {
             *bits |= 1 << (object % 64);
             let Tally { finished, stored, bytes: total } = self.tally;
-            self.tally = Tally { finished: finished + 1, stored: stored + u64::from(bytes > 0), bytes: total + bytes };
+            self.tally =
+                Tally { finished: finished + 1, stored: stored + u64::from(bytes > 0), bytes: total + bytes };
         }
     }
 }
@@ -85,9 +88,13 @@ impl Journal {
         let mut keys = Vec::new();
         store.list(FOLDER, &mut |key, _| keys.push(key.to_owned()))?;
         keys.sort();
-        let progress = |count: &u64| ArrayProgress { finished: vec![0; count.div_ceil(64) as usize], tally: Tally::default() };
+        let progress = |count: &u64| ArrayProgress {
+            finished: vec![0; count.div_ceil(64) as usize],
+            tally: Tally::default(),
+        };
         let mut arrays: Vec<_> = objects.iter().map(progress).collect();
-        let (boot, mut staged, mut trusted, mut is_flushed) = (machine::boot(), HashSet::new(), Vec::new(), HashMap::new());
+        let (boot, mut staged, mut trusted, mut is_flushed) =
+            (machine::boot(), HashSet::new(), Vec::new(), HashMap::new());
         for key in keys.into_iter().rev() {
             let Some(segment) = Segment::fetch(&*store, &key)? else { continue };
             let is_flushed = is_flushed.entry(segment.header.writer.clone()).or_insert(false);
@@ -98,7 +105,9 @@ impl Journal {
             }
             for record in segment.records() {
                 match record {
-                    Record::Object { array, object, stored } => arrays.get_mut(array).into_iter().for_each(|it| it.add(object, stored.bytes)),
+                    Record::Object { array, object, stored } => {
+                        arrays.get_mut(array).into_iter().for_each(|it| it.add(object, stored.bytes))
+                    }
                     Record::Staged { file, block } => staged.extend(is_on_disk.then_some((file, block))),
                 }
             }
@@ -162,7 +171,9 @@ impl Journal {
         let (done, waiting) = mpsc::channel::<()>();
         let keep = move || {
             let (start, mut flushed) = (Instant::now(), Instant::now());
-            while waiting.recv_timeout((start.elapsed() / 100).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)) == Err(RecvTimeoutError::Timeout) {
+            while waiting.recv_timeout((start.elapsed() / 100).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+                == Err(RecvTimeoutError::Timeout)
+            {
                 let is_due = flushed.elapsed() > FLUSH_PAUSE;
                 self.save(flush.filter(|_| is_due))?;
                 flushed = if is_due { Instant::now() } else { flushed };

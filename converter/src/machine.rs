@@ -15,7 +15,10 @@ pub fn memory_limit() -> u64 {
     let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let paths = groups.lines().filter_map(|line| line.splitn(3, ':').nth(2));
     let files = paths.flat_map(|path| crate::dataset::ancestors(path.trim_matches('/'))).flat_map(|path| {
-        [format!("/sys/fs/cgroup/{path}/memory.max"), format!("/sys/fs/cgroup/memory/{path}/memory.limit_in_bytes")]
+        [
+            format!("/sys/fs/cgroup/{path}/memory.max"),
+            format!("/sys/fs/cgroup/memory/{path}/memory.limit_in_bytes"),
+        ]
     });
     let limits = files.filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok());
     limits.fold(system.total_memory(), u64::min)
@@ -38,7 +41,9 @@ pub fn resident_bytes() -> u64 {
 pub fn peak_resident_bytes() -> u64 {
     // getrusage would count the peak of the program that started this one.
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok());
+    let peak = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok());
     peak.unwrap_or(0_u64) << 10
 }
 

@@ -103,7 +103,8 @@ pub fn documents(
         nodes.push(Node { path: &group.path, file: ".zgroup", document, attributes });
     }
     // zarr-python loses nodes of a consolidated copy unless siblings stand together.
-    nodes.sort_by_key(|node| (!node.path.is_empty(), node.path.matches('/').count(), split_path(node.path).0));
+    nodes
+        .sort_by_key(|node| (!node.path.is_empty(), node.path.matches('/').count(), split_path(node.path).0));
     Ok(match format {
         ZarrFormat::V2 => assemble_v2(nodes),
         ZarrFormat::V3 => assemble_v3(nodes),

@@ -109,7 +109,9 @@ impl Needs {
     fn bytes(&self, steps: usize) -> u64 {
         let lanes = self.block_bytes.saturating_add(self.lane_bytes).saturating_mul(self.lanes as u64);
         let workers = self.worker_bytes.saturating_add(THREAD_BYTES).saturating_mul(self.threads as u64);
-        lanes.saturating_add(workers).saturating_add(self.reader_bytes.saturating_mul(steps.min(self.lanes) as u64))
+        lanes
+            .saturating_add(workers)
+            .saturating_add(self.reader_bytes.saturating_mul(steps.min(self.lanes) as u64))
     }
 }
 
@@ -124,8 +126,10 @@ impl Stage {
             reader_bytes: a.reader_bytes.max(b.reader_bytes),
             ..a
         };
-        let is_single_pass = |stage: &Self| stage.steps.first().is_some_and(|it| it.from.is_none() && it.to.is_none());
-        let fits = [a.lanes, b.lanes, b.threads] == [a.threads; 3] && needs.bytes(self.steps.len() + 1) <= room;
+        let is_single_pass =
+            |stage: &Self| stage.steps.first().is_some_and(|it| it.from.is_none() && it.to.is_none());
+        let fits =
+            [a.lanes, b.lanes, b.threads] == [a.threads; 3] && needs.bytes(self.steps.len() + 1) <= room;
         let absorbs = fits && is_single_pass(self) && is_single_pass(other);
         if absorbs {
             self.needs = needs;
@@ -150,17 +154,30 @@ impl Plan {
                         }
                     }
                 }
-                Err(passes::Shortage::Memory(least)) => greatest_need = greatest_need.max(Some((least, &demand.array.path))),
+                Err(passes::Shortage::Memory(least)) => {
+                    greatest_need = greatest_need.max(Some((least, &demand.array.path)))
+                }
                 Err(passes::Shortage::Scratch(needed)) => {
                     let variable = demand.array.path.clone();
-                    return Err(Error::Scratch { file: file.into(), variable, free: limits.scratch_bytes, needed });
+                    return Err(Error::Scratch {
+                        file: file.into(),
+                        variable,
+                        free: limits.scratch_bytes,
+                        needed,
+                    });
                 }
             }
         }
         if let Some((least, variable)) = greatest_need {
             // The next run may start with a little more in use than this one did.
-            let needed = least.saturating_add((limits.memory_in_use + MIB).next_multiple_of(MEMORY_STEP) + RESERVE_BYTES);
-            return Err(Error::Budget { file: file.into(), variable: variable.clone(), budget: limits.memory, needed });
+            let needed = least
+                .saturating_add((limits.memory_in_use + MIB).next_multiple_of(MEMORY_STEP) + RESERVE_BYTES);
+            return Err(Error::Budget {
+                file: file.into(),
+                variable: variable.clone(),
+                budget: limits.memory,
+                needed,
+            });
         }
         let memory_bytes = fixed + stages.iter().map(|it| it.needs.bytes(it.steps.len())).max().unwrap_or(0);
         Ok(Self { stages, memory_bytes })

@@ -38,7 +38,8 @@ impl Resources {
     /// The limits for a plan that starts now, with `reserved` bytes of memory set aside.
     pub fn limits(&self, scratch: &ScratchSpace, is_remote: bool, reserved: u64) -> Limits {
         machine::tighten_allocator();
-        let default_threads = if is_remote { (2 * machine::cores()).max(FEWEST_REMOTE_THREADS) } else { machine::cores() };
+        let default_threads =
+            if is_remote { (2 * machine::cores()).max(FEWEST_REMOTE_THREADS) } else { machine::cores() };
         Limits {
             memory: self.budget(),
             memory_in_use: machine::resident_bytes() + reserved,

@@ -72,7 +72,8 @@ impl<'a> Target<'a> {
     pub fn demand(&self, access: Access) -> Demand<'a> {
         let Self { index, array, layout, .. } = *self;
         let chunk = array.bytes_of(volume(&layout.chunks));
-        let in_store = self.store.buffer_bytes().min(array.bytes_of(volume(layout.object_shape())).saturating_mul(2));
+        let in_store =
+            self.store.buffer_bytes().min(array.bytes_of(volume(layout.object_shape())).saturating_mul(2));
         let copies = if array.data_type.is_variable() { 4 } else { 2 };
         // The index, the hashes as they grow, and their record in the journal.
         let bookkeeping = layout.index_bytes().saturating_mul(10);
@@ -84,7 +85,11 @@ impl<'a> Target<'a> {
             chunks: Grid::regular(&layout.chunks),
             objects: Grid::regular(layout.object_shape()),
             worker_bytes: copies * chunk + chunk / 64 + BATCH_BYTES + layout.codec.working_bytes(chunk),
-            shard_bytes: bookkeeping.saturating_add(if layout.shards.is_some() { in_store } else { in_store.max(chunk * u64::from(in_store > 0)) }),
+            shard_bytes: bookkeeping.saturating_add(if layout.shards.is_some() {
+                in_store
+            } else {
+                in_store.max(chunk * u64::from(in_store > 0))
+            }),
         }
     }
 }
@@ -118,7 +123,14 @@ impl<'a> ArraySink<'a> {
     }
 
     /// Encodes the chunk at `cell` into the start of `out`.
-    fn encode(&self, block: &Block<'_>, cell: &[u64], encoder: &mut ChunkEncoder, buffer: &mut Vec<u8>, out: &mut [u8]) -> Result<Encoded> {
+    fn encode(
+        &self,
+        block: &Block<'_>,
+        cell: &[u64],
+        encoder: &mut ChunkEncoder,
+        buffer: &mut Vec<u8>,
+        out: &mut [u8],
+    ) -> Result<Encoded> {
         let region = self.chunks.cell(cell);
         let elements = if region == *block.region() {
             block.bytes()
@@ -142,7 +154,12 @@ impl<'a> ArraySink<'a> {
 
     fn with_encoder(&self, work: impl FnOnce(&mut ChunkEncoder) -> Result<()>) -> Result<()> {
         let data_type = &self.target.array.data_type;
-        let new = || ChunkEncoder::new(self.target.layout.codec, if data_type.is_variable() { 1 } else { data_type.size() });
+        let new = || {
+            ChunkEncoder::new(
+                self.target.layout.codec,
+                if data_type.is_variable() { 1 } else { data_type.size() },
+            )
+        };
         let mut encoder = lock(&self.encoders).pop().unwrap_or_else(new);
         work(&mut encoder)?;
         lock(&self.encoders).push(encoder);
@@ -167,7 +184,14 @@ impl<'a> ArraySink<'a> {
         })
     }
 
-    fn append_chunks(&self, block: &Block<'_>, object: &[u64], cells: &Region, scratch: &mut Scratch, workers: &Workers<'_>) -> Result<()> {
+    fn append_chunks(
+        &self,
+        block: &Block<'_>,
+        object: &[u64],
+        cells: &Region,
+        scratch: &mut Scratch,
+        workers: &Workers<'_>,
+    ) -> Result<()> {
         let number = self.number(object);
         if self.ledger.has(self.target.index, number) {
             return Ok(());
@@ -198,7 +222,10 @@ impl<'a> ArraySink<'a> {
 
 impl Drain for ArraySink<'_> {
     fn wants(&self, task: &Region) -> bool {
-        self.objects.cells(task).indices().any(|object| !self.ledger.has(self.target.index, self.number(&object)))
+        self.objects
+            .cells(task)
+            .indices()
+            .any(|object| !self.ledger.has(self.target.index, self.number(&object)))
     }
 
     fn drain(&self, block: &Block<'_>, crew: &mut Crew<'_>) -> Result<()> {
@@ -206,16 +233,19 @@ impl Drain for ArraySink<'_> {
         // A remote store has each thread wait for its put, so there the chunks of a batch would queue up.
         let is_sharded = self.target.layout.shards.is_some();
         let most = if self.target.store.is_remote() && !is_sharded { 1 } else { MOST_CHUNKS_PER_BATCH };
-        let batch = (BATCH_BYTES / self.chunk_bytes() as u64).clamp(1, most) * volume(&self.target.layout.chunks);
+        let batch =
+            (BATCH_BYTES / self.chunk_bytes() as u64).clamp(1, most) * volume(&self.target.layout.chunks);
         let advance = |region: Region| workers.advance(region.volume() * block.element_size() as u64);
         if !is_sharded {
             let batches = self.chunks.batches(block.region(), batch);
             return crew.share(batches.count(), |number, scratch| {
-                self.put_chunks(block, &batches.cells(number), scratch).map(|()| advance(batches.region(number)))
+                self.put_chunks(block, &batches.cells(number), scratch)
+                    .map(|()| advance(batches.region(number)))
             });
         }
         let objects = self.objects.cells(block.region());
-        let batches_of = |object: &[u64]| self.chunks.batches(&self.objects.cell(object).intersect(block.region()), batch);
+        let batches_of =
+            |object: &[u64]| self.chunks.batches(&self.objects.cell(object).intersect(block.region()), batch);
         let per_object = objects.indices().map(|object| batches_of(&object).count()).max().unwrap_or(1);
         crew.share(objects.volume() * per_object, |number, scratch| {
             let object = objects.index_at(number / per_object);

@@ -58,13 +58,20 @@ impl fmt::Display for Difference {
 }
 
 /// Compares every value and attribute of `store` with those of `source`.
-pub fn verify(source: Arc<dyn Source>, store: Arc<dyn Store>, options: &VerifyOptions, observer: &dyn Observer) -> Result<VerifyReport> {
+pub fn verify(
+    source: Arc<dyn Source>,
+    store: Arc<dyn Store>,
+    options: &VerifyOptions,
+    observer: &dyn Observer,
+) -> Result<VerifyReport> {
     let is_remote = store.is_remote();
     let stored = ZarrSource::open(store)?;
     let recorded = stored.provenance().map(|it| it.selection.clone());
     let source = View::new(source, &options.selection.clone().or(recorded).unwrap_or_default())?;
     let (mut differences, twins) = description::compare(source.dataset(), &stored);
-    differences.extend(stored.consolidation_faults()?.iter().map(|fault| Difference::new(&fault.path, &fault.reason)));
+    differences.extend(
+        stored.consolidation_faults()?.iter().map(|fault| Difference::new(&fault.path, &fault.reason)),
+    );
 
     let demand = |(index, twin): (usize, &Option<usize>)| {
         let access = stored.access((*twin)?, ReadPath::Parallel);
@@ -75,7 +82,13 @@ pub fn verify(source: Arc<dyn Source>, store: Arc<dyn Store>, options: &VerifyOp
     let scratch = options.resources.scratch_space(&std::env::temp_dir(), &name);
     let plan = Plan::new(&demands, &options.resources.limits(&scratch, is_remote, 0), &source.location())?;
     let comparison = Comparison::new(&source, &stored, &twins);
-    let engine = Engine { source: &source, reader: ReadPath::Library, scratch: &scratch, outlet: &comparison, observer };
+    let engine = Engine {
+        source: &source,
+        reader: ReadPath::Library,
+        scratch: &scratch,
+        outlet: &comparison,
+        observer,
+    };
     engine.run(&plan, "verifying").and(scratch.clear())?;
     differences.extend(comparison.differences());
     let values = demands.iter().map(|demand| demand.region.volume()).sum();
@@ -86,7 +99,13 @@ pub fn verify(source: Arc<dyn Source>, store: Arc<dyn Store>, options: &VerifyOp
 pub(crate) fn likely_demands<'a>(source: &'a dyn Source, layouts: &[Layout]) -> Vec<Demand<'a>> {
     let demand = |(index, layout): (usize, &Layout)| {
         let chunk = source.dataset().arrays[index].bytes_of(volume(&layout.chunks));
-        values::demand(source, index, Grid::regular(&layout.chunks), 4 * chunk + (4 << 20), 4 * layout.index_bytes())
+        values::demand(
+            source,
+            index,
+            Grid::regular(&layout.chunks),
+            4 * chunk + (4 << 20),
+            4 * layout.index_bytes(),
+        )
     };
     layouts.iter().enumerate().map(demand).collect()
 }

@@ -57,7 +57,10 @@ impl Mark {
 
     /// A mark that a power cut has torn has no holder.
     fn read(store: &dyn Store) -> Result<Self> {
-        Ok(store.get(MARK, Part::Whole)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default())
+        Ok(store
+            .get(MARK, Part::Whole)?
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+            .unwrap_or_default())
     }
 
     fn bytes(&self) -> Vec<u8> {
@@ -78,7 +81,9 @@ pub fn require_no_writer(store: &dyn Store, location: &str) -> Result<()> {
         is_alive = match holder.process == std::process::id() {
             true => lock(&HELD).contains(&holder.token),
             // The start time is derived from the clock, and can be a second off.
-            false => machine::process_start(holder.process).zip(holder.started).is_some_and(|(a, b)| a.abs_diff(b) <= 2),
+            false => machine::process_start(holder.process)
+                .zip(holder.started)
+                .is_some_and(|(a, b)| a.abs_diff(b) <= 2),
         };
     } else {
         for _ in 0..MISSED_BEATS {
@@ -90,18 +95,27 @@ pub fn require_no_writer(store: &dyn Store, location: &str) -> Result<()> {
             }
         }
     }
-    if is_alive { Err(taken(location, &format!("process {} on {}", holder.process, holder.host))) } else { Ok(()) }
+    if is_alive {
+        Err(taken(location, &format!("process {} on {}", holder.process, holder.host)))
+    } else {
+        Ok(())
+    }
 }
 
 fn taken(location: &str, writer: &str) -> Error {
     let problem = format!("another writer is at work here ({writer})");
-    Error::Destination { location: location.into(), problem, remedy: "Wait for it to end, or choose another destination.".into() }
+    Error::Destination {
+        location: location.into(),
+        problem,
+        remedy: "Wait for it to end, or choose another destination.".into(),
+    }
 }
 
 impl Lease {
     /// Marks `store` as unfinished. With `take_over`, the mark of a writer that has stopped is no obstacle.
     pub fn acquire(store: Arc<dyn Store>, location: &str, take_over: bool) -> Result<Self> {
-        let (process, token) = (std::process::id(), format!("{:016x}", RandomState::new().hash_one(location)));
+        let (process, token) =
+            (std::process::id(), format!("{:016x}", RandomState::new().hash_one(location)));
         let holder = Holder {
             token: token.clone(),
             host: machine::host(),
@@ -111,7 +125,8 @@ impl Lease {
         };
         let mut mark = Mark::new(Some(holder));
         lock(&HELD).push(token.clone());
-        let mut lease = Self { store: store.clone(), token: token.clone(), is_lost: Arc::default(), heartbeat: None };
+        let mut lease =
+            Self { store: store.clone(), token: token.clone(), is_lost: Arc::default(), heartbeat: None };
         if !store.put_new(MARK, &mark.bytes())? {
             require_no_writer(&*store, location)?;
             if !take_over {

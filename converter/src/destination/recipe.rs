@@ -25,11 +25,21 @@ pub struct Recipe {
 
 impl Recipe {
     /// The recipe of this program, with the parts of `options` in any fixed order.
-    pub fn new<'a>(sources: Vec<Stamp>, options: impl IntoIterator<Item = &'a [u8]>, scratch: PathBuf) -> Self {
+    pub fn new<'a>(
+        sources: Vec<Stamp>,
+        options: impl IntoIterator<Item = &'a [u8]>,
+        scratch: PathBuf,
+    ) -> Self {
         let mut hasher = blake3::Hasher::new();
         options.into_iter().for_each(|part| _ = hasher.update(part));
         let (program, options) = (env!("CARGO_PKG_VERSION").into(), hasher.finalize().to_string());
-        Self { version: 1, program, sources, options, scratch: std::path::absolute(&scratch).unwrap_or(scratch).display().to_string() }
+        Self {
+            version: 1,
+            program,
+            sources,
+            options,
+            scratch: std::path::absolute(&scratch).unwrap_or(scratch).display().to_string(),
+        }
     }
 
     /// None if the run stopped before it began to work, or after it began to tidy up.
@@ -44,11 +54,18 @@ impl Recipe {
     /// What is different now, in words.
     pub(super) fn change_since(&self, earlier: &Self) -> Option<String> {
         let odd_one = |these: &'_ Self, those: &Self| {
-            let known: HashSet<_> = those.sources.iter().map(|it| (&it.location, it.bytes, &it.version)).collect();
-            these.sources.iter().find(|it| !known.contains(&(&it.location, it.bytes, &it.version))).map(|it| it.location.clone())
+            let known: HashSet<_> =
+                those.sources.iter().map(|it| (&it.location, it.bytes, &it.version)).collect();
+            these
+                .sources
+                .iter()
+                .find(|it| !known.contains(&(&it.location, it.bytes, &it.version)))
+                .map(|it| it.location.clone())
         };
         match (odd_one(self, earlier), odd_one(earlier, self)) {
-            _ if self.program != earlier.program => Some(format!("it was started by zarrsmith {}", earlier.program)),
+            _ if self.program != earlier.program => {
+                Some(format!("it was started by zarrsmith {}", earlier.program))
+            }
             (Some(source), _) => Some(format!("the source {source} is new or has changed")),
             (_, Some(source)) => Some(format!("the source {source} is no longer given")),
             _ if self.sources != earlier.sources => Some("the order of the sources has changed".into()),

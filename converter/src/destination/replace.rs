@@ -45,7 +45,12 @@ pub fn swap_folders(old: &Path, new: &Path) -> Result<()> {
 pub fn remove_replaced(folder: &Path) -> Result<()> {
     let exchanged = Site::local(sibling(folder, ".zarrsmith-new"));
     let is_in_use = exchanged.holding()? == Holding::Unfinished;
-    exchanged.folder.iter().filter(|_| !is_in_use).chain([&sibling(folder, ".zarrsmith-old")]).try_for_each(|path| remove(path))
+    exchanged
+        .folder
+        .iter()
+        .filter(|_| !is_in_use)
+        .chain([&sibling(folder, ".zarrsmith-old")])
+        .try_for_each(|path| remove(path))
 }
 
 /// Objects cannot be renamed, so they are copied. Meanwhile neither store opens at `old`.
@@ -54,7 +59,9 @@ pub fn copy_over(old: &Site, new: &Site, last_keys: &[&str]) -> Result<()> {
     let copy = |key: &str, size: u64| {
         let fetch = |start: u64| {
             let part = if size == 0 { Part::Whole } else { Part::Range(start..size.min(start + COPY_BYTES)) };
-            new.store.get(key, part)?.ok_or_else(|| Error::io("copy", key)(std::io::ErrorKind::NotFound.into()))
+            new.store
+                .get(key, part)?
+                .ok_or_else(|| Error::io("copy", key)(std::io::ErrorKind::NotFound.into()))
         };
         if size <= COPY_BYTES {
             return old.store.put(key, &fetch(0)?);
@@ -65,7 +72,11 @@ pub fn copy_over(old: &Site, new: &Site, last_keys: &[&str]) -> Result<()> {
     };
     let is_metadata = |key: &str| ROOT_KEYS.contains(&crate::dataset::split_path(key).1);
     for metadata in [false, true] {
-        new.for_each("", |key| !is_inside(key, OWN_FOLDER) && !last_keys.contains(&key) && is_metadata(key) == metadata, copy)?;
+        new.for_each(
+            "",
+            |key| !is_inside(key, OWN_FOLDER) && !last_keys.contains(&key) && is_metadata(key) == metadata,
+            copy,
+        )?;
     }
     last_keys.iter().try_for_each(|key| copy(key, new.store.size(key)?.unwrap_or(0)))
 }

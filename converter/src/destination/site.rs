@@ -44,7 +44,9 @@ pub fn is_inside(key: &str, folder: &str) -> bool {
 
 /// Removes a file or a whole folder, if it exists.
 pub fn remove(path: &Path) -> Result<()> {
-    let removal = path.symlink_metadata().and_then(|it| if it.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) });
+    let removal = path
+        .symlink_metadata()
+        .and_then(|it| if it.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) });
     match removal {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io("remove", path.display())(error)),
         _ => Ok(()),
@@ -78,22 +80,30 @@ impl Site {
     }
 
     /// Calls `act` on several threads for each object below `folder` that is `wanted`, with its size.
-    pub fn for_each(&self, folder: &str, wanted: impl Fn(&str) -> bool, act: impl Fn(&str, u64) -> Result<()> + Sync) -> Result<()> {
+    pub fn for_each(
+        &self,
+        folder: &str,
+        wanted: impl Fn(&str) -> bool,
+        act: impl Fn(&str, u64) -> Result<()> + Sync,
+    ) -> Result<()> {
         // There can be more keys than the budget has room for.
         let failed = || Error::io("list", self.store.location());
-        let (mut spool, mut written) = (BufWriter::new(tempfile::spooled_tempfile(KEYS_IN_MEMORY_BYTES)), Ok(()));
+        let (mut spool, mut written) =
+            (BufWriter::new(tempfile::spooled_tempfile(KEYS_IN_MEMORY_BYTES)), Ok(()));
         self.store.list(folder, &mut |key, size| {
             if wanted(key) && written.is_ok() {
                 written = writeln!(spool, "{}", serde_json::json!((key, size)));
             }
         })?;
-        let mut spool = written.and_then(|()| spool.into_inner().map_err(io::Error::from)).map_err(failed())?;
+        let mut spool =
+            written.and_then(|()| spool.into_inner().map_err(io::Error::from)).map_err(failed())?;
         spool.rewind().map_err(failed())?;
         let lines = Mutex::new(BufReader::new(spool).lines());
         let threads = if self.store.is_remote() { PARALLEL_REQUESTS } else { 1 };
         Workers::run(threads, threads, &(), |crew| {
             while let Some(line) = { lock(&lines).next() } {
-                let (key, size): (String, u64) = line.and_then(|line| Ok(serde_json::from_str(&line)?)).map_err(failed())?;
+                let (key, size): (String, u64) =
+                    line.and_then(|line| Ok(serde_json::from_str(&line)?)).map_err(failed())?;
                 crew.workers().check()?;
                 act(&key, size)?;
             }
@@ -115,7 +125,12 @@ impl Site {
         let Some(root) = &self.folder else {
             return self.for_each("", |key| !is_inside(key, OWN_FOLDER), |key, _| self.store.delete(key));
         };
-        let entries = fs::read_dir(root).and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(Error::io("list", root.display()))?;
-        entries.iter().filter(|entry| entry.file_name() != OWN_FOLDER).try_for_each(|entry| remove(&entry.path()))
+        let entries = fs::read_dir(root)
+            .and_then(Iterator::collect::<io::Result<Vec<_>>>)
+            .map_err(Error::io("list", root.display()))?;
+        entries
+            .iter()
+            .filter(|entry| entry.file_name() != OWN_FOLDER)
+            .try_for_each(|entry| remove(&entry.path()))
     }
 }

@@ -52,8 +52,11 @@ impl ScratchSpace {
 
     /// Removes the files that no step of a new plan writes.
     pub fn keep_only<'a>(&self, steps: impl Iterator<Item = &'a Step>) -> Result<()> {
-        let wanted: Vec<_> = steps.filter_map(|step| Some(self.path(step, &step.blocks, step.to.as_ref()?))).collect();
-        self.files().filter(|path| !wanted.contains(path)).try_for_each(|path| remove(&path, fs::remove_file(&path)))
+        let wanted: Vec<_> =
+            steps.filter_map(|step| Some(self.path(step, &step.blocks, step.to.as_ref()?))).collect();
+        self.files()
+            .filter(|path| !wanted.contains(path))
+            .try_for_each(|path| remove(&path, fs::remove_file(&path)))
     }
 
     /// The space that files of an earlier run take.
@@ -65,7 +68,9 @@ impl ScratchSpace {
     /// Makes what was written so far survive a power cut.
     pub fn sync(&self) -> Result<()> {
         self.files().try_for_each(|path| match File::open(&path).and_then(|file| file.sync_all()) {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io("flush", path.display())(error)),
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                Err(Error::io("flush", path.display())(error))
+            }
             _ => Ok(()),
         })
     }
@@ -76,7 +81,8 @@ impl ScratchSpace {
     }
 
     fn path(&self, step: &Step, written: &Grid, read: &Grid) -> PathBuf {
-        let name = blake3::hash(serde_json::json!([step.array, step.region, written, read]).to_string().as_bytes());
+        let name =
+            blake3::hash(serde_json::json!([step.array, step.region, written, read]).to_string().as_bytes());
         self.folder.join(&name.to_hex()[..32])
     }
 
@@ -89,7 +95,9 @@ impl ScratchSpace {
                 new.as_file().set_len(length)?;
                 new.as_file().write_all_at(&RandomState::new().hash_one(&path).to_le_bytes(), 0)?;
                 // Another process of the same run may have been first.
-                new.persist_noclobber(&path).map(drop).or_else(|it| if path.exists() { Ok(()) } else { Err(it.error) })?;
+                new.persist_noclobber(&path)
+                    .map(drop)
+                    .or_else(|it| if path.exists() { Ok(()) } else { Err(it.error) })?;
             }
             let (file, mut serial) = (File::options().read(true).write(create).open(&path)?, [0; 8]);
             file.read_exact_at(&mut serial, 0)?;
@@ -102,7 +110,16 @@ impl ScratchSpace {
         let axes = written.0.iter().zip(&read.0).zip(step.region.ranges());
         let fragments = Grid(axes.map(|((a, b), range)| a.merged(b, range.end)).collect());
         let (region, element_size) = (step.region.clone(), step.bytes / step.region.volume());
-        Ok(ScratchFile { file, path, serial, region, element_size, written: written.clone(), read: read.clone(), fragments })
+        Ok(ScratchFile {
+            file,
+            path,
+            serial,
+            region,
+            element_size,
+            written: written.clone(),
+            read: read.clone(),
+            fragments,
+        })
     }
 
     /// The reader and its cells, if `step` reads a scratch file.
@@ -114,7 +131,11 @@ impl ScratchSpace {
     }
 
     /// The drain, if `step` writes a scratch file.
-    pub(super) fn drain<'a>(&self, step: &Step, outlet: &'a dyn Outlet) -> Result<Option<Box<dyn Drain + 'a>>> {
+    pub(super) fn drain<'a>(
+        &self,
+        step: &Step,
+        outlet: &'a dyn Outlet,
+    ) -> Result<Option<Box<dyn Drain + 'a>>> {
         let Some(read) = &step.to else { return Ok(None) };
         Ok(Some(Box::new(Staging { file: self.open(step, &step.blocks, read, true)?, outlet })))
     }
@@ -122,12 +143,16 @@ impl ScratchSpace {
     /// Whether an earlier run wrote all of the file that `step` writes.
     pub(super) fn is_complete(&self, step: &Step, outlet: &dyn Outlet) -> bool {
         let file = step.to.as_ref().and_then(|read| self.open(step, &step.blocks, read, false).ok());
-        file.is_some_and(|it| (0..step.blocks.cells(&step.region).volume()).all(|block| outlet.was_staged(it.serial, block)))
+        file.is_some_and(|it| {
+            (0..step.blocks.cells(&step.region).volume()).all(|block| outlet.was_staged(it.serial, block))
+        })
     }
 
     /// Removes the file that `step` has read, if any.
     pub fn remove_input(&self, step: &Step) -> Result<()> {
-        let Some(path) = step.from.as_ref().map(|written| self.path(step, written, &step.blocks)) else { return Ok(()) };
+        let Some(path) = step.from.as_ref().map(|written| self.path(step, written, &step.blocks)) else {
+            return Ok(());
+        };
         remove(&path, fs::remove_file(&path))
     }
 }
@@ -152,13 +177,21 @@ fn elements_before(cell: &Region, whole: &Region) -> u64 {
 
 impl ScratchFile {
     /// Visits the fragments of `region`, which holds only whole ones, in pieces with their offsets.
-    fn for_each_piece(&self, region: &Region, mut visit: impl FnMut(&Region, u64) -> io::Result<()>) -> io::Result<()> {
+    fn for_each_piece(
+        &self,
+        region: &Region,
+        mut visit: impl FnMut(&Region, u64) -> io::Result<()>,
+    ) -> io::Result<()> {
         for fragment in self.fragments.split(region) {
             let block = self.read.span(&self.read.cells(&fragment)).intersect(&self.region);
             let first = elements_before(&block, &self.region) + elements_before(&fragment, &block);
-            let pieces = Grid::regular(&vec![1; region.shape.len()]).batches(&fragment, BATCH_BYTES / self.element_size);
+            let pieces = Grid::regular(&vec![1; region.shape.len()])
+                .batches(&fragment, BATCH_BYTES / self.element_size);
             for piece in (0..pieces.count()).map(|position| pieces.region(position)) {
-                visit(&piece, HEADER_BYTES + (first + fragment.position_of(&piece.start)) * self.element_size)?;
+                visit(
+                    &piece,
+                    HEADER_BYTES + (first + fragment.position_of(&piece.start)) * self.element_size,
+                )?;
             }
         }
         Ok(())

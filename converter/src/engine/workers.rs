@@ -30,9 +30,15 @@ pub struct Crew<'a> {
 
 impl Workers<'_> {
     /// Calls `lane` on `lanes` threads, and gives the first error that any met.
-    pub fn run(threads: usize, lanes: usize, observer: &dyn Observer, lane: impl Fn(&mut Crew<'_>) -> Result<()> + Sync) -> Result<()> {
+    pub fn run(
+        threads: usize,
+        lanes: usize,
+        observer: &dyn Observer,
+        lane: impl Fn(&mut Crew<'_>) -> Result<()> + Sync,
+    ) -> Result<()> {
         let idle = Mutex::new((lanes..threads).map(|_| Scratch::default()).collect());
-        let workers = Workers { idle, observer, stopped: AtomicBool::new(false), first_error: Mutex::new(None) };
+        let workers =
+            Workers { idle, observer, stopped: AtomicBool::new(false), first_error: Mutex::new(None) };
         let run_lane = || {
             let mut crew = Crew { workers: &workers, scratch: Scratch::default() };
             workers.attempt(|| lane(&mut crew));
@@ -63,7 +69,11 @@ impl Workers<'_> {
 
     /// Fails once the run is to stop.
     pub fn check(&self) -> Result<()> {
-        if self.stopped.load(Ordering::Acquire) || self.observer.cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+        if self.stopped.load(Ordering::Acquire) || self.observer.cancelled() {
+            Err(Error::Cancelled)
+        } else {
+            Ok(())
+        }
     }
 
     /// Reports progress.
@@ -84,7 +94,9 @@ impl<'a> Crew<'a> {
         let (workers, next) = (self.workers, AtomicU64::new(0));
         let work_through = |scratch: &mut Scratch, before_each: &mut dyn FnMut(u64)| {
             workers.attempt(|| {
-                while let Some(number) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&number| number < count) {
+                while let Some(number) =
+                    Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&number| number < count)
+                {
                     workers.check()?;
                     before_each(count - number - 1);
                     work(number, scratch)?;

@@ -37,9 +37,10 @@ pub struct Segment {
 impl Record {
     pub(super) fn write(&self, out: &mut Vec<u8>) {
         let (numbers, hashes) = match self {
-            Self::Object { array, object, stored } => {
-                ([OBJECT, *array as u64, *object, stored.bytes, stored.hashes.len() as u64], &stored.hashes[..])
-            }
+            Self::Object { array, object, stored } => (
+                [OBJECT, *array as u64, *object, stored.bytes, stored.hashes.len() as u64],
+                &stored.hashes[..],
+            ),
             Self::Staged { file, block } => ([STAGED, *file, *block, 0, 0], &[][..]),
         };
         out.extend(numbers.into_iter().flat_map(u64::to_le_bytes));
@@ -49,9 +50,13 @@ impl Record {
     pub(super) fn read_all(mut bytes: &[u8]) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
             let numbers = bytes.split_off(..40)?.as_chunks().0;
-            let [kind, first, second, size, count] = std::array::from_fn(|index| u64::from_le_bytes(numbers[index]));
+            let [kind, first, second, size, count] =
+                std::array::from_fn(|index| u64::from_le_bytes(numbers[index]));
             let hashes = bytes.split_off(..(count as usize).checked_mul(OMITTED.len())?)?.as_chunks().0;
-            let stored = StoredObject { bytes: size, hashes: hashes.iter().map(|hash| Some(*hash).filter(|it| *it != OMITTED)).collect() };
+            let stored = StoredObject {
+                bytes: size,
+                hashes: hashes.iter().map(|hash| Some(*hash).filter(|it| *it != OMITTED)).collect(),
+            };
             Some(match kind {
                 OBJECT => Self::Object { array: first as usize, object: second, stored },
                 _ => Self::Staged { file: first, block: second },
@@ -77,9 +82,12 @@ impl Segment {
     /// None if a power cut has torn it, which only means that its work is done again.
     pub fn fetch(store: &dyn Store, key: &str) -> Result<Option<Self>> {
         let parse = |bytes: Vec<u8>| {
-            let (sealed, _) = bytes.split_last_chunk().filter(|(sealed, sum)| crc32c::crc32c(sealed).to_le_bytes() == **sum)?;
+            let (sealed, _) = bytes
+                .split_last_chunk()
+                .filter(|(sealed, sum)| crc32c::crc32c(sealed).to_le_bytes() == **sum)?;
             let (line, records) = sealed.split_at(sealed.iter().position(|&byte| byte == b'\n')? + 1);
-            let header = serde_json::from_slice::<Header>(line).ok().filter(|header| header.version == VERSION)?;
+            let header =
+                serde_json::from_slice::<Header>(line).ok().filter(|header| header.version == VERSION)?;
             Some(Self { header, records: records.to_vec() })
         };
         Ok(store.get(key, Part::Whole)?.and_then(parse))

@@ -55,7 +55,9 @@ impl Cuts {
     #[must_use]
     pub fn grouped(&self, count: u64) -> Self {
         match self {
-            Self::Regular { step, offset } => Self::Regular { step: step.saturating_mul(count), offset: *offset },
+            Self::Regular { step, offset } => {
+                Self::Regular { step: step.saturating_mul(count), offset: *offset }
+            }
             Self::Listed(edges) => {
                 let (last, starts) = edges.split_last().unwrap_or((&0, &[]));
                 Self::Listed(starts.iter().step_by(count as usize).chain([last]).copied().collect())
@@ -73,7 +75,9 @@ impl Cuts {
                 self.clone()
             }
             _ => {
-                let starts = |cuts: &'_ Self| cuts.cells(&(0..length)).map(|cell| cuts.start_of(cell)).collect::<Vec<_>>();
+                let starts = |cuts: &'_ Self| {
+                    cuts.cells(&(0..length)).map(|cell| cuts.start_of(cell)).collect::<Vec<_>>()
+                };
                 let mut edges = [starts(self), starts(other), vec![length]].concat();
                 edges.sort_unstable();
                 edges.dedup();

@@ -45,7 +45,9 @@ fn type_v2(data_type: &DataType) -> Value {
         DataType::Complex(_) => format!("<c{}", data_type.size()).into(),
         DataType::FixedBytes(length) => format!("|S{length}").into(),
         DataType::Text | DataType::Bytes => "|O".into(),
-        DataType::Record(fields) => fields.iter().map(|it| json!([it.name, type_v2(&it.data_type)])).collect(),
+        DataType::Record(fields) => {
+            fields.iter().map(|it| json!([it.name, type_v2(&it.data_type)])).collect()
+        }
     }
 }
 
@@ -53,7 +55,8 @@ fn type_v3(data_type: &DataType) -> Value {
     match data_type {
         DataType::FixedBytes(length) => named("null_terminated_bytes", json!({"length_bytes": length})),
         DataType::Record(fields) => {
-            let fields = fields.iter().map(|it| json!({"name": it.name, "data_type": type_v3(&it.data_type)}));
+            let fields =
+                fields.iter().map(|it| json!({"name": it.name, "data_type": type_v3(&it.data_type)}));
             named("struct", json!({"fields": fields.collect::<Value>()}))
         }
         _ => data_type.to_string().into(),

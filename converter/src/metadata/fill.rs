@@ -86,7 +86,8 @@ fn number(scalar: Scalar, value: &Value) -> Option<Vec<u8>> {
 
 /// A mask as xarray's `FillValueCoder` spells it. Only numbers have a spelling that every xarray reads.
 pub(super) fn to_attribute(data_type: &DataType, mask: &[u8]) -> Option<Value> {
-    let float = |scalar: &Scalar, bytes| Value::from(BASE64_STANDARD.encode(scalar.to_f64(bytes).to_le_bytes()));
+    let float =
+        |scalar: &Scalar, bytes| Value::from(BASE64_STANDARD.encode(scalar.to_f64(bytes).to_le_bytes()));
     match data_type {
         DataType::Number(scalar) if scalar.is_float() => Some(float(scalar, mask)),
         DataType::Number(scalar) => Some(scalar.to_json(mask)),

@@ -57,17 +57,27 @@ pub fn tilings(demand: &Demand<'_>, source: &Grid) -> Vec<Tiling> {
         let cuts_along = |axis: usize| {
             let (chunks, objects, range) = (&demand.chunks.0[axis], &demand.objects.0[axis], &ranges[axis]);
             let cut = |tasks: Cuts, blocks: Cuts, objects| {
-                let (length, repeats) = (blocks.longest().min(range.end - range.start), repeats(&blocks, &source.0[axis], range));
+                let (length, repeats) =
+                    (blocks.longest().min(range.end - range.start), repeats(&blocks, &source.0[axis], range));
                 AxisCut { tasks, blocks, length, objects, repeats }
             };
             match split.filter(|&split| axis <= split && is_sharded(axis)) {
                 None => {
                     let counts = group_sizes(objects, &source.0[axis], objects.cells(&(0..range.end)).end);
-                    counts.into_iter().map(|count| cut(objects.grouped(count), objects.grouped(count), count)).collect()
+                    counts
+                        .into_iter()
+                        .map(|count| cut(objects.grouped(count), objects.grouped(count), count))
+                        .collect()
                 }
                 Some(split) => {
-                    let most = if axis < split { 1 } else { objects.longest().min(range.end).div_ceil(chunks.longest()) };
-                    let blocks = group_sizes(chunks, &source.0[axis], most).into_iter().map(|count| chunks.grouped(count));
+                    let most = if axis < split {
+                        1
+                    } else {
+                        objects.longest().min(range.end).div_ceil(chunks.longest())
+                    };
+                    let blocks = group_sizes(chunks, &source.0[axis], most)
+                        .into_iter()
+                        .map(|count| chunks.grouped(count));
                     blocks.map(|blocks| cut(objects.clone(), blocks.merged(objects, range.end), 1)).collect()
                 }
             }
@@ -80,8 +90,10 @@ pub fn tilings(demand: &Demand<'_>, source: &Grid) -> Vec<Tiling> {
 /// Numbers of `cells` to try in a block, up to `most`: few, even shares of all, and those that end where `source` does.
 fn group_sizes(cells: &Cuts, source: &Cuts, most: u64) -> Vec<u64> {
     let (step, other) = (cells.longest(), source.longest());
-    let aligned = (1..=other.min(4096)).find(|count| count.saturating_mul(step).is_multiple_of(other)).unwrap_or(1);
-    let growing = |first: u64| std::iter::successors(Some(first), |count| count.checked_add(count.div_ceil(4)));
+    let aligned =
+        (1..=other.min(4096)).find(|count| count.saturating_mul(step).is_multiple_of(other)).unwrap_or(1);
+    let growing =
+        |first: u64| std::iter::successors(Some(first), |count| count.checked_add(count.div_ceil(4)));
     let mut counts: Vec<_> = (growing(1).take_while(|&count| count <= most))
         .chain((1..=24).map(|parts| most.div_ceil(parts)))
         .chain(growing(1).map_while(|times| times.checked_mul(aligned).filter(|&count| count <= most)))
@@ -118,9 +130,15 @@ fn combine(axes: &[Vec<AxisCut>], is_streamed: bool) -> Vec<Tiling> {
         let mut by_size = BTreeMap::<i64, Partial<'_>>::new();
         for (cut, rest) in cuts.iter().flat_map(|cut| best.iter().map(move |rest| (cut, rest))) {
             let (elements, repeats) = (rest.elements * cut.length as f64, rest.repeats * cut.repeats);
-            let (size, objects) = ((elements.log2() * SIZES_PER_DOUBLING) as i64, rest.objects.saturating_mul(cut.objects));
-            if (!is_streamed || objects <= MOST_OPEN_SHARDS) && by_size.get(&size).is_none_or(|it| repeats < it.repeats * 0.999) {
-                by_size.insert(size, Partial { cuts: [&[cut], &rest.cuts[..]].concat(), elements, objects, repeats });
+            let (size, objects) =
+                ((elements.log2() * SIZES_PER_DOUBLING) as i64, rest.objects.saturating_mul(cut.objects));
+            if (!is_streamed || objects <= MOST_OPEN_SHARDS)
+                && by_size.get(&size).is_none_or(|it| repeats < it.repeats * 0.999)
+            {
+                by_size.insert(
+                    size,
+                    Partial { cuts: [&[cut], &rest.cuts[..]].concat(), elements, objects, repeats },
+                );
             }
         }
         best = by_size.into_values().collect();

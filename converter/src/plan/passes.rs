@@ -37,7 +37,8 @@ pub fn cheapest(demand: &Demand<'_>, limits: &Limits, room: u64) -> Result<Vec<S
         }
     }
     let direct = tilings(demand, &demand.access.grid);
-    let Some(mut best) = quickest(direct.iter().filter_map(|it| Route::price(demand, &[it], limits, room))) else {
+    let Some(mut best) = quickest(direct.iter().filter_map(|it| Route::price(demand, &[it], limits, room)))
+    else {
         let least = |tiling| Pass { demand, tiling, from: None, to: None }.needs(limits, 1, 1).bytes(1);
         return Err(Shortage::Memory(direct.iter().map(least).min().unwrap_or(u64::MAX)));
     };
@@ -45,14 +46,20 @@ pub fn cheapest(demand: &Demand<'_>, limits: &Limits, room: u64) -> Result<Vec<S
     if rereading > 2.0 * SCRATCH_COST && !demand.array.data_type.is_variable() {
         let routes = staged_routes(demand, &direct, limits, room);
         let scratch = |route: &Route| bytes.saturating_mul(route.passes.len().min(3) as u64 - 1);
-        let (possible, too_large): (Vec<_>, Vec<_>) = routes.into_iter().partition(|it| scratch(it) <= limits.scratch_bytes);
+        let (possible, too_large): (Vec<_>, Vec<_>) =
+            routes.into_iter().partition(|it| scratch(it) <= limits.scratch_bytes);
         best = quickest(possible.into_iter().filter(|route| route.time < best.time)).unwrap_or(best);
-        if let Some(needed) = too_large.iter().filter(|route| route.time * WORST_SLOWDOWN < best.time).map(scratch).min() {
+        if let Some(needed) =
+            too_large.iter().filter(|route| route.time * WORST_SLOWDOWN < best.time).map(scratch).min()
+        {
             return Err(Shortage::Scratch(needed));
         }
     }
     let tilings: Vec<_> = best.passes.iter().map(|(tiling, _)| tiling).collect();
-    Ok(chain(demand, &tilings).zip(&best.passes).map(|(pass, (_, needs))| pass.stage(*needs, limits, room)).collect())
+    Ok(chain(demand, &tilings)
+        .zip(&best.passes)
+        .map(|(pass, (_, needs))| pass.stage(*needs, limits, room))
+        .collect())
 }
 
 fn quickest(routes: impl Iterator<Item = Route>) -> Option<Route> {
@@ -90,7 +97,9 @@ fn staged_routes(demand: &Demand<'_>, direct: &[Tiling], limits: &Limits, room: 
     let mut ends = Vec::new();
     for size in sizes.filter(|&size| size > 0) {
         let first = grown_towards(demand, &smallest.shape, size);
-        let fitting = tilings(demand, &first.blocks).into_iter().filter(|it| volume(&it.shape) <= size.max(volume(&smallest.shape)));
+        let fitting = tilings(demand, &first.blocks)
+            .into_iter()
+            .filter(|it| volume(&it.shape) <= size.max(volume(&smallest.shape)));
         if let Some(last) = fitting.min_by(|a, b| a.repeats.total_cmp(&b.repeats)) {
             ends.push((first, last));
         }
@@ -98,11 +107,21 @@ fn staged_routes(demand: &Demand<'_>, direct: &[Tiling], limits: &Limits, room: 
     let route = |passes: usize, (first, last): &(Tiling, Tiling)| {
         let between = |pass: usize| {
             let share = pass as f64 / (passes - 1) as f64;
-            let length = |(a, b): (&u64, &u64)| ((*a as f64).powf(1.0 - share) * (*b as f64).powf(share)).max(1.0) as u64;
-            Tiling::plain(Grid::regular(&first.shape.iter().zip(&last.shape).map(length).collect::<Vec<_>>()), demand)
+            let length = |(a, b): (&u64, &u64)| {
+                ((*a as f64).powf(1.0 - share) * (*b as f64).powf(share)).max(1.0) as u64
+            };
+            Tiling::plain(
+                Grid::regular(&first.shape.iter().zip(&last.shape).map(length).collect::<Vec<_>>()),
+                demand,
+            )
         };
         let middle: Vec<_> = (1..passes - 1).map(between).collect();
-        Route::price(demand, &[first].into_iter().chain(&middle).chain([last]).collect::<Vec<_>>(), limits, room)
+        Route::price(
+            demand,
+            &[first].into_iter().chain(&middle).chain([last]).collect::<Vec<_>>(),
+            limits,
+            room,
+        )
     };
     (2..=MOST_PASSES).filter_map(|passes| quickest(ends.iter().filter_map(|it| route(passes, it)))).collect()
 }
@@ -118,7 +137,8 @@ fn grown_towards(demand: &Demand<'_>, target: &[u64], size: u64) -> Tiling {
     loop {
         let now = shape(&counts);
         let lack = |axis: &usize| target[*axis] as f64 / now[*axis] as f64;
-        let short = (0..cell.len()).filter(|axis| lack(axis) > 1.0).max_by(|a, b| lack(a).total_cmp(&lack(b)));
+        let short =
+            (0..cell.len()).filter(|axis| lack(axis) > 1.0).max_by(|a, b| lack(a).total_cmp(&lack(b)));
         let Some(axis) = short.or((0..cell.len()).rfind(|&axis| now[axis] < lengths[axis])) else { break };
         let mut longer = counts.clone();
         longer[axis] += counts[axis].div_ceil(8);
@@ -127,5 +147,8 @@ fn grown_towards(demand: &Demand<'_>, target: &[u64], size: u64) -> Tiling {
         }
         counts = longer;
     }
-    Tiling::plain(Grid(source.0.iter().zip(counts).map(|(cuts, count)| cuts.grouped(count)).collect()), demand)
+    Tiling::plain(
+        Grid(source.0.iter().zip(counts).map(|(cuts, count)| cuts.grouped(count)).collect()),
+        demand,
+    )
 }

@@ -31,7 +31,8 @@ impl Pass<'_> {
     /// What the pass needs with a chunk cache of the least size.
     pub fn needs(&self, limits: &Limits, threads: usize, lanes: usize) -> Needs {
         let Demand { array, access, .. } = self.demand;
-        let read = if self.from.is_some() { BATCH_BYTES.max(array.bytes_of(1)) } else { access.scratch_bytes };
+        let read =
+            if self.from.is_some() { BATCH_BYTES.max(array.bytes_of(1)) } else { access.scratch_bytes };
         let write = match self.to {
             Some(_) => BATCH_BYTES.max(array.bytes_of(1)),
             None => self.demand.worker_bytes.saturating_add(self.demand.shard_bytes),
@@ -53,10 +54,13 @@ impl Pass<'_> {
     pub fn cheapest(&self, limits: &Limits, room: u64) -> Option<(f64, Needs)> {
         let tasks = self.tiling.tasks.cells(&self.demand.region).volume();
         let most_lanes = tasks.min(MOST_OPEN_SHARDS / self.tiling.open_shards.max(1)).max(1) as usize;
-        let halved = |most: usize| std::iter::successors(Some(most), |count| (*count > 1).then_some(count / 2));
+        let halved =
+            |most: usize| std::iter::successors(Some(most), |count| (*count > 1).then_some(count / 2));
         let most_lanes = if self.tiling.open_shards == 0 { tasks.min(1 << 20) as usize } else { most_lanes };
-        let all = halved(limits.threads).flat_map(|threads| halved(threads.min(most_lanes)).map(move |lanes| (threads, lanes)));
-        let fitting = all.map(|(threads, lanes)| self.needs(limits, threads, lanes)).filter(|it| it.bytes(1) <= room);
+        let all = halved(limits.threads)
+            .flat_map(|threads| halved(threads.min(most_lanes)).map(move |lanes| (threads, lanes)));
+        let fitting =
+            all.map(|(threads, lanes)| self.needs(limits, threads, lanes)).filter(|it| it.bytes(1) <= room);
         fitting.map(|needs| (self.time(&needs), needs)).min_by(|a, b| a.0.total_cmp(&b.0))
     }
 
@@ -65,7 +69,8 @@ impl Pass<'_> {
         let bytes = demand.array.bytes_of(demand.region.volume()) as f64;
         // How many threads are busy, on average, if a block has `cell`s to share out.
         let busy = |cell: &[u64]| {
-            let batches = volume(&div_ceil(&tiling.shape, cell)).min(needs.block_bytes.div_ceil(BATCH_BYTES)) as f64;
+            let batches =
+                volume(&div_ceil(&tiling.shape, cell)).min(needs.block_bytes.div_ceil(BATCH_BYTES)) as f64;
             let share = needs.threads as f64 / needs.lanes as f64;
             needs.lanes as f64 * batches / ((batches / share).ceil() + if share > 1.0 { 0.3 } else { 0.0 })
         };
@@ -96,7 +101,8 @@ impl Pass<'_> {
         if let (None, Some(chunk_bytes)) = (self.from, demand.access.cached_chunk_bytes) {
             let spare = room.saturating_sub(needs.bytes(1)).saturating_add(chunk_bytes);
             let useful = self.chunks_read_again(needs.lanes).map(|chunks| chunks.saturating_mul(chunk_bytes));
-            cache_bytes = limits.chunk_cache.or(useful.filter(|&bytes| bytes <= spare).max()).unwrap_or(chunk_bytes);
+            cache_bytes =
+                limits.chunk_cache.or(useful.filter(|&bytes| bytes <= spare).max()).unwrap_or(chunk_bytes);
             needs.reader_bytes = demand.access.index_bytes.saturating_add(cache_bytes);
         }
         let step = Step {
@@ -119,13 +125,17 @@ impl Pass<'_> {
         let Grid(source) = &demand.access.grid;
         let all = demand.access.grid.cells(&demand.region).shape;
         let is_cut = move |axis: usize, length: u64| {
-            let edges = tiling.blocks.0[axis].cells(&(demand.region.start[axis]..demand.region.start[axis] + length));
+            let edges =
+                tiling.blocks.0[axis].cells(&(demand.region.start[axis]..demand.region.start[axis] + length));
             let mut edges = edges.skip(1).take(64).map(|block| tiling.blocks.0[axis].start_of(block));
             edges.any(|edge| source[axis].start_of(source[axis].cell_of(edge)) != edge)
         };
         (0..all.len()).filter(move |&axis| is_cut(axis, demand.region.shape[axis])).map(move |cut_axis| {
-            let in_block = |axis: usize| (tiling.shape[axis].div_ceil(source[axis].longest()) + 1).min(all[axis]);
-            let counts: Vec<_> = (0..all.len()).map(|axis| if axis <= cut_axis { in_block(axis) } else { all[axis] }).collect();
+            let in_block =
+                |axis: usize| (tiling.shape[axis].div_ceil(source[axis].longest()) + 1).min(all[axis]);
+            let counts: Vec<_> = (0..all.len())
+                .map(|axis| if axis <= cut_axis { in_block(axis) } else { all[axis] })
+                .collect();
             volume(&counts).saturating_mul(lanes as u64).min(volume(&all))
         })
     }

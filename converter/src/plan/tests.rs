@@ -7,11 +7,17 @@ use crate::dataset::{DataType, Scalar, volume};
 use crate::source::ReadPath;
 
 fn array(shape: &[u64], element_size: usize) -> Array {
-    let data_type = if element_size == 4 { DataType::Number(Scalar::F32) } else { DataType::FixedBytes(element_size) };
+    let data_type =
+        if element_size == 4 { DataType::Number(Scalar::F32) } else { DataType::FixedBytes(element_size) };
     Array::new("v".into(), shape.to_vec(), Vec::new(), data_type)
 }
 
-fn plan(array: &Array, [source, chunks, objects]: [&[u64]; 3], mebibytes: u64, scratch_bytes: u64) -> Result<Plan> {
+fn plan(
+    array: &Array,
+    [source, chunks, objects]: [&[u64]; 3],
+    mebibytes: u64,
+    scratch_bytes: u64,
+) -> Result<Plan> {
     let access = Access {
         path: ReadPath::Parallel,
         reason: None,
@@ -31,7 +37,13 @@ fn plan(array: &Array, [source, chunks, objects]: [&[u64]; 3], mebibytes: u64, s
         worker_bytes: 2 * array.bytes_of(volume(chunks)),
         shard_bytes: 0,
     };
-    let limits = Limits { memory: mebibytes * MIB, memory_in_use: 10 * MIB, threads: 4, chunk_cache: None, scratch_bytes };
+    let limits = Limits {
+        memory: mebibytes * MIB,
+        memory_in_use: 10 * MIB,
+        threads: 4,
+        chunk_cache: None,
+        scratch_bytes,
+    };
     Plan::new(&[demand], &limits, "file")
 }
 
@@ -50,9 +62,12 @@ fn memory_decides_between_one_pass_and_staging() {
 
 #[test]
 fn a_lack_of_scratch_space_is_refused_only_if_reading_again_is_far_slower() {
-    let without_scratch = |steps| plan(&array(&[steps, 721, 1440], 4), [MAP, &[steps, 4, 4], &[steps, 4, 4]], 512, 0);
+    let without_scratch =
+        |steps| plan(&array(&[steps, 721, 1440], 4), [MAP, &[steps, 4, 4], &[steps, 4, 4]], 512, 0);
     assert_eq!(without_scratch(400).unwrap().stages.len(), 1);
-    assert!(matches!(without_scratch(20_000), Err(Error::Scratch { needed, .. }) if needed >= 20_000 * 721 * 1440 * 4));
+    assert!(
+        matches!(without_scratch(20_000), Err(Error::Scratch { needed, .. }) if needed >= 20_000 * 721 * 1440 * 4)
+    );
 }
 
 #[test]
@@ -71,7 +86,8 @@ fn any_plan_fits_covers_the_array_once_and_feeds_shards_in_order() {
         assert!(plan.memory_bytes <= budget * MIB);
 
         let (stage, whole) = (plan.stages.last().unwrap(), Region::whole(&shape));
-        let (step, chunk_grid, object_grid) = (&stage.steps[0], Grid::regular(&chunks), Grid::regular(&objects));
+        let (step, chunk_grid, object_grid) =
+            (&stage.steps[0], Grid::regular(&chunks), Grid::regular(&objects));
         let mut arrivals = HashMap::<_, Vec<_>>::new();
         for (number, task) in step.tasks.split(&whole).enumerate() {
             for block in step.blocks.split(&task) {
@@ -83,9 +99,13 @@ fn any_plan_fits_covers_the_array_once_and_feeds_shards_in_order() {
         }
         for object in object_grid.split(&whole) {
             let arrived = &arrivals[&object_grid.cells(&object).start];
-            assert_eq!(*arrived, chunk_grid.split(&object).map(|chunk| (arrived[0].0, chunk)).collect::<Vec<_>>());
+            assert_eq!(
+                *arrived,
+                chunk_grid.split(&object).map(|chunk| (arrived[0].0, chunk)).collect::<Vec<_>>()
+            );
         }
-        (streamed, staged) = (streamed + u32::from(step.tasks != step.blocks), staged + u32::from(step.from.is_some()));
+        (streamed, staged) =
+            (streamed + u32::from(step.tasks != step.blocks), staged + u32::from(step.from.is_some()));
     }
     assert!(streamed > 10 && staged > 3, "{streamed} streamed and {staged} staged");
 }

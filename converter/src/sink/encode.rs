@@ -18,7 +18,12 @@ pub struct ChunkEncoder {
 impl ChunkEncoder {
     /// An encoder for elements of `element_size` bytes, which is 1 for strings of varying length.
     pub fn new(codec: Codec, element_size: usize) -> Self {
-        Self { codec, element_size: if element_size > WIDEST_SHUFFLE { 1 } else { element_size }, zstd: None, gzip: None }
+        Self {
+            codec,
+            element_size: if element_size > WIDEST_SHUFFLE { 1 } else { element_size },
+            zstd: None,
+            gzip: None,
+        }
     }
 
     /// Room enough for any codec's output from `bytes` of input.
@@ -42,19 +47,28 @@ impl ChunkEncoder {
                 out[..chunk.len()].copy_from_slice(chunk);
                 Some(chunk.len())
             }
-            Codec::Blosc { compressor, level, shuffle } => {
-                blosc::compress(chunk, &mut out[..chunk.len() + blosc::OVERHEAD], compressor, level, shuffle, self.element_size)
-            }
+            Codec::Blosc { compressor, level, shuffle } => blosc::compress(
+                chunk,
+                &mut out[..chunk.len() + blosc::OVERHEAD],
+                compressor,
+                level,
+                shuffle,
+                self.element_size,
+            ),
             Codec::Zstd { level } => {
                 self.zstd = self.zstd.take().or_else(|| zstd::bulk::Compressor::new(level).ok());
                 self.zstd.as_mut().and_then(|zstd| zstd.compress_to_buffer(chunk, out).ok())
             }
             Codec::Gzip { level } => {
-                let new = || libdeflater::Compressor::new(libdeflater::CompressionLvl::new(level).unwrap_or_default());
+                let new = || {
+                    libdeflater::Compressor::new(libdeflater::CompressionLvl::new(level).unwrap_or_default())
+                };
                 self.gzip.get_or_insert_with(new).gzip_compress(chunk, out).ok()
             }
         };
         // With room enough, only a failed allocation stops a codec.
-        length.ok_or_else(|| Error::io("compress a chunk with", self.codec)(std::io::ErrorKind::OutOfMemory.into()))
+        length.ok_or_else(|| {
+            Error::io("compress a chunk with", self.codec)(std::io::ErrorKind::OutOfMemory.into())
+        })
     }
 }

@@ -104,7 +104,8 @@ impl Source for ZarrSource {
 
     /// Where the store cannot be listed, both stay zero.
     fn count_objects(&self) -> Result<Option<Vec<(u64, u64)>>> {
-        let by_folder: HashMap<_, _> = self.arrays.iter().enumerate().map(|(i, it)| (it.folder(), i)).collect();
+        let by_folder: HashMap<_, _> =
+            self.arrays.iter().enumerate().map(|(i, it)| (it.folder(), i)).collect();
         let mut sizes = vec![(0, 0); self.arrays.len()];
         nodes::if_listable(self.store.list("", &mut |key, bytes| {
             if let Some(&array) = ancestors(key).find_map(|folder| by_folder.get(folder))

@@ -63,8 +63,12 @@ impl Store for MemoryStore {
 
     fn list(&self, folder: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         // Collected first, so that `visit` may use the store.
-        let sizes: Vec<_> = self.lock().iter().map(|(key, bytes)| (key.clone(), bytes.len() as u64)).collect();
-        sizes.iter().filter(|(key, _)| below(folder, key).is_some()).for_each(|(key, size)| visit(key, *size));
+        let sizes: Vec<_> =
+            self.lock().iter().map(|(key, bytes)| (key.clone(), bytes.len() as u64)).collect();
+        sizes
+            .iter()
+            .filter(|(key, _)| below(folder, key).is_some())
+            .for_each(|(key, size)| visit(key, *size));
         Ok(())
     }
 

@@ -15,28 +15,42 @@ pub fn compare(wanted: &Dataset, stored: &ZarrSource) -> (Vec<Difference>, Vec<O
     let groups: HashMap<_, _> = found.groups.iter().map(|group| (&group.path, &group.attributes)).collect();
     for group in &wanted.groups {
         match groups.get(&group.path) {
-            Some(attributes) => attribute_faults(&group.attributes, attributes).for_each(|it| differ(&group.path, it)),
+            Some(attributes) => {
+                attribute_faults(&group.attributes, attributes).for_each(|it| differ(&group.path, it))
+            }
             None => differ(&group.path, "the group is missing from the store".into()),
         }
     }
-    let arrays: HashMap<_, _> = found.arrays.iter().enumerate().map(|(index, array)| (&array.path, index)).collect();
+    let arrays: HashMap<_, _> =
+        found.arrays.iter().enumerate().map(|(index, array)| (&array.path, index)).collect();
     let mut twins = Vec::new();
     for array in &wanted.arrays {
         let twin = arrays.get(&array.path).copied();
         match twin.map(|twin| &found.arrays[twin]) {
             Some(twin) => array_faults(array, twin).into_iter().for_each(|it| differ(&array.path, it)),
             None => match found.unsupported.iter().find(|it| it.path == array.path) {
-                Some(unreadable) => differ(&array.path, format!("the stored array cannot be read: {}", unreadable.reason)),
+                Some(unreadable) => {
+                    differ(&array.path, format!("the stored array cannot be read: {}", unreadable.reason))
+                }
                 None => differ(&array.path, "the array is missing from the store".into()),
             },
         }
-        twins.push(twin.filter(|&twin| found.arrays[twin].shape == array.shape && found.arrays[twin].data_type == array.data_type));
+        twins.push(twin.filter(|&twin| {
+            found.arrays[twin].shape == array.shape && found.arrays[twin].data_type == array.data_type
+        }));
     }
-    for variable in wanted.unsupported.iter().filter(|it| stored.skipped().iter().all(|skipped| skipped.path != it.path)) {
-        differ(&variable.path, format!("cannot be compared, and the store does not record it as left out: {}", variable.reason));
+    for variable in
+        wanted.unsupported.iter().filter(|it| stored.skipped().iter().all(|skipped| skipped.path != it.path))
+    {
+        differ(
+            &variable.path,
+            format!("cannot be compared, and the store does not record it as left out: {}", variable.reason),
+        );
     }
     let known: HashSet<_> = paths(wanted).collect();
-    paths(found).filter(|path| !known.contains(path)).for_each(|path| differ(path, "is in the store but not in the source".into()));
+    paths(found)
+        .filter(|path| !known.contains(path))
+        .for_each(|path| differ(path, "is in the store but not in the source".into()));
     (differences, twins)
 }
 
@@ -53,10 +67,17 @@ fn array_faults(wanted: &Array, found: &Array) -> Vec<String> {
     };
     let facts = |array: &Array| {
         let (shape, dimensions) = (format!("{:?}", array.shape), format!("{:?}", array.dimension_names()));
-        [("the shape", shape), ("the type", array.data_type.to_string()), ("the list of dimensions", dimensions), ("_FillValue", mask(array))]
+        [
+            ("the shape", shape),
+            ("the type", array.data_type.to_string()),
+            ("the list of dimensions", dimensions),
+            ("_FillValue", mask(array)),
+        ]
     };
     let pairs = facts(wanted).into_iter().zip(facts(found)).filter(|(wanted, found)| wanted != found);
-    let faults = pairs.map(|((name, wanted), (_, found))| format!("{name} is {found} in the store and {wanted} in the source"));
+    let faults = pairs.map(|((name, wanted), (_, found))| {
+        format!("{name} is {found} in the store and {wanted} in the source")
+    });
     faults.chain(attribute_faults(&wanted.attributes, &found.attributes)).collect()
 }
 
@@ -64,13 +85,17 @@ fn attribute_faults<'a>(wanted: &'a Attributes, found: &'a Attributes) -> impl I
     let shown = |attribute: &Attribute| format!("{:.200}", attribute.value.to_string());
     let changed = wanted.iter().filter_map(move |(name, wanted)| match found.get(name) {
         None => Some(format!("attribute {name} is missing from the store")),
-        Some(found) if !is_same(&wanted.value, &found.value) => {
-            Some(format!("attribute {name} is {} in the store and {} in the source", shown(found), shown(wanted)))
-        }
+        Some(found) if !is_same(&wanted.value, &found.value) => Some(format!(
+            "attribute {name} is {} in the store and {} in the source",
+            shown(found),
+            shown(wanted)
+        )),
         Some(found) => {
-            let (wanted, found) = wanted.scalar.zip(found.scalar).filter(|(wanted, found)| wanted != found)?;
+            let (wanted, found) =
+                wanted.scalar.zip(found.scalar).filter(|(wanted, found)| wanted != found)?;
             // Other writers record no types, and then the widest is assumed.
-            (found.size() < 8).then(|| format!("attribute {name} is {found} in the store and {wanted} in the source"))
+            (found.size() < 8)
+                .then(|| format!("attribute {name} is {found} in the store and {wanted} in the source"))
         }
     });
     let added = found.keys().filter(|name| !wanted.contains_key(*name));
@@ -84,7 +109,9 @@ fn is_same(a: &Value, b: &Value) -> bool {
             (Some(a), Some(b)) => a == b,
             _ => a.as_f64() == b.as_f64(),
         },
-        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b)),
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b))
+        }
         _ => a == b,
     }
 }

@@ -13,12 +13,27 @@ use crate::source::{ArrayReader, ReadPath, Source};
 use crate::{Error, Result};
 
 /// What comparing one array with a store of these `chunks` takes, given what the store's reader needs.
-pub fn demand(source: &dyn Source, index: usize, chunks: Grid, scratch_bytes: u64, index_bytes: u64) -> Demand<'_> {
+pub fn demand(
+    source: &dyn Source,
+    index: usize,
+    chunks: Grid,
+    scratch_bytes: u64,
+    index_bytes: u64,
+) -> Demand<'_> {
     let (array, mut access) = (&source.dataset().arrays[index], source.access(index, ReadPath::Library));
     access.index_bytes = access.index_bytes.saturating_add(index_bytes);
     let batch = array.bytes_of(volume(&chunks.largest_cell())).max(BATCH_BYTES);
     let worker_bytes = scratch_bytes.saturating_add(batch.saturating_mul(2));
-    Demand { index, array, region: Region::whole(&array.shape), access, objects: chunks.clone(), chunks, worker_bytes, shard_bytes: 0 }
+    Demand {
+        index,
+        array,
+        region: Region::whole(&array.shape),
+        access,
+        objects: chunks.clone(),
+        chunks,
+        worker_bytes,
+        shard_bytes: 0,
+    }
 }
 
 /// The outlet of a verification.
@@ -37,7 +52,10 @@ impl<'a> Comparison<'a> {
 
     pub fn differences(&self) -> Vec<Difference> {
         let arrays = &self.source.dataset().arrays;
-        lock(&self.first).iter().map(|(&array, (_, detail))| Difference::new(&arrays[array].path, detail)).collect()
+        lock(&self.first)
+            .iter()
+            .map(|(&array, (_, detail))| Difference::new(&arrays[array].path, detail))
+            .collect()
     }
 }
 
@@ -64,13 +82,21 @@ struct ArrayComparison<'a> {
 
 impl ArrayComparison<'_> {
     /// The first index in `region` that differs, and how.
-    fn compare(&self, block: &Block<'_>, region: &Region, scratch: &mut Scratch) -> Result<Option<(Vec<u64>, String)>> {
+    fn compare(
+        &self,
+        block: &Block<'_>,
+        region: &Region,
+        scratch: &mut Scratch,
+    ) -> Result<Option<(Vec<u64>, String)>> {
         let size = block.element_size();
         let mut buffer = vec![0; region.volume() as usize * size];
         let mut found = Block::new(region.clone(), size, &mut buffer);
         match self.stored.read(&mut found.window(), scratch) {
             Err(Error::Source { problem, .. }) => {
-                return Ok(Some((region.start.clone(), format!("the store cannot be read in {region}: {problem}"))));
+                return Ok(Some((
+                    region.start.clone(),
+                    format!("the store cannot be read in {region}: {problem}"),
+                )));
             }
             other => other?,
         }
@@ -80,16 +106,25 @@ impl ArrayComparison<'_> {
         if !has_strings && wanted == found.bytes() {
             return Ok(None);
         }
-        let content = |block: &Block<'_>, element: &[u8]| if has_strings { block.heap().with(element, <[u8]>::to_vec) } else { element.to_vec() };
+        let content = |block: &Block<'_>, element: &[u8]| {
+            if has_strings { block.heap().with(element, <[u8]>::to_vec) } else { element.to_vec() }
+        };
         let pairs = wanted.chunks_exact(size).zip(found.bytes().chunks_exact(size));
-        let mut pairs = pairs.enumerate().filter(|(_, (a, b))| has_strings || a != b).map(|(at, (a, b))| (at, content(block, a), content(&found, b)));
+        let mut pairs = pairs
+            .enumerate()
+            .filter(|(_, (a, b))| has_strings || a != b)
+            .map(|(at, (a, b))| (at, content(block, a), content(&found, b)));
         Ok(pairs.find(|(_, wanted, found)| wanted != found).map(|(position, wanted, found)| {
             let index = region.index_at(position as u64);
-            let (mut in_source, mut in_store) = (self.array.data_type.show(&wanted), self.array.data_type.show(&found));
+            let (mut in_source, mut in_store) =
+                (self.array.data_type.show(&wanted), self.array.data_type.show(&found));
             if in_source == in_store {
-                (in_source, in_store) = (format!("{in_source} {wanted:02x?}"), format!("{in_store} {found:02x?}"));
+                (in_source, in_store) =
+                    (format!("{in_source} {wanted:02x?}"), format!("{in_store} {found:02x?}"));
             }
-            let detail = format!("the value at {index:?} is {in_store:.200} in the store and {in_source:.200} in the source");
+            let detail = format!(
+                "the value at {index:?} is {in_store:.200} in the store and {in_source:.200} in the source"
+            );
             (index, detail)
         }))
     }
@@ -101,7 +136,8 @@ impl Drain for ArrayComparison<'_> {
     }
 
     fn drain(&self, block: &Block<'_>, crew: &mut Crew<'_>) -> Result<()> {
-        let (batches, workers) = (self.chunks.batches(block.region(), BATCH_BYTES / self.array.bytes_of(1)), crew.workers());
+        let (batches, workers) =
+            (self.chunks.batches(block.region(), BATCH_BYTES / self.array.bytes_of(1)), crew.workers());
         crew.share(batches.count(), |batch, scratch| {
             let region = batches.region(batch);
             if let Some(difference) = self.compare(block, &region, scratch)? {

@@ -123,7 +123,8 @@ impl ChunkReader {
         // Unshuffling is left to the copy into the block, which saves a pass.
         let shuffled =
             applied.next_if(|it| it.id == SHUFFLE && it.values.first() == Some(&(size as u32))).is_some();
-        filters::decode_chain(applied, scratch, chunk.bytes as usize, bytes).map_err(|problem| self.place.damaged(format_args!("chunk {region}: {problem}")))?;
+        filters::decode_chain(applied, scratch, chunk.bytes as usize, bytes)
+            .map_err(|problem| self.place.damaged(format_args!("chunk {region}: {problem}")))?;
         Ok(shuffled)
     }
 }

@@ -79,7 +79,8 @@ impl StoredArray {
     /// How many chunks are fetched at a time.
     fn chunks_per_fetch(&self) -> u64 {
         let bytes = if self.is_remote() { REMOTE_FETCH_BYTES } else { LOCAL_FETCH_BYTES };
-        let most = self.encoding.sharding.as_ref().map_or(self.store.concurrency() as u64, |it| volume(&it.counts));
+        let most =
+            self.encoding.sharding.as_ref().map_or(self.store.concurrency() as u64, |it| volume(&it.counts));
         (bytes / self.chunk_bound()).clamp(1, most.clamp(1, CHUNKS_PER_ROUND))
     }
 
@@ -110,15 +111,18 @@ impl StoredArray {
         if !element.is_variable() {
             return Ok(size);
         }
-        let (grid, whole, cache) = (Grid::regular(self.encoding.object_shape()), Region::whole(shape), IndexCache::default());
+        let (grid, whole, cache) =
+            (Grid::regular(self.encoding.object_shape()), Region::whole(shape), IndexCache::default());
         let mut listed = Vec::new();
-        let listing = if_listable(self.store.list(&self.folder, &mut |key, _| listed.extend(self.index_of(key))))?;
+        let listing =
+            if_listable(self.store.list(&self.folder, &mut |key, _| listed.extend(self.index_of(key))))?;
         let unlisted = listing.is_none().then(|| grid.split(&whole)).into_iter().flatten();
         let mut largest = 0;
         for object in listed.iter().map(|index| grid.cell(index).intersect(&whole)).chain(unlisted) {
             let measured = self.visit_chunks(&object, &cache, &mut |_, bytes| {
                 largest = largest.max(bytes.map_or(0, <[u8]>::len));
-                for string in bytes.and_then(|bytes| split_strings(bytes, volume(chunks))).unwrap_or_default() {
+                for string in bytes.and_then(|bytes| split_strings(bytes, volume(chunks))).unwrap_or_default()
+                {
                     size.longest = size.longest.max(string.len() as u64);
                     size.total = size.total.saturating_add(string.len() as u64);
                 }
@@ -137,13 +141,20 @@ impl StoredArray {
         self.place.damaged(format_args!("cannot read {key}: {problem}"))
     }
 
-    fn deliver(&self, key: &str, chunk: &Region, bytes: Option<Vec<u8>>, visit: &mut Visit<'_>) -> Result<()> {
+    fn deliver(
+        &self,
+        key: &str,
+        chunk: &Region,
+        bytes: Option<Vec<u8>>,
+        visit: &mut Visit<'_>,
+    ) -> Result<()> {
         let Encoding { steps, element, .. } = &self.encoding;
         let decoded = bytes.map(|bytes| codecs::decode(steps, bytes, self.chunk_bytes));
         let mut decoded = decoded.transpose().map_err(|problem| self.damaged(key, problem))?;
         if let Some(bytes) = decoded.as_mut().filter(|_| !element.is_variable()) {
             if bytes.len() != self.chunk_bytes {
-                return Err(self.damaged(key, format_args!("it holds {} bytes, not {}", bytes.len(), self.chunk_bytes)));
+                return Err(self
+                    .damaged(key, format_args!("it holds {} bytes, not {}", bytes.len(), self.chunk_bytes)));
             }
             element.swap(bytes);
         }
@@ -161,7 +172,8 @@ impl StoredArray {
         while indices.peek().is_some() {
             let batch: Vec<_> = indices.by_ref().take(self.chunks_per_fetch() as usize).collect();
             let requests: Vec<_> = batch.iter().map(|index| (self.key(index), Part::Whole)).collect();
-            for ((index, (key, _)), bytes) in batch.iter().zip(&requests).zip(self.store.get_many(&requests)?) {
+            for ((index, (key, _)), bytes) in batch.iter().zip(&requests).zip(self.store.get_many(&requests)?)
+            {
                 self.deliver(key, &grid.cell(index), bytes, visit)?;
             }
         }
@@ -178,7 +190,8 @@ impl StoredArray {
     ) -> Result<()> {
         let (key, grid) = (self.key(shard), Grid::regular(&self.encoding.chunks));
         let index = cache.get(sharding, &key, || {
-            let bytes = self.store.get(&key, sharding.index_part()).map_err(|it| self.if_cut_off(&key, it))?;
+            let bytes =
+                self.store.get(&key, sharding.index_part()).map_err(|it| self.if_cut_off(&key, it))?;
             let index = bytes.map(|bytes| sharding.decode_index(bytes)).transpose();
             index.map_err(|problem| self.damaged(&format!("the index of {key}"), problem))
         })?;
@@ -207,12 +220,18 @@ impl StoredArray {
     /// Fetches chunks of the shard at `key`, with one request for each run of neighbours.
     fn visit_ranges(&self, key: &str, chunks: &[(Range<u64>, Region)], visit: &mut Visit<'_>) -> Result<()> {
         let runs: Vec<_> = chunks.chunk_by(|(a, _), (b, _)| a.end == b.start).collect();
-        let request = |run: &&[(Range<u64>, Region)]| (key.to_owned(), Part::Range(run[0].0.start..run[run.len() - 1].0.end));
+        let request = |run: &&[(Range<u64>, Region)]| {
+            (key.to_owned(), Part::Range(run[0].0.start..run[run.len() - 1].0.end))
+        };
         let requests: Vec<_> = runs.iter().map(request).collect();
-        for (run, bytes) in runs.iter().zip(self.store.get_many(&requests).map_err(|it| self.if_cut_off(key, it))?) {
+        for (run, bytes) in
+            runs.iter().zip(self.store.get_many(&requests).map_err(|it| self.if_cut_off(key, it))?)
+        {
             let bytes = bytes.ok_or_else(|| self.damaged(key, "it vanished while it was read"))?;
             for (range, chunk) in *run {
-                let own = bytes[(range.start - run[0].0.start) as usize..(range.end - run[0].0.start) as usize].to_vec();
+                let own = bytes
+                    [(range.start - run[0].0.start) as usize..(range.end - run[0].0.start) as usize]
+                    .to_vec();
                 self.deliver(key, chunk, Some(own), visit)?;
             }
         }
@@ -221,9 +240,10 @@ impl StoredArray {
 
     fn if_cut_off(&self, key: &str, error: Error) -> Error {
         match error {
-            Error::Io { cause, .. } if cause.kind() == std::io::ErrorKind::UnexpectedEof => self.damaged(key, cause),
+            Error::Io { cause, .. } if cause.kind() == std::io::ErrorKind::UnexpectedEof => {
+                self.damaged(key, cause)
+            }
             other => other,
         }
     }
 }
-

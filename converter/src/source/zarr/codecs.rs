@@ -23,7 +23,10 @@ pub enum Step {
     Bzip2,
     Lz4,
     Shuffle(usize),
-    Checksum { kind: Checksum, at_start: bool },
+    Checksum {
+        kind: Checksum,
+        at_start: bool,
+    },
     Numeric(NumericFilter),
     /// Rounds when it encodes, and leaves nothing to undo.
     BitRound,
@@ -60,8 +63,9 @@ impl Step {
     /// A codec in either format's spelling.
     pub fn parse(codec: &Value) -> Option<Self> {
         let (name, configuration) = json::named(codec);
-        let checksum = |kind, usual: &str| {
-            Self::Checksum { kind, at_start: configuration["location"].as_str().unwrap_or(usual) == "start" }
+        let checksum = |kind, usual: &str| Self::Checksum {
+            kind,
+            at_start: configuration["location"].as_str().unwrap_or(usual) == "start",
         };
         Some(match name.trim_start_matches("numcodecs.") {
             "blosc" => Self::Blosc,
@@ -131,7 +135,11 @@ impl Step {
             Self::Checksum { kind, at_start } => {
                 let rest = bytes.len().checked_sub(4).ok_or("it is cut off")?;
                 let stated: Vec<_> = bytes.drain(if at_start { 0..4 } else { rest..rest + 4 }).collect();
-                if stated == kind.of(&bytes).to_le_bytes() { Ok(bytes) } else { Err("its checksum is wrong".into()) }
+                if stated == kind.of(&bytes).to_le_bytes() {
+                    Ok(bytes)
+                } else {
+                    Err("its checksum is wrong".into())
+                }
             }
             Self::Numeric(filter) => {
                 within_limit(bytes.len().div_ceil(filter.encoded.size()) * filter.decoded.size())?;

@@ -11,8 +11,8 @@ use super::json;
 use super::nodes::{Node, Tree};
 use crate::Result;
 use crate::dataset::{
-    Array, Attribute, Attributes, DataType, Dataset, Dimension, FILL_VALUE, Finding, Group, Rounding, Scalar, shown,
-    split_path,
+    Array, Attribute, Attributes, DataType, Dataset, Dimension, FILL_VALUE, Finding, Group, Rounding, Scalar,
+    shown, split_path,
 };
 use crate::error::Place;
 use crate::layout::ZarrFormat;
@@ -33,7 +33,8 @@ pub struct Description {
 
 /// The description, and the folder and encoding of each of its arrays.
 pub fn describe(tree: &Tree, location: &str) -> Result<(Description, Vec<(String, Encoding)>)> {
-    let mut describer = Describer { format: tree.format, description: Description::default(), unnamed: Vec::new() };
+    let mut describer =
+        Describer { format: tree.format, description: Description::default(), unnamed: Vec::new() };
     describer.description.dataset.format = format!("Zarr v{}", tree.format);
     let (mut ledgers, mut encodings) = (HashMap::new(), Vec::new());
     for (folder, node) in &tree.nodes {
@@ -112,9 +113,10 @@ impl Describer {
         if record.is_some_and(|it| it["version"].as_u64() > Some(ledger::VERSION.into())) {
             return Err(place.error("was written by a newer zarrsmith", "Upgrade to read it."));
         }
-        let mut ledger = record.map(Ledger::deserialize).transpose().map(Option::unwrap_or_default).map_err(|error| {
-            place.damaged(format_args!("attribute {} of group {}: {error}", ledger::LEDGER, shown(path)))
-        })?;
+        let mut ledger =
+            record.map(Ledger::deserialize).transpose().map(Option::unwrap_or_default).map_err(|error| {
+                place.damaged(format_args!("attribute {} of group {}: {error}", ledger::LEDGER, shown(path)))
+            })?;
         if path.is_empty() {
             self.description.provenance = ledger.provenance.take();
         }
@@ -153,7 +155,12 @@ impl Describer {
         self.description.dataset.arrays.push(array);
     }
 
-    fn dimensions(&mut self, shape: &[u64], names: Option<&Vec<Value>>, unlimited: &[usize]) -> Vec<Dimension> {
+    fn dimensions(
+        &mut self,
+        shape: &[u64],
+        names: Option<&Vec<Value>>,
+        unlimited: &[usize],
+    ) -> Vec<Dimension> {
         let dimension = |(axis, &length): (usize, &u64)| {
             let given = names.and_then(|names| names[axis].as_str()).filter(|name| !name.is_empty());
             let name = given.map(str::to_owned).unwrap_or_else(|| {
@@ -191,7 +198,8 @@ impl Describer {
                 let numpy_type = format!("{}[{code}]", if is_date { "datetime64" } else { "timedelta64" });
                 let units = if is_date { format!("{unit} since 1970-01-01") } else { unit.to_owned() };
                 let reason = format!("{numpy_type} is kept as int64 in \"{units}\"");
-                let second = if is_date { ("calendar", "proleptic_gregorian".into()) } else { ("dtype", numpy_type) };
+                let second =
+                    if is_date { ("calendar", "proleptic_gregorian".into()) } else { ("dtype", numpy_type) };
                 for (name, text) in [("units", units), second] {
                     if let Some(old) = array.attributes.insert(name.into(), Attribute::untyped(text)) {
                         array.attributes.insert(format!("source_{name}"), old);

@@ -27,7 +27,10 @@ pub enum Form {
     /// This many bytes of UTF-32, padded with zeros, shown as text.
     Utf32(usize),
     /// NumPy's `datetime64` or `timedelta64`, shown as CF time. The unit in NumPy's and in CF's words.
-    Time { is_date: bool, unit: (&'static str, &'static str) },
+    Time {
+        is_date: bool,
+        unit: (&'static str, &'static str),
+    },
 }
 
 const TIME_UNITS: [(&str, &str); 7] = [
@@ -69,19 +72,27 @@ impl Element {
 
     fn time(is_date: bool, unit: &str, big_endian: bool) -> Option<Self> {
         let unit = TIME_UNITS.into_iter().find(|(code, _)| *code == unit.replace('μ', "u"))?;
-        Some(Self { form: Form::Time { is_date, unit }, ..Self::new(DataType::Number(Scalar::I64), big_endian) })
+        Some(Self {
+            form: Form::Time { is_date, unit },
+            ..Self::new(DataType::Number(Scalar::I64), big_endian)
+        })
     }
 
     fn record<'a>(members: impl Iterator<Item = Option<(&'a Value, Self)>>) -> Option<Self> {
         let (mut fields, mut swaps, mut size) = (Vec::new(), Vec::new(), 0);
         for member in members {
-            let (name, element) = member.filter(|(_, it)| it.form == Form::Same && !it.data_type.is_variable())?;
+            let (name, element) =
+                member.filter(|(_, it)| it.form == Form::Same && !it.data_type.is_variable())?;
             swaps.extend(element.swaps.iter().map(|it| size + it.start..size + it.end));
             size += element.size();
             let name = name.as_str().filter(|name| !name.is_empty())?.to_owned();
             fields.push(Field { name, data_type: element.data_type });
         }
-        (1..=LARGEST).contains(&size).then_some(Self { data_type: DataType::Record(fields), form: Form::Same, swaps })
+        (1..=LARGEST).contains(&size).then_some(Self {
+            data_type: DataType::Record(fields),
+            form: Form::Same,
+            swaps,
+        })
     }
 
     /// A v2 `dtype` of fixed size.
@@ -118,10 +129,13 @@ impl Element {
             "numpy.datetime64" | "numpy.timedelta64" if configuration["scale_factor"] == 1 => {
                 Self::time(name == "numpy.datetime64", configuration["unit"].as_str()?, big_endian)
             }
-            "struct" | "structured" => Self::record(configuration["fields"].as_array()?.iter().map(|field| {
-                let (name, data_type) = (field.get("name").or(field.get(0))?, field.get("data_type").or(field.get(1))?);
-                Some((name, Self::parse_v3(data_type, big_endian)?))
-            })),
+            "struct" | "structured" => {
+                Self::record(configuration["fields"].as_array()?.iter().map(|field| {
+                    let (name, data_type) =
+                        (field.get("name").or(field.get(0))?, field.get("data_type").or(field.get(1))?);
+                    Some((name, Self::parse_v3(data_type, big_endian)?))
+                }))
+            }
             _ => {
                 let scalar = Scalar::ALL.into_iter().find(|scalar| scalar.to_string() == name)?;
                 Some(Self::new(DataType::Number(scalar), big_endian))

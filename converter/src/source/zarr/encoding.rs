@@ -57,7 +57,8 @@ fn separator(value: &Value, usual: &'static str) -> Result<&'static str, String>
 
 /// A chunk or shard shape for an array of `shape`.
 pub fn tile(value: &Value, shape: &[u64]) -> Result<Vec<u64>, String> {
-    let tile = json::lengths(value).filter(|it| it.len() == shape.len() && (!it.contains(&0) || shape.contains(&0)));
+    let tile =
+        json::lengths(value).filter(|it| it.len() == shape.len() && (!it.contains(&0) || shape.contains(&0)));
     let tile = tile.ok_or_else(|| format!("its chunk shape {value} does not suit its shape {shape:?}"))?;
     Ok(tile.into_iter().map(|length| length.max(1)).collect())
 }
@@ -72,14 +73,18 @@ fn string_type(codec: &Value) -> Option<DataType> {
 
 impl Encoding {
     pub fn parse(document: &Value, format: ZarrFormat) -> Result<Self, String> {
-        let shape = json::lengths(&document["shape"]).ok_or_else(|| unreadable("shape", &document["shape"]))?;
+        let shape =
+            json::lengths(&document["shape"]).ok_or_else(|| unreadable("shape", &document["shape"]))?;
         let mut encoding = match format {
             ZarrFormat::V2 => Self::parse_v2(document, shape)?,
             ZarrFormat::V3 => Self::parse_v3(document, shape)?,
         };
         let bytes = |shape| volume(shape).saturating_mul(encoding.element.size() as u64);
         if bytes(&encoding.chunks) > LARGEST_CHUNK_BYTES || bytes(&encoding.shape) > i64::MAX as u64 {
-            return Err(format!("its shape {:?} in chunks of {:?} is too large", encoding.shape, encoding.chunks));
+            return Err(format!(
+                "its shape {:?} in chunks of {:?} is too large",
+                encoding.shape, encoding.chunks
+            ));
         }
         encoding.fill = encoding.parse_fill(&json::unmark(&document["fill_value"]), format)?;
         Ok(encoding)
@@ -94,7 +99,8 @@ impl Encoding {
         codecs.drain(..usize::from(strings.is_some()));
         codecs.extend(Some(document["compressor"].clone()).filter(|it| !it.is_null()));
         let steps = parse_steps(&codecs)?;
-        let element = strings.map(|it| Element::new(it, false)).or_else(|| Element::parse_v2(&document["dtype"]));
+        let element =
+            strings.map(|it| Element::new(it, false)).or_else(|| Element::parse_v2(&document["dtype"]));
         Ok(Self {
             element: element.ok_or_else(|| unreadable("data type", &document["dtype"]))?,
             chunks: tile(&document["chunks"], &shape)?,
@@ -157,7 +163,8 @@ impl Encoding {
         if matches!(form, Form::Time { .. }) && value == "NaT" {
             return Ok(Some(i64::MIN.to_le_bytes().to_vec()));
         }
-        let mut element = fill::from_field(data_type, value).ok_or_else(|| unreadable("fill value", value))?;
+        let mut element =
+            fill::from_field(data_type, value).ok_or_else(|| unreadable("fill value", value))?;
         if matches!(data_type, DataType::Record(_)) && value.is_string() {
             self.element.swap(&mut element);
         }
@@ -171,7 +178,8 @@ impl Encoding {
 
     /// What `inspect` shows.
     pub fn storage(&self) -> Storage {
-        let name = |codec| codecs::as_ours(codec).map_or_else(|| json::named(codec).0.into(), |it| it.to_string());
+        let name =
+            |codec| codecs::as_ours(codec).map_or_else(|| json::named(codec).0.into(), |it| it.to_string());
         let transpose = (!self.order.is_sorted()).then(|| "transpose".to_owned());
         Storage {
             kind: if self.sharding.is_some() { "sharded" } else { "chunked" },
@@ -212,8 +220,9 @@ impl<'a> Chain<'a> {
         for codec in list.as_array().into_iter().flatten() {
             match json::named(codec) {
                 ("transpose", configuration) if serializer.is_none() => {
-                    let axes = json::lengths(&configuration["order"])
-                        .filter(|axes| axes.len() == rank && (0..rank as u64).all(|axis| axes.contains(&axis)));
+                    let axes = json::lengths(&configuration["order"]).filter(|axes| {
+                        axes.len() == rank && (0..rank as u64).all(|axis| axes.contains(&axis))
+                    });
                     let axes = axes.ok_or_else(|| unreadable("codec", codec))?;
                     order = axes.iter().map(|&axis| order[axis as usize]).collect();
                 }

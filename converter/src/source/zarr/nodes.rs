@@ -120,7 +120,8 @@ impl Tree {
         let place = Place::file(store.location());
         let Some(root) = tree.nodes.get("") else {
             return Err(if store.size(&join_path(OWN_FOLDER, "unfinished.json"))?.is_some() {
-                place.error("is an unfinished conversion", "Run the same convert command again with --resume.")
+                place
+                    .error("is an unfinished conversion", "Run the same convert command again with --resume.")
             } else {
                 let problem = "is not a Zarr store: it has no zarr.json, .zgroup or .zarray";
                 place.error(problem, "Check that it names the store's top folder.")
@@ -171,7 +172,8 @@ impl Tree {
     fn consolidated(&self, store: &dyn Store) -> Result<Option<Nodes>> {
         if self.format == ZarrFormat::V3 {
             let Some(copies) = self.inline["metadata"].as_object() else { return Ok(None) };
-            let copies = copies.iter().map(|(path, it)| Ok((path.clone(), require_v3(store, "", it.clone())?)));
+            let copies =
+                copies.iter().map(|(path, it)| Ok((path.clone(), require_v3(store, "", it.clone())?)));
             let root = self.nodes.get("").map(|root| Ok((String::new(), root.clone())));
             return copies.chain(root).collect::<Result<_>>().map(Some);
         }
@@ -185,7 +187,10 @@ impl Tree {
 
     pub fn consolidation_faults(&self, store: &dyn Store, required: bool) -> Result<Vec<Finding>> {
         let Some(copies) = self.consolidated(store)? else {
-            return Ok(required.then(|| Finding::new("", "has no consolidated metadata")).into_iter().collect());
+            return Ok(required
+                .then(|| Finding::new("", "has no consolidated metadata"))
+                .into_iter()
+                .collect());
         };
         // Without listings, the tree itself came from the copy.
         let own = match if_listable(store.folders(""))? {

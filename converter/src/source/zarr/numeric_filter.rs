@@ -30,10 +30,13 @@ impl NumericFilter {
     pub fn parse(name: &str, configuration: &Value) -> Option<Self> {
         let keys = if name == "astype" { ["decode_dtype", "encode_dtype"] } else { ["dtype", "astype"] };
         let decoded = scalar(&configuration[keys[0]])?;
-        let encoded = if configuration[keys[1]].is_null() { decoded } else { scalar(&configuration[keys[1]])? };
+        let encoded =
+            if configuration[keys[1]].is_null() { decoded } else { scalar(&configuration[keys[1]])? };
         let is_integer = !decoded.is_float() && !encoded.is_float();
         let operation = match name {
-            "astype" | "quantize" if is_integer || encoded.is_float() || encoded.size() < 8 => Operation::Cast,
+            "astype" | "quantize" if is_integer || encoded.is_float() || encoded.size() < 8 => {
+                Operation::Cast
+            }
             "delta" if is_integer || decoded == encoded => Operation::Delta,
             "fixedscaleoffset" if !encoded.is_float() || encoded == Scalar::F64 => Operation::Scale {
                 scale: configuration["scale"].as_f64()?,

@@ -36,13 +36,15 @@ impl ZarrReader {
     /// Sets `part` from the decoded `bytes` of the `chunk` that holds it.
     fn copy(&self, part: &mut Window<'_>, chunk: &Region, bytes: &[u8]) -> Result<(), &'static str> {
         let element = &self.array.encoding.element;
-        let steps = part.region().start.iter().zip(&chunk.start).map(|(start, origin)| (start - origin) as usize);
+        let steps =
+            part.region().start.iter().zip(&chunk.start).map(|(start, origin)| (start - origin) as usize);
         let first: usize = steps.zip(&self.strides).map(|(steps, stride)| steps * stride).sum();
         if !element.data_type.is_variable() {
             part.copy_strided(&bytes[first..], &self.strides, None);
             return Ok(());
         }
-        let strings = if element.is_variable() { split_strings(bytes, chunk.volume()) } else { Some(Vec::new()) };
+        let strings =
+            if element.is_variable() { split_strings(bytes, chunk.volume()) } else { Some(Vec::new()) };
         let strings = strings.ok_or("the lengths of its strings do not add up")?;
         let (heap, mut outcome) = (part.heap(), Ok(()));
         part.for_each_run(&self.strides, |from, run| {

@@ -42,7 +42,8 @@ impl Sharding {
         }
         let unreadable = || "its shard index is not one that zarrsmith reads".to_owned();
         let chain = Chain::parse(&configuration["index_codecs"], shape.len() + 1)?;
-        let checksums = chain.codecs.iter().map(|it| Step::parse(it).filter(|it| matches!(it, Step::Checksum { .. })));
+        let checksums =
+            chain.codecs.iter().map(|it| Step::parse(it).filter(|it| matches!(it, Step::Checksum { .. })));
         let checksums: Option<_> = checksums.collect();
         Ok(Self {
             index_at_start: match configuration["index_location"].as_str() {
@@ -68,7 +69,11 @@ impl Sharding {
 
     /// Where a shard keeps its index.
     pub fn index_part(&self) -> Part {
-        if self.index_at_start { Part::Range(0..self.index_bytes()) } else { Part::Suffix(self.index_bytes()) }
+        if self.index_at_start {
+            Part::Range(0..self.index_bytes())
+        } else {
+            Part::Suffix(self.index_bytes())
+        }
     }
 
     pub fn decode_index(&self, bytes: Vec<u8>) -> Result<Index, String> {
@@ -85,7 +90,8 @@ impl Sharding {
 
     /// The memory for the indexes of an array of `shape`: those in the cache, and one that has left it.
     pub fn cache_bytes(&self, shape: &[u64]) -> u64 {
-        volume(&div_ceil(shape, &self.shape)).min(self.cached_indexes() + 1) * (self.index_bytes() + SLOT_BYTES)
+        volume(&div_ceil(shape, &self.shape)).min(self.cached_indexes() + 1)
+            * (self.index_bytes() + SLOT_BYTES)
     }
 }
 

@@ -31,7 +31,8 @@ fn sample() -> Dataset {
         ("zarrsmith_notes", Attribute::untyped("the source's own")),
     ];
     let attributes = || attributes.iter().map(|(name, it)| ((*name).to_owned(), it.clone())).collect();
-    let dimensions = [("time", true), ("x", false)].map(|(name, unlimited)| Dimension { name: name.into(), unlimited });
+    let dimensions =
+        [("time", true), ("x", false)].map(|(name, unlimited)| Dimension { name: name.into(), unlimited });
     let array = |(path, data_type, mask): (&str, _, _)| Array {
         mask,
         attributes: attributes(),
@@ -50,7 +51,8 @@ fn write(dataset: &Dataset, format: ZarrFormat) -> (Arc<MemoryStore>, Layout, Pr
     let shards = (format == ZarrFormat::V3).then(|| vec![4, 2]);
     let layout = Layout { chunks: vec![2, 2], shards, codec: Codec::default() };
     let provenance = Provenance { selection: Selection { drop: vec!["z".into()], ..Selection::default() } };
-    let documents = documents(dataset, &vec![layout.clone(); dataset.arrays.len()], format, &provenance).unwrap();
+    let documents =
+        documents(dataset, &vec![layout.clone(); dataset.arrays.len()], format, &provenance).unwrap();
     let store = Arc::new(MemoryStore::default());
     documents.nodes.iter().chain(&documents.root).for_each(|(key, bytes)| store.put(key, bytes).unwrap());
     (store, layout, provenance)
@@ -71,11 +73,15 @@ fn our_metadata_reads_back_exactly() {
             assert_eq!((&wanted.path, &wanted.attributes), (&found.path, &found.attributes));
         }
         for (index, (wanted, found)) in dataset.arrays.iter().zip(&found.arrays).enumerate() {
-            let facts = |it: &Array| (it.path.clone(), it.dimensions.clone(), it.data_type.clone(), it.mask.clone());
+            let facts =
+                |it: &Array| (it.path.clone(), it.dimensions.clone(), it.data_type.clone(), it.mask.clone());
             assert_eq!((facts(wanted), &wanted.attributes), (facts(found), &found.attributes));
             assert_eq!(source.layout(index).as_ref(), Some(&layout));
             if let Some(fill) = fill_value(wanted, format) {
-                assert_eq!(read_region(&source, index, &Region::whole(&wanted.shape)).unwrap(), fill.repeat(6));
+                assert_eq!(
+                    read_region(&source, index, &Region::whole(&wanted.shape)).unwrap(),
+                    fill.repeat(6)
+                );
             }
         }
     }
