@@ -10,6 +10,8 @@ use zarrsmith_converter::{ConvertOptions, ConvertReport, Error, convert};
 use crate::input::InputArgs;
 use crate::options::{LayoutArgs, ResourceArgs};
 use crate::output::Output;
+use crate::precision::{self, PrecisionArgs};
+use crate::pyramid::{self, PyramidArgs};
 use crate::table::{counted, headings, shape, size, table};
 
 const EXAMPLES: &str = "\
@@ -53,6 +55,10 @@ pub struct Args {
     #[command(flatten)]
     layout: LayoutArgs,
     #[command(flatten)]
+    precision: PrecisionArgs,
+    #[command(flatten)]
+    pyramid: PyramidArgs,
+    #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
     resources: ResourceArgs,
@@ -62,6 +68,8 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
     let options = ConvertOptions {
         selection: args.input.selection.selection(),
         layout: args.layout.options()?,
+        precision: args.precision.precision,
+        pyramid: args.pyramid.options(),
         resources: args.resources.resources(),
         reader: args.reader,
         remote: args.input.remote(),
@@ -140,6 +148,7 @@ fn summary(report: &ConvertReport) -> String {
         ],
         None => vec![format!("{destination} was finished already.")],
     };
+    lines.extend(report.pyramid.as_ref().map(pyramid::summary));
     if report.scratch_bytes > 0 {
         lines.push(format!(
             "{} passes, through {} of scratch space.",
@@ -151,7 +160,10 @@ fn summary(report: &ConvertReport) -> String {
         lines.push(format!("Kept {} of the interrupted run.", counted(report.resumed_objects, "object")));
     }
     if report.verified {
-        lines.push("Verified: every value and attribute equals the source.".into());
+        lines.push(format!(
+            "Verified: every value and attribute equals the source{}.",
+            precision::proviso(&report.precision)
+        ));
     }
-    format!("{}\n{}\n", table(&rows), lines.join("\n"))
+    format!("{}\n{}{}\n", table(&rows), precision::summary(&report.precision), lines.join("\n"))
 }

@@ -5,6 +5,8 @@ mod input;
 mod inspect;
 mod options;
 mod output;
+mod precision;
+mod pyramid;
 mod table;
 mod verify;
 

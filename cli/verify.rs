@@ -8,6 +8,7 @@ use zarrsmith_converter::{VerifyOptions, store, verify};
 use crate::input::InputArgs;
 use crate::options::ResourceArgs;
 use crate::output::Output;
+use crate::precision;
 use crate::table::counted;
 
 const MOST_SHOWN: usize = 20;
@@ -40,8 +41,13 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
     let report = verify(source, store, &options, output)?;
     if report.equal {
         let (arrays, values) = (counted(report.arrays as u64, "array"), counted(report.values, "value"));
-        output
-            .summary(&report, || format!("{to} equals {from}: {arrays}, {values} and all attributes.\n"))?;
+        let (errors, proviso) =
+            (precision::summary(&report.precision), precision::proviso(&report.precision));
+        let levels =
+            if report.levels > Some(1) { "Each coarser level follows from the one before.\n" } else { "" };
+        output.summary(&report, || {
+            format!("{errors}{to} equals {from}{proviso}: {arrays}, {values} and all attributes.\n{levels}")
+        })?;
         return Ok(ExitCode::SUCCESS);
     }
     output.answer(&report, || {

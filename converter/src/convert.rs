@@ -9,6 +9,7 @@ use std::time::Instant;
 pub use report::{ArrayReport, ConvertReport};
 
 use crate::dataset::Selection;
+use crate::derived::Derived;
 use crate::destination::{Approach, Claim, Destination, Lease, Permission, Recipe};
 use crate::engine::{Drain, Engine, Observer, Outlet, ScratchSpace};
 use crate::error::Place;
@@ -16,6 +17,8 @@ use crate::journal::{Journal, Record};
 use crate::layout::{Layout, LayoutOptions};
 use crate::metadata::{self, Documents, Provenance};
 use crate::plan::Plan;
+use crate::precision::PrecisionSpec;
+use crate::pyramid::PyramidOptions;
 use crate::sink::{ArraySink, Target};
 use crate::source::{ReadPath, Source, Stamp, View};
 use crate::store::{self, Part, RemoteOptions, Store};
@@ -26,6 +29,9 @@ use crate::{Error, Resources, Result, VerifyOptions, machine, verify};
 pub struct ConvertOptions {
     pub selection: Selection,
     pub layout: LayoutOptions,
+    /// Empty means lossless.
+    pub precision: Vec<PrecisionSpec>,
+    pub pyramid: Option<PyramidOptions>,
     pub resources: Resources,
     pub reader: ReadPath,
     /// How to reach a destination that is a URL.
@@ -90,7 +96,7 @@ pub fn convert_to(
 /// A source and the store that it is to become.
 struct Conversion<'a> {
     original: Arc<dyn Source>,
-    source: View,
+    source: Derived,
     options: &'a ConvertOptions,
     layouts: Vec<Layout>,
     /// For each array, if none is omitted.
@@ -100,13 +106,14 @@ struct Conversion<'a> {
 
 impl<'a> Conversion<'a> {
     fn new(original: Arc<dyn Source>, options: &'a ConvertOptions) -> Result<Self> {
-        let source = View::new(original.clone(), &options.selection)?;
+        let mut provenance = Provenance { selection: options.selection.clone(), ..Provenance::default() };
+        let view = Arc::new(View::new(original.clone(), &options.selection)?);
+        let source = Derived::choose(view, options, &mut provenance)?;
         let (dataset, file) = (source.dataset(), source.location());
-        let layouts = options.layout.resolve(dataset).map_err(|error| error.about(&file))?;
+        let layouts = source.layouts(options).map_err(|error| error.about(&file))?;
         if !dataset.unsupported.is_empty() && !options.skip_unsupported {
             return Err(Error::Unsupported { file, variables: dataset.unsupported.clone() });
         }
-        let provenance = Provenance { selection: options.selection.clone() };
         let documents = metadata::documents(dataset, &layouts, options.layout.format, &provenance)?;
         let objects =
             dataset.arrays.iter().zip(&layouts).map(|(array, layout)| layout.objects(&array.shape)).collect();
@@ -127,7 +134,7 @@ impl<'a> Conversion<'a> {
             let demands = [verify::likely_demands(&self.source, &self.layouts), demands.clone()].concat();
             Plan::new(&demands, &limits, &self.source.location())?;
         }
-        Plan::new(&demands, &limits, &self.source.location())
+        self.source.plan(&demands, &limits)
     }
 
     fn run(
@@ -138,6 +145,7 @@ impl<'a> Conversion<'a> {
     ) -> Result<ConvertReport> {
         let scratch =
             self.options.resources.scratch_space(&approach.default_scratch(), &destination.scratch_name());
+        self.source.attach_unpublished(approach.store(), &self.documents)?;
         let plan = self.plan(&**approach.store(), &scratch)?;
         let mut report = self.report(destination, &plan);
         if self.options.dry_run {
@@ -189,6 +197,7 @@ impl<'a> Conversion<'a> {
         }
         report.objects = report.arrays.iter().map(|array| array.objects).sum();
         report.stored_bytes = report.arrays.iter().map(|array| array.stored_bytes).sum();
+        report.precision = self.source.losses();
         claim.describe(&self.documents).inspect_err(|_| drop(journal.save(None)))?;
         if self.options.verify {
             let resources = Resources {
@@ -292,8 +301,17 @@ impl<'a> Conversion<'a> {
             dry_run: options.dry_run,
             verified: false,
             arrays: pairs().enumerate().map(describe).collect(),
+            precision: self.source.losses(),
+            pyramid: self.source.pyramid().cloned(),
             skipped: dataset.unsupported.clone(),
-            warnings: dataset.notes.iter().cloned().chain(tiny).map(|finding| finding.to_string()).collect(),
+            warnings: dataset
+                .notes
+                .iter()
+                .chain(self.source.warnings())
+                .cloned()
+                .chain(tiny)
+                .map(|finding| finding.to_string())
+                .collect(),
             bytes: dataset.arrays.iter().map(|array| array.bytes()).fold(0, u64::saturating_add),
             stored_bytes: None,
             objects: self.objects.iter().sum(),

@@ -81,6 +81,9 @@ pub struct Storage {
     pub stored_bytes: u64,
     /// Chunks or shards that exist.
     pub objects: u64,
+    /// HDF5's fill value, even where all is written.
+    #[serde(skip)]
+    pub fill: Option<Vec<u8>>,
 }
 
 /// Something that the user is told about one node.

@@ -4,7 +4,7 @@ mod array;
 pub(crate) mod fill;
 pub(crate) mod ledger;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 pub use fill::fill_value;
 use ledger::{ArrayEntry, Ledger, Plain};
@@ -13,6 +13,8 @@ use serde_json::{Map, Value, json};
 
 use crate::dataset::{Array, Dataset, FILL_VALUE, Selection, join_path, split_path};
 use crate::layout::{Layout, ZarrFormat};
+use crate::precision::Budget;
+use crate::pyramid::Pyramid;
 use crate::{Error, Result};
 
 /// The attribute that names the axes of a v2 array.
@@ -23,6 +25,11 @@ pub(crate) const DIMENSIONS: &str = "_ARRAY_DIMENSIONS";
 #[serde(default)]
 pub struct Provenance {
     pub selection: Selection,
+    /// The arrays that are rounded, by their path within a level.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub precision: BTreeMap<String, Budget>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pyramid: Option<Pyramid>,
 }
 
 /// The keys and bytes of all metadata.

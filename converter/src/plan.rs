@@ -142,14 +142,26 @@ impl Stage {
 impl Plan {
     /// The cheapest plan within `limits`. If there is none, the error has the least budget that would do.
     pub fn new(demands: &[Demand<'_>], limits: &Limits, file: &str) -> Result<Self> {
+        Self::in_order([demands], limits, file)
+    }
+
+    /// [`Self::new`] for groups of demands, each of which is finished before the next starts.
+    pub fn in_order<'a>(
+        groups: impl IntoIterator<Item = &'a [Demand<'a>]>,
+        limits: &Limits,
+        file: &str,
+    ) -> Result<Self> {
         let fixed = limits.memory_in_use.next_multiple_of(MEMORY_STEP) + RESERVE_BYTES;
         let room = limits.memory.saturating_sub(fixed);
         let (mut stages, mut greatest_need) = (Vec::<Stage>::new(), None);
-        for demand in demands.iter().filter(|demand| demand.region.volume() > 0) {
+        let numbered = |group: &'a [Demand<'a>]| group.iter().filter(|it| it.region.volume() > 0).enumerate();
+        for (position, demand) in groups.into_iter().flat_map(numbered) {
             match passes::cheapest(demand, limits, room) {
                 Ok(passes) => {
                     for mut stage in passes {
-                        if !stages.last_mut().is_some_and(|last| last.absorb(&mut stage, room)) {
+                        if position == 0
+                            || !stages.last_mut().is_some_and(|last| last.absorb(&mut stage, room))
+                        {
                             stages.push(stage);
                         }
                     }

@@ -11,9 +11,11 @@ use serde::Serialize;
 use values::Comparison;
 
 use crate::dataset::{Selection, shown, volume};
+use crate::derived::Derived;
 use crate::engine::{Engine, Observer};
 use crate::layout::{Grid, Layout};
-use crate::plan::{Demand, Plan};
+use crate::plan::Demand;
+use crate::precision::Loss;
 use crate::source::{ReadPath, Source, View, ZarrSource};
 use crate::store::Store;
 use crate::{Resources, Result};
@@ -35,6 +37,10 @@ pub struct VerifyReport {
     pub values: u64,
     /// Of the values of an array, only the first that differs is named.
     pub differences: Vec<Difference>,
+    /// The errors in each array that the store records as rounded.
+    pub precision: Vec<Loss>,
+    /// How many levels there are, if the store is a pyramid. Each is compared with the one before, halved.
+    pub levels: Option<u8>,
 }
 
 /// One way in which a store is not what it should be.
@@ -65,9 +71,11 @@ pub fn verify(
     observer: &dyn Observer,
 ) -> Result<VerifyReport> {
     let is_remote = store.is_remote();
-    let stored = ZarrSource::open(store)?;
-    let recorded = stored.provenance().map(|it| it.selection.clone());
-    let source = View::new(source, &options.selection.clone().or(recorded).unwrap_or_default())?;
+    let stored = Arc::new(ZarrSource::open(store)?);
+    let recorded = stored.provenance().cloned().unwrap_or_default();
+    let view = View::new(source, options.selection.as_ref().unwrap_or(&recorded.selection))?;
+    let source = Derived::new(Arc::new(view), &recorded)?;
+    source.attach(stored.clone());
     let (mut differences, twins) = description::compare(source.dataset(), &stored);
     differences.extend(
         stored.consolidation_faults()?.iter().map(|fault| Difference::new(&fault.path, &fault.reason)),
@@ -80,8 +88,8 @@ pub fn verify(
     let demands: Vec<_> = twins.iter().enumerate().filter_map(demand).collect();
     let name = format!("zarrsmith-verify-{}", std::process::id());
     let scratch = options.resources.scratch_space(&std::env::temp_dir(), &name);
-    let plan = Plan::new(&demands, &options.resources.limits(&scratch, is_remote, 0), &source.location())?;
-    let comparison = Comparison::new(&source, &stored, &twins);
+    let plan = source.plan(&demands, &options.resources.limits(&scratch, is_remote, 0))?;
+    let comparison = Comparison::new(&source, &*stored, &twins);
     let engine = Engine {
         source: &source,
         reader: ReadPath::Library,
@@ -92,7 +100,15 @@ pub fn verify(
     engine.run(&plan, "verifying").and(scratch.clear())?;
     differences.extend(comparison.differences());
     let values = demands.iter().map(|demand| demand.region.volume()).sum();
-    Ok(VerifyReport { equal: differences.is_empty(), arrays: demands.len(), values, differences })
+    let (precision, levels) = (source.losses(), source.pyramid().map(|it| it.levels));
+    Ok(VerifyReport {
+        equal: differences.is_empty(),
+        arrays: demands.len(),
+        values,
+        differences,
+        precision,
+        levels,
+    })
 }
 
 /// About what verifying a store with these layouts will take, before there is one.

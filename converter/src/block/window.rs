@@ -74,6 +74,11 @@ impl<'a> Window<'a> {
         &self.region
     }
 
+    /// Bytes per element.
+    pub fn element_size(&self) -> usize {
+        self.element_size
+    }
+
     /// Where strings of varying length go.
     pub fn heap(&self) -> &'a Heap {
         self.heap

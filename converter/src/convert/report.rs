@@ -4,6 +4,8 @@ use serde::Serialize;
 
 use crate::dataset::Finding;
 use crate::layout::ZarrFormat;
+use crate::precision::Loss;
+use crate::pyramid::Pyramid;
 use crate::source::ReadPath;
 
 /// The outcome of [`convert`](super::convert).
@@ -15,6 +17,9 @@ pub struct ConvertReport {
     pub dry_run: bool,
     pub verified: bool,
     pub arrays: Vec<ArrayReport>,
+    /// The errors in each array that is rounded.
+    pub precision: Vec<Loss>,
+    pub pyramid: Option<Pyramid>,
     /// Variables that were left out because they have no Zarr form.
     pub skipped: Vec<Finding>,
     pub warnings: Vec<String>,

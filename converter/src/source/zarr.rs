@@ -25,8 +25,8 @@ use super::{Access, ArrayReader, ReadPath, Source, Stamp};
 use crate::Result;
 use crate::dataset::{Dataset, Finding, ancestors};
 use crate::layout::{Grid, Layout, ZarrFormat};
-use crate::metadata::Provenance;
-use crate::store::Store;
+use crate::metadata::{Documents, Provenance};
+use crate::store::{MemoryStore, Store};
 
 /// A Zarr group with all below it, or a lone array, which is shown inside a group.
 pub struct ZarrSource {
@@ -47,6 +47,24 @@ impl ZarrSource {
             array.text_size = stored.measure_text()?;
             arrays.push(Arc::new(stored));
         }
+        Ok(Self { store, tree, description, arrays })
+    }
+
+    /// The arrays in `store` that `documents` describe, before those are in it. Strings are not measured.
+    pub fn unpublished(store: Arc<dyn Store>, documents: &Documents) -> Result<Self> {
+        let described = MemoryStore::default();
+        documents
+            .nodes
+            .iter()
+            .chain(&documents.root)
+            .try_for_each(|(key, bytes)| described.put(key, bytes))?;
+        let tree = Tree::read(&described)?;
+        let (description, encodings) = describe::describe(&tree, &store.location())?;
+        let arrays = (description.dataset.arrays.iter().zip(encodings))
+            .map(|(array, (folder, encoding))| {
+                Arc::new(StoredArray::new(store.clone(), folder, &array.path, encoding))
+            })
+            .collect();
         Ok(Self { store, tree, description, arrays })
     }
 

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use super::Difference;
 use crate::block::{Block, Scratch};
 use crate::dataset::{Array, volume};
+use crate::derived::Derived;
 use crate::engine::{Crew, Drain, Outlet, lock};
 use crate::layout::{Grid, Region};
 use crate::plan::{BATCH_BYTES, Demand};
@@ -38,7 +39,7 @@ pub fn demand(
 
 /// The outlet of a verification.
 pub struct Comparison<'a> {
-    source: &'a dyn Source,
+    source: &'a Derived,
     stored: &'a dyn Source,
     twins: &'a [Option<usize>],
     /// For each array that differs: the lowest index that does so far, and how.
@@ -46,7 +47,7 @@ pub struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    pub fn new(source: &'a dyn Source, stored: &'a dyn Source, twins: &'a [Option<usize>]) -> Self {
+    pub fn new(source: &'a Derived, stored: &'a dyn Source, twins: &'a [Option<usize>]) -> Self {
         Self { source, stored, twins, first: Mutex::default() }
     }
 
@@ -60,6 +61,11 @@ impl<'a> Comparison<'a> {
 }
 
 impl Outlet for Comparison<'_> {
+    /// A level cannot be judged by one that is wrong.
+    fn is_finished(&self, array: usize) -> bool {
+        self.source.parents(array).any(|it| self.twins[it].is_none() || lock(&self.first).contains_key(&it))
+    }
+
     fn open(&self, index: usize) -> Result<Box<dyn Drain + '_>> {
         let twin = self.twins[index].unwrap_or(index);
         Ok(Box::new(ArrayComparison {

@@ -104,6 +104,7 @@ pub fn describe(object: &Object, node: &Node, path: String, flavour: Flavour) ->
     if array.storage.objects < stored_chunks && !array.data_type.is_variable() && array.bytes() > 0 {
         array.unwritten = Some(fill.clone());
     }
+    array.storage.fill = Some(fill.clone());
     let variable = Variable {
         link: node.link.clone(),
         file: node.file.clone(),

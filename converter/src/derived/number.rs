@@ -1,0 +1,224 @@
+//! Elements as numbers, and which of them are missing.
+
+use half::f16;
+use serde_json::Value;
+
+use super::cf::{self, Packing};
+use crate::dataset::{Array, DataType};
+
+/// What netCDF puts in floats that were never written. No measurement has this value.
+const NETCDF_FILL: f64 = 9.969_209_968_386_869e36;
+/// Attributes that give a missing value, in lower case and without underscores. Plain HDF5 has many spellings.
+const SENTINELS: [&str; 8] = [
+    "missingvalue",
+    "fmissingvalue",
+    "codemissingvalue",
+    "fillvalue",
+    "sourcefillvalue",
+    "nodata",
+    "nodatavalue",
+    "badvalue",
+];
+
+/// A type of element that can be computed with.
+pub trait Number: Copy + PartialOrd + Send + Sync + 'static {
+    const SIZE: usize = size_of::<Self>();
+    const LOWEST: Self;
+    const HIGHEST: Self;
+
+    /// From the start of little-endian `bytes`.
+    fn read(bytes: &[u8]) -> Self;
+    fn write(self, bytes: &mut [u8]);
+    fn widen(self) -> f64;
+    fn nearest(value: f64) -> Self;
+    /// The number nearest to the mean of at least one value; of two, the even one.
+    fn mean(values: &[Self]) -> Self;
+    /// The least number above this one.
+    fn above(self) -> Self;
+}
+
+macro_rules! bytes {
+    () => {
+        #[inline]
+        fn read(bytes: &[u8]) -> Self {
+            let mut own = [0; size_of::<Self>()];
+            own.copy_from_slice(&bytes[..Self::SIZE]);
+            Self::from_le_bytes(own)
+        }
+
+        #[inline]
+        fn write(self, bytes: &mut [u8]) {
+            bytes[..Self::SIZE].copy_from_slice(&self.to_le_bytes());
+        }
+    };
+}
+
+macro_rules! integers {
+    ($wide:ty: $($type:ty),*) => {$(
+        impl Number for $type {
+            const LOWEST: Self = Self::MIN;
+            const HIGHEST: Self = Self::MAX;
+
+            bytes!();
+
+            fn widen(self) -> f64 {
+                self as f64
+            }
+
+            fn nearest(value: f64) -> Self {
+                value.round_ties_even() as Self
+            }
+
+            #[inline]
+            fn mean(values: &[Self]) -> Self {
+                let sum = values.iter().fold(0, |sum: $wide, &it| sum.wrapping_add(it.into()));
+                let count = values.len() as $wide;
+                let (floor, rest) = (sum.div_euclid(count), sum.rem_euclid(count));
+                (floor + <$wide>::from(2 * rest + (floor & 1) > count)) as Self
+            }
+
+            fn above(self) -> Self {
+                self.saturating_add(1)
+            }
+        }
+    )*};
+}
+
+macro_rules! floats {
+    ($($type:ty: $nearest:expr),*) => {$(
+        impl Number for $type {
+            const LOWEST: Self = Self::NEG_INFINITY;
+            const HIGHEST: Self = Self::INFINITY;
+
+            bytes!();
+
+            #[inline]
+            fn widen(self) -> f64 {
+                self.into()
+            }
+
+            #[inline]
+            fn nearest(value: f64) -> Self {
+                $nearest(value)
+            }
+
+            #[inline]
+            fn mean(values: &[Self]) -> Self {
+                let count = values.len() as f64;
+                let sum: f64 = values.iter().map(|it| it.widen()).sum();
+                // Only the sum of the very largest doubles overflows.
+                Self::nearest(if sum.is_finite() { sum / count } else { values.iter().map(|it| it.widen() / count).sum() })
+            }
+
+            fn above(self) -> Self {
+                match self.widen() {
+                    0.0 => Self::from_bits(1),
+                    ..0.0 => Self::from_bits(self.to_bits() - 1),
+                    _ => Self::from_bits(self.to_bits().saturating_add(1)),
+                }
+            }
+        }
+    )*};
+}
+
+integers!(i64: i8, i16, i32, u8, u16, u32);
+integers!(i128: i64, u64);
+floats!(f16: f16::from_f64, f32: |it| it as f32, f64: |it| it);
+
+/// Evaluates `$body` with `$type` standing for the [`Number`] of a [`Scalar`](crate::dataset::Scalar).
+macro_rules! with_number {
+    ($scalar:expr, $type:ident => $body:expr) => {
+        $crate::derived::number::with_number!(@ $scalar, $type, $body,
+            Bool u8, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64, F16 half::f16, F32 f32, F64 f64)
+    };
+    (@ $scalar:expr, $type:ident, $body:expr, $($name:ident $number:ty),*) => {
+        match $scalar {
+            $($crate::dataset::Scalar::$name => {
+                type $type = $number;
+                $body
+            })*
+        }
+    };
+}
+pub(crate) use with_number;
+
+/// The fill value of the array's storage, where somebody chose it to stand out. Zero is only HDF5's default, and
+/// bytes have no value to spare (NetCDF User's Guide, "Fill Values").
+pub fn storage_fill(array: &Array) -> Option<&[u8]> {
+    let fill = array.storage.fill.as_ref().or(array.unwritten.as_ref())?;
+    let stands_out =
+        fill.len() > 1 && fill.len() == array.data_type.size() && fill.iter().any(|&byte| byte != 0);
+    stands_out.then_some(fill)
+}
+
+/// Tells an array's values from its missing ones: NaN, fills, and what lies outside its valid range.
+pub struct Validity<T> {
+    pub sentinels: Vec<T>,
+    lowest: T,
+    highest: T,
+}
+
+impl<T: Number> Validity<T> {
+    /// For an array whose [`cf::scalar`] is `T`.
+    pub fn of(array: &Array) -> Self {
+        let mut validity = Self { sentinels: Vec::new(), lowest: T::LOWEST, highest: T::HIGHEST };
+        let (DataType::Number(stored), Some(read_as)) = (&array.data_type, cf::scalar(array)) else {
+            return validity;
+        };
+        let element = |value: &Value| {
+            let spelled = value.as_str().and_then(|text| text.trim().parse::<f64>().ok()).map(Value::from);
+            let value = spelled.as_ref().filter(|it| it.is_number()).unwrap_or(value);
+            stored.encode(value).or_else(|| read_as.encode(value)).map(|bytes| T::read(&bytes))
+        };
+        let named = (array.attributes.iter())
+            .filter(|(name, _)| SENTINELS.contains(&name.replace('_', "").to_lowercase().as_str()))
+            .flat_map(|(_, attribute)| attribute.items().iter().filter_map(element));
+        let unwritten = (stored.is_float() && stored.size() > 2).then(|| T::nearest(NETCDF_FILL));
+        for sentinel in array
+            .mask
+            .as_deref()
+            .into_iter()
+            .chain(storage_fill(array))
+            .map(T::read)
+            .chain(named)
+            .chain(unwritten)
+        {
+            if validity.holds(sentinel) {
+                validity.sentinels.push(sentinel);
+            }
+        }
+        // CF gives the range of packed data in stored numbers. Files that give floats mean unpacked ones.
+        let is_packed = Packing::of(array) != Packing::NONE;
+        let limit = |name: &str, position: usize| {
+            let value = array.attributes.get(name)?.items().get(position)?;
+            element(value).filter(|it| !(it.widen().is_nan() || is_packed && value.is_f64()))
+        };
+        let lowest = limit("valid_range", 0).or(limit("valid_min", 0)).unwrap_or(T::LOWEST);
+        let highest = limit("valid_range", 1).or(limit("valid_max", 0)).unwrap_or(T::HIGHEST);
+        if lowest < highest {
+            (validity.lowest, validity.highest) = (lowest, highest);
+        }
+        validity
+    }
+
+    /// Whether `value` is not missing.
+    #[inline]
+    pub fn holds(&self, value: T) -> bool {
+        self.lowest <= value && value <= self.highest && self.sentinels.iter().all(|it| *it != value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn integer_means_are_exact_and_ties_go_to_even() {
+        assert_eq!(
+            [i16::mean(&[1, 2]), i16::mean(&[2, 3]), i16::mean(&[-1, -2]), i16::mean(&[0, 1, 1])],
+            [2, 2, -2, 1]
+        );
+        assert_eq!(u64::mean(&[u64::MAX, u64::MAX - 2, u64::MAX - 4]), u64::MAX - 2);
+        assert_eq!(f64::mean(&[f64::MAX; 4]), f64::MAX);
+    }
+}

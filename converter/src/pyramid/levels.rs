@@ -1,0 +1,125 @@
+//! The dataset of a pyramid: a group for each level, which opens on its own.
+
+use super::{Method, Pyramid, Reduction, conventions};
+use crate::Result;
+use crate::dataset::{Array, Attribute, Attributes, DataType, Dataset, Group, Scalar};
+use crate::derived::cf;
+use crate::source::Source;
+
+/// Attributes that hold for the cells of level 0 alone.
+const OF_ONE_GRID: [&str; 3] = ["spatial:transform", "spatial:shape", "spatial:bbox"];
+/// Attributes that sums, and coordinates past the last cell, may contradict.
+const RANGES: [&str; 4] = ["valid_range", "valid_min", "valid_max", "actual_range"];
+
+/// Where the values of one array of the store come from.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub level: usize,
+    /// The source's array.
+    pub base: usize,
+    /// None if it is that array as it is.
+    pub reduction: Option<Reduction>,
+}
+
+impl Member {
+    /// An array of the source, at full resolution.
+    pub fn copy(base: usize) -> Self {
+        Self { level: 0, base, reduction: None }
+    }
+}
+
+/// A path of the source inside a level.
+fn path_in(level: usize, path: &str) -> String {
+    if path.is_empty() { level.to_string() } else { format!("{level}/{path}") }
+}
+
+impl Pyramid {
+    fn fill_of(&self, array: &Array) -> Option<Vec<u8>> {
+        let DataType::Number(scalar) = array.data_type else { return None };
+        scalar.encode(self.fills.get(&array.path)?)
+    }
+
+    /// All levels of `source`, in order.
+    pub(crate) fn describe(&self, source: &dyn Source) -> Result<(Dataset, Vec<Member>)> {
+        let base = source.dataset();
+        let root = Group { path: String::new(), attributes: conventions::attributes(self, source)? };
+        let mut dataset = Dataset { groups: vec![root], arrays: Vec::new(), ..base.clone() };
+        let bounds = cf::referred(base, &["bounds"]);
+        let unbounded: Vec<_> =
+            bounds.iter().filter(|(it, _)| self.leaves_out(&base.arrays[**it])).map(|(_, it)| *it).collect();
+        let (mut members, mut latest) = (Vec::new(), vec![0; base.arrays.len()]);
+        for level in 0..usize::from(self.levels) {
+            let scales = conventions::scales(self, base, level);
+            for group in &base.groups {
+                let attributes = moved(group.attributes.clone(), level, scales);
+                dataset.groups.push(Group { path: path_in(level, &group.path), attributes });
+            }
+            for (index, original) in
+                base.arrays.iter().enumerate().filter(|(_, it)| level == 0 || !self.leaves_out(it))
+            {
+                let mut array = original.clone();
+                if self.method(original).is_some() {
+                    array.storage.fill = Some(self.fill_of(original).unwrap_or_default());
+                }
+                let reduction = self.method(original).filter(|_| level > 0).map(|method| {
+                    let (parent, axes) = (latest[index], self.map_axes(original));
+                    axes.iter()
+                        .for_each(|&axis| array.shape[axis] = dataset.arrays[parent].shape[axis].div_ceil(2));
+                    adapt(&mut array, method);
+                    Reduction { parent, axes, method, is_circular: self.circular.contains(&original.path) }
+                });
+                if level > 0 && unbounded.contains(&original.path.as_str()) {
+                    array.attributes.shift_remove("bounds");
+                }
+                (array.path, array.attributes) =
+                    (path_in(level, &array.path), moved(array.attributes, level, scales));
+                latest[index] = dataset.arrays.len();
+                dataset.arrays.push(array);
+                members.push(Member { level, base: index, reduction });
+            }
+        }
+        Ok((dataset, members))
+    }
+}
+
+/// Makes the description of `array` true of what `method` gives.
+fn adapt(array: &mut Array, method: Method) {
+    if matches!(method, Method::Sum | Method::Centres | Method::Edges) {
+        array.attributes.retain(|name, _| !RANGES.contains(&name.as_str()));
+    }
+    // The middle of two whole numbers is none.
+    if let (Method::Centres | Method::Edges, Some(scalar)) = (method, cf::scalar(array))
+        && !scalar.is_float()
+    {
+        array.mask = array.mask.take().map(|mask| scalar.to_f64(&mask).to_le_bytes().to_vec());
+        (array.data_type, array.unwritten, array.storage.fill) = (DataType::Number(Scalar::F64), None, None);
+        array.attributes.shift_remove("_Unsigned");
+    }
+}
+
+/// The attributes of a node inside a level, whose cells are `[rows, columns]` times as large as the source's.
+fn moved(mut attributes: Attributes, level: usize, [rows, columns]: [f64; 2]) -> Attributes {
+    let mut rewrite = |name: &str, change: &dyn Fn(&str) -> Option<String>| {
+        if let Some(text) = attributes.get(name).and_then(|it| change(it.value.as_str()?)) {
+            attributes.insert(name.into(), Attribute::untyped(text));
+        }
+    };
+    for name in cf::PLACING.into_iter().chain(["ancillary_variables"]) {
+        let inside =
+            |word: &str| if word.starts_with('/') { format!("/{level}{word}") } else { word.to_owned() };
+        rewrite(name, &|text| Some(text.split(' ').map(inside).collect::<Vec<_>>().join(" ")));
+    }
+    if level > 0 {
+        // GDAL's order: the left edge, its change by column and by row, then the same for the top.
+        rewrite("GeoTransform", &|text| {
+            let terms: Vec<f64> = text.split_whitespace().map(|it| it.parse().ok()).collect::<Option<_>>()?;
+            let scaled = terms
+                .iter()
+                .zip([1.0, columns, rows].into_iter().cycle())
+                .map(|(a, b)| format!("{:?}", a * b));
+            Some(scaled.collect::<Vec<_>>().join(" "))
+        });
+        attributes.retain(|name, _| !OF_ONE_GRID.contains(&name.as_str()));
+    }
+    attributes
+}
