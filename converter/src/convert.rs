@@ -371,3 +371,6 @@ impl Observer for Watcher<'_> {
         self.observer.cancelled() || self.lease.is_lost()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -4,6 +4,8 @@
 
 mod classic;
 mod filters;
+#[cfg(test)]
+pub(crate) mod formula;
 mod hdf5;
 mod strided;
 mod view;
