@@ -2,18 +2,24 @@
 
 mod auto;
 mod codec;
+mod cost;
+mod count;
 mod grid;
 mod region;
 mod resolve;
+mod search;
 mod spec;
 
 use std::fmt;
 use std::str::FromStr;
 
 pub use codec::{Codec, Compressor, Shuffle};
+pub use cost::Prices;
+pub use count::{Counter, ReadCount, WriteCount};
 pub use grid::{Batches, Cuts, Grid};
 pub use region::Region;
-pub use resolve::LayoutOptions;
+pub use resolve::{LARGEST_CHUNK_BYTES, LayoutOptions, most_sensible_objects};
+pub use search::{Ladder, Score, descend};
 use serde::{Deserialize, Serialize};
 pub use spec::{Extent, Shape, ShapeSpec};
 

@@ -1,12 +1,13 @@
 //! From the user's wishes to one layout for each array.
 
+use super::auto::Auto;
 use super::spec::Wish;
-use super::{Codec, Extent, Layout, Shape, ShapeSpec, ZarrFormat, auto, shape_label};
+use super::{Codec, Extent, Layout, Shape, ShapeSpec, ZarrFormat, shape_label};
 use crate::dataset::{Array, AxisFinder, AxisNames, Dataset, Finding, Role, volume};
 use crate::{Error, Result};
 
 /// Blosc's limit, which is also near numcodecs' for the other codecs.
-const LARGEST_CHUNK_BYTES: u64 = i32::MAX as u64 - 16;
+pub const LARGEST_CHUNK_BYTES: u64 = i32::MAX as u64 - 16;
 /// Its index is then 1 GiB, which every reader of the shard must fetch.
 const MOST_CHUNKS_PER_SHARD: u64 = 1 << 26;
 const MOST_OBJECTS: u64 = 1 << 30;
@@ -39,7 +40,8 @@ impl LayoutOptions {
         self.chunks.iter().try_for_each(|spec| spec.check(dataset, "--chunks"))?;
         self.shards.iter().try_for_each(|spec| spec.check(dataset, "--shards"))?;
         let axes = AxisFinder::new(dataset, &self.axes)?;
-        dataset.arrays.iter().map(|array| self.layout(array, &axes.roles(array))).collect()
+        let mut auto = Auto::default();
+        dataset.arrays.iter().map(|array| self.layout(&mut auto, array, &axes.roles(array))).collect()
     }
 
     /// A warning, with the flag to try, if `layout` stores `array` as a great many tiny objects.
@@ -54,12 +56,12 @@ impl LayoutOptions {
         let size = bytesize::ByteSize(bytes).display().si();
         let reason =
             format!("{objects} objects of about {size} each are slow to write, list and copy. Try {remedy}");
-        (objects >= MANY_OBJECTS && bytes < TINY_OBJECT_BYTES).then(|| Finding::new(&array.path, reason))
+        (objects > most_sensible_objects(array)).then(|| Finding::new(&array.path, reason))
     }
 
-    fn layout(&self, array: &Array, roles: &[Option<Role>]) -> Result<Layout> {
+    fn layout(&self, auto: &mut Auto, array: &Array, roles: &[Option<Role>]) -> Result<Layout> {
         let (chunk_wish, shard_wish) = (Wish::of(array, &self.chunks), Wish::of(array, &self.shards));
-        let chunks = chunk_shape(array, roles, &chunk_wish, &shard_wish);
+        let chunks = chunk_shape(auto, array, roles, &chunk_wish, &shard_wish);
         let bytes = array.bytes_of(volume(&chunks));
         if bytes > LARGEST_CHUNK_BYTES {
             return Err(Error::Usage(format!(
@@ -69,7 +71,7 @@ impl LayoutOptions {
                 bytesize::ByteSize(bytes)
             )));
         }
-        let shards = shard_shape(array, roles, &chunks, &chunk_wish, &shard_wish)?;
+        let shards = shard_shape(auto, array, roles, &chunks, &chunk_wish, &shard_wish)?;
         let layout = Layout { chunks, shards, codec: self.codec };
         if volume(&layout.chunks_per_object()) > MOST_CHUNKS_PER_SHARD {
             return Err(Error::Usage(format!(
@@ -87,7 +89,18 @@ impl LayoutOptions {
     }
 }
 
-fn chunk_shape(array: &Array, roles: &[Option<Role>], wish: &Wish<'_>, shards: &Wish<'_>) -> Vec<u64> {
+/// With more objects than this, an array has a great many and they are tiny.
+pub fn most_sensible_objects(array: &Array) -> u64 {
+    (array.bytes() / TINY_OBJECT_BYTES).clamp(MANY_OBJECTS - 1, MOST_OBJECTS)
+}
+
+fn chunk_shape(
+    auto: &mut Auto,
+    array: &Array,
+    roles: &[Option<Role>],
+    wish: &Wish<'_>,
+    shards: &Wish<'_>,
+) -> Vec<u64> {
     let inherited = array.storage.chunks.as_ref().filter(|_| wish.keyword == Some(&Shape::Source));
     let fixed_length = |axis: usize| {
         let whole = array.shape[axis].max(1);
@@ -102,10 +115,10 @@ fn chunk_shape(array: &Array, roles: &[Option<Role>], wish: &Wish<'_>, shards: &
         if let (None, Some(Extent::Length(shard))) = (fixed[axis], shards.extents[axis])
             && (shard < array.shape[axis] || array.dimensions[axis].unlimited)
         {
-            fixed[axis] = Some(nearest_divisor(shard, auto::chunks(array, roles, &fixed)[axis]));
+            fixed[axis] = Some(nearest_divisor(shard, auto.chunks(array, roles, &fixed)[axis]));
         }
     }
-    auto::chunks(array, roles, &fixed)
+    auto.chunks(array, roles, &fixed)
 }
 
 fn nearest_divisor(number: u64, wanted: u64) -> u64 {
@@ -115,6 +128,7 @@ fn nearest_divisor(number: u64, wanted: u64) -> u64 {
 }
 
 fn shard_shape(
+    auto: &mut Auto,
     array: &Array,
     roles: &[Option<Role>],
     chunks: &[u64],
@@ -148,7 +162,7 @@ fn shard_shape(
         });
     }
     let counts = if wish.keyword == Some(&Shape::Auto) {
-        Some(auto::chunks_per_shard(array, roles, chunks, &counts)).filter(|counts| volume(counts) > 1)
+        Some(auto.chunks_per_shard(array, roles, chunks, &counts)).filter(|counts| volume(counts) > 1)
     } else {
         counts.iter().any(Option::is_some).then(|| counts.iter().map(|count| count.unwrap_or(1)).collect())
     };
