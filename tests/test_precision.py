@@ -91,7 +91,7 @@ def test_only_data_is_rounded_and_a_named_budget_wins(zarrsmith, source, store):
         add_variable(file, "XLAT", field, grid, {"units": "degree_north"})
         add_variable(file, "seen", field, grid, {"units": "seconds since 1970-01-01"})
         add_variable(file, "quality", field, grid, {"flag_meanings": "good bad"})
-        for name in ["depth", "cells", "exact", "fine"]:
+        for name in ["depth", "cells", "exact", "fine", "latCell"]:
             add_variable(file, name, field, grid)
         add_variable(file, "area", field, grid, {"scale_factor": 1.0, "add_offset": 0.0})
         add_variable(
@@ -100,7 +100,7 @@ def test_only_data_is_rounded_and_a_named_budget_wins(zarrsmith, source, store):
     budgets = ["exact:lossless", "fine:rel=0.1%", "bits=2"]
     report = zarrsmith.convert(source, store, *(f"--precision={budget}" for budget in budgets))
     assert {loss["path"]: loss["kept_bits"] for loss in report["precision"]} == {"fine": 9, "area": 2, "g/t": 2}
-    for name in ["XLAT", "seen", "quality", "depth", "cells", "exact"]:
+    for name in ["XLAT", "seen", "quality", "depth", "cells", "exact", "latCell"]:
         assert_same_bits(field, stored(store, name), name)
 
 

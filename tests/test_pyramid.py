@@ -163,6 +163,23 @@ def test_the_map_may_be_any_two_axes(zarrsmith, source, store):
     assert_means(store, 3, ["profile"], ["north"])
 
 
+@pytest.mark.parametrize(
+    ("variables", "halved"),
+    [
+        ({"v": ["ny", "nx"]}, ["nx", "ny"]),
+        ({"latitude": ["scan", "pixel"]}, ["pixel", "scan"]),
+        ({"t": ["y", "x"], "u": ["y", "x_stag"]}, ["x", "x_stag", "y"]),
+        ({"v": ["station", "layer"]}, None),
+    ],
+)
+def test_a_grid_is_found_and_stations_are_none(zarrsmith, source, store, variables, halved):
+    with netCDF4.Dataset(source, "w") as file:
+        for name, dimensions in variables.items():
+            add_variable(file, name, wave((5, 6)), dimensions)
+    report = zarrsmith.convert(source, store, "--pyramid", 2, status=0 if halved else 2)
+    assert report["pyramid"]["halved"] == halved if halved else "--axes" in report["error"]
+
+
 def test_an_image_without_names_is_tiled_until_it_fits_one_tile(zarrsmith, source, store):
     image = wave((300, 513, 3), "u1")
     with h5py.File(source, "w") as file:

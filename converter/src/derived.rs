@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use spec::PerVariable;
 
-use crate::dataset::{Dataset, Finding};
+use crate::dataset::{Array, DataType, Dataset, Finding};
 use crate::error::Place;
 use crate::layout::{Grid, Layout};
 use crate::metadata::{Documents, Provenance};
@@ -51,6 +51,14 @@ impl Derived {
         let pyramid =
             options.pyramid.as_ref().map(|it| it.resolve(&*base, &options.layout.axes, &mut warnings));
         provenance.pyramid = pyramid.transpose().map_err(about)?;
+        let methods = provenance.pyramid.as_ref().map(|it| &it.methods);
+        let is_computed = |array: &&Array| {
+            provenance.precision.contains_key(&array.path)
+                || methods.is_some_and(|it| it.contains_key(&array.path))
+        };
+        let computed = base.dataset().arrays.iter().filter(is_computed);
+        provenance.fills =
+            computed.filter_map(|it| Some((it.path.clone(), number::storage_fill(it)?))).collect();
         Ok(Self { warnings, ..Self::new(base, provenance)? })
     }
 
@@ -63,7 +71,13 @@ impl Derived {
         let place = Place::file(base.location());
         let rounders = (dataset.arrays.iter_mut().zip(&members))
             .map(|(array, member)| {
-                let budget = provenance.precision.get(&base.dataset().arrays[member.base].path)?;
+                let path = &base.dataset().arrays[member.base].path;
+                // The record decides, so that a later file or the store itself gives the same results.
+                array.storage.fill = match (&array.data_type, provenance.fills.get(path)) {
+                    (DataType::Number(scalar), Some(fill)) => scalar.encode(fill),
+                    _ => None,
+                };
+                let budget = provenance.precision.get(path)?;
                 Rounder::adopt(array, *budget, &place).map(Arc::new)
             })
             .collect();

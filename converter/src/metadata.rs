@@ -30,6 +30,9 @@ pub struct Provenance {
     pub precision: BTreeMap<String, Budget>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pyramid: Option<Pyramid>,
+    /// Storage fill values that rounding and halving take for missing. Zarr has no other place for them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub fills: BTreeMap<String, Value>,
 }
 
 /// The keys and bytes of all metadata.

@@ -61,7 +61,7 @@ pub fn budgets(
             }
             (Some(_), None) => {}
             // Rounding a single number saves nothing.
-            (None, None) if array.shape.is_empty() => {}
+            (None, None) if array.shape.is_empty() || cf::is_named_like_a_coordinate(array) => {}
             (None, _) => drop(budgets.insert(array.path.clone(), spec.value)),
         }
     }

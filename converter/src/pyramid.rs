@@ -5,6 +5,8 @@ mod conventions;
 mod kernels;
 mod levels;
 mod reduction;
+#[cfg(test)]
+mod tests;
 mod tiles;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -76,9 +78,6 @@ pub struct Pyramid {
     pub halved: BTreeSet<String>,
     /// By path within a level. An array with a halved dimension and no method is only in level 0.
     pub methods: BTreeMap<String, Method>,
-    /// Storage fill values that count as missing. A Zarr store has no other place for them.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub fills: BTreeMap<String, serde_json::Value>,
     /// The arrays of longitudes that jump by a full turn somewhere, or may.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub circular: BTreeSet<String>,

@@ -88,6 +88,21 @@ pub fn coordinates(dataset: &Dataset) -> Vec<bool> {
     arrays.map(|(index, array)| declared.contains_key(&index) || looks_like_one(array)).collect()
 }
 
+/// A weaker hint than [`coordinates`] takes: `latCell`, `nav_lon`, `nodeCoords`, or `xEdge` along one axis.
+pub fn is_named_like_a_coordinate(array: &Array) -> bool {
+    let (mut spaced, mut was_lower) = (String::new(), false);
+    for letter in array.name().chars() {
+        spaced.extend(
+            (was_lower && letter.is_uppercase()).then_some(' ').into_iter().chain(letter.to_lowercase()),
+        );
+        was_lower = letter.is_lowercase();
+    }
+    spaced.split(|it: char| !it.is_alphabetic()).any(|word| {
+        ["lat", "lon", "latitude", "longitude", "coord"].contains(&word.trim_end_matches('s'))
+            || (array.shape.len() == 1 && ["x", "y", "z", "time"].contains(&word))
+    })
+}
+
 /// Whether values are codes, between which nothing lies.
 pub fn is_flag(array: &Array) -> bool {
     ["flag_values", "flag_masks", "flag_meanings", "enum_names"]

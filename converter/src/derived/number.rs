@@ -143,12 +143,14 @@ macro_rules! with_number {
 pub(crate) use with_number;
 
 /// The fill value of the array's storage, where somebody chose it to stand out. Zero is only HDF5's default, and
-/// bytes have no value to spare (NetCDF User's Guide, "Fill Values").
-pub fn storage_fill(array: &Array) -> Option<&[u8]> {
-    let fill = array.storage.fill.as_ref().or(array.unwritten.as_ref())?;
-    let stands_out =
-        fill.len() > 1 && fill.len() == array.data_type.size() && fill.iter().any(|&byte| byte != 0);
-    stands_out.then_some(fill)
+/// netCDF's readers take no default for missing in bytes.
+pub fn storage_fill(array: &Array) -> Option<Value> {
+    let DataType::Number(scalar) = array.data_type else { return None };
+    let fill =
+        array.storage.fill.as_ref().or(array.unwritten.as_ref()).filter(|it| it.len() == scalar.size())?;
+    let number = scalar.to_f64(fill);
+    let is_known = array.mask.as_ref() == Some(fill) || number.is_nan() || number == NETCDF_FILL;
+    (fill.len() > 1 && number != 0.0 && !is_known).then(|| scalar.to_json(fill))
 }
 
 /// Tells an array's values from its missing ones: NaN, fills, and what lies outside its valid range.
@@ -159,7 +161,7 @@ pub struct Validity<T> {
 }
 
 impl<T: Number> Validity<T> {
-    /// For an array whose [`cf::scalar`] is `T`.
+    /// For an array of a [`Derived`](super::Derived) whose [`cf::scalar`] is `T`.
     pub fn of(array: &Array) -> Self {
         let mut validity = Self { sentinels: Vec::new(), lowest: T::LOWEST, highest: T::HIGHEST };
         let (DataType::Number(stored), Some(read_as)) = (&array.data_type, cf::scalar(array)) else {
@@ -174,14 +176,8 @@ impl<T: Number> Validity<T> {
             .filter(|(name, _)| SENTINELS.contains(&name.replace('_', "").to_lowercase().as_str()))
             .flat_map(|(_, attribute)| attribute.items().iter().filter_map(element));
         let unwritten = (stored.is_float() && stored.size() > 2).then(|| T::nearest(NETCDF_FILL));
-        for sentinel in array
-            .mask
-            .as_deref()
-            .into_iter()
-            .chain(storage_fill(array))
-            .map(T::read)
-            .chain(named)
-            .chain(unwritten)
+        for sentinel in
+            array.mask.iter().chain(&array.storage.fill).map(|it| T::read(it)).chain(named).chain(unwritten)
         {
             if validity.holds(sentinel) {
                 validity.sentinels.push(sentinel);

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::conventions::axis_values;
 use super::{LevelCount, Method, Pyramid, PyramidOptions};
-use crate::dataset::{Array, AxisFinder, AxisNames, DataType, Dataset, Finding, Role, volume};
+use crate::dataset::{Array, AxisFinder, AxisNames, Dataset, Finding, Role, volume};
 use crate::derived::PerVariable;
 use crate::derived::cf::{self, Packing};
-use crate::derived::number::storage_fill;
 use crate::source::Source;
 use crate::{Error, Result};
 
@@ -28,21 +27,18 @@ impl PyramidOptions {
         let dataset = source.dataset();
         PerVariable::check(&self.resampling, dataset, "--resampling")?;
         let maps = maps(dataset, axes, warnings)?;
-        let size = |(array, axes): &&Map<'_>| volume(&axes.map(|axis| array.shape[axis]));
-        let Some(&(largest, main)) = maps.iter().rev().max_by_key(size) else {
+        let Some(largest) = maps.iter().rev().max_by_key(|map| volume(&lengths(map))) else {
             return Err(Error::Usage(
                 "--pyramid: no variable has the two dimensions of a map. Name them, as in --axes y=row,x=col.".into(),
             ));
         };
-        let names = |(array, axes): &Map<'_>| axes.map(|axis| array.dimensions[axis].name.clone());
-        let [y, x] = names(&(largest, main));
+        let [y, x] = names(largest);
         let mut pyramid = Pyramid {
-            levels: self.count(main.map(|axis| largest.shape[axis]))?,
+            levels: self.count(lengths(largest))?,
             y,
             x,
-            halved: maps.iter().flat_map(names).collect(),
+            halved: halved(dataset, &maps),
             methods: BTreeMap::new(),
-            fills: BTreeMap::new(),
             circular: BTreeSet::new(),
         };
         self.choose_methods(source, &mut pyramid)?;
@@ -102,11 +98,6 @@ impl PyramidOptions {
                 continue;
             }
             pyramid.methods.insert(array.path.clone(), method);
-            if let (DataType::Number(scalar), Some(fill)) = (&array.data_type, storage_fill(array))
-                && array.mask.as_deref() != Some(fill)
-            {
-                pyramid.fills.insert(array.path.clone(), scalar.to_json(fill));
-            }
             // Coarse cells of an axis that never jumps can be half a turn apart, which would look like a jump.
             let is_circular = cf::is_longitude(array)
                 && match method {
@@ -202,31 +193,57 @@ fn usual_method(array: &Array) -> Method {
     }
 }
 
-/// The arrays with a y and an x axis; or, if none has, the largest with two axes that mean nothing else.
+/// The arrays with a y and an x axis. Stations and meshes have none, and halving them would give nonsense.
 fn maps<'a>(dataset: &'a Dataset, named: &AxisNames, warnings: &mut Vec<Finding>) -> Result<Vec<Map<'a>>> {
     let finder = AxisFinder::new(dataset, named)?;
-    let known = |array: &'a Array| {
+    let by_roles = |array: &'a Array| {
         let roles = finder.roles(array);
         let axis = |role| roles.iter().position(|it| *it == Some(role));
         Some((array, [axis(Role::Y)?, axis(Role::X)?]))
     };
-    let maps: Vec<_> = dataset.arrays.iter().filter_map(known).collect();
-    if !maps.is_empty() {
-        return Ok(maps);
-    }
-    let guess = |array: &'a Array| {
+    let last_two = |array: &'a Array| {
         let has_channels = array.shape.len() > 2 && array.shape.last() <= Some(&MOST_CHANNELS);
         let y = array.shape.len().checked_sub(2 + usize::from(has_channels))?;
         let is_free =
-            finder.roles(array)[y..y + 2].iter().all(|role| matches!(role, None | Some(Role::Y | Role::X)));
+            finder.roles(array)[y..y + 2].iter().all(|it| matches!(it, None | Some(Role::Y | Role::X)));
         (is_free && cf::scalar(array).is_some()).then_some((array, [y, y + 1]))
     };
-    let largest = dataset.arrays.iter().rev().filter_map(guess).max_by_key(|(array, _)| array.bytes());
-    if let Some((array, axes)) = largest {
-        let [y, x] = axes.map(|axis| &array.dimensions[axis].name);
-        let reason =
-            format!("{y} and {x} are taken for the map. If they are not, name it with --axes y=DIM,x=DIM");
-        warnings.push(Finding::new(&array.path, reason));
+    let maps: Vec<_> = dataset.arrays.iter().filter_map(by_roles).collect();
+    if !maps.is_empty() {
+        return Ok(maps);
     }
-    Ok(largest.into_iter().collect())
+    let candidates: Vec<_> = dataset.arrays.iter().filter_map(last_two).collect();
+    let is_grid = |map: &&Map<'_>| {
+        let ([y, x], cells) = (names(map).map(|name| name.to_lowercase()), lengths(map));
+        let is_pair = y != x && (y.replace('y', "x") == x || y.replace('j', "i") == x);
+        is_pair || (cf::is_latitude(map.0) && cells[1] > MOST_CHANNELS)
+    };
+    let maps: Vec<_> = candidates.iter().filter(is_grid).copied().collect();
+    if !maps.is_empty() {
+        return Ok(maps);
+    }
+    let unnamed =
+        || candidates.iter().filter(|map| names(map).iter().all(|name| name.starts_with("phony_dim_")));
+    let Some(largest) = unnamed().rev().max_by_key(|(array, _)| array.bytes()) else { return Ok(maps) };
+    let [y, x] = names(largest);
+    let reason =
+        format!("{y} and {x} are taken for the map. If they are not, name it with --axes y=DIM,x=DIM");
+    warnings.push(Finding::new(&largest.0.path, reason));
+    Ok(unnamed().filter(|map| lengths(map) == lengths(largest)).copied().collect())
+}
+
+fn names((array, axes): &Map<'_>) -> [String; 2] {
+    axes.map(|axis| array.dimensions[axis].name.clone())
+}
+
+fn lengths((array, axes): &Map<'_>) -> [u64; 2] {
+    axes.map(|axis| array.shape[axis])
+}
+
+/// The dimensions of `maps`, and their staggered twins in WRF's output.
+fn halved(dataset: &Dataset, maps: &[Map<'_>]) -> BTreeSet<String> {
+    let own: BTreeSet<_> = maps.iter().flat_map(names).collect();
+    let all = dataset.arrays.iter().flat_map(Array::dimension_names);
+    all.filter(|name| own.contains(name) || name.strip_suffix("_stag").is_some_and(|it| own.contains(it)))
+        .collect()
 }

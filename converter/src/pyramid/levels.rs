@@ -34,11 +34,6 @@ fn path_in(level: usize, path: &str) -> String {
 }
 
 impl Pyramid {
-    fn fill_of(&self, array: &Array) -> Option<Vec<u8>> {
-        let DataType::Number(scalar) = array.data_type else { return None };
-        scalar.encode(self.fills.get(&array.path)?)
-    }
-
     /// All levels of `source`, in order.
     pub(crate) fn describe(&self, source: &dyn Source) -> Result<(Dataset, Vec<Member>)> {
         let base = source.dataset();
@@ -58,9 +53,6 @@ impl Pyramid {
                 base.arrays.iter().enumerate().filter(|(_, it)| level == 0 || !self.leaves_out(it))
             {
                 let mut array = original.clone();
-                if self.method(original).is_some() {
-                    array.storage.fill = Some(self.fill_of(original).unwrap_or_default());
-                }
                 let reduction = self.method(original).filter(|_| level > 0).map(|method| {
                     let (parent, axes) = (latest[index], self.map_axes(original));
                     axes.iter()
@@ -92,7 +84,7 @@ fn adapt(array: &mut Array, method: Method) {
         && !scalar.is_float()
     {
         array.mask = array.mask.take().map(|mask| scalar.to_f64(&mask).to_le_bytes().to_vec());
-        (array.data_type, array.unwritten, array.storage.fill) = (DataType::Number(Scalar::F64), None, None);
+        (array.data_type, array.unwritten) = (DataType::Number(Scalar::F64), None);
         array.attributes.shift_remove("_Unsigned");
     }
 }
