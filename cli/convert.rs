@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use zarrsmith_converter::convert::ArrayReport;
 use zarrsmith_converter::dataset::shown;
+use zarrsmith_converter::manifest::HashKind;
 use zarrsmith_converter::source::ReadPath;
 use zarrsmith_converter::{ConvertOptions, ConvertReport, Error, convert};
 
@@ -49,6 +50,9 @@ pub struct Args {
     /// Do not wait for the disk. A power cut soon after can then damage the store
     #[arg(long)]
     no_sync: bool,
+    /// blake3 or sha256, for the manifest's hash of each chunk
+    #[arg(long, value_name = "NAME", default_value_t)]
+    hash: HashKind,
     /// auto, or library to have HDF5 or netCDF-C read every array
     #[arg(long, value_name = "PATH", default_value = "auto")]
     reader: ReadPath,
@@ -72,6 +76,7 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
         pyramid: args.pyramid.options(),
         resources: args.resources.resources(),
         reader: args.reader,
+        hash: args.hash,
         remote: args.input.remote(),
         overwrite: args.overwrite,
         resume: args.resume,

@@ -3,6 +3,7 @@
 mod convert;
 mod input;
 mod inspect;
+mod manifest;
 mod options;
 mod output;
 mod precision;
@@ -42,6 +43,7 @@ enum Command {
     Inspect(inspect::Args),
     Convert(convert::Args),
     Verify(verify::Args),
+    Manifest(manifest::Args),
     /// Print a script that completes commands and options in a shell
     #[command(after_help = "Example:\n  source <(zarrsmith completions bash)")]
     Completions {
@@ -54,6 +56,7 @@ fn run(command: Command, output: &Output) -> anyhow::Result<ExitCode> {
         Command::Inspect(args) => inspect::run(args, output),
         Command::Convert(args) => convert::run(args, output),
         Command::Verify(args) => verify::run(args, output),
+        Command::Manifest(args) => manifest::run(args, output),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "zarrsmith", &mut script);

@@ -1,30 +1,36 @@
 //! `zarrsmith verify`
 
+use std::fmt::Display;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use zarrsmith_converter::dataset::Selection;
-use zarrsmith_converter::{VerifyOptions, store, verify};
+use zarrsmith_converter::manifest::verify_store;
+use zarrsmith_converter::store::{self, Store};
+use zarrsmith_converter::{Error, VerifyOptions, verify};
 
 use crate::input::InputArgs;
 use crate::options::ResourceArgs;
 use crate::output::Output;
 use crate::precision;
-use crate::table::counted;
+use crate::table::{counted, size};
 
 const MOST_SHOWN: usize = 20;
 
-/// Compare every value and attribute of a store with its source
+const EXAMPLES: &str = "\
+Examples:
+  zarrsmith verify sst.nc sst.zarr    every value and attribute, against the source
+  zarrsmith verify sst.zarr           every object, against the store's manifest
+
+A store remembers what was selected for it.";
+
+/// Compare a store with its source, or with its own manifest
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  zarrsmith verify sst.nc sst.zarr\n\nA store remembers what was selected for it."
-)]
+#[command(after_help = EXAMPLES, override_usage = "zarrsmith verify [OPTIONS] [SOURCE]... <STORE>")]
 pub struct Args {
-    /// What the store was converted from
-    #[arg(value_name = "SOURCE", required = true)]
-    sources: Vec<String>,
-    /// The store
-    #[arg(value_name = "DEST")]
-    destination: String,
+    /// What the store was converted from, if it is to be compared with that; then the store
+    #[arg(value_name = "STORE", required = true)]
+    paths: Vec<String>,
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
@@ -34,8 +40,12 @@ pub struct Args {
 pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
     let selection = Some(args.input.selection.selection()).filter(|it| *it != Selection::default());
     let options = VerifyOptions { resources: args.resources.resources(), selection };
-    let (source, store) =
-        (args.input.open(&args.sources)?, store::open(&args.destination, &args.input.remote())?);
+    let Some((destination, sources)) = args.paths.split_last() else { return Ok(ExitCode::from(2)) };
+    let store = store::open(destination, &args.input.remote())?;
+    if sources.is_empty() {
+        return against_manifest(store, &options, output);
+    }
+    let source = args.input.open(sources)?;
     let (from, to) = (source.location(), store.location());
     output.catch_interrupts();
     let report = verify(source, store, &options, output)?;
@@ -50,12 +60,47 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
         })?;
         return Ok(ExitCode::SUCCESS);
     }
+    output.answer(&report, || format!("{to} differs from {from}:\n{}", listed(report.differences.iter())))?;
+    Ok(ExitCode::FAILURE)
+}
+
+/// The first few of `items`, a line each.
+pub fn listed(items: impl ExactSizeIterator<Item = impl Display>) -> String {
+    let more = items.len().saturating_sub(MOST_SHOWN);
+    let more = (more > 0).then(|| format!("  and {more} more, which --json lists\n"));
+    items.take(MOST_SHOWN).map(|it| format!("  {it}\n")).chain(more).collect()
+}
+
+fn against_manifest(
+    store: Arc<dyn Store>,
+    options: &VerifyOptions,
+    output: &Output,
+) -> anyhow::Result<ExitCode> {
+    if options.selection.is_some() {
+        let problem = "--vars, --drop, --group and --select choose from a source. Name it before the store.";
+        return Err(Error::Usage(problem.into()).into());
+    }
+    let location = store.location();
+    output.catch_interrupts();
+    let report = verify_store(store, &options.resources, output)?;
+    if report.arrays > 0 && !report.listed {
+        output.warn(format_args!("{location} cannot be listed, so stray objects were not looked for"));
+    }
+    if report.intact {
+        let (arrays, objects) = (counted(report.arrays as u64, "array"), counted(report.objects, "object"));
+        let bytes = size(report.stored_bytes);
+        output.summary(&report, || {
+            format!("{location} matches its manifest: {arrays}, {objects} ({bytes}) and all metadata.\n")
+        })?;
+        return Ok(ExitCode::SUCCESS);
+    }
     output.answer(&report, || {
-        let shown: String =
-            report.differences.iter().take(MOST_SHOWN).map(|it| format!("  {it}\n")).collect();
-        let more = report.differences.len().saturating_sub(MOST_SHOWN);
-        let more = if more > 0 { format!("  and {more} more, which --json lists\n") } else { String::new() };
-        format!("{to} differs from {from}:\n{shown}{more}")
+        let unfinished = report.unfinished.map(|it| format!("{location} has {it}. {}\n", it.remedy()));
+        let faults = (report.fault_count > 0).then(|| {
+            let count = counted(report.fault_count, "object");
+            format!("{location} differs from its manifest in {count}:\n{}", listed(report.faults.iter()))
+        });
+        unfinished.into_iter().chain(faults).collect()
     })?;
     Ok(ExitCode::FAILURE)
 }

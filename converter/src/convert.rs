@@ -15,13 +15,14 @@ use crate::engine::{Drain, Engine, Observer, Outlet, ScratchSpace};
 use crate::error::Place;
 use crate::journal::{Journal, Record};
 use crate::layout::{Layout, LayoutOptions};
+use crate::manifest::{self, Allowance, HashKind};
 use crate::metadata::{self, Documents, Provenance};
 use crate::plan::Plan;
 use crate::precision::PrecisionSpec;
 use crate::pyramid::PyramidOptions;
 use crate::sink::{ArraySink, Target};
 use crate::source::{ReadPath, Source, Stamp, View};
-use crate::store::{self, Part, RemoteOptions, Store};
+use crate::store::{Part, RemoteOptions, Store};
 use crate::{Error, Resources, Result, VerifyOptions, machine, verify};
 
 /// Everything that the user can ask of a conversion.
@@ -34,6 +35,8 @@ pub struct ConvertOptions {
     pub pyramid: Option<PyramidOptions>,
     pub resources: Resources,
     pub reader: ReadPath,
+    /// The function with which the manifest hashes each chunk.
+    pub hash: HashKind,
     /// How to reach a destination that is a URL.
     pub remote: RemoteOptions,
     /// Replace a Zarr store, once the new one is complete.
@@ -67,11 +70,7 @@ pub fn convert(
     options: &ConvertOptions,
     observer: &dyn Observer,
 ) -> Result<ConvertReport> {
-    let destination = match destination.contains("://") {
-        true => Destination::store(store::open(destination, &options.remote)?),
-        false => Destination::folder(Path::new(destination))?,
-    };
-    convert_to(source, &destination, options, observer)
+    convert_to(source, &Destination::open(destination, &options.remote)?, options, observer)
 }
 
 /// [`convert`], to a destination that is open already.
@@ -122,7 +121,8 @@ impl<'a> Conversion<'a> {
 
     fn target(&'a self, index: usize, store: &'a dyn Store) -> Target<'a> {
         let array = &self.source.dataset().arrays[index];
-        Target { index, array, layout: &self.layouts[index], format: self.options.layout.format, store }
+        let (format, hash) = (self.options.layout.format, self.options.hash);
+        Target { index, array, layout: &self.layouts[index], format, hash, store }
     }
 
     fn plan(&self, store: &dyn Store, scratch: &ScratchSpace) -> Result<Plan> {
@@ -151,7 +151,7 @@ impl<'a> Conversion<'a> {
         if self.options.dry_run {
             return Ok(report);
         }
-        let settings = self.source.settings();
+        let settings = format!("{} {}", self.source.settings(), self.options.hash);
         let documents = self.documents.nodes.iter().chain(&self.documents.root).map(|(_, bytes)| &bytes[..]);
         let recipe =
             Recipe::new(self.source.files(), documents.chain([settings.as_bytes()]), scratch.folder().into());
@@ -198,7 +198,9 @@ impl<'a> Conversion<'a> {
         report.objects = report.arrays.iter().map(|array| array.objects).sum();
         report.stored_bytes = report.arrays.iter().map(|array| array.stored_bytes).sum();
         report.precision = self.source.losses();
-        claim.describe(&self.documents).inspect_err(|_| drop(journal.save(None)))?;
+        self.write_manifest(store, &journal, observer)
+            .and_then(|()| claim.describe(&self.documents))
+            .inspect_err(|_| drop(journal.save(None)))?;
         if self.options.verify {
             let resources = Resources {
                 scratch: scratch.folder().parent().map(Path::to_owned),
@@ -209,6 +211,17 @@ impl<'a> Conversion<'a> {
             report.verified = true;
         }
         Ok(())
+    }
+
+    fn write_manifest(
+        &self,
+        store: &Arc<dyn Store>,
+        journal: &Journal,
+        observer: &dyn Observer,
+    ) -> Result<()> {
+        let paths: Vec<_> = self.source.dataset().arrays.iter().map(|array| array.path.as_str()).collect();
+        let allowance = Allowance::least(&self.options.resources, &[&**store], observer);
+        manifest::record_conversion(store, &paths, &self.documents, journal, self.options.hash, &allowance)
     }
 
     /// A file that was rewritten meanwhile may have given values of both versions.
@@ -256,6 +269,9 @@ impl<'a> Conversion<'a> {
             if store.get(key, Part::Whole)?.as_ref() != Some(bytes) {
                 return Err(refusal("other sources or options"));
             }
+        }
+        if manifest::Outline::find(&**store)?.is_some_and(|outline| outline.hash != self.options.hash) {
+            return Err(refusal("another --hash"));
         }
         let mut report = self.report(destination, &Plan::default());
         if !self.options.dry_run {

@@ -1,5 +1,6 @@
 //! Who may write where: the checks before a conversion, its lock, and the order in which a store is published.
 
+mod change;
 mod lease;
 mod recipe;
 mod replace;
@@ -8,6 +9,7 @@ mod site;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use change::{Change, ChangeKind, Intent, Unfinished};
 pub use lease::{Lease, MARK};
 pub use recipe::Recipe;
 pub use site::OWN_FOLDER;
@@ -16,7 +18,7 @@ use site::{Holding, Site};
 use crate::engine::ScratchSpace;
 use crate::metadata::Documents;
 use crate::source::Stamp;
-use crate::store::Store;
+use crate::store::{self, RemoteOptions, Store};
 use crate::{Error, Result};
 
 const WORK_FOLDER: &str = ".zarrsmith/work";
@@ -53,6 +55,14 @@ pub struct Claim<'a> {
 }
 
 impl Destination {
+    /// A folder or a URL.
+    pub fn open(location: &str, remote: &RemoteOptions) -> Result<Self> {
+        match location.contains("://") {
+            true => Ok(Self::store(store::open(location, remote)?)),
+            false => Self::folder(Path::new(location)),
+        }
+    }
+
     /// A folder on this machine.
     pub fn folder(path: &Path) -> Result<Self> {
         // Through a link, it is the store that is replaced, not the link.
@@ -106,6 +116,13 @@ impl Destination {
         // In a bucket, a replacement that was being copied into place leaves something that is no store.
         let is_half_replaced = is_pending && self.site.folder.is_none();
         let may_go_on = permission.overwrite || permission.resume;
+        if holding == Holding::Unfinished
+            && let Some(change @ Unfinished::Change(_)) = Unfinished::of(&*self.site.store)?
+        {
+            // What is here is not a conversion's work, and stays until its replacement is complete.
+            let is_replaced = permission.overwrite || (is_pending && permission.resume);
+            return if is_replaced { go(&replacement, true) } else { Err(change.refusal(&self.location)) };
+        }
         match holding {
             Holding::Unfinished if may_go_on => {
                 // It may be a whole store with an unfinished change, which is worth keeping until the end.
@@ -175,9 +192,9 @@ impl Approach {
         &self.work.store
     }
 
-    /// The destination's own disk if it has one, since the system's temporary folder is often small or in memory.
+    /// The folder for scratch files, unless the user names one.
     pub fn default_scratch(&self) -> PathBuf {
-        self.work.folder.as_ref().map_or_else(std::env::temp_dir, |folder| folder.join(WORK_FOLDER))
+        self.work.default_scratch()
     }
 }
 
@@ -227,6 +244,7 @@ impl Claim<'_> {
             (true, ..) => {
                 let last_keys: Vec<_> = documents.root.iter().map(|(key, _)| key.as_str()).collect();
                 replace::copy_over(site, work, &last_keys)?;
+                site.store.delete(change::INTENT)?;
                 site.store.delete(MARK)?;
                 return self.discard();
             }

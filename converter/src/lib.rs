@@ -26,6 +26,7 @@ pub mod inspect;
 pub mod journal;
 pub mod layout;
 pub mod machine;
+pub mod manifest;
 pub mod metadata;
 pub mod plan;
 pub mod precision;

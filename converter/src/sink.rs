@@ -14,6 +14,7 @@ use crate::block::{self, Block, Scratch, sized};
 use crate::dataset::{Array, volume};
 use crate::engine::{Crew, Drain, Workers, lock};
 use crate::layout::{Grid, Layout, Region, ZarrFormat};
+use crate::manifest::HashKind;
 use crate::plan::{BATCH_BYTES, Demand};
 use crate::source::Access;
 use crate::store::Store;
@@ -51,6 +52,7 @@ pub struct Target<'a> {
     pub array: &'a Array,
     pub layout: &'a Layout,
     pub format: ZarrFormat,
+    pub hash: HashKind,
     pub store: &'a dyn Store,
 }
 
@@ -149,7 +151,7 @@ impl<'a> ArraySink<'a> {
             true => encoder.encode_into(&join_strings(block, elements), out)?,
             false => encoder.encode_into(elements, out)?,
         };
-        Ok(Some((length, blake3::hash(&out[..length]).into())))
+        Ok(Some((length, self.target.hash.of(&out[..length]))))
     }
 
     fn with_encoder(&self, work: impl FnOnce(&mut ChunkEncoder) -> Result<()>) -> Result<()> {

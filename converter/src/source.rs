@@ -20,6 +20,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 pub use view::View;
 pub use zarr::ZarrSource;
+pub(crate) use zarr::{Hierarchy, ObjectGrid, array_document, if_listable};
 
 use crate::block::{Block, Scratch, Window};
 use crate::dataset::Dataset;

@@ -12,6 +12,7 @@ use values::Comparison;
 
 use crate::dataset::{Selection, shown, volume};
 use crate::derived::Derived;
+use crate::destination::Unfinished;
 use crate::engine::{Engine, Observer};
 use crate::layout::{Grid, Layout};
 use crate::plan::Demand;
@@ -71,7 +72,7 @@ pub fn verify(
     observer: &dyn Observer,
 ) -> Result<VerifyReport> {
     let is_remote = store.is_remote();
-    let stored = Arc::new(ZarrSource::open(store)?);
+    let stored = Arc::new(ZarrSource::open(store.clone())?);
     let recorded = stored.provenance().cloned().unwrap_or_default();
     let view = View::new(source, options.selection.as_ref().unwrap_or(&recorded.selection))?;
     let source = Derived::new(Arc::new(view), &recorded)?;
@@ -80,6 +81,10 @@ pub fn verify(
     differences.extend(
         stored.consolidation_faults()?.iter().map(|fault| Difference::new(&fault.path, &fault.reason)),
     );
+    // A conversion verifies its store before it takes its mark away.
+    if let Some(change @ Unfinished::Change(_)) = Unfinished::of(&*store)? {
+        differences.push(Difference::new("", format!("has {change}. {}", change.remedy())));
+    }
 
     let demand = |(index, twin): (usize, &Option<usize>)| {
         let access = stored.access((*twin)?, ReadPath::Parallel);

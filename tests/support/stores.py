@@ -6,6 +6,7 @@ from pathlib import Path
 import xarray as xr
 
 NODE_DOCUMENTS = {"zarr.json", ".zarray", ".zgroup", ".zmetadata"}
+MANIFEST_NAMES = {".zarrsmith-manifest.json", ".zarrsmith-outline.json", ".zarrsmith-pages"}
 
 
 def contents(folder):
@@ -23,7 +24,12 @@ def assert_same_bytes(first, second):
 def objects(array):
     """The chunk or shard files in an array's folder."""
     files = (path for path in Path(array).rglob("*") if path.is_file())
-    return sorted(path for path in files if path.name not in NODE_DOCUMENTS | {".zattrs"})
+    return sorted(path for path in files if path.name not in NODE_DOCUMENTS | {".zattrs"} and not is_manifest(path))
+
+
+def is_manifest(path):
+    """Whether a file or a key is part of a store's manifest."""
+    return any(part in MANIFEST_NAMES for part in Path(path).parts)
 
 
 def document(path):

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::ChangeKind;
 use crate::engine::lock;
 use crate::store::{Part, Store};
 use crate::{Error, Result, machine};
@@ -31,6 +32,9 @@ struct Mark {
     /// None once the writer has stopped in good order.
     holder: Option<Holder>,
     beat: u64,
+    /// None for a conversion.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    change: Option<ChangeKind>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,8 +55,8 @@ pub struct Lease {
 }
 
 impl Mark {
-    fn new(holder: Option<Holder>) -> Self {
-        Self { version: 1, holder, beat: 0 }
+    fn new(holder: Option<Holder>, change: Option<ChangeKind>) -> Self {
+        Self { version: 1, holder, beat: 0, change }
     }
 
     /// A mark that a power cut has torn has no holder.
@@ -70,6 +74,11 @@ impl Mark {
     fn is_held_by(&self, token: &str) -> bool {
         self.holder.as_ref().is_some_and(|holder| holder.token == token)
     }
+}
+
+/// If `store` is marked, the kind of change that was begun first. A conversion has none.
+pub(super) fn marked_change(store: &dyn Store) -> Result<Option<Option<ChangeKind>>> {
+    store.size(MARK)?.map(|_| Ok(Mark::read(store)?.change)).transpose()
 }
 
 /// Fails if a live process is writing to `store`.
@@ -114,6 +123,16 @@ fn taken(location: &str, writer: &str) -> Error {
 impl Lease {
     /// Marks `store` as unfinished. With `take_over`, the mark of a writer that has stopped is no obstacle.
     pub fn acquire(store: Arc<dyn Store>, location: &str, take_over: bool) -> Result<Self> {
+        Self::acquire_for(None, store, location, take_over)
+    }
+
+    /// The same for a change. The mark says so from the start, or `--resume` could take the store for its own.
+    pub(super) fn acquire_for(
+        change: Option<ChangeKind>,
+        store: Arc<dyn Store>,
+        location: &str,
+        take_over: bool,
+    ) -> Result<Self> {
         let (process, token) =
             (std::process::id(), format!("{:016x}", RandomState::new().hash_one(location)));
         let holder = Holder {
@@ -123,15 +142,17 @@ impl Lease {
             process,
             started: machine::process_start(process),
         };
-        let mut mark = Mark::new(Some(holder));
+        let mut mark = Mark::new(Some(holder), change);
         lock(&HELD).push(token.clone());
         let mut lease =
             Self { store: store.clone(), token: token.clone(), is_lost: Arc::default(), heartbeat: None };
         if !store.put_new(MARK, &mark.bytes())? {
             require_no_writer(&*store, location)?;
-            if !take_over {
+            let found = super::Unfinished::of(&*store)?;
+            if !take_over || found.is_some_and(|found| !found.may_be_completed_by(change)) {
                 return Err(taken(location, "it started just now"));
             }
+            mark.change = found.map_or(change, super::Unfinished::change);
             store.put(MARK, &mark.bytes())?;
             // Of two that take over at once, the later put wins.
             thread::sleep(HEARTBEAT / 100);
@@ -180,9 +201,11 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.rest();
-        if Mark::read(&*self.store).is_ok_and(|mark| mark.is_held_by(&self.token)) {
+        if let Ok(mark) = Mark::read(&*self.store)
+            && mark.is_held_by(&self.token)
+        {
             // Without this, a resume from another machine only has to wait a little.
-            let _ = self.store.put(MARK, &Mark::new(None).bytes());
+            let _ = self.store.put(MARK, &Mark::new(None, mark.change).bytes());
         }
         lock(&HELD).retain(|token| *token != self.token);
     }

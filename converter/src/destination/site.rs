@@ -58,6 +58,11 @@ impl Site {
         Self { store: Arc::new(LocalStore::new(&folder)), folder: Some(folder) }
     }
 
+    /// Its own disk if it has one, since the system's temporary folder is often small or in memory.
+    pub fn default_scratch(&self) -> PathBuf {
+        self.folder.as_ref().map_or_else(std::env::temp_dir, |folder| folder.join(super::WORK_FOLDER))
+    }
+
     pub fn holding(&self) -> Result<Holding> {
         if self.folder.as_ref().is_some_and(|path| path.symlink_metadata().is_ok() && !path.is_dir()) {
             return Ok(Holding::Other);

@@ -8,6 +8,7 @@ mod encoding;
 mod json;
 mod nodes;
 mod numeric_filter;
+mod objects;
 mod reader;
 mod shard;
 #[cfg(test)]
@@ -19,6 +20,8 @@ use std::sync::Arc;
 use chunks::StoredArray;
 use describe::Description;
 use nodes::Tree;
+pub(crate) use nodes::if_listable;
+pub(crate) use objects::{Hierarchy, ObjectGrid, array_document};
 use reader::ZarrReader;
 
 use super::{Access, ArrayReader, ReadPath, Source, Stamp};

@@ -63,10 +63,10 @@ fn checked<T: Copy + TryInto<u64>>(result: T) -> Called<T> {
 /// # Safety
 /// `pointer` is null or a C string.
 unsafe fn text(pointer: *const c_char) -> String {
-    // SAFETY: as the caller promises.
     if pointer.is_null() {
         String::new()
     } else {
+        // SAFETY: as the caller promises.
         unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
     }
 }

@@ -50,9 +50,17 @@ fn parse_steps(codecs: &[Value]) -> Result<Vec<Step>, String> {
     codecs.iter().map(|codec| Step::parse(codec).ok_or_else(|| unreadable("codec", codec))).collect()
 }
 
-fn separator(value: &Value, usual: &'static str) -> Result<&'static str, String> {
+pub fn separator(value: &Value, usual: &'static str) -> Result<&'static str, String> {
     let found = [".", "/"].into_iter().find(|it| value == it).or(value.is_null().then_some(usual));
     found.ok_or_else(|| unreadable("key separator", value))
+}
+
+pub fn key_style(encoding: &Value) -> Result<KeyStyle, String> {
+    match json::named(encoding) {
+        ("default", it) => Ok(KeyStyle { prefixed: true, separator: separator(&it["separator"], "/")? }),
+        ("v2", it) => Ok(KeyStyle { prefixed: false, separator: separator(&it["separator"], ".")? }),
+        _ => Err(unreadable("chunk key encoding", encoding)),
+    }
 }
 
 /// A chunk or shard shape for an array of `shape`.
@@ -129,11 +137,7 @@ impl Encoding {
             ("regular", grid) => tile(&grid["chunk_shape"], &shape)?,
             _ => return Err(unreadable("chunk grid", &document["chunk_grid"])),
         };
-        let keys = match json::named(&document["chunk_key_encoding"]) {
-            ("default", it) => KeyStyle { prefixed: true, separator: separator(&it["separator"], "/")? },
-            ("v2", it) => KeyStyle { prefixed: false, separator: separator(&it["separator"], ".")? },
-            _ => return Err(unreadable("chunk key encoding", &document["chunk_key_encoding"])),
-        };
+        let keys = key_style(&document["chunk_key_encoding"])?;
         let (mut chain, mut sharding) = (&document["codecs"], None);
         if let (("sharding_indexed", configuration), None) = (json::named(&chain[0]), chain.get(1)) {
             let shards = std::mem::replace(&mut chunks, tile(&configuration["chunk_shape"], &shape)?);

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::json;
 use crate::dataset::{Finding, ancestors, join_path, split_path};
+use crate::destination::Unfinished;
 use crate::error::Place;
 use crate::layout::ZarrFormat;
 use crate::store::{Part, Store};
@@ -119,9 +120,8 @@ impl Tree {
         };
         let place = Place::file(store.location());
         let Some(root) = tree.nodes.get("") else {
-            return Err(if store.size(&join_path(OWN_FOLDER, "unfinished.json"))?.is_some() {
-                place
-                    .error("is an unfinished conversion", "Run the same convert command again with --resume.")
+            return Err(if let Some(unfinished) = Unfinished::of(store)? {
+                place.error(format_args!("is {unfinished}"), &unfinished.remedy())
             } else {
                 let problem = "is not a Zarr store: it has no zarr.json, .zgroup or .zarray";
                 place.error(problem, "Check that it names the store's top folder.")

@@ -1,0 +1,245 @@
+//! A change to a finished store: its lock, and the record that lets a later run complete it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::{fmt, fs};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::site::{self, Holding, OWN_FOLDER};
+use super::{Destination, Lease, MARK, WORK_FOLDER, lease, replace};
+use crate::layout::Region;
+use crate::store::{Part, Store};
+use crate::{Error, Result};
+
+pub(super) const INTENT: &str = ".zarrsmith/change.json";
+const VERSION: u32 = 1;
+
+/// The command that changes a store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ChangeKind {
+    Append,
+    Update,
+    Sync,
+    Manifest,
+}
+
+impl fmt::Display for ChangeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Work on a store that has begun and not ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unfinished {
+    Convert,
+    #[serde(untagged)]
+    Change(ChangeKind),
+}
+
+impl Unfinished {
+    /// What is unfinished in `store`, whether or not its writer is still at work.
+    pub fn of(store: &dyn Store) -> Result<Option<Self>> {
+        let Some(marked) = lease::marked_change(store)? else { return Ok(None) };
+        Ok(Some(
+            Record::read(store)?.map(|record| record.kind).or(marked).map_or(Self::Convert, Self::Change),
+        ))
+    }
+
+    pub(super) fn change(self) -> Option<ChangeKind> {
+        match self {
+            Self::Convert => None,
+            Self::Change(kind) => Some(kind),
+        }
+    }
+
+    /// Whether a change of this kind, or else a conversion, understands what is left to do.
+    pub(super) fn may_be_completed_by(self, change: Option<ChangeKind>) -> bool {
+        let is_edit = |kind| matches!(kind, Some(ChangeKind::Append | ChangeKind::Update));
+        self.change() == change || (is_edit(self.change()) && is_edit(change))
+    }
+
+    /// How to finish it.
+    pub fn remedy(self) -> String {
+        match self {
+            Self::Convert => "Run the same convert command again with --resume.".into(),
+            Self::Change(kind) => format!("Run the same {kind} command again to complete it."),
+        }
+    }
+
+    /// The error for a command that cannot work on such a store.
+    pub fn refusal(self, location: &str) -> Error {
+        Error::Destination {
+            location: location.into(),
+            problem: format!("has {self}"),
+            remedy: self.remedy(),
+        }
+    }
+}
+
+impl fmt::Display for Unfinished {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Convert => f.write_str("an unfinished conversion"),
+            Self::Change(kind) => write!(f, "an unfinished {kind}"),
+        }
+    }
+}
+
+/// What a change is about to do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Intent {
+    /// For each array, boxes of objects that may no longer be what the manifest says.
+    pub touched: BTreeMap<String, Vec<Region>>,
+    /// Whatever else the command needs to complete it.
+    pub detail: Value,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u32,
+    kind: ChangeKind,
+    intent: Intent,
+}
+
+impl Record {
+    /// It is flushed before anything is touched, so one that a power cut has torn stands for nothing.
+    fn read(store: &dyn Store) -> Result<Option<Self>> {
+        Ok(store.get(INTENT, Part::Whole)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    }
+}
+
+/// A store that this process alone is changing. Dropped, it stays unfinished only if it may have been touched.
+pub struct Change<'a> {
+    destination: &'a Destination,
+    kind: ChangeKind,
+    lease: Lease,
+    sync: bool,
+    earlier: Option<Intent>,
+    /// What the store records now.
+    recorded: Option<Intent>,
+    keeps_mark: bool,
+    is_new_folder: bool,
+}
+
+impl Destination {
+    /// Fails unless a change of this kind may begin or go on here. Tells whether the destination is empty.
+    pub fn admit(&self, kind: ChangeKind) -> Result<bool> {
+        match (self.site.holding()?, Unfinished::of(&*self.site.store)?) {
+            (_, Some(other)) if !other.may_be_completed_by(Some(kind)) => {
+                lease::require_no_writer(&*self.site.store, &self.location)?;
+                Err(other.refusal(&self.location))
+            }
+            (Holding::Nothing, _) if kind == ChangeKind::Sync => Ok(true),
+            (Holding::Nothing, _) => Err(self.refusal("there is no Zarr store here", "Check the path.")),
+            (Holding::Other, _) => Err(self.refusal(
+                "something exists here that is no Zarr store",
+                "Check that it names a store's top folder.",
+            )),
+            (Holding::Store | Holding::Unfinished, _) => Ok(false),
+        }
+    }
+
+    /// The folder for a change's scratch files, unless the user names one.
+    pub fn default_scratch(&self) -> PathBuf {
+        self.site.default_scratch()
+    }
+
+    /// Locks the store for a change, or takes over an interrupted one. Without `sync`, it never waits for the disk.
+    pub fn change(&self, kind: ChangeKind, sync: bool) -> Result<Change<'_>> {
+        self.admit(kind)?;
+        let (store, replacement) = (&self.site.store, replace::site_for(&self.site).store);
+        if replacement.size(MARK).is_ok_and(|size| size.is_some()) {
+            lease::require_no_writer(&*replacement, &self.location)?;
+        }
+        let is_new_folder = self.site.folder.as_ref().is_some_and(|folder| !folder.exists());
+        let lease = Lease::acquire_for(Some(kind), store.clone(), &self.location, true)?;
+        let earlier = Record::read(&**store)?;
+        if earlier.as_ref().is_some_and(|record| record.version != VERSION) {
+            return Err(
+                self.refusal("a newer zarrsmith has begun a change here", "Complete it with that one.")
+            );
+        }
+        let earlier = earlier.map(|record| record.intent);
+        let (recorded, keeps_mark) = (earlier.clone(), earlier.is_some());
+        Ok(Change { destination: self, kind, lease, sync, earlier, recorded, keeps_mark, is_new_folder })
+    }
+}
+
+impl Change<'_> {
+    /// What interrupted runs have announced.
+    pub fn earlier(&self) -> Option<&Intent> {
+        self.earlier.as_ref()
+    }
+
+    /// The writer's lock.
+    pub fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    /// Records, durably, what is about to be written. What was announced as touched before stays so.
+    pub fn announce(&mut self, mut intent: Intent) -> Result<()> {
+        for (array, regions) in self.recorded.iter().flat_map(|it| &it.touched) {
+            intent.touched.entry(array.clone()).or_default().extend(regions.iter().cloned());
+        }
+        for regions in intent.touched.values_mut() {
+            regions.sort_by(|a, b| (&a.start, &a.shape).cmp(&(&b.start, &b.shape)));
+            regions.dedup();
+        }
+        let record = Record { version: VERSION, kind: self.kind, intent };
+        self.keeps_mark = true;
+        self.destination.site.store.put(INTENT, serde_json::json!(record).to_string().as_bytes())?;
+        self.recorded = Some(record.intent);
+        self.flush()
+    }
+
+    /// Makes all that was written durable, and fails if another writer has taken over.
+    pub fn flush(&self) -> Result<()> {
+        self.lease.confirm(&self.destination.location)?;
+        if self.sync { self.destination.site.store.sync() } else { Ok(()) }
+    }
+
+    /// Makes the change durable, and removes every trace of the work.
+    pub fn finish(mut self) -> Result<()> {
+        let site = &self.destination.site;
+        if self.keeps_mark {
+            self.flush()?;
+        }
+        self.lease.rest();
+        // Only a run that was killed leaves temporary files, and only in a folder.
+        if self.earlier.is_some() && site.folder.is_some() {
+            site.for_each("", site::is_temporary, |key, _| site.store.delete(key))?;
+        }
+        site.store.delete(INTENT)?;
+        self.keeps_mark = true;
+        self.unmark()
+    }
+
+    fn unmark(&mut self) -> Result<()> {
+        let site = &self.destination.site;
+        self.lease.rest();
+        self.lease.confirm(&self.destination.location)?;
+        site.remove_below(WORK_FOLDER)?;
+        site.for_each(OWN_FOLDER, site::is_temporary, |key, _| site.store.delete(key))?;
+        site.store.delete(MARK)?;
+        // These fail, as they should, unless the folders are empty.
+        if let Some(folder) = &site.folder {
+            let _ = fs::remove_dir(folder.join(OWN_FOLDER));
+            let _ = self.is_new_folder.then(|| fs::remove_dir(folder));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Change<'_> {
+    fn drop(&mut self) {
+        if !self.keeps_mark {
+            // A mark that stays only asks for the command to be run again.
+            let _ = self.unmark();
+        }
+    }
+}

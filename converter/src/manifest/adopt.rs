@@ -1,0 +1,136 @@
+//! Gives a manifest to a store that has none, or whose own is out of date.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::Serialize;
+
+use super::array::{DOCUMENTS, fetch_documents};
+use super::format::{HEAD, Index, page_of};
+use super::outline::{GROUP_DOCUMENTS, OUTLINE};
+use super::rounds::{Round, in_rounds};
+use super::{Allowance, ArrayManifest, HashKind, Outline};
+use crate::dataset::{join_path, shown};
+use crate::destination::{ChangeKind, Destination, Intent};
+use crate::engine::{Crew, Observer, lock};
+use crate::source::Hierarchy;
+use crate::{Resources, Result};
+
+/// What the user can ask of [`adopt`].
+#[derive(Clone, Debug, Default)]
+pub struct AdoptOptions {
+    pub hash: HashKind,
+    /// Replace a manifest, and so accept whatever the store holds now.
+    pub overwrite: bool,
+    pub resources: Resources,
+    /// Do not wait for the disk.
+    pub no_sync: bool,
+}
+
+/// The outcome of [`adopt`].
+#[derive(Clone, Debug, Serialize)]
+pub struct AdoptReport {
+    pub store: String,
+    pub hash: HashKind,
+    pub arrays: usize,
+    /// The chunks or shards that were hashed, and their size.
+    pub objects: u64,
+    pub stored_bytes: u64,
+}
+
+#[derive(Default)]
+struct Tally {
+    objects: AtomicU64,
+    bytes: AtomicU64,
+}
+
+/// Hashes every chunk and document of a store, and writes its manifest. Nothing else in it is changed.
+pub fn adopt(
+    destination: &Destination,
+    options: &AdoptOptions,
+    observer: &dyn Observer,
+) -> Result<AdoptReport> {
+    let store = destination.published();
+    let allowance = Allowance::new(&options.resources, &[&**store], observer)?;
+    let mut change = destination.change(ChangeKind::Manifest, !options.no_sync)?;
+    let Hierarchy { groups, arrays } = Hierarchy::read(&**store)?;
+    if arrays.is_empty() {
+        return Err(
+            destination.refusal("has no arrays, in whose folders a manifest is kept", "Check the path.")
+        );
+    }
+    let begin = |path: &str| {
+        ArrayManifest::new(store.clone(), path, options.hash, &fetch_documents(&**store, path, &DOCUMENTS)?)
+    };
+    let may_replace = options.overwrite || change.earlier().is_some();
+    allowance.each(&arrays, |path, _| {
+        if !may_replace && store.size(&join_path(path, HEAD))?.is_some() {
+            let remedy =
+                "Check the store with `zarrsmith verify`, or pass --overwrite to accept what it holds now.";
+            return Err(destination.refusal(format!("{} has a manifest already", shown(path)), remedy));
+        }
+        begin(path).map(drop)
+    })?;
+    change.announce(Intent::default())?;
+
+    let (mut total, tally) = (0, Tally::default());
+    store.list("", &mut |_, bytes| total += bytes)?;
+    observer.start("hashing", total);
+    let mut outline = Outline::new(options.hash, arrays.clone());
+    allowance.each(&arrays, |path, crew| {
+        let mut manifest = begin(path)?;
+        hash_objects(&manifest, allowance.share_of(arrays.len()), crew, &tally)?;
+        manifest.save(false)?;
+        manifest.sweep()?;
+        store.delete(&join_path(path, OUTLINE))
+    })?;
+    for group in &groups {
+        outline.add(&fetch_documents(&**store, group, &GROUP_DOCUMENTS)?);
+    }
+    outline.write(&**store)?;
+    change.finish()?;
+    Ok(AdoptReport {
+        store: destination.location().into(),
+        hash: options.hash,
+        arrays: arrays.len(),
+        objects: tally.objects.into_inner(),
+        stored_bytes: tally.bytes.into_inner(),
+    })
+}
+
+/// Goes by the store's listing, since a sparse array may have room for more objects than could be asked for.
+fn hash_objects(manifest: &ArrayManifest, room: u64, crew: &mut Crew<'_>, tally: &Tally) -> Result<()> {
+    let (workers, counts) = (crew.workers(), manifest.grid.all_objects().shape);
+    let feed = |round: &mut Round<Index, (Index, u64)>| {
+        manifest.store.list(&manifest.path, &mut |key, bytes| {
+            if let Some(index) =
+                manifest.index_of(key).filter(|it| it.iter().zip(&counts).all(|(i, count)| i < count))
+            {
+                round.offer(
+                    page_of(&index, &manifest.pages.shape),
+                    (index, bytes),
+                    16 + 8 * counts.len() as u64,
+                );
+            }
+        })
+    };
+    in_rounds(room, feed, |pages, _| {
+        pages.iter().try_for_each(|(page, objects)| {
+            let entries = Mutex::new(Vec::new());
+            crew.share(objects.len() as u64, |number, _| {
+                let (index, bytes) = &objects[number as usize];
+                let entry = manifest.scan(index, Some(*bytes), &mut |piece| {
+                    workers.advance(piece.len() as u64);
+                    workers.check()
+                })?;
+                tally.bytes.fetch_add(entry.as_ref().map_or(0, |it| it.bytes), Ordering::Relaxed);
+                lock(&entries).extend(entry);
+                Ok(())
+            })?;
+            let added =
+                manifest.pages.add(page, std::mem::take(&mut lock(&entries)), manifest.has_one_page())?;
+            tally.objects.fetch_add(added, Ordering::Relaxed);
+            Ok(())
+        })
+    })
+}

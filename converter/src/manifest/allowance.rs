@@ -1,0 +1,64 @@
+//! The threads and memory of work that hashes or copies objects without decoding them.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::scan::PIECE_BYTES;
+use crate::engine::{Crew, Observer, Workers};
+use crate::error::Place;
+use crate::store::Store;
+use crate::{Resources, Result};
+
+/// A piece of an object, its copy on the way in or out, and a few pages.
+const THREAD_BYTES: u64 = 2 * PIECE_BYTES + (2 << 20);
+
+#[derive(Clone, Copy)]
+pub struct Allowance<'a> {
+    pub threads: usize,
+    /// What is left for lists of objects, on all threads together.
+    pub spare_bytes: u64,
+    pub observer: &'a dyn Observer,
+}
+
+impl<'a> Allowance<'a> {
+    /// As many threads as fit, and at least one.
+    pub fn least(resources: &Resources, stores: &[&dyn Store], observer: &'a dyn Observer) -> Self {
+        let scratch = resources.scratch_space(&std::env::temp_dir(), "zarrsmith-unused");
+        let limits = resources.limits(&scratch, stores.iter().any(|store| store.is_remote()), 0);
+        let half = limits.memory.saturating_sub(limits.memory_in_use) / 2;
+        let each = THREAD_BYTES + stores.iter().map(|store| store.buffer_bytes()).sum::<u64>();
+        Self { threads: limits.threads.min((half / each).max(1) as usize), spare_bytes: half / 2, observer }
+    }
+
+    /// The same, but an error if not even one fits.
+    pub fn new(resources: &Resources, stores: &[&dyn Store], observer: &'a dyn Observer) -> Result<Self> {
+        let buffers: u64 = stores.iter().map(|store| store.buffer_bytes()).sum();
+        let needed = crate::machine::resident_bytes() + (THREAD_BYTES + buffers) * 4 / 3;
+        if needed > resources.budget() {
+            let problem = format!("cannot be read within {}", bytesize::ByteSize(resources.budget()));
+            let remedy = format!("Pass at least --memory {}MiB.", needed.div_ceil(1 << 20) + 1);
+            return Err(Place::file(stores[0].location()).error(problem, &remedy));
+        }
+        Ok(Self::least(resources, stores, observer))
+    }
+
+    /// The spare memory of each of the threads that [`Self::each`] starts for `count` items.
+    pub fn share_of(&self, count: usize) -> u64 {
+        self.spare_bytes / self.threads.min(count).max(1) as u64
+    }
+
+    /// Works on several items at once. One that is large can borrow the idle threads through its crew.
+    pub fn each<T: Sync>(
+        &self,
+        items: &[T],
+        work: impl Fn(&T, &mut Crew<'_>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let next = AtomicUsize::new(0);
+        Workers::run(self.threads, self.threads.min(items.len()).max(1), self.observer, |crew| {
+            while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
+                crew.workers().check()?;
+                work(item, crew)?;
+            }
+            Ok(())
+        })
+    }
+}

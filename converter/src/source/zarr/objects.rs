@@ -1,0 +1,134 @@
+//! Which objects a store has room for, without regard to what they hold. That can be told of arrays whose types
+//! and codecs we cannot read.
+
+use std::ops::Range;
+
+use serde_json::Value;
+
+use super::encoding::{key_style, separator, tile};
+use super::json;
+use super::nodes::Tree;
+use super::shard::Sharding;
+use crate::Result;
+use crate::dataset::volume;
+use crate::layout::{Grid, Region};
+use crate::metadata::KeyStyle;
+use crate::store::{Part, Store};
+
+/// A chunk's slot, and its bytes in its object.
+type Placed = (usize, Range<u64>);
+
+/// The paths of a store's nodes, sorted.
+pub struct Hierarchy {
+    pub groups: Vec<String>,
+    pub arrays: Vec<String>,
+}
+
+impl Hierarchy {
+    pub fn read(store: &dyn Store) -> Result<Self> {
+        let tree = Tree::read(store)?;
+        let paths = |is_array| {
+            tree.nodes.iter().filter(|(_, it)| it.is_array == is_array).map(|it| it.0.clone()).collect()
+        };
+        Ok(Self { groups: paths(false), arrays: paths(true) })
+    }
+}
+
+/// An array's document without its attributes, as strict JSON.
+pub fn array_document(bytes: &[u8]) -> Result<Value, String> {
+    let mut document = json::parse(bytes).map_err(|error| format!("its metadata is not JSON: {error}"))?;
+    document.as_object_mut().ok_or("its metadata is not a JSON object")?.shift_remove("attributes");
+    Ok(json::unmark(&document))
+}
+
+/// How an array is cut into objects, and those into chunks. A shard whose index we cannot read is one chunk.
+#[derive(Clone, Debug)]
+pub struct ObjectGrid {
+    pub shape: Vec<u64>,
+    pub objects: Grid,
+    pub chunks: Grid,
+    pub keys: KeyStyle,
+    sharding: Option<Sharding>,
+}
+
+impl ObjectGrid {
+    pub fn parse(document: &Value) -> Result<Self, String> {
+        let shape = json::lengths(&document["shape"]).ok_or("its shape is not a list of lengths")?;
+        if document["zarr_format"] == 2 {
+            let grid = Grid::regular(&tile(&document["chunks"], &shape)?);
+            let keys =
+                KeyStyle { prefixed: false, separator: separator(&document["dimension_separator"], ".")? };
+            return Ok(Self { shape, objects: grid.clone(), chunks: grid, keys, sharding: None });
+        }
+        if document["storage_transformers"].get(0).is_some() {
+            return Err("it has storage transformers, which may move its objects anywhere".into());
+        }
+        let objects = match json::named(&document["chunk_grid"]) {
+            ("regular", grid) => tile(&grid["chunk_shape"], &shape)?,
+            (name, _) => return Err(format!("its chunk grid {name:?} is not one that zarrsmith reads")),
+        };
+        let sharded = match (json::named(&document["codecs"][0]), document["codecs"].get(1)) {
+            (("sharding_indexed", it), None) => tile(&it["chunk_shape"], &shape)
+                .and_then(|chunks| Ok((Sharding::parse(it, objects.clone(), &chunks)?, chunks)))
+                .ok(),
+            _ => None,
+        };
+        let (sharding, chunks) = sharded.unzip();
+        Ok(Self {
+            chunks: Grid::regular(chunks.as_ref().unwrap_or(&objects)),
+            objects: Grid::regular(&objects),
+            keys: key_style(&document["chunk_key_encoding"])?,
+            sharding,
+            shape,
+        })
+    }
+
+    /// The objects that hold any element.
+    pub fn all_objects(&self) -> Region {
+        let lengths = self.objects.0.iter().zip(&self.shape);
+        Region::from_ranges(lengths.map(|(cuts, &length)| cuts.cells(&(0..length))))
+    }
+
+    /// How many chunks an object has room for.
+    pub fn chunks_per_object(&self) -> u64 {
+        self.sharding.as_ref().map_or(1, |sharding| volume(&sharding.counts))
+    }
+
+    /// The chunks that an object has room for, also those past the array's edge.
+    pub fn slots(&self, object: &[u64]) -> Region {
+        match &self.sharding {
+            Some(sharding) => Grid::regular(&sharding.counts).cell(object),
+            None => Region { start: object.to_vec(), shape: vec![1; object.len()] },
+        }
+    }
+
+    /// Those of an object's chunks that hold any element.
+    pub fn chunks_inside(&self, object: &[u64]) -> Region {
+        self.chunks.cells(&self.objects.cell(object).intersect(&Region::whole(&self.shape)))
+    }
+
+    /// The object that has room for a chunk.
+    pub fn object_of(&self, chunk: &[u64]) -> Vec<u64> {
+        match &self.sharding {
+            Some(sharding) => chunk.iter().zip(&sharding.counts).map(|(i, count)| i / count).collect(),
+            None => chunk.to_vec(),
+        }
+    }
+
+    /// Where the chunks lie in an object of `size` bytes, by slot. None if its index is damaged.
+    pub fn chunk_ranges(
+        &self,
+        size: u64,
+        fetch: impl FnOnce(Range<u64>) -> Result<Vec<u8>>,
+    ) -> Result<Option<Vec<Placed>>> {
+        let Some(sharding) = &self.sharding else { return Ok(Some(vec![(0, 0..size)])) };
+        let place = match sharding.index_part() {
+            Part::Range(range) if range.end <= size => range,
+            Part::Suffix(length) if length <= size => size - length..size,
+            _ => return Ok(None),
+        };
+        let Ok(index) = sharding.decode_index(fetch(place)?) else { return Ok(None) };
+        let present = (0..self.chunks_per_object()).filter_map(|at| Some((at as usize, index.range(at)?)));
+        Ok(present.map(|chunk| (chunk.1.end <= size).then_some(chunk)).collect())
+    }
+}
