@@ -1,5 +1,6 @@
 //! The `zarrsmith` command: a file for each subcommand, parsing and printing only.
 
+mod bench;
 mod convert;
 mod input;
 mod inspect;
@@ -44,6 +45,7 @@ enum Command {
     Convert(convert::Args),
     Verify(verify::Args),
     Manifest(manifest::Args),
+    Bench(bench::Args),
     /// Print a script that completes commands and options in a shell
     #[command(after_help = "Example:\n  source <(zarrsmith completions bash)")]
     Completions {
@@ -57,6 +59,7 @@ fn run(command: Command, output: &Output) -> anyhow::Result<ExitCode> {
         Command::Convert(args) => convert::run(args, output),
         Command::Verify(args) => verify::run(args, output),
         Command::Manifest(args) => manifest::run(args, output),
+        Command::Bench(args) => bench::run(args, output),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "zarrsmith", &mut script);

@@ -56,6 +56,13 @@ impl Output {
         self.answer(value, || if self.quiet { String::new() } else { text() })
     }
 
+    /// Prints a line of progress, unless `--quiet`.
+    pub fn note(&self, line: &str) {
+        if !self.quiet {
+            self.bar.suspend(|| _ = writeln!(io::stderr(), "{}", printable(line)));
+        }
+    }
+
     /// Prints a warning, also under `--quiet`.
     pub fn warn(&self, warning: impl Display) {
         self.bar.suspend(|| _ = writeln!(io::stderr(), "warning: {}", printable(&warning.to_string())));

@@ -1,4 +1,13 @@
 //! Measures what chunk layouts cost to read and to write, and reports the figures.
 
+pub mod answer;
+pub mod client;
+pub mod hardware;
+pub mod measure;
 pub mod report;
 pub mod results;
+pub mod source_reader;
+pub mod storage;
+pub mod study;
+pub mod subject;
+pub mod workload;

@@ -35,7 +35,7 @@ pub struct Hardware {
     pub memory_bytes: u64,
     /// The operating system and its version.
     pub os: String,
-    /// What held the stores, such as `ext4 on /dev/vda`.
+    /// What held the stores, such as `ext4 file system`.
     pub disk: String,
 }
 

@@ -1,0 +1,132 @@
+//! Times workloads on one contestant, and checks every answer.
+
+mod memory;
+pub(crate) mod page_cache;
+mod protocol;
+mod reads;
+mod writes;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use memory::Watch;
+pub use protocol::Protocol;
+use protocol::Sample;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use zarrsmith_converter::layout::{Counter, Layout};
+use zarrsmith_converter::store::Store;
+use zarrsmith_converter::{Error, Observer, Result};
+
+use crate::answer::Fingerprint;
+use crate::client::Client;
+use crate::results::{Cache, Read, Write};
+use crate::storage::{Delayed, Metered, Storage, StorageModel};
+use crate::subject::Subject;
+use crate::workload::{Operations, Placed};
+
+/// A workload with the answers that the source gives.
+pub struct Task {
+    pub placed: Placed,
+    /// One for each query; none for edits.
+    pub expected: Vec<Fingerprint>,
+}
+
+/// What every contestant of one dataset goes through.
+pub struct Course<'a> {
+    pub subject: &'a Subject,
+    pub tasks: &'a [Task],
+    pub protocol: &'a Protocol,
+    pub storages: &'a [Storage],
+    pub caches: &'a [Cache],
+    pub threads: usize,
+    pub observer: &'a dyn Observer,
+}
+
+/// A store with a meter on it, and the storages whose rows come from its runs.
+struct Rig<'a> {
+    client: Client,
+    meter: Arc<Metered>,
+    layout: &'a Layout,
+    storages: Vec<&'a Storage>,
+    pool: ThreadPool,
+}
+
+impl Course<'_> {
+    /// Runs the reads and then the edits, which change the `store`. It has a `folder` if it is on this machine.
+    pub fn run_store(
+        &self,
+        store: &Arc<dyn Store>,
+        folder: Option<&Path>,
+        layout: &Layout,
+    ) -> Result<(Vec<Read>, Vec<Write>)> {
+        let sleeps = |storage: &&Storage| storage.model.as_ref().is_some_and(|model| model.sleep);
+        let (sleeping, direct): (Vec<_>, Vec<_>) = self.storages.iter().partition(sleeps);
+        let mut rigs = vec![self.rig(store.clone(), layout, direct)?];
+        for storage in sleeping {
+            let delayed = Delayed::new(store.clone(), storage.model.clone().unwrap_or_default());
+            rigs.push(self.rig(Arc::new(delayed), layout, vec![storage])?);
+        }
+        rigs.retain(|rig| !rig.storages.is_empty());
+
+        let (mut reads, mut writes) = (Vec::new(), Vec::new());
+        for rig in &rigs {
+            reads.extend(rig.pool.install(|| self.read_store(rig, Cache::Warm, folder))?);
+        }
+        for rig in &rigs {
+            reads.extend(rig.pool.install(|| self.read_store(rig, Cache::Cold, folder))?);
+        }
+        for rig in &rigs {
+            for task in self.tasks {
+                if let Operations::Writes(edits) = &task.placed.operations {
+                    writes.extend(rig.pool.install(|| self.write_store(rig, &task.placed.name, edits))?);
+                }
+            }
+        }
+        Ok((reads, writes))
+    }
+
+    fn rig<'a>(
+        &self,
+        store: Arc<dyn Store>,
+        layout: &'a Layout,
+        storages: Vec<&'a Storage>,
+    ) -> Result<Rig<'a>> {
+        let (pool, meter) = (pool(self.threads.max(store.concurrency()))?, Arc::new(Metered::new(store)));
+        Ok(Rig {
+            client: Client::open(meter.clone(), self.subject.array(), layout)?,
+            meter,
+            layout,
+            storages,
+            pool,
+        })
+    }
+
+    fn counter<'a>(&self, layout: &'a Layout, shape: &'a [u64]) -> Counter<'a> {
+        Counter { layout, shape, element_bytes: self.subject.array().data_type.size() as u64 }
+    }
+
+    fn wrong(&self, location: String, problem: String) -> Error {
+        let problem = format!("variable {}: {problem}", self.subject.array().path);
+        Error::Destination {
+            location,
+            problem,
+            remedy: "Check that the source has not changed meanwhile, and report this.".into(),
+        }
+    }
+}
+
+fn pool(threads: usize) -> Result<ThreadPool> {
+    let built = ThreadPoolBuilder::new().num_threads(threads).build();
+    built.map_err(|error| Error::io("start", format_args!("{threads} threads"))(std::io::Error::other(error)))
+}
+
+/// The time of a sample on a storage whose waits were not part of the run.
+fn seconds_on(model: Option<&StorageModel>, sample: &Sample) -> f64 {
+    model
+        .filter(|model| !model.sleep)
+        .map_or(sample.seconds, |model| model.seconds(&sample.traffic, sample.seconds))
+}
+
+fn mean<T>(items: &[T], figure: impl Fn(&T) -> f64) -> f64 {
+    items.iter().map(figure).sum::<f64>() / items.len() as f64
+}

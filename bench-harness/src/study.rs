@@ -1,0 +1,163 @@
+//! A whole study: what is to be compared, and the run that measures it.
+
+mod contestant;
+mod entry;
+mod file;
+mod journal;
+mod run;
+mod tables;
+mod workspace;
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+
+pub use run::Outcome;
+use zarrsmith_converter::dataset::{AxisNames, Selection};
+use zarrsmith_converter::layout::{Codec, Shape, ZarrFormat};
+use zarrsmith_converter::source::Source;
+use zarrsmith_converter::store::RemoteOptions;
+use zarrsmith_converter::{Error, Observer, Resources, Result};
+
+use crate::measure::Protocol;
+use crate::results::Cache;
+use crate::storage::Storage;
+use crate::workload::Workload;
+
+/// What to measure, from a study file or from the command line.
+#[derive(Clone, Debug)]
+pub struct Study {
+    pub title: String,
+    /// Paragraphs for the report.
+    pub notes: Vec<String>,
+    pub protocol: Protocol,
+    pub storages: Vec<Storage>,
+    pub caches: Vec<Cache>,
+    /// The most that one store and its scratch files may take.
+    pub disk_budget: Option<u64>,
+    /// The memory budget of the conversions.
+    pub memory: Option<u64>,
+    pub datasets: Vec<Written<DatasetWish>>,
+}
+
+/// A wish, and where it was written.
+#[derive(Clone, Debug)]
+pub struct Written<T> {
+    pub wish: T,
+    /// The file and line, for messages; none on the command line.
+    pub origin: Option<String>,
+}
+
+/// One variable, with the layouts and workloads to try on it.
+#[derive(Clone, Debug, Default)]
+pub struct DatasetWish {
+    /// The default is the variable's name.
+    pub name: Option<String>,
+    pub sources: Vec<String>,
+    /// The default is the largest.
+    pub variable: Option<String>,
+    pub selection: Selection,
+    pub axes: AxisNames,
+    /// Whether the source itself competes.
+    pub with_source: bool,
+    /// None means the source's chunks and the automatic ones.
+    pub layouts: Vec<Written<LayoutWish>>,
+    /// None means two that suit the variable's axes.
+    pub workloads: Vec<Written<Workload>>,
+    /// The two read workloads to plot against each other.
+    pub trade_off: Option<Written<[String; 2]>>,
+}
+
+/// One layout to try. As text it is `CHUNKS` or `CHUNKS/SHARDS`.
+#[derive(Clone, Debug)]
+pub struct LayoutWish {
+    pub chunks: Shape,
+    pub shards: Shape,
+    pub codec: Codec,
+    pub format: ZarrFormat,
+    pub label: Option<String>,
+    /// The layout of the published study that it stands for.
+    pub published: Option<String>,
+}
+
+/// Opens some paths or URLs as one source.
+pub type Opener<'a> = dyn Fn(&[String]) -> Result<Arc<dyn Source>> + 'a;
+
+/// Where and with what a study runs.
+pub struct Setting<'a> {
+    /// The report's folder, which also keeps the finished trials.
+    pub out: PathBuf,
+    /// A folder or URL for the stores, if not `out`.
+    pub stores: Option<String>,
+    /// Whether to forget the trials of an earlier run.
+    pub overwrite: bool,
+    pub resources: Resources,
+    pub remote: RemoteOptions,
+    pub open: &'a Opener<'a>,
+    pub observer: &'a dyn Observer,
+    /// Takes a line of progress for each contestant.
+    pub announce: &'a dyn Fn(&str),
+}
+
+impl Default for Study {
+    fn default() -> Self {
+        Self {
+            title: "Chunk layouts compared".into(),
+            notes: Vec::new(),
+            protocol: Protocol::default(),
+            storages: vec![Storage { name: Storage::DISK.into(), model: None }],
+            caches: vec![Cache::Warm],
+            disk_budget: None,
+            memory: None,
+            datasets: Vec::new(),
+        }
+    }
+}
+
+impl<T> From<T> for Written<T> {
+    fn from(wish: T) -> Self {
+        Self { wish, origin: None }
+    }
+}
+
+impl<T> Written<T> {
+    /// Adds the line to an error that this wish caused.
+    fn blame(&self, error: Error) -> Error {
+        match (&self.origin, error) {
+            (Some(origin), error @ (Error::Usage(_) | Error::Io { .. } | Error::Budget { .. })) => {
+                Error::Usage(format!("{origin}: {error}"))
+            }
+            (_, error) => error,
+        }
+    }
+}
+
+impl LayoutWish {
+    /// These chunks and shards, in the default codec and format.
+    pub fn new(chunks: Shape, shards: Shape) -> Self {
+        Self {
+            chunks,
+            shards,
+            codec: Codec::default(),
+            format: ZarrFormat::default(),
+            label: None,
+            published: None,
+        }
+    }
+
+    /// What is tried when the user names no layout.
+    pub fn usual() -> Vec<Self> {
+        [(Shape::Source, Shape::None), (Shape::Auto, Shape::None), (Shape::Auto, Shape::Auto)]
+            .map(|(chunks, shards)| Self::new(chunks, shards))
+            .into()
+    }
+}
+
+impl FromStr for LayoutWish {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (chunks, shards) = text.split_once('/').unwrap_or((text, "none"));
+        Ok(Self::new(chunks.parse()?, shards.parse()?))
+    }
+}

@@ -1,0 +1,146 @@
+//! Who competes on one variable, and under which names.
+
+use zarrsmith_converter::dataset::AxisNames;
+use zarrsmith_converter::layout::{
+    Codec, Counter, Layout, LayoutOptions, Shape, ShapeSpec, Shuffle, ZarrFormat, shape_label,
+};
+use zarrsmith_converter::source::ReadPath;
+use zarrsmith_converter::{Error, Result};
+
+use super::{LayoutWish, Written};
+use crate::results::{self, Footprint};
+use crate::source_reader::slabs;
+use crate::subject::Subject;
+use crate::workload::{Operations, Placed};
+
+/// HDF5's default chunk cache up to version 1.14, and from 2.0.
+const USUAL_CACHES: [u64; 2] = [1 << 20, 8 << 20];
+
+/// One row of a comparison.
+pub struct Contestant {
+    pub described: results::Layout,
+    /// As far as it is known before a conversion.
+    pub footprint: Footprint,
+    /// None for the source itself.
+    pub store: Option<Written<(Layout, LayoutOptions)>>,
+}
+
+/// A contestant for each wish. Wishes that come to the same layout are tried once.
+pub fn stores(
+    subject: &Subject,
+    wishes: &[Written<LayoutWish>],
+    axes: &AxisNames,
+) -> Result<Vec<Contestant>> {
+    let array = subject.array();
+    let mut contestants = Vec::<Contestant>::new();
+    for written @ Written { wish, origin } in wishes {
+        let spec =
+            |shape: &Shape| vec![ShapeSpec { array: Some(format!("/{}", array.path)), shape: shape.clone() }];
+        let options = LayoutOptions {
+            format: wish.format,
+            chunks: spec(&wish.chunks),
+            shards: spec(&wish.shards),
+            codec: wish.codec,
+            axes: axes.clone(),
+        };
+        let layout = options
+            .resolve(subject.source.dataset())
+            .map_err(|it| written.blame(it))?
+            .swap_remove(subject.index);
+
+        let mut label = [Some(&layout.chunks), layout.shards.as_ref()]
+            .into_iter()
+            .flatten()
+            .map(|it| shape_label(it))
+            .collect::<Vec<_>>()
+            .join("/");
+        if wishes.iter().any(|other| other.wish.codec != wish.codec) {
+            label = format!("{label} {}", codec_label(wish.codec));
+        }
+        if wish.format == ZarrFormat::V2 && wishes.iter().any(|other| other.wish.format != wish.format) {
+            label += " v2";
+        }
+        let described = results::Layout {
+            label: wish.label.clone().unwrap_or(label),
+            chunks: layout.chunks.clone(),
+            shards: layout.shards.clone(),
+            codec: codec_label(wish.codec),
+            zarr_format: Some(wish.format.into()),
+            chunk_cache_bytes: None,
+            published_layout: wish.published.clone(),
+        };
+        match contestants.iter().find(|other| other.described.label == described.label) {
+            Some(other) if other.described == described => continue,
+            Some(_) => {
+                return Err(written.blame(Error::Usage(format!(
+                    "two layouts are called {:?}. Give each its own label.",
+                    described.label
+                ))));
+            }
+            None => {}
+        }
+        let footprint = footprint(subject, &layout);
+        contestants.push(Contestant {
+            described,
+            footprint,
+            store: Some(Written { wish: (layout, options), origin: origin.clone() }),
+        });
+    }
+    Ok(contestants)
+}
+
+/// The source itself: with three chunk caches if its library has one, the last tuned within `memory`.
+pub fn sources(subject: &Subject, workloads: &[Placed], memory: u64) -> Vec<Contestant> {
+    let (array, access) = (subject.array(), subject.source.access(subject.index, ReadPath::Library));
+    let chunks = array.storage.chunks.clone();
+    let layout = Layout {
+        chunks: chunks.clone().unwrap_or_else(|| array.shape.clone()),
+        shards: None,
+        codec: Codec::None,
+    };
+    let contestant = |label, chunk_cache_bytes| Contestant {
+        described: results::Layout {
+            label,
+            chunks: chunks.clone().unwrap_or_default(),
+            shards: array.storage.shards.clone(),
+            codec: Some(array.storage.filters.join("+")).filter(|it| !it.is_empty()).unwrap_or("none".into()),
+            chunk_cache_bytes,
+            ..results::Layout::default()
+        },
+        footprint: Footprint {
+            objects: subject.source.files().len() as u64,
+            stored_bytes: array.storage.stored_bytes,
+            ..footprint(subject, &layout)
+        },
+        store: None,
+    };
+    let Some(chunk_bytes) = access.cached_chunk_bytes else { return vec![contestant("source".into(), None)] };
+
+    // The next slab of a reduction wants the chunks of the last one again.
+    let queries = workloads.iter().flat_map(|workload| match &workload.operations {
+        Operations::Reads(queries) => &queries[..],
+        Operations::Writes(_) => &[],
+    });
+    let first_slabs = queries
+        .filter(|it| !it.mean.is_empty())
+        .filter_map(|it| slabs(&access.grid, &it.region).split(&it.region).next());
+    let held = first_slabs.map(|slab| access.grid.cells(&slab).volume()).max().unwrap_or(1);
+    let tuned = held.saturating_mul(chunk_bytes).min(memory);
+    let usual =
+        USUAL_CACHES.map(|bytes| contestant(format!("source, {} MiB cache", bytes >> 20), Some(bytes)));
+    usual.into_iter().chain([contestant("source, tuned cache".into(), Some(tuned))]).collect()
+}
+
+fn footprint(subject: &Subject, layout: &Layout) -> Footprint {
+    let array = subject.array();
+    let counter = Counter { layout, shape: &array.shape, element_bytes: array.bytes_of(1) };
+    Footprint { chunk_bytes: counter.chunk_bytes(), edge_waste: counter.edge_waste(), ..Footprint::default() }
+}
+
+fn codec_label(codec: Codec) -> String {
+    match codec {
+        Codec::Blosc { shuffle: Shuffle::Bit, .. } => format!("{codec} bit shuffle"),
+        Codec::Blosc { shuffle: Shuffle::None, .. } => format!("{codec} no shuffle"),
+        _ => codec.to_string(),
+    }
+}

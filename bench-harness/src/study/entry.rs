@@ -1,0 +1,130 @@
+//! One dataset of a study, opened and checked, so that whatever is wrong shows before anything is measured.
+
+use bytesize::ByteSize;
+use serde_json::{Value, json};
+use zarrsmith_converter::dataset::volume;
+use zarrsmith_converter::{Error, Result};
+
+use super::contestant::{self, Contestant};
+use super::{DatasetWish, LayoutWish, Opener, Written};
+use crate::answer::Reduction;
+use crate::measure::Protocol;
+use crate::results;
+use crate::subject::Subject;
+use crate::workload::{Operations, Placed, Workload};
+
+/// Without named workloads, the first of these that the variable has the axes for.
+const USUAL_WORKLOADS: [&[&str]; 3] = [&["timeseries", "map"], &["tile", "row", "column"], &["scan"]];
+
+pub struct Entry {
+    pub subject: Subject,
+    /// Changes whenever the variable's values may have.
+    pub identity: Value,
+    pub workloads: Vec<Placed>,
+    pub contestants: Vec<Contestant>,
+    /// Without trials.
+    pub described: results::Dataset,
+}
+
+impl Entry {
+    /// `memory` is what one query or edit may hold.
+    pub fn new(
+        written: &Written<DatasetWish>,
+        open: &Opener<'_>,
+        protocol: &Protocol,
+        memory: u64,
+    ) -> Result<Self> {
+        let wish = &written.wish;
+        let subject = open(&wish.sources)
+            .and_then(|source| Subject::new(source, wish.variable.as_deref(), &wish.selection, &wish.axes));
+        let subject = subject.map_err(|error| written.blame(error))?;
+        let array = subject.array();
+
+        let place = |workload: &Workload| {
+            let placed = workload.place(array, &subject.roles, protocol.seed, protocol.positions);
+            placed
+                .and_then(|placed| fitting(&subject, placed, memory))
+                .map_err(|it| it.about(&subject.source.location()))
+        };
+        let mut workloads = Vec::<Placed>::new();
+        for workload in &wish.workloads {
+            let placed = place(&workload.wish).map_err(|error| workload.blame(error))?;
+            match workloads.iter().find(|other| other.name == placed.name) {
+                None => workloads.push(placed),
+                Some(other) if *other == placed => {}
+                Some(_) => {
+                    return Err(workload.blame(Error::Usage(format!(
+                        "two workloads are called {:?}. Give each its own name.",
+                        placed.name
+                    ))));
+                }
+            }
+        }
+        if workloads.is_empty() {
+            let usual = USUAL_WORKLOADS
+                .map(|names| names.iter().map(|name| place(&name.parse()?)).collect::<Result<_>>());
+            workloads = usual
+                .into_iter()
+                .reduce(Result::or)
+                .transpose()
+                .map_err(|error| written.blame(error))?
+                .unwrap_or_default();
+        }
+        let is_read = |name: &String| {
+            workloads.iter().any(|it| it.name == *name && matches!(it.operations, Operations::Reads(_)))
+        };
+        if let Some(names) = wish.trade_off.as_ref().filter(|names| !names.wish.iter().all(is_read)) {
+            return Err(
+                names.blame(Error::Usage("trade_off must name two of the dataset's read workloads".into()))
+            );
+        }
+
+        let usual = || {
+            LayoutWish::usual()
+                .into_iter()
+                .map(|wish| Written { wish, origin: written.origin.clone() })
+                .collect()
+        };
+        let layouts = if wish.layouts.is_empty() { usual() } else { wish.layouts.clone() };
+        let mut contestants = contestant::stores(&subject, &layouts, &wish.axes)?;
+        if wish.with_source {
+            contestants.extend(contestant::sources(&subject, &workloads, memory));
+        }
+        let describe =
+            |it: &Placed| results::Workload { name: it.name.clone(), description: it.description.clone() };
+        let described = results::Dataset {
+            name: wish.name.clone().unwrap_or_else(|| array.name().into()),
+            variable: array.path.clone(),
+            dimensions: array.dimension_names(),
+            shape: array.shape.clone(),
+            data_type: array.data_type.to_string(),
+            raw_bytes: array.bytes(),
+            workloads: workloads.iter().map(describe).collect(),
+            trade_off: wish.trade_off.clone().map(|names| names.wish),
+            trials: Vec::new(),
+        };
+        let identity = json!([subject.source.files(), subject.source.settings(), wish.selection, array.path]);
+        Ok(Self { subject, identity, workloads, contestants, described })
+    }
+}
+
+/// Fails if the workload's answer or its new values cannot be held.
+fn fitting(subject: &Subject, placed: Placed, memory: u64) -> Result<Placed> {
+    let array = subject.array();
+    let needed = match &placed.operations {
+        Operations::Reads(queries) if queries[0].mean.is_empty() => {
+            array.bytes_of(queries[0].region.volume())
+        }
+        Operations::Reads(queries) => Reduction::new(array, &queries[0])?.bytes(),
+        Operations::Writes(edits) => array.bytes_of(volume(&edits[0].regions[0].shape)),
+    };
+    if needed <= memory {
+        return Ok(placed);
+    }
+    Err(Error::Usage(format!(
+        "workload {} needs {} of memory, and the budget is {}. Select less, average along some axes, or pass more --memory.",
+        placed.name,
+        ByteSize(needed),
+        ByteSize(memory)
+    )))
+}

@@ -1,0 +1,215 @@
+//! Reads study files, and gives each fault its line. `docs/bench.md` describes the format.
+
+use std::fmt::Display;
+use std::ops::{Range, RangeInclusive};
+use std::path::Path;
+use std::str::FromStr;
+
+use bytesize::ByteSize;
+use toml::Spanned;
+use zarrsmith_converter::dataset::Selection;
+use zarrsmith_converter::layout::Shape;
+use zarrsmith_converter::{Error, Result};
+
+use super::tables::{DatasetTable, LayoutTable, StudyTable, Text, TextOr, Versioned, WorkloadTable};
+use super::{DatasetWish, LayoutWish, Study, Written};
+use crate::measure::Protocol;
+use crate::storage::Storage;
+use crate::workload::Workload;
+
+const VERSION: i64 = 1;
+const SYNTAX: &str = "In TOML, text goes in straight quotes, and commas part the entries of a list.";
+const LARGEST_FILE_BYTES: u64 = 4 << 20;
+
+impl Study {
+    /// Reads a study file. The paths of its sources are relative to its folder.
+    pub fn read(path: &Path) -> Result<Self> {
+        let unreadable = || Error::io("read", path.display());
+        if path.metadata().map_err(unreadable())?.len() > LARGEST_FILE_BYTES {
+            return Err(Error::Usage(
+                "a study file holds 4 MiB at most. Check that it is the right file.".into(),
+            )
+            .about(&path.to_string_lossy()));
+        }
+        let text = std::fs::read(path).map_err(unreadable())?;
+        let text = String::from_utf8(text).map_err(|_| {
+            Error::Usage(format!("{} is not UTF-8. Save it in that encoding.", path.display()))
+        })?;
+        File { path, text: &text }.study()
+    }
+}
+
+struct File<'a> {
+    path: &'a Path,
+    text: &'a str,
+}
+
+impl File<'_> {
+    fn origin(&self, span: Range<usize>) -> String {
+        let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+        format!("{}, line {line}", self.path.display())
+    }
+
+    fn error(&self, span: Range<usize>, problem: impl Display) -> Error {
+        Error::Usage(format!("{}: {problem}", self.origin(span)))
+    }
+
+    fn written<S, T>(
+        &self,
+        item: Spanned<S>,
+        convert: impl FnOnce(S, Range<usize>) -> Result<T>,
+    ) -> Result<Written<T>> {
+        let span = item.span();
+        Ok(Written { origin: Some(self.origin(span.clone())), wish: convert(item.into_inner(), span)? })
+    }
+
+    fn parse<T: FromStr<Err: Display>>(&self, text: Option<Text>) -> Result<Option<T>> {
+        text.map(|text| text.get_ref().trim().parse().map_err(|error| self.error(text.span(), error)))
+            .transpose()
+    }
+
+    fn within<T: PartialOrd + Display>(
+        &self,
+        number: Option<Spanned<T>>,
+        range: RangeInclusive<T>,
+        default: T,
+    ) -> Result<T> {
+        match number {
+            Some(number) if !range.contains(number.get_ref()) => Err(self.error(
+                number.span(),
+                format_args!("give a number from {} to {}", range.start(), range.end()),
+            )),
+            number => Ok(number.map_or(default, Spanned::into_inner)),
+        }
+    }
+
+    fn some<T>(&self, list: Spanned<Vec<T>>) -> Result<Vec<T>> {
+        if list.get_ref().is_empty() {
+            Err(self.error(list.span(), "this list is empty. Give one entry or more."))
+        } else {
+            Ok(list.into_inner())
+        }
+    }
+
+    fn study(&self) -> Result<Study> {
+        let malformed =
+            |error: toml::de::Error| self.error(error.span().unwrap_or_default(), error.message().trim());
+        let versioned = toml::from_str::<Versioned>(self.text);
+        match versioned.map_err(|error| Error::Usage(format!("{}. {SYNTAX}", malformed(error))))?.version {
+            Some(version) if *version.get_ref() == VERSION => {}
+            Some(other) => {
+                return Err(self.error(
+                    other.span(),
+                    format_args!("this zarrsmith reads studies of version {VERSION}, not {other}"),
+                ));
+            }
+            None => return Err(self.error(0..0, format_args!("a study begins with `version = {VERSION}`"))),
+        }
+        let (table, usual): (StudyTable, _) =
+            (toml::from_str(self.text).map_err(malformed)?, Study::default());
+        for (name, model) in &table.models {
+            let taken = (name.get_ref() == Storage::DISK).then_some("a model needs another name than disk");
+            taken.or(model.problem()).map_or(Ok(()), |problem| Err(self.error(name.span(), problem)))?;
+        }
+        let storage = |name: Text| match table.models.get(name.get_ref().as_str()) {
+            Some(model) => Ok(Storage { name: name.into_inner(), model: Some(model.clone()) }),
+            None => Storage::named(name.get_ref())
+                .map_err(|error| self.error(name.span(), format_args!("{error}, or add it under [models]"))),
+        };
+        let size = |text: Text| match text.get_ref().trim().parse::<ByteSize>() {
+            Ok(size) => Ok(size.0),
+            Err(_) => Err(self.error(text.span(), "write a size such as 512MiB or 2GB")),
+        };
+        let dataset = |table| self.written(table, |table, _| self.dataset(table));
+        Ok(Study {
+            title: table.title.unwrap_or(usual.title),
+            notes: table.notes,
+            protocol: Protocol {
+                seed: table.seed.unwrap_or(usual.protocol.seed),
+                positions: self.within(table.positions, 1..=1000, usual.protocol.positions)?,
+                warm_up: self.within(table.warm_up, 0..=100, usual.protocol.warm_up)?,
+                repeats: self.within(table.repeats, 1..=10_000, usual.protocol.repeats)?,
+                seconds_per_workload: self.within(
+                    table.seconds_per_workload,
+                    0.0..=86_400.0,
+                    usual.protocol.seconds_per_workload,
+                )?,
+            },
+            storages: table
+                .storages
+                .map_or(Ok(usual.storages), |names| self.some(names)?.into_iter().map(storage).collect())?,
+            caches: table.caches.map_or(Ok(usual.caches), |caches| self.some(caches))?,
+            disk_budget: table.disk_budget.map(size).transpose()?,
+            memory: table.memory.map(size).transpose()?,
+            datasets: self.some(table.dataset)?.into_iter().map(dataset).collect::<Result<_>>()?,
+        })
+    }
+
+    fn dataset(&self, table: DatasetTable) -> Result<DatasetWish> {
+        let span = table.source.span();
+        let sources = match table.source.into_inner() {
+            TextOr::Text(only) => vec![only],
+            TextOr::Long(several) => self.some(Spanned::new(span, several))?,
+        };
+        let folder = self.path.parent().unwrap_or(self.path);
+        let beside = |source: String| {
+            if source.contains("://") { source } else { folder.join(source).display().to_string() }
+        };
+        let ranges = |text: Text| {
+            text.get_ref()
+                .split(',')
+                .map(str::parse)
+                .collect::<Result<_>>()
+                .map_err(|it| self.error(text.span(), it))
+        };
+        let layout = |item| self.written(item, |item, span| self.layout(item, span));
+        let workload = |item| {
+            self.written(item, |item, span| {
+                let workload = match item {
+                    TextOr::Text(name) => name.parse(),
+                    TextOr::Long(WorkloadTable { name, select, mean }) => {
+                        Workload::select(&name, &select, mean)
+                    }
+                };
+                workload.map_err(|error| self.error(span, error))
+            })
+        };
+        Ok(DatasetWish {
+            name: table.name,
+            sources: sources.into_iter().map(beside).collect(),
+            variable: table.variable,
+            selection: Selection {
+                group: table.group,
+                ranges: table.select.map_or(Ok(Vec::new()), ranges)?,
+                ..Selection::default()
+            },
+            axes: self.parse(table.axes)?.unwrap_or_default(),
+            with_source: table.with_source,
+            layouts: table.layouts.into_iter().map(layout).collect::<Result<_>>()?,
+            workloads: table.workloads.into_iter().map(workload).collect::<Result<_>>()?,
+            trade_off: table.trade_off.map(|names| self.written(names, |names, _| Ok(names))).transpose()?,
+        })
+    }
+
+    fn layout(&self, item: TextOr<LayoutTable>, span: Range<usize>) -> Result<LayoutWish> {
+        let table = match item {
+            TextOr::Text(text) => return text.parse().map_err(|error| self.error(span, error)),
+            TextOr::Long(table) => table,
+        };
+        let shape = |shape: Spanned<TextOr<Vec<i64>>>| {
+            let parsed = match shape.get_ref() {
+                TextOr::Text(text) => text.parse(),
+                TextOr::Long(lengths) => {
+                    lengths.iter().map(|it| it.to_string().parse()).collect::<Result<_>>().map(Shape::Listed)
+                }
+            };
+            parsed.map_err(|error| self.error(shape.span(), error))
+        };
+        let mut wish = LayoutWish::new(shape(table.chunks)?, table.shards.map_or(Ok(Shape::None), shape)?);
+        wish.codec = self.parse(table.codec)?.unwrap_or_default();
+        if let Some(shuffle) = self.parse(table.shuffle)? {
+            wish.codec = wish.codec.with_shuffle(shuffle).map_err(|error| self.error(span, error))?;
+        }
+        Ok(LayoutWish { format: table.zarr_format, label: table.label, published: table.published, ..wish })
+    }
+}

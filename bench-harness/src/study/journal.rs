@@ -1,0 +1,78 @@
+//! Remembers finished work, so that an interrupted study goes on where it stopped.
+
+use std::collections::HashMap;
+use std::fs::{File, TryLockError};
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use zarrsmith_converter::{Error, Result};
+
+const NAME: &str = ".journal.jsonl";
+const VERSION: u32 = 1;
+
+/// A file with a line for each result, under the hash of all that decided it. It is locked while it is open.
+pub struct Journal {
+    path: PathBuf,
+    file: File,
+    known: HashMap<String, Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    version: u32,
+    key: String,
+    value: Value,
+}
+
+impl Journal {
+    pub fn open(folder: &Path, forget: bool) -> Result<Self> {
+        let path = folder.join(NAME);
+        let unwritable = || Error::io("write", folder.display());
+        std::fs::create_dir_all(folder).map_err(unwritable())?;
+        let mut file =
+            File::options().read(true).append(true).create(true).open(&path).map_err(unwritable())?;
+        // Some network file systems have no locks, which is no reason to stop.
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            let (problem, remedy) =
+                ("another study is writing here".into(), "Wait for it, or choose another --out.".into());
+            return Err(Error::Destination { location: folder.display().to_string(), problem, remedy });
+        }
+        let mut bytes = Vec::new();
+        if forget { file.set_len(0) } else { file.read_to_end(&mut bytes).map(drop) }.map_err(unwritable())?;
+        // A line that a kill cut short is only work to do again.
+        let lines =
+            bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Line>(line).ok());
+        let known = lines.filter(|line| line.version == VERSION).map(|line| (line.key, line.value)).collect();
+        Ok(Self { path, file, known })
+    }
+
+    /// The result that `causes` had, if there is one.
+    pub fn recall<T: DeserializeOwned>(&self, causes: &Value) -> Option<T> {
+        T::deserialize(self.known.get(&key(causes))?).ok()
+    }
+
+    /// That result, or else that of `work`, which is noted.
+    pub fn once<T: Serialize + DeserializeOwned>(
+        &mut self,
+        causes: &Value,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        if let Some(result) = self.recall(causes) {
+            return Ok(result);
+        }
+        let result = work()?;
+        let line =
+            serde_json::json!(Line { version: VERSION, key: key(causes), value: serde_json::json!(result) });
+        self.file
+            .write_all(format!("\n{line}").as_bytes())
+            .map_err(Error::io("write", self.path.display()))?;
+        Ok(result)
+    }
+}
+
+fn key(causes: &Value) -> String {
+    blake3::hash(causes.to_string().as_bytes()).to_string()
+}

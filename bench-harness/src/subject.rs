@@ -1,0 +1,92 @@
+//! The one array whose layouts are compared.
+
+use std::sync::Arc;
+
+use zarrsmith_converter::dataset::{
+    Array, AxisFinder, AxisNames, DataType, Role, Scalar, Selection, is_named,
+};
+use zarrsmith_converter::source::{Source, View};
+use zarrsmith_converter::{Error, Result};
+
+/// A variable of a source.
+pub struct Subject {
+    /// Holds only the variable and its coordinates.
+    pub source: Arc<dyn Source>,
+    /// The variable's number in that source.
+    pub index: usize,
+    /// What each of its axes means.
+    pub roles: Vec<Option<Role>>,
+}
+
+impl Subject {
+    /// The `variable`, or else the largest array of numbers, in the selected part of `source`.
+    pub fn new(
+        source: Arc<dyn Source>,
+        variable: Option<&str>,
+        selection: &Selection,
+        axes: &AxisNames,
+    ) -> Result<Self> {
+        let file = source.location();
+        let choose = || {
+            let (dataset, _) = selection.apply(source.dataset())?;
+            if let Some(found) =
+                dataset.unsupported.iter().find(|it| variable.is_some_and(|name| is_named(&it.path, name)))
+            {
+                return Err(Error::Usage(format!("variable {found}. Choose another with --var.")));
+            }
+            let array = variable
+                .map_or_else(|| largest(&dataset.arrays), |name| named(&dataset.arrays, name.trim()))?;
+            scalar_of(array)?;
+            let roles = AxisFinder::new(&dataset, axes)?.roles(array);
+            // A view may rename arrays, but it keeps their order.
+            let alone =
+                Selection { vars: vec![format!("/{}", array.path)], ranges: Vec::new(), ..selection.clone() };
+            let kept = alone.apply(source.dataset())?.0.arrays;
+            let has = |name: &str| kept.iter().flat_map(|it| &it.dimensions).any(|it| it.name == name);
+            let ranges = selection.ranges.iter().filter(|range| has(&range.dimension)).cloned().collect();
+            Ok((
+                kept.iter().take_while(|it| it.path != array.path).count(),
+                roles,
+                Selection { ranges, ..alone },
+            ))
+        };
+        let (index, roles, alone) = choose().map_err(|error| error.about(&file))?;
+        Ok(Self { source: Arc::new(View::new(source, &alone)?), index, roles })
+    }
+
+    /// The variable.
+    pub fn array(&self) -> &Array {
+        &self.source.dataset().arrays[self.index]
+    }
+}
+
+fn largest(arrays: &[Array]) -> Result<&Array> {
+    let numbers = arrays.iter().rev().filter(|array| scalar_of(array).is_ok());
+    numbers
+        .max_by_key(|array| array.bytes())
+        .ok_or_else(|| Error::Usage("it has no array of numbers. Choose another source.".into()))
+}
+
+fn named<'a>(arrays: &'a [Array], name: &str) -> Result<&'a Array> {
+    let found: Vec<_> = arrays.iter().filter(|array| is_named(&array.path, name)).collect();
+    match (found.iter().find(|array| array.path == name.trim_matches('/')), &found[..]) {
+        (Some(array), _) | (None, [array]) => Ok(array),
+        (None, []) => {
+            Err(Error::unknown_name("variable", name, "--var", arrays.iter().map(|it| it.path.as_str())))
+        }
+        (None, [first, ..]) => Err(Error::Usage(format!(
+            "--var: several groups have a variable {name:?}. Give its path, as in {}.",
+            first.path
+        ))),
+    }
+}
+
+pub(crate) fn scalar_of(array: &Array) -> Result<Scalar> {
+    match &array.data_type {
+        DataType::Number(scalar) => Ok(*scalar),
+        other => Err(Error::Usage(format!(
+            "variable {} holds {other}, and only real numbers can be measured. Choose another with --var.",
+            array.path
+        ))),
+    }
+}
