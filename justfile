@@ -33,10 +33,41 @@ convert *args: build
 bench *args: build
     #!/bin/sh
     set -eu
-    bin=$CARGO_TARGET_DIR/release
-    [ $# -eq 0 ] || exec "$bin/zarrsmith" bench "$@"
+    [ $# -eq 0 ] || exec "$CARGO_TARGET_DIR/release/zarrsmith" bench "$@"
     cd "$ZARRSMITH_ROOT"
-    "$bin/zarrsmith" bench datasets/tour.toml --out datasets/generated/tour
+    exec ./just study tour --overwrite
+
+# Generate the data of datasets/NAME.toml and run that study; further arguments go to `zarrsmith bench`
+[no-exit-message]
+study name *args: (data "datasets" / name + ".toml")
+    @name=$1; shift; target/release/zarrsmith bench "datasets/$name.toml" --out "datasets/generated/$name" "$@"
+
+# Reproduce Nguyen et al. (2023), scaled and at 17 GB; with the path of their CSV file, compare the times
+[no-cd]
+[no-exit-message]
+nguyen *csv:
+    #!/bin/sh
+    set -eu
+    [ $# -eq 0 ] || set -- --published "$(realpath "$1")"
+    cd "$ZARRSMITH_ROOT"
+    ./just study nguyen-scaled "$@"
+    ./just study nguyen-full "$@"
+
+# Run the criterion benches of the hot kernels and of typical reads; arguments go to criterion
+kernels *args: (data "bench-harness/kernels/main.rs")
+    cargo bench --workspace --locked --bench kernels -- "$@"
+
+# Runs the generator as the comments of a file say, unless its output exists.
+[private]
+data file: build
+    #!/bin/sh
+    set -eu
+    commands=$(sed -En 's,^(#|//!) +zarrsmith-datasets ,,p' "$1")
+    echo "$commands" | while read -r name path options; do
+        [ -z "$name" ] || [ -e "$path" ] && continue
+        echo "Generating $path" >&2
+        target/release/zarrsmith-datasets "$name" "$path" $options
+    done
 
 # Run every test; with arguments, run only pytest on them
 [no-cd]
