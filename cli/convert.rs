@@ -26,7 +26,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// NetCDF or HDF5 files, or a Zarr store
+    /// NetCDF or HDF5 files, folders, quoted globs, a @LIST of them, or Zarr stores
     #[arg(value_name = "SOURCE", required = true)]
     sources: Vec<String>,
     /// A folder or a URL
@@ -153,6 +153,10 @@ fn summary(report: &ConvertReport) -> String {
         ],
         None => vec![format!("{destination} was finished already.")],
     };
+    if let Some(join) = &report.join {
+        let unpacked = join.unpacked.iter().map(|it| format!(" {it} is unpacked, as its packing differs."));
+        lines.push(format!("From {join}.{}", unpacked.collect::<String>()));
+    }
     lines.extend(report.pyramid.as_ref().map(pyramid::summary));
     if report.scratch_bytes > 0 {
         lines.push(format!(

@@ -1,10 +1,12 @@
-//! The options that say how sources are opened.
+//! The options that say how sources are opened, which every subcommand with a SOURCE shares.
 
 use std::sync::Arc;
 
-use zarrsmith_converter::source::{self, Source};
+use zarrsmith_converter::Result;
+use zarrsmith_converter::dataset::Selection;
+use zarrsmith_converter::metadata::Provenance;
+use zarrsmith_converter::source::{self, JoinOptions, Overlap, Source};
 use zarrsmith_converter::store::RemoteOptions;
-use zarrsmith_converter::{Error, Result};
 
 use crate::options::SelectionArgs;
 
@@ -12,6 +14,25 @@ use crate::options::SelectionArgs;
 pub struct InputArgs {
     #[command(flatten)]
     pub selection: SelectionArgs,
+    #[command(flatten)]
+    join: JoinArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Many files")]
+struct JoinArgs {
+    /// The dimension to join along, which may be new [default: the unlimited or time dimension]
+    #[arg(long, value_name = "DIM", value_parser = parse_dimension)]
+    concat: Option<String>,
+    /// For steps that repeat: refuse, or keep that of the file which starts first or last [default: refuse]
+    #[arg(long, value_name = "refuse|first|last")]
+    overlap: Option<Overlap>,
+    /// How far a coordinate may lie from the first file's, in its own units [default: 0]
+    #[arg(long, value_name = "DISTANCE", value_parser = parse_tolerance, allow_negative_numbers = true)]
+    tolerance: Option<f64>,
+    /// Mark a variable as missing at the steps of files that lack it
+    #[arg(long)]
+    fill_missing: bool,
 }
 
 impl InputArgs {
@@ -21,9 +42,35 @@ impl InputArgs {
 
     /// The sources as one, before the selection is applied.
     pub fn open(&self, sources: &[String]) -> Result<Arc<dyn Source>> {
-        match sources {
-            [only] => source::open(only.as_ref()),
-            _ => Err(Error::Usage("give one source".into())),
+        self.open_as(sources, Provenance::default())
+    }
+
+    /// [`Self::open`], with what a store has `recorded` in place of the options that are not given.
+    pub fn open_as(&self, sources: &[String], recorded: Provenance) -> Result<Arc<dyn Source>> {
+        let selection = Some(self.selection.selection()).filter(|it| *it != Selection::default());
+        let join = self.join.over(recorded.join.unwrap_or_default());
+        let open = Box::new(|location: &str| source::open(location.as_ref()));
+        source::open_all(sources, open, &selection.unwrap_or(recorded.selection), &join)
+    }
+}
+
+impl JoinArgs {
+    fn over(&self, defaults: JoinOptions) -> JoinOptions {
+        JoinOptions {
+            concat: self.concat.clone().or(defaults.concat),
+            overlap: self.overlap.unwrap_or(defaults.overlap),
+            tolerance: self.tolerance.unwrap_or(defaults.tolerance),
+            fill_missing: self.fill_missing || defaults.fill_missing,
         }
     }
+}
+
+fn parse_dimension(text: &str) -> Result<String, &'static str> {
+    let name = Some(text.trim()).filter(|it| !it.is_empty() && !it.contains(['/', ',', '=']));
+    name.map(str::to_owned).ok_or("write the name of one dimension")
+}
+
+fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
+    let distance = text.trim().parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0);
+    distance.ok_or("write a distance of 0 or more, such as 1e-5")
 }

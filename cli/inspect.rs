@@ -19,7 +19,7 @@ use crate::table::{counted, headings, shape, size, table};
     after_help = "Examples:\n  zarrsmith inspect sst.nc --attributes\n  zarrsmith inspect sst.zarr --json"
 )]
 pub struct Args {
-    /// NetCDF or HDF5 files, or a Zarr store
+    /// NetCDF or HDF5 files, folders, quoted globs, a @LIST of them, or Zarr stores
     #[arg(value_name = "SOURCE", required = true)]
     sources: Vec<String>,
     /// Show attributes too

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use zarrsmith_converter::dataset::Selection;
 use zarrsmith_converter::manifest::verify_store;
+use zarrsmith_converter::source::ZarrSource;
 use zarrsmith_converter::store::{self, Store};
 use zarrsmith_converter::{Error, VerifyOptions, verify};
 
@@ -22,7 +23,7 @@ Examples:
   zarrsmith verify sst.nc sst.zarr    every value and attribute, against the source
   zarrsmith verify sst.zarr           every object, against the store's manifest
 
-A store remembers what was selected for it.";
+A store remembers what was selected for it, and how files were joined.";
 
 /// Compare a store with its source, or with its own manifest
 #[derive(clap::Args)]
@@ -45,7 +46,8 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
     if sources.is_empty() {
         return against_manifest(store, &options, output);
     }
-    let source = args.input.open(sources)?;
+    let recorded = ZarrSource::read_provenance(&*store)?;
+    let source = args.input.open_as(sources, recorded.unwrap_or_default())?;
     let (from, to) = (source.location(), store.location());
     output.catch_interrupts();
     let report = verify(source, store, &options, output)?;

@@ -105,7 +105,9 @@ struct Conversion<'a> {
 
 impl<'a> Conversion<'a> {
     fn new(original: Arc<dyn Source>, options: &'a ConvertOptions) -> Result<Self> {
-        let mut provenance = Provenance { selection: options.selection.clone(), ..Provenance::default() };
+        let join = original.joining().map(|it| it.options.clone());
+        let mut provenance =
+            Provenance { selection: options.selection.clone(), join, ..Provenance::default() };
         let view = Arc::new(View::new(original.clone(), &options.selection)?);
         let source = Derived::choose(view, options, &mut provenance)?;
         let (dataset, file) = (source.dataset(), source.location());
@@ -312,6 +314,7 @@ impl<'a> Conversion<'a> {
         let tiny = pairs().filter_map(|(array, layout)| options.layout.warning(array, layout));
         ConvertReport {
             sources: self.source.files().into_iter().map(|stamp| stamp.location).collect(),
+            join: self.original.joining().cloned(),
             destination: destination.location().into(),
             zarr_format: options.layout.format,
             dry_run: options.dry_run,

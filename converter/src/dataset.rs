@@ -2,19 +2,29 @@
 
 mod attribute;
 mod axes;
+mod calendar;
 mod data_type;
+mod encoding;
 mod mask;
 mod names;
+mod number;
+mod recode;
 mod selection;
+mod time;
 
 use std::fmt;
 
 pub use attribute::{Attribute, Attributes};
 pub use axes::{AxisFinder, AxisNames, Role};
+pub use calendar::Calendar;
 pub use data_type::{DataType, Field, Scalar};
+pub use encoding::{ENCODING_ATTRIBUTES, Encoding, VALID_RANGE_ATTRIBUTES};
 pub use mask::{FILL_VALUE, Rounding};
+pub use number::Number;
+pub use recode::Recoder;
 pub use selection::{IndexRange, Origin, Selection};
 use serde::Serialize;
+pub use time::TimeUnits;
 
 /// A tree of groups and arrays. Paths have no leading slash, and the root's is empty.
 #[derive(Clone, Debug, Default)]

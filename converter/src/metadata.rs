@@ -15,13 +15,14 @@ use crate::dataset::{Array, Dataset, FILL_VALUE, Selection, join_path, split_pat
 use crate::layout::{Layout, ZarrFormat};
 use crate::precision::Budget;
 use crate::pyramid::Pyramid;
+use crate::source::JoinOptions;
 use crate::{Error, Result};
 
 /// The attribute that names the axes of a v2 array.
 pub(crate) const DIMENSIONS: &str = "_ARRAY_DIMENSIONS";
 
 /// How a store was made from its source.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Provenance {
     pub selection: Selection,
@@ -33,6 +34,9 @@ pub struct Provenance {
     /// Storage fill values that rounding and halving take for missing. Zarr has no other place for them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub fills: BTreeMap<String, Value>,
+    /// Only for a series.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub join: Option<JoinOptions>,
 }
 
 /// The keys and bytes of all metadata.

@@ -7,6 +7,8 @@ mod filters;
 #[cfg(test)]
 pub(crate) mod formula;
 mod hdf5;
+mod inputs;
+mod series;
 mod strided;
 mod view;
 mod zarr;
@@ -17,7 +19,9 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
+pub use inputs::{expand, open_all};
 use serde::{Deserialize, Serialize};
+pub use series::{JoinOptions, Joining, Opener, Overlap, Series};
 pub use view::View;
 pub use zarr::ZarrSource;
 pub(crate) use zarr::{Hierarchy, ObjectGrid, array_document, if_listable};
@@ -40,6 +44,11 @@ pub trait Source: Send + Sync {
     /// Whatever besides [`Self::files`] and [`Self::dataset`] decides the values, such as how a series is joined.
     fn settings(&self) -> String {
         String::new()
+    }
+
+    /// How the input was made of several files, if it was.
+    fn joining(&self) -> Option<&Joining> {
+        None
     }
 
     /// What the input holds.
@@ -148,17 +157,10 @@ pub fn open(path: &Path) -> Result<Arc<dyn Source>> {
         return Err(place.error("is not a regular file", "Save the data to a file first."));
     }
     let file = File::open(path).map_err(Error::io("open", path.display()))?;
-    let starts_with = |offset: u64, magic: &[u8]| {
-        let mut found = vec![0; magic.len()];
-        file.read_exact_at(&mut found, offset).is_ok() && found == magic
-    };
-    if starts_with(0, b"CDF") {
+    if holds_at(&file, 0, b"CDF") {
         return Ok(Arc::new(classic::ClassicSource::open(path, file)?));
     }
-    // A user block puts the signature at 512 bytes or any doubling of that.
-    let mut offsets =
-        std::iter::once(0).chain((9..63).map(|power| 1 << power)).take_while(|&it| it < metadata.len());
-    if offsets.any(|offset| starts_with(offset, b"\x89HDF\r\n\x1a\n")) {
+    if has_hdf5_signature(&file) {
         return Ok(Arc::new(hdf5::Hdf5Source::open(path)?));
     }
     let lookalikes: [(&[u8], _, _); 8] = [
@@ -171,11 +173,23 @@ pub fn open(path: &Path) -> Result<Arc<dyn Source>> {
         (b"version https://git-lfs", "is a Git LFS pointer", "Fetch the data with `git lfs pull`."),
         (b"<", "is a web page or XML, not NetCDF or HDF5", "Download the data again."),
     ];
-    Err(match lookalikes.iter().find(|(magic, ..)| starts_with(0, magic)) {
+    Err(match lookalikes.iter().find(|(magic, ..)| holds_at(&file, 0, magic)) {
         Some((_, problem, remedy)) => place.error(problem, remedy),
         None if metadata.len() == 0 => place.error("is empty", "Get a fresh copy."),
         None => place.error("is neither NetCDF nor HDF5", "Check that it is the right file, and complete."),
     })
+}
+
+fn holds_at(file: &File, offset: u64, magic: &[u8]) -> bool {
+    let mut found = vec![0; magic.len()];
+    file.read_exact_at(&mut found, offset).is_ok() && found == magic
+}
+
+/// A user block puts the signature at 512 bytes or any doubling of that.
+fn has_hdf5_signature(file: &File) -> bool {
+    let length = file.metadata().map_or(0, |it| it.len());
+    let offsets = std::iter::once(0).chain((9..63).map(|power| 1 << power));
+    offsets.take_while(|&it| it < length).any(|offset| holds_at(file, offset, b"\x89HDF\r\n\x1a\n"))
 }
 
 /// The little-endian bytes of a `region` of an array of fixed-size elements, read on this thread.

@@ -6,12 +6,14 @@ use crate::dataset::Finding;
 use crate::layout::ZarrFormat;
 use crate::precision::Loss;
 use crate::pyramid::Pyramid;
-use crate::source::ReadPath;
+use crate::source::{Joining, ReadPath};
 
 /// The outcome of [`convert`](super::convert).
 #[derive(Clone, Debug, Serialize)]
 pub struct ConvertReport {
     pub sources: Vec<String>,
+    /// Only for a series.
+    pub join: Option<Joining>,
     pub destination: String,
     pub zarr_format: ZarrFormat,
     pub dry_run: bool,

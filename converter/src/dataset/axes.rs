@@ -28,13 +28,13 @@ impl Role {
         (Self::X, &["x", "lon", "longitude", "rlon", "col", "column", "nlon", "west_east", "xdim"]),
     ];
 
-    fn from_name(name: &str) -> Option<Self> {
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
         let name = name.to_lowercase();
         Self::USUAL_NAMES.iter().find(|(_, names)| names.contains(&name.as_str())).map(|(role, _)| *role)
     }
 
     /// CF 1.11, chapter 4.
-    fn from_coordinate(coordinate: &Array) -> Option<Self> {
+    pub(crate) fn from_coordinate(coordinate: &Array) -> Option<Self> {
         let text = |name| coordinate.text_attribute(name).unwrap_or_default().trim().to_lowercase();
         let (axis, standard_name, units) = (text("axis"), text("standard_name"), text("units"));
         let direction =

@@ -6,7 +6,7 @@ use half::f16;
 use serde_json::Value;
 
 /// A boolean or a real number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scalar {
     Bool,
     I8,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Access, ArrayReader, ReadPath, Source, Stamp};
+use super::{Access, ArrayReader, Joining, ReadPath, Source, Stamp};
 use crate::Result;
 use crate::block::{Scratch, Window};
 use crate::dataset::{Dataset, Origin, Selection};
@@ -35,6 +35,10 @@ impl Source for View {
 
     fn settings(&self) -> String {
         self.inner.settings()
+    }
+
+    fn joining(&self) -> Option<&Joining> {
+        self.inner.joining()
     }
 
     fn dataset(&self) -> &Dataset {

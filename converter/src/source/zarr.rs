@@ -71,6 +71,11 @@ impl ZarrSource {
         Ok(Self { store, tree, description, arrays })
     }
 
+    /// [`Self::provenance`], from the metadata alone.
+    pub fn read_provenance(store: &dyn Store) -> Result<Option<Provenance>> {
+        Ok(describe::describe(&Tree::read(store)?, &store.location())?.0.provenance)
+    }
+
     /// The version of Zarr.
     pub fn format(&self) -> ZarrFormat {
         self.tree.format

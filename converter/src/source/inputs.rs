@@ -1,0 +1,177 @@
+//! From what the user names (files, folders, globs, lists) to one source.
+
+mod list;
+mod order;
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(super) use order::natural_order;
+
+use super::{JoinOptions, Opener, Overlap, Series, Source, has_hdf5_signature};
+use crate::dataset::Selection;
+use crate::error::Place;
+use crate::{Error, Result};
+
+/// In a folder these are taken whatever they hold, so that a failed download is an error and not a gap.
+const DATA_EXTENSIONS: [&str; 9] = ["nc", "nc3", "nc4", "cdf", "h5", "hdf", "hdf5", "he5", "nxs"];
+const WRAPPER_EXTENSIONS: [&str; 5] = ["gz", "bz2", "xz", "zst", "zip"];
+const LIST_EXTENSIONS: [&str; 3] = ["txt", "list", "lst"];
+/// What marks a folder as a Zarr store, finished or not.
+const STORE_MARKS: [&str; 5] = ["zarr.json", ".zgroup", ".zarray", ".zmetadata", ".zarrsmith"];
+
+/// Everything that `arguments` name as one source, each file opened by `open`. Several files make a [`Series`],
+/// in which what `selection` leaves out is not compared. The caller still applies the selection.
+pub fn open_all(
+    arguments: &[String],
+    open: Opener,
+    selection: &Selection,
+    join: &JoinOptions,
+) -> Result<Arc<dyn Source>> {
+    let mut locations = expand(arguments)?;
+    remove_repeats(&mut locations, join.overlap)?;
+    match &locations[..] {
+        [] => Err(Error::Usage("give at least one source".into())),
+        [only] if join.concat.is_none() && join.overlap == Overlap::Refuse => open(only),
+        _ => Ok(Arc::new(Series::join(&locations, open, selection, join)?)),
+    }
+}
+
+/// The path or URL of every file and store that `arguments` name.
+pub fn expand(arguments: &[String]) -> Result<Vec<String>> {
+    let mut locations = Vec::new();
+    for argument in arguments {
+        match list_named(argument) {
+            _ if is_url(argument) => locations.push(argument.clone()),
+            Some(list) => locations.extend(list::read(&list)?),
+            None => match find(Path::new(""), argument)? {
+                found if !found.is_empty() => locations.extend(found),
+                _ if is_pattern(argument) => {
+                    return Err(Place::file(argument).error("matches no file", "Check the pattern."));
+                }
+                // Opening it tells best what is wrong.
+                _ => locations.push(argument.clone()),
+            },
+        }
+    }
+    Ok(locations)
+}
+
+fn is_url(name: &str) -> bool {
+    name.contains("://")
+}
+
+fn is_pattern(name: &str) -> bool {
+    name.contains(['*', '?', '['])
+}
+
+fn has_extension(path: &Path, among: &[&str]) -> bool {
+    path.extension().is_some_and(|found| among.iter().any(|it| found.eq_ignore_ascii_case(it)))
+}
+
+fn list_named(argument: &str) -> Option<PathBuf> {
+    let path = Path::new(argument);
+    match argument.strip_prefix('@') {
+        Some(list) if !path.exists() => Some(list.into()),
+        _ => (has_extension(path, &LIST_EXTENSIONS) && path.is_file() && !has_signature(path))
+            .then(|| path.into()),
+    }
+}
+
+/// What `name` stands for when it is looked up from `base`. A name that exists is never a pattern.
+fn find(base: &Path, name: &str) -> Result<Vec<String>> {
+    // Inside quotes and lists no shell has done this.
+    let home = name.strip_prefix("~/").and_then(|rest| Some((std::env::home_dir()?, rest)));
+    let (base, name) = home.unwrap_or((base.to_owned(), name));
+    let mut matches = vec![base.join(name)];
+    if matches[0].symlink_metadata().is_err() {
+        matches = if is_pattern(name) { glob(&base, name)? } else { Vec::new() };
+    }
+    let mut found = Vec::new();
+    for path in matches {
+        match path.is_dir() && !is_store(&path) {
+            true => found.extend(walk(&path)?),
+            false => found.push(text(path)?),
+        }
+    }
+    found.sort_by(|a, b| natural_order(a, b));
+    // `**` matches a folder and the folders in it.
+    found.dedup();
+    Ok(found)
+}
+
+fn glob(base: &Path, name: &str) -> Result<Vec<PathBuf>> {
+    let pattern = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(name);
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let paths = glob::glob_with(&pattern.to_string_lossy(), options)
+        .map_err(|error| Error::Usage(format!("{name} is no file, and no valid pattern: {}", error.msg)))?;
+    paths
+        .map(|it| it.map_err(|error| Error::io("list", error.path().display().to_string())(error.into())))
+        .collect()
+}
+
+fn is_store(folder: &Path) -> bool {
+    STORE_MARKS.iter().any(|mark| folder.join(mark).exists())
+}
+
+/// The data files at any depth of `folder`. Stores are passed over: they are likely to be our own output.
+fn walk(folder: &Path) -> Result<Vec<String>> {
+    let is_wanted = |entry: &walkdir::DirEntry| {
+        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        entry.depth() == 0 || !(is_hidden || entry.file_type().is_dir() && is_store(entry.path()))
+    };
+    let mut found = Vec::new();
+    for entry in walkdir::WalkDir::new(folder).follow_links(true).into_iter().filter_entry(is_wanted) {
+        let entry = entry.map_err(|error| {
+            Error::io("list", error.path().unwrap_or(folder).display().to_string())(error.into())
+        })?;
+        if entry.file_type().is_file() && is_data(entry.path()) {
+            found.push(text(entry.into_path())?);
+        }
+    }
+    if found.is_empty() {
+        let remedy =
+            "Check the path. To join the stores in a folder, name them, or give a pattern such as '*.zarr'.";
+        return Err(Place::file(folder.display())
+            .error("is not a Zarr store, and holds no NetCDF or HDF5 file", remedy));
+    }
+    Ok(found)
+}
+
+fn is_data(path: &Path) -> bool {
+    let is_wrapped =
+        has_extension(path, &WRAPPER_EXTENSIONS) && has_extension(&path.with_extension(""), &DATA_EXTENSIONS);
+    has_extension(path, &DATA_EXTENSIONS) || is_wrapped || has_signature(path)
+}
+
+/// A file that cannot be read counts, so that opening it reports why.
+fn has_signature(path: &Path) -> bool {
+    let Ok(file) = File::open(path) else { return true };
+    let is_classic =
+        [b"CDF\x01", b"CDF\x02", b"CDF\x05"].iter().any(|magic| super::holds_at(&file, 0, *magic));
+    is_classic || has_hdf5_signature(&file)
+}
+
+fn text(path: PathBuf) -> Result<String> {
+    let refusal = |name: std::ffi::OsString| {
+        Place::file(name.display()).error("has a name that is not UTF-8", "Rename it.")
+    };
+    path.into_os_string().into_string().map_err(refusal)
+}
+
+/// Without a coordinate, nothing later would notice that a file was given twice.
+fn remove_repeats(locations: &mut Vec<String>, overlap: Overlap) -> Result<()> {
+    let (mut seen, mut repeat) = (HashSet::new(), None);
+    locations.retain(|location| {
+        let is_new = seen.insert(std::fs::canonicalize(location).unwrap_or_else(|_| location.into()));
+        repeat = repeat.take().or_else(|| (!is_new).then(|| location.clone()));
+        is_new
+    });
+    match repeat.filter(|_| overlap == Overlap::Refuse) {
+        Some(location) => Err(Place::file(location)
+            .error("is given twice, so its steps would repeat", "Name it once, or pass --overlap first.")),
+        None => Ok(()),
+    }
+}
