@@ -5,7 +5,7 @@ use std::sync::Arc;
 use zarrsmith_converter::Result;
 use zarrsmith_converter::dataset::Selection;
 use zarrsmith_converter::metadata::Provenance;
-use zarrsmith_converter::source::{self, JoinOptions, Overlap, Source};
+use zarrsmith_converter::source::{self, JoinOptions, Overlap, Reach, Source};
 use zarrsmith_converter::store::RemoteOptions;
 
 use crate::options::SelectionArgs;
@@ -14,6 +14,9 @@ use crate::options::SelectionArgs;
 pub struct InputArgs {
     #[command(flatten)]
     pub selection: SelectionArgs,
+    /// Follow external links, external storage and virtual sources out of the source's folder
+    #[arg(long)]
+    allow_outside: bool,
     #[command(flatten)]
     join: JoinArgs,
 }
@@ -40,6 +43,10 @@ impl InputArgs {
         RemoteOptions::default()
     }
 
+    pub fn reach(&self) -> Reach {
+        if self.allow_outside { Reach::Anywhere } else { Reach::Folder }
+    }
+
     /// The sources as one, before the selection is applied.
     pub fn open(&self, sources: &[String]) -> Result<Arc<dyn Source>> {
         self.open_as(sources, Provenance::default())
@@ -49,7 +56,8 @@ impl InputArgs {
     pub fn open_as(&self, sources: &[String], recorded: Provenance) -> Result<Arc<dyn Source>> {
         let selection = Some(self.selection.selection()).filter(|it| *it != Selection::default());
         let join = self.join.over(recorded.join.unwrap_or_default());
-        let open = Box::new(|location: &str| source::open(location.as_ref()));
+        let reach = self.reach();
+        let open = Box::new(move |location: &str| source::open_within(location.as_ref(), reach));
         source::open_all(sources, open, &selection.unwrap_or(recorded.selection), &join)
     }
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod convert;
+mod crash;
 mod input;
 mod inspect;
 mod manifest;
@@ -77,6 +78,7 @@ fn main() -> ExitCode {
         }
         error.exit()
     });
+    crash::report_crashes(cli.json);
     let output = Output::new(cli.json, cli.quiet);
     run(cli.command, &output).unwrap_or_else(|error| output.fail(&error))
 }

@@ -20,6 +20,7 @@ pub use calendar::Calendar;
 pub use data_type::{DataType, Field, Scalar};
 pub use encoding::{ENCODING_ATTRIBUTES, Encoding, VALID_RANGE_ATTRIBUTES};
 pub use mask::{FILL_VALUE, Rounding};
+pub use names::ORIGINAL_NAME;
 pub use number::Number;
 pub use recode::Recoder;
 pub use selection::{IndexRange, Origin, Selection};

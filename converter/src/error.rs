@@ -1,5 +1,7 @@
 //! The one error type. Every message names the file, the variable where there is one, and the remedy.
 
+mod trail;
+
 use std::fmt::Display;
 use std::io;
 

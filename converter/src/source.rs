@@ -8,6 +8,7 @@ mod filters;
 pub(crate) mod formula;
 mod hdf5;
 mod inputs;
+mod limits;
 mod series;
 mod strided;
 mod view;
@@ -145,9 +146,25 @@ impl Access {
 /// The size of the pieces in which readers move data that has no chunks. They stay in a core's cache.
 const PIECE_BYTES: u64 = 256 << 10;
 
+/// Which other files a source may take data from, by external links, external storage and virtual datasets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reach {
+    /// Those in its own folder and below. Variables that reach further count as unsupported.
+    #[default]
+    Folder,
+    Anywhere,
+}
+
 /// Opens a file or a Zarr store, telling its format from its content.
 pub fn open(path: &Path) -> Result<Arc<dyn Source>> {
+    open_within(path, Reach::default())
+}
+
+/// [`open`], with a say in which other files are read.
+pub fn open_within(path: &Path, reach: Reach) -> Result<Arc<dyn Source>> {
     let place = Place::file(path.display());
+    place.enter();
     // Opening a pipe would wait for its writer.
     let metadata = path.metadata().map_err(Error::io("open", path.display()))?;
     if metadata.is_dir() {
@@ -161,7 +178,7 @@ pub fn open(path: &Path) -> Result<Arc<dyn Source>> {
         return Ok(Arc::new(classic::ClassicSource::open(path, file)?));
     }
     if has_hdf5_signature(&file) {
-        return Ok(Arc::new(hdf5::Hdf5Source::open(path)?));
+        return Ok(Arc::new(hdf5::Hdf5Source::open(path, reach)?));
     }
     let lookalikes: [(&[u8], _, _); 8] = [
         (b"\x0e\x03\x13\x01", "is an HDF4 file", "Turn it into HDF5 first, with h4toh5."),

@@ -1,5 +1,5 @@
-//! Proves that a store equals its source. The source is read by its own library and the store by zarrs, so
-//! neither side shares a decoder with the conversion.
+//! Proves that a store equals its source. The source is read by its own library, and the store by the Zarr
+//! reader, which shares no code with the sink.
 
 mod description;
 mod values;

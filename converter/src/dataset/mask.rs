@@ -22,15 +22,7 @@ pub enum Rounding {
 impl Array {
     /// Turns the `_FillValue` attribute into [`Self::mask`], so that xarray masks what it masks in the source.
     pub fn take_mask(&mut self, rounding: Rounding, notes: &mut Vec<Finding>) {
-        // Quoted, a NaN would be taken for a second sentinel; and masking NaN changes nothing.
-        if let Some(missing) = self.attributes.get_mut(MISSING_VALUE).filter(|it| it.scalar.is_some()) {
-            let kept: Vec<_> = missing.items().iter().filter(|item| *item != "NaN").cloned().collect();
-            if kept.is_empty() && !missing.items().is_empty() {
-                self.attributes.shift_remove(MISSING_VALUE);
-            } else {
-                *missing = Attribute::of(kept, missing.scalar);
-            }
-        }
+        self.keep_finite_missing_values(notes);
         let Some(fill) = self.attributes.shift_remove(FILL_VALUE) else { return };
         self.mask = element(&self.data_type, &fill, rounding);
         if self.mask.is_some() && self.data_type.is_numeric() {
@@ -46,6 +38,35 @@ impl Array {
             }
         }
         self.attributes.insert(SOURCE_FILL_VALUE.into(), fill);
+    }
+
+    /// JSON spells the others as text, and xarray would take the whole list for text.
+    fn keep_finite_missing_values(&mut self, notes: &mut Vec<Finding>) {
+        let Some(missing) = self.attributes.get(MISSING_VALUE).filter(|it| it.scalar.is_some()).cloned()
+        else {
+            return;
+        };
+        let (spelled, finite): (Vec<_>, Vec<_>) = missing.items().iter().cloned().partition(Value::is_string);
+        if spelled.is_empty() {
+            return;
+        }
+        match finite.is_empty() {
+            true => self.attributes.shift_remove(MISSING_VALUE),
+            false => self.attributes.insert(MISSING_VALUE.into(), Attribute::of(finite, missing.scalar)),
+        };
+        // Masking NaN changes nothing, so its place can go to an infinity.
+        for infinity in spelled.into_iter().filter(|it| it != "NaN") {
+            match self.attributes.get(FILL_VALUE).map(|fill| &fill.value).filter(|fill| *fill != "NaN") {
+                None => {
+                    _ = self.attributes.insert(FILL_VALUE.into(), Attribute { value: infinity, ..missing })
+                }
+                Some(fill) if *fill == infinity => {}
+                Some(_) => notes.push(Finding::new(
+                    &self.path,
+                    format!("missing_value {infinity} has no JSON form, and is no longer masked"),
+                )),
+            }
+        }
     }
 
     /// xarray treats `missing_value` as it treats `_FillValue`, but takes any numbers there.

@@ -4,8 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Attribute, Attributes, Dataset, Finding, ancestors, join_path, split_path};
 
-const ORIGINAL_NAME: &str = "zarrsmith_original_name";
+/// The attribute in which a renamed node keeps the name that it had.
+pub const ORIGINAL_NAME: &str = "zarrsmith_original_name";
 const METADATA_KEYS: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"];
+/// How the names of our own folder and temporary files start. A finished store is cleared of them.
+const OWN_PREFIX: &str = ".zarrsmith";
 /// What common file systems allow in one name.
 const LONGEST_NAME: usize = 255;
 /// Attributes by which a variable names others (CF 1.11, appendix A).
@@ -21,12 +24,13 @@ fn is_forbidden(character: char) -> bool {
 fn replacement(name: &str) -> Option<String> {
     let reserved =
         name.chars().all(|it| it == '.') || METADATA_KEYS.iter().any(|it| it.eq_ignore_ascii_case(name));
-    if reserved {
-        return Some(format!("renamed_{}", name.replace('.', "_")));
-    }
-    let room_for_a_suffix = name.floor_char_boundary(LONGEST_NAME - 15);
-    (name.len() > LONGEST_NAME || name.contains(is_forbidden))
-        .then(|| name[..room_for_a_suffix].replace(is_forbidden, "_"))
+    let stem = match reserved || name.to_lowercase().starts_with(OWN_PREFIX) {
+        true => format!("renamed_{}", name.replace('.', "_")),
+        false if name.len() > LONGEST_NAME || name.contains(is_forbidden) => name.to_owned(),
+        false => return None,
+    };
+    let room_for_a_suffix = stem.floor_char_boundary(LONGEST_NAME - 15);
+    Some(stem[..room_for_a_suffix].replace(is_forbidden, "_"))
 }
 
 struct Renamer {
@@ -49,8 +53,8 @@ impl Renamer {
                 attempt += 1;
                 new_name = format!("{stem}_{attempt}");
             }
-            attributes.insert(ORIGINAL_NAME.into(), Attribute::untyped(name));
-            let reason = format!("renamed from {name:?}, which a Zarr store cannot hold");
+            let original = attributes.entry(ORIGINAL_NAME.into()).or_insert_with(|| Attribute::untyped(name));
+            let reason = format!("renamed from {}, which a Zarr store cannot hold", original.value);
             self.notes.push(Finding::new(&join_path(new_parent, &new_name), reason));
         }
         let new_path = join_path(new_parent, &new_name);

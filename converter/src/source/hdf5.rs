@@ -8,21 +8,24 @@ mod dimensions;
 mod direct;
 mod element;
 mod elsewhere;
+mod fence;
 mod ffi;
 mod library;
 mod variable;
 mod walk;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use attributes::AttributeReader;
 use dimensions::Hints;
+use fence::Fence;
 use ffi::{Called, Kind, Object};
 use variable::Variable;
 use walk::Tree;
 
-use super::{Access, ArrayReader, ReadPath, Source, Stamp};
+use super::{Access, ArrayReader, Reach, ReadPath, Source, Stamp, limits};
 use crate::block::{Scratch, Window};
 use crate::dataset::{Array, Dataset, Finding, Group, Rounding, split_path};
 use crate::error::Place;
@@ -36,9 +39,22 @@ enum Flavour {
     Plain,
 }
 
+/// Why a node cannot be described.
+enum Failure {
+    Damaged(String),
+    LargeAttribute(String),
+}
+
+impl From<String> for Failure {
+    fn from(problem: String) -> Self {
+        Self::Damaged(problem)
+    }
+}
+
 pub(super) struct Hdf5Source {
     path: PathBuf,
-    stamp: Stamp,
+    /// The file's own, then those of the files that it takes data from.
+    stamps: Vec<Stamp>,
     root: Arc<Object>,
     flavour: Flavour,
     dataset: Dataset,
@@ -46,17 +62,23 @@ pub(super) struct Hdf5Source {
 }
 
 impl Hdf5Source {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, reach: Reach) -> Result<Self> {
         let (place, stamp) = (Place::file(path.display()), Stamp::of_file(path)?);
         let root = Object::open_file(path).map_err(|problem| refusal(&place, &problem))?;
-        let mut tree = Tree::walk(&root, &place)?;
+        let fence = Fence::around(path, reach);
+        let mut tree = Tree::walk(&root, &fence, &place)?;
         let flavour = flavour(&root, &tree).map_err(|problem| place.damaged(problem))?;
         let format = if flavour == Flavour::NetCdf { "NetCDF-4" } else { "HDF5" };
-        let mut dataset =
-            Dataset { format: format.into(), notes: std::mem::take(&mut tree.notes), ..Dataset::default() };
+        let mut dataset = Dataset {
+            format: format.into(),
+            notes: std::mem::take(&mut tree.notes),
+            unsupported: std::mem::take(&mut tree.unreachable),
+            ..Dataset::default()
+        };
+        let mut files: BTreeSet<_> = tree.nodes.iter().map(|node| node.file.clone()).collect();
         let (mut variables, mut all_hints, mut scales) = (Vec::new(), Vec::new(), Vec::new());
         for node in &tree.nodes {
-            let mut describe = || -> Called<()> {
+            let mut describe = || -> Result<(), Failure> {
                 let object = root.open(&node.link)?;
                 let mut reader = AttributeReader { tree: &tree, node, flavour, notes: &mut dataset.notes };
                 let mut attributes = reader.read_all(&object)?;
@@ -71,8 +93,9 @@ impl Hdf5Source {
                     return Ok(());
                 }
                 let path = dimensions::variable_path(&node.path, flavour);
-                match variable::describe(&object, node, path.clone(), flavour)? {
+                match variable::describe(&object, node, path.clone(), flavour, &fence)? {
                     Ok((mut array, variable)) => {
+                        files.extend(variable.placement.other_files().cloned());
                         array.attributes.extend(attributes);
                         dataset.arrays.push(array);
                         variables.push(variable);
@@ -82,7 +105,12 @@ impl Hdf5Source {
                 }
                 Ok(())
             };
-            describe().map_err(|problem| place.damaged(format_args!("/{}: {problem}", node.path)))?;
+            describe().map_err(|failure| match failure {
+                Failure::Damaged(problem) => place.damaged(format_args!("/{}: {problem}", node.path)),
+                Failure::LargeAttribute(problem) => {
+                    place.error(format_args!("/{}: {problem}", node.path), limits::ATTRIBUTE_REMEDY)
+                }
+            })?;
         }
         let groups: Vec<_> = dataset.groups.iter().map(|group| group.path.as_str()).collect();
         dimensions::name_axes(&mut dataset.arrays, &all_hints, &scales, &groups, flavour);
@@ -96,7 +124,10 @@ impl Hdf5Source {
                 size.total += crate::dataset::volume(&array.shape) * variable.beyond.len() as u64;
             }
         }
-        Ok(Self { path: path.to_owned(), stamp, root: Arc::new(root), flavour, dataset, variables })
+        let mut stamps = files.iter().map(|file| Stamp::of_file(file)).collect::<Result<Vec<_>>>()?;
+        stamps.retain(|other| other.location != stamp.location);
+        stamps.insert(0, stamp);
+        Ok(Self { path: path.to_owned(), stamps, root: Arc::new(root), flavour, dataset, variables })
     }
 
     fn is_parallel(&self, array: usize, preferred: ReadPath) -> bool {
@@ -140,11 +171,7 @@ impl Source for Hdf5Source {
     }
 
     fn files(&self) -> Vec<Stamp> {
-        let others: std::collections::BTreeSet<_> =
-            self.variables.iter().map(|it| &it.file).filter(|it| **it != self.path).collect();
-        std::iter::once(self.stamp.clone())
-            .chain(others.into_iter().filter_map(|it| Stamp::of_file(it).ok()))
-            .collect()
+        self.stamps.clone()
     }
 
     fn dataset(&self) -> &Dataset {
@@ -159,6 +186,7 @@ impl Source for Hdf5Source {
     fn open(&self, index: usize, preferred: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>> {
         let (array, variable) = (&self.dataset.arrays[index], &self.variables[index]);
         let place = Place::file(self.location()).variable(&array.path);
+        place.enter();
         let inner = match self.is_parallel(index, preferred) {
             true => direct::open(&self.root, array, variable, place)?,
             false => library::open(&self.root, array, variable, self.flavour, cache_bytes, place)?,

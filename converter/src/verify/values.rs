@@ -128,8 +128,11 @@ impl ArrayComparison<'_> {
                 (in_source, in_store) =
                     (format!("{in_source} {wanted:02x?}"), format!("{in_store} {found:02x?}"));
             }
+            let place =
+                self.array.dimensions.iter().zip(&index).map(|(axis, at)| format!("{}={at}", axis.name));
+            let place = place.collect::<Vec<_>>().join(", ");
             let detail = format!(
-                "the value at {index:?} is {in_store:.200} in the store and {in_source:.200} in the source"
+                "the value at [{place}] is {in_store:.200} in the store and {in_source:.200} in the source"
             );
             (index, detail)
         }))

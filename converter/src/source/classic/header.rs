@@ -8,17 +8,17 @@ use std::io::Read;
 use crate::Result;
 use crate::block::strides;
 use crate::dataset::{
-    Array, Attribute, Attributes, DataType, Dataset, Dimension, Finding, Group, Rounding, Scalar, Storage,
-    volume,
+    Array, Attribute, Attributes, DataType, Dataset, Dimension, Finding, Group, ORIGINAL_NAME, Rounding,
+    Scalar, Storage, volume,
 };
 use crate::error::Place;
+use crate::source::limits::{self, HIGHEST_RANK, MOST_NODES};
 
 const DIMENSION_TAG: u64 = 10;
 const VARIABLE_TAG: u64 = 11;
 const ATTRIBUTE_TAG: u64 = 12;
-/// netCDF-C's own limits.
+/// netCDF-C's own limit.
 const LONGEST_NAME: u64 = 256;
-const HIGHEST_RANK: u64 = 1024;
 
 pub struct Header {
     pub dataset: Dataset,
@@ -142,14 +142,21 @@ impl<R: Read> Parser<'_, R> {
         if !(1..=LONGEST_NAME).contains(&length) {
             return Err(self.place.damaged(format_args!("the header holds a name of {length} bytes")));
         }
-        let name = String::from_utf8_lossy(&self.bytes(length)?).trim_end_matches('\0').to_owned();
-        Ok(name)
+        let bytes = self.bytes(length)?;
+        let bytes = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+        // Escapes keep names apart that are not UTF-8.
+        Ok(str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), str::to_owned))
     }
 
     fn list<T>(&mut self, tag: u64, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let (found, count) = (self.number(4)?, self.count()?);
-        if found != tag && (found, count) != (0, 0) {
+        // Like netCDF-C, this heeds no tag on an empty list.
+        if found != tag && count > 0 {
             return Err(self.place.damaged("the header is malformed"));
+        }
+        if count > MOST_NODES as u64 {
+            let problem = format!("its header lists {count} items, past the limit of {MOST_NODES}");
+            return Err(self.place.damaged(problem));
         }
         (0..count).map(|_| item(self)).collect()
     }
@@ -169,7 +176,14 @@ impl<R: Read> Parser<'_, R> {
     fn attributes(&mut self, path: &str) -> Result<Attributes> {
         let attributes = self.list(ATTRIBUTE_TAG, |parser| {
             let (name, data_type, count) = (parser.name()?, parser.data_type()?, parser.count()?);
-            let mut bytes = parser.bytes(count.saturating_mul(data_type.size() as u64))?;
+            let length = count.saturating_mul(data_type.size() as u64);
+            if length <= parser.remaining {
+                limits::check_attribute(&name, if data_type.is_numeric() { count } else { 1 }, length)
+                    .map_err(|problem| {
+                        parser.place.error(format_args!("/{path}: {problem}"), limits::ATTRIBUTE_REMEDY)
+                    })?;
+            }
+            let mut bytes = parser.bytes(length)?;
             let attribute = if let DataType::Number(scalar) = data_type {
                 bytes.chunks_exact_mut(scalar.size()).for_each(<[u8]>::reverse);
                 Attribute::numbers(scalar, &bytes)
@@ -184,10 +198,15 @@ impl<R: Read> Parser<'_, R> {
     /// A variable, with no records yet, and where it starts.
     fn variable(&mut self, known: &[(String, u64)], offset_width: u64) -> Result<(Array, u64)> {
         // netCDF-C forbids slashes, but SciPy writes them. The backslash has the variable renamed later.
-        let name = self.name()?.replace('/', "\\");
+        let original = self.name()?;
+        let name = original.replace('/', "\\");
         let place = self.place.variable(&name);
         let rank = self.count()?;
-        if rank > HIGHEST_RANK || name.is_empty() {
+        if rank > HIGHEST_RANK as u64 {
+            return Err(place
+                .error(format_args!("it is past the limit of {HIGHEST_RANK} dimensions"), limits::REMEDY));
+        }
+        if name.is_empty() {
             return Err(place.damaged("its header is malformed"));
         }
         let (mut shape, mut dimensions) = (Vec::new(), Vec::new());
@@ -197,7 +216,10 @@ impl<R: Read> Parser<'_, R> {
             shape.push(*length);
             dimensions.push(Dimension { name: name.clone(), unlimited: *length == 0 });
         }
-        let (attributes, data_type) = (self.attributes(&name)?, self.data_type()?);
+        let (mut attributes, data_type) = (self.attributes(&name)?, self.data_type()?);
+        if name != original {
+            attributes.insert(ORIGINAL_NAME.into(), Attribute::untyped(original));
+        }
         // The stored size overflows for large variables, so it is worked out from the shape instead.
         self.count()?;
         Ok((

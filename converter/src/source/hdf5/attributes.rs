@@ -4,14 +4,38 @@ use std::ffi::CStr;
 
 use serde_json::{Value, json};
 
-use super::Flavour;
 use super::element::{Element, Form};
-use super::ffi::{Called, Cursor, Object};
+use super::ffi::{Cursor, Object};
 use super::walk::{Node, Tree};
+use super::{Failure, Flavour};
 use crate::dataset::{Attribute, Attributes, Finding, Scalar, volume};
+use crate::source::limits;
 
 /// netCDF-C's bookkeeping, and the list of a scale's users, which can be long and says nothing new.
 const NEVER_SHOWN: [&CStr; 3] = [c"_NCProperties", c"_nc3_strict", c"REFERENCE_LIST"];
+
+/// The texts that xarray and we act on. Some writers give every attribute an axis, these too.
+const SINGLE_TEXTS: [&str; 19] = [
+    "CLASS",
+    "NAME",
+    "_Encoding",
+    "_FillValue",
+    "_Unsigned",
+    "axis",
+    "bounds",
+    "calendar",
+    "cell_measures",
+    "climatology",
+    "coordinates",
+    "dtype",
+    "formula_terms",
+    "grid_mapping",
+    "long_name",
+    "missing_value",
+    "positive",
+    "standard_name",
+    "units",
+];
 
 pub struct AttributeReader<'a> {
     pub tree: &'a Tree,
@@ -21,7 +45,7 @@ pub struct AttributeReader<'a> {
 }
 
 impl AttributeReader<'_> {
-    pub fn read_all(&mut self, object: &Object) -> Called<Attributes> {
+    pub(super) fn read_all(&mut self, object: &Object) -> Result<Attributes, Failure> {
         let mut attributes = Attributes::new();
         for name in object.attribute_names()?.iter().filter(|name| !NEVER_SHOWN.contains(&name.as_c_str())) {
             let shown =
@@ -30,11 +54,14 @@ impl AttributeReader<'_> {
             let mut element = match Element::of(&stored, self.flavour) {
                 Ok(element) => element,
                 Err(reason) => {
+                    let rounded = Element::rounded(&stored);
+                    let fate = if rounded.is_some() { "rounded to float64" } else { "left out" };
                     self.notes.push(Finding::new(
                         &self.node.path,
-                        format!("attribute {shown} is left out: {reason}"),
+                        format!("attribute {shown} is {fate}: {reason}"),
                     ));
-                    continue;
+                    let Some(rounded) = rounded else { continue };
+                    rounded
                 }
             };
             let is_netcdf_text = self.flavour == Flavour::NetCdf
@@ -44,6 +71,9 @@ impl AttributeReader<'_> {
                 // NetCDF's text has a length, and goes on behind a zero.
                 element.memory = stored;
             }
+            let count = volume(&shape).saturating_mul(volume(&element.form.flattened().1));
+            let bytes = volume(&shape).saturating_mul(element.memory.size() as u64);
+            limits::check_attribute(&shown, count, bytes).map_err(Failure::LargeAttribute)?;
             let mut buffer = Vec::new();
             let values = object.read_attribute(name, &element.memory, &mut buffer);
             let values = values.map_err(|problem| format!("attribute {shown}: {problem}"))?;
@@ -54,6 +84,12 @@ impl AttributeReader<'_> {
                     Attribute::netcdf_text(values.bytes(), &self.node.path, &shown, self.notes).value
                 }
                 (0, Form::FixedString(_)) => "".into(),
+                // AnnData and Keras iterate over lists of names, and would take a bare string letter by letter.
+                (1, Form::String | Form::FixedString(_))
+                    if self.flavour == Flavour::Plain && !SINGLE_TEXTS.contains(&shown.as_str()) =>
+                {
+                    self.nested(&shape, item, &mut values.cursor(), &shown)
+                }
                 (1, _) => self.value(item, &mut values.cursor(), &shown),
                 _ => self.nested(&shape, item, &mut values.cursor(), &shown),
             };

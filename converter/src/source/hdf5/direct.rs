@@ -131,6 +131,7 @@ impl ChunkReader {
 
 impl ArrayReader for ChunkReader {
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
+        self.place.enter();
         for cell in self.grid.cells(window.region()).indices() {
             let region = self.grid.cell(&cell);
             let Ok(found) =

@@ -60,8 +60,8 @@ impl Element {
                 new(Form::FixedString(stored.size()), stored.zero_padded()?, encoding)
             }
             H5T_OPAQUE => new(Form::Opaque(stored.size()), stored.copy()?, Encoding::Same),
-            H5T_REFERENCE if stored.is_region_reference() => {
-                Err("references to regions have no Zarr form".into())
+            H5T_REFERENCE if !stored.is_object_reference() => {
+                Err("references to regions, attributes or other files have no Zarr form".into())
             }
             H5T_REFERENCE => new(Form::Reference, Type::reference()?, Encoding::Other),
             H5T_ARRAY => {
@@ -85,6 +85,11 @@ impl Element {
             },
             _ => Err("HDF5's time type has no Zarr form".into()),
         }
+    }
+
+    /// The nearest double, if `stored` is a float.
+    pub fn rounded(stored: &Type) -> Option<Self> {
+        (stored.class() == H5T_FLOAT).then(|| Self::number(stored, Scalar::F64, false).ok())?
     }
 
     fn number(stored: &Type, scalar: Scalar, is_standard: bool) -> Called<Self> {

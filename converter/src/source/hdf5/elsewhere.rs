@@ -1,17 +1,25 @@
 //! Data that lives in other files. HDF5 reads a missing virtual source as fill, and short external storage
 //! as zeros, both without an error, so we look first.
 
-use std::collections::HashSet;
-use std::ffi::OsStr;
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use hdf5_sys::h5d::H5D_layout_t;
 
-use super::ffi::{Called, Creation, Object};
+use super::ffi::{Called, Creation, Mapping, Object};
 use crate::dataset::volume;
 
 const DEEPEST_VIRTUAL_NESTING: usize = 8;
+const VIRTUAL_PREFIX: &str = "HDF5_VDS_PREFIX";
+
+/// The raw files that hold a dataset.
+pub struct External {
+    /// Whether HDF5 must be told to look beside its file, as it would find others or none from the working folder.
+    pub beside: bool,
+    pub files: BTreeSet<PathBuf>,
+}
 
 /// What reading must know of a virtual dataset's sources.
 #[derive(Default)]
@@ -21,91 +29,163 @@ pub struct Sources {
     pub smallest: Option<u64>,
     /// The shape of the largest chunk in any of them.
     pub largest_chunk: Option<Vec<u64>>,
+    /// The most bytes that a chunk of any of them inflates to.
+    pub chunk_bytes: u64,
+    /// Every file that is read, however indirectly.
+    pub files: BTreeSet<PathBuf>,
 }
 
-/// Whether the parts of external storage lie beside `file` rather than in the working folder; or what is missing.
-pub fn check_external(object: &Object, creation: &Creation, file: &Path) -> Called<Result<bool, String>> {
+/// Where the parts of external storage are, or which is missing.
+pub fn check_external(object: &Object, creation: &Creation, file: &Path) -> Called<Result<External, String>> {
     let parts = creation.external_parts()?;
     let total = volume(&object.extent()?.0).saturating_mul(object.datatype()?.size() as u64);
-    let check = |folder: &Path| {
-        let mut remaining = total;
+    let check = |folder: &Path, beside: bool| {
+        let (mut remaining, mut files) = (total, BTreeSet::new());
         for (name, offset, most) in &parts {
-            let length = remaining.min(*most);
+            let (length, path) = (remaining.min(*most), folder.join(name));
             remaining -= length;
-            match folder.join(name).metadata() {
+            match path.metadata() {
                 _ if length == 0 => {}
-                Ok(found) if found.is_file() && found.len() >= offset.saturating_add(length) => {}
+                Ok(found) if found.is_file() && found.len() >= offset.saturating_add(length) => {
+                    files.extend(path.canonicalize())
+                }
                 Ok(_) => return Err(format!("its external storage {} is cut off", name.display())),
                 Err(_) => return Err(format!("its external storage {} is missing", name.display())),
             }
         }
-        Ok(())
+        Ok(External { beside, files })
     };
-    let beside = check(file.parent().unwrap_or(Path::new(""))).map(|()| true);
-    Ok(beside.or_else(|problem| check(Path::new("")).map(|()| false).map_err(|_| problem)))
+    if let Some(folder) = prefix("HDF5_EXTFILE_PREFIX", file) {
+        return Ok(check(&folder, false));
+    }
+    Ok(match (check(file.parent().unwrap_or(file), true), check(Path::new(""), false)) {
+        (Ok(beside), Ok(here)) if beside.files == here.files => Ok(here),
+        (Err(_), Ok(here)) => Ok(here),
+        (beside, _) => beside,
+    })
 }
 
-/// The sources of a virtual dataset, or which one is missing.
-pub fn check_virtual(object: &Object, creation: &Creation, depth: usize) -> Called<Result<Sources, String>> {
-    if depth > DEEPEST_VIRTUAL_NESTING {
-        return Ok(Err("its virtual sources refer to each other".into()));
-    }
-    let (own_file, mappings) = (object.file()?, creation.mappings()?);
-    let smallest = mappings.iter().filter_map(|it| it.elements).filter(|&elements| elements > 0).min();
-    let (mut sources, mut seen) =
-        (Sources { count: mappings.len(), smallest, largest_chunk: None }, HashSet::new());
-    for mapping in mappings.iter().filter(|it| seen.insert((&it.file, &it.dataset))) {
-        // A numbered series of sources ends where the next is missing, and its names escape `%`.
-        if [&mapping.file, mapping.dataset.to_bytes()].iter().any(|name| name.contains(&b'%')) {
-            sources.count = usize::MAX;
-            continue;
+/// The sources of a virtual dataset, or what is wrong with one.
+pub fn check_virtual(object: &Object, creation: &Creation) -> Called<Result<Sources, String>> {
+    let (mut sources, mappings) = (Sources::default(), creation.mappings()?);
+    sources.smallest = mappings.iter().filter_map(|it| it.elements).filter(|&elements| elements > 0).min();
+    Ok(sources.add_all(&object.file()?, &mappings, 0, &mut HashSet::new()).map(|()| sources))
+}
+
+/// The datasets that have been found sound.
+type Seen = HashSet<(PathBuf, u64)>;
+
+impl Sources {
+    fn add_all(
+        &mut self,
+        referrer: &Path,
+        mappings: &[Mapping],
+        depth: usize,
+        seen: &mut Seen,
+    ) -> Called<()> {
+        if depth > DEEPEST_VIRTUAL_NESTING {
+            return Err("its virtual sources refer to each other".into());
         }
-        let name = Path::new(OsStr::from_bytes(&mapping.file));
-        let file = if mapping.file == b"." { Some(own_file.clone()) } else { find(name, &own_file) };
-        let Some(source) = file.and_then(|file| Object::open_file(&file).ok()?.open(&mapping.dataset).ok())
-        else {
-            let dataset = mapping.dataset.to_string_lossy();
-            return Ok(Err(format!(
-                "its virtual source {dataset} in {} is missing or unreadable",
-                name.display()
-            )));
-        };
-        let creation = source.creation()?;
-        let chunk = match creation.layout() {
-            H5D_layout_t::H5D_CHUNKED => Some(creation.chunks()?),
-            H5D_layout_t::H5D_VIRTUAL => match check_virtual(&source, &creation, depth + 1)? {
-                Ok(inner) => inner.largest_chunk,
-                missing => return Ok(missing),
-            },
-            _ if creation.external_parts()?.is_empty() => None,
-            _ => match check_external(&source, &creation, &source.file()?)? {
-                Ok(true) => None,
-                Ok(false) => {
-                    return Ok(Err(format!("the external storage of {} is not beside it", name.display())));
+        for mapping in mappings {
+            let names = |block| (expand(&mapping.file, block), expand(mapping.dataset.to_bytes(), block));
+            // A numbered series of sources ends where the next is missing.
+            let is_numbered = names(0) != names(1);
+            for block in 0..if is_numbered { u64::MAX } else { 1 } {
+                let (file, dataset) = names(block);
+                let (file, dataset) =
+                    (Path::new(OsStr::from_bytes(&file)), CString::new(dataset).unwrap_or_default());
+                let name = format!("its virtual source {} in {}", dataset.to_string_lossy(), file.display());
+                let found =
+                    if file == Path::new(".") { Some(referrer.to_owned()) } else { find(file, referrer) };
+                match found.as_ref().map(|file| Object::open_file(file).map(|root| root.open(&dataset))) {
+                    Some(Ok(Ok(source))) => self
+                        .add(&source, mapping, depth, seen)
+                        .map_err(|problem| format!("{name}: {problem}"))?,
+                    Some(Err(problem)) => return Err(format!("{name} is unreadable ({problem})")),
+                    _ if is_numbered => break,
+                    _ => return Err(format!("{name} is missing")),
                 }
-                Err(missing) => return Ok(Err(missing)),
-            },
-        };
-        if let Some(filter) = creation.filters()?.iter().find(|filter| !filter.is_known()) {
-            return Ok(Err(format!(
-                "its virtual source {} needs the unknown filter {}",
-                name.display(),
-                filter.label()
-            )));
+                self.files.extend(found);
+                self.count += 1;
+            }
         }
-        sources.largest_chunk =
-            sources.largest_chunk.into_iter().chain(chunk).max_by_key(|shape| volume(shape));
+        Ok(())
     }
-    Ok(Ok(sources))
+
+    fn add(&mut self, source: &Object, mapping: &Mapping, depth: usize, seen: &mut Seen) -> Called<()> {
+        let (file, extent) = (source.file()?, source.extent()?.0);
+        if !mapping.fits(&extent) {
+            return Err(format!("its shape {extent:?} lacks the part that is mapped"));
+        }
+        let identity = (file.clone(), source.identity.1);
+        if seen.contains(&identity) {
+            return Ok(());
+        }
+        let creation = source.creation()?;
+        match creation.layout() {
+            H5D_layout_t::H5D_CHUNKED => {
+                self.chunk_bytes = self.chunk_bytes.max(source.chunk_bytes()?);
+                let both = self.largest_chunk.take().into_iter().chain([creation.chunks()?]);
+                self.largest_chunk = both.max_by_key(|shape| volume(shape));
+            }
+            H5D_layout_t::H5D_VIRTUAL => self.add_all(&file, &creation.mappings()?, depth + 1, seen)?,
+            _ if creation.external_parts()?.is_empty() => {}
+            _ => match check_external(source, &creation, &file)?? {
+                External { beside: false, files } => self.files.extend(files),
+                // HDF5 passes no prefix on to a virtual source.
+                _ => {
+                    return Err(
+                        "its external storage is only found from its own folder; run the command there"
+                            .into(),
+                    );
+                }
+            },
+        }
+        if let Some(filter) = creation.filters()?.iter().find(|filter| !filter.is_known()) {
+            return Err(format!("it needs the unknown filter {}", filter.label()));
+        }
+        self.files.insert(file);
+        seen.insert(identity);
+        Ok(())
+    }
 }
 
-/// In HDF5's order: an absolute name as it is, then beside the referring file, then in the working folder.
+/// A source's name, in which `%b` is the number of the block and `%%` a percent sign.
+fn expand(pattern: &[u8], block: u64) -> Vec<u8> {
+    let (mut name, mut bytes) = (Vec::new(), pattern.iter().copied());
+    while let Some(byte) = bytes.next() {
+        match (byte == b'%').then(|| bytes.next()) {
+            Some(Some(b'b')) => name.extend(block.to_string().bytes()),
+            _ => name.push(byte),
+        }
+    }
+    name
+}
+
+/// The folder that an environment variable of HDF5 names, in which `${ORIGIN}` is that of `referrer`.
+fn prefix(variable: &str, referrer: &Path) -> Option<PathBuf> {
+    let value = std::env::var_os(variable).filter(|value| !value.is_empty())?;
+    let Some(rest) = value.as_bytes().strip_prefix(b"${ORIGIN}") else { return Some(value.into()) };
+    Some(referrer.parent()?.join(Path::new(OsStr::from_bytes(&[b"./", rest].concat()))))
+}
+
+/// In HDF5's order: an absolute name as it is, then under `HDF5_VDS_PREFIX`, beside the referring file, in the
+/// working folder, and beside what the referring file is a symbolic link to.
 fn find(name: &Path, referrer: &Path) -> Option<PathBuf> {
     let relative = if name.is_absolute() { Path::new(name.file_name()?) } else { name };
-    let candidates = [
-        name.is_absolute().then(|| name.to_owned()),
+    let listed = std::env::var_os(VIRTUAL_PREFIX).unwrap_or_default();
+    let folders = std::env::split_paths(&listed).filter(|folder| !folder.as_os_str().is_empty());
+    let prefixed = folders.chain(prefix(VIRTUAL_PREFIX, referrer)).map(|folder| folder.join(relative));
+    let usual = [
         Some(referrer.with_file_name(relative)),
         Some(relative.to_owned()),
+        referrer.canonicalize().ok().map(|real| real.with_file_name(relative)),
     ];
-    candidates.into_iter().flatten().find(|path| path.is_file())
+    let absolute = name.is_absolute().then(|| name.to_owned());
+    absolute
+        .into_iter()
+        .chain(prefixed)
+        .chain(usual.into_iter().flatten())
+        .find(|path| path.exists())
+        .filter(|path| path.is_file())
 }

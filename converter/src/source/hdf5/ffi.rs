@@ -24,7 +24,7 @@ mod values;
 
 pub use datatype::{FloatFields, Type};
 pub use object::{Kind, Object};
-pub use storage::{ChunkRecord, Creation};
+pub use storage::{ChunkRecord, Creation, Mapping};
 pub use values::{Cursor, Values};
 
 /// A result whose error is HDF5's own account of what went wrong.
@@ -64,11 +64,10 @@ fn checked<T: Copy + TryInto<u64>>(result: T) -> Called<T> {
 /// `pointer` is null or a C string.
 unsafe fn text(pointer: *const c_char) -> String {
     if pointer.is_null() {
-        String::new()
-    } else {
-        // SAFETY: as the caller promises.
-        unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
+        return String::new();
     }
+    // SAFETY: as the caller promises.
+    unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
 }
 
 /// The bytes of a name that HDF5 gives in two calls: one for the length, one for the text.

@@ -12,12 +12,14 @@ use crate::block::{Arrangement, Scratch, Window};
 use crate::dataset::{Array, DataType, volume};
 use crate::error::Place;
 use crate::layout::{Grid, Region};
-use crate::source::{Access, ArrayReader, PIECE_BYTES, ReadPath, strided};
+use crate::source::{Access, ArrayReader, PIECE_BYTES, ReadPath, pieces, strided};
 
 /// HDF5 needs some kilobytes for each chunk that one call touches.
 const MOST_CHUNKS_PER_CALL: u64 = 128;
 /// HDF5 keeps the sources of a virtual dataset open, and takes one that it cannot open for missing.
 const MOST_OPEN_SOURCES: usize = 16;
+/// Opening a virtual source can inflate a block of link names, through the same filters as a chunk.
+const LINK_HEAP_BYTES: u64 = 1 << 20;
 /// HDF5's buffers for converting types.
 const CONVERSION_BYTES: u64 = 3 << 20;
 
@@ -26,6 +28,8 @@ const CONVERSION_BYTES: u64 = 3 << 20;
 struct Calls {
     grid: Grid,
     elements: u64,
+    /// The most that a chunk may inflate to.
+    chunk_bytes: u64,
 }
 
 impl Calls {
@@ -46,7 +50,12 @@ impl Calls {
             }
             _ => (vec![1; rank], u64::MAX),
         };
-        Self { grid: Grid::regular(&cell), elements: elements.min(most) }
+        let chunk_bytes = match &variable.placement {
+            Placement::Chunked(chunking) => chunking.bytes,
+            Placement::Virtual(sources) => sources.chunk_bytes.max(LINK_HEAP_BYTES),
+            _ => 0,
+        };
+        Self { grid: Grid::regular(&cell), elements: elements.min(most), chunk_bytes }
     }
 
     fn over(&self, region: &Region) -> impl Iterator<Item = Region> + use<> {
@@ -84,12 +93,12 @@ pub fn measure_strings(
     variable: &Variable,
     array: &mut Array,
 ) -> Called<()> {
-    let (mut buffer, calls) = (Vec::new(), Calls::new(array, variable));
-    // Their lengths are not known yet, so few are read at a time.
-    for region in
-        (Calls { elements: calls.elements.min(1024), ..calls }).over(&Region::whole(&variable.extent))
-    {
-        let values = dataset.read(&region, &element.memory, &mut buffer)?;
+    let (mut buffer, mut calls) = (Vec::new(), Calls::new(array, variable));
+    // Their lengths are not known yet, so few are read at a time; but each call may inflate a whole chunk.
+    calls.elements = calls.elements.min(256);
+    let parts = |batch: Region| pieces(&batch, (batch.volume() / 16).max(16));
+    for region in calls.over(&Region::whole(&variable.extent)).flat_map(parts) {
+        let values = dataset.read(&region, &element.memory, calls.chunk_bytes, &mut buffer)?;
         let mut cursor = values.cursor();
         for _ in 0..region.volume() * volume(&variable.inner) {
             let (text, size) = (cursor.string(), &mut array.text_size);
@@ -119,7 +128,8 @@ pub fn open(
     };
     // HDF5 advises ten slots a chunk or more. It hashes by remainder, so the number is odd.
     let slots = (10 * cached_chunks).clamp(521, 1 << 18) as usize | 1;
-    let beside = !matches!(variable.placement, Placement::External { beside: false });
+    // HDF5 cannot open a dataset twice with different prefixes, and takes such a virtual source for missing.
+    let beside = matches!(&variable.placement, Placement::External(external) if external.beside);
     let dataset = root
         .open_for_reading(&variable.link, slots, cache_bytes as usize, beside)
         .map_err(|it| place.damaged(it))?;
@@ -152,15 +162,23 @@ struct LibraryReader {
 
 impl ArrayReader for LibraryReader {
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
+        self.place.enter();
         let outer = Region::from_ranges(window.region().ranges().take(self.calls.grid.0.len()));
         for piece in self.calls.over(&outer) {
             let values = match &self.dataset {
-                Handle::Kept(dataset) => dataset.read(&piece, &self.memory, &mut scratch.front),
+                Handle::Kept(dataset) => {
+                    dataset.read(&piece, &self.memory, self.calls.chunk_bytes, &mut scratch.front)
+                }
                 // Under one lock, or another thread's handle would keep the sources open.
                 Handle::PerCall(root, link) => {
                     let buffer = &mut scratch.front;
                     hdf5::sync::sync(|| {
-                        root.open_for_reading(link, 1, 0, true)?.read(&piece, &self.memory, buffer)
+                        root.open_for_reading(link, 1, 0, false)?.read(
+                            &piece,
+                            &self.memory,
+                            self.calls.chunk_bytes,
+                            buffer,
+                        )
                     })
                 }
             };

@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use hdf5_sys::h5d::H5D_layout_t;
 
 use super::element::{Element, Encoding, Form};
+use super::fence::Fence;
 use super::ffi::{Called, Creation, Object};
 use super::walk::Node;
 use super::{Flavour, elsewhere, library};
 use crate::dataset::{Array, Attribute, Dimension, Scalar, Storage, volume};
 use crate::layout::div_ceil;
 use crate::source::filters::Filter;
+use crate::source::limits::{HIGHEST_RANK, LARGEST_CHUNK_BYTES, MOST_STRINGS};
 
 /// What it takes to read a dataset.
 pub struct Variable {
@@ -37,8 +39,20 @@ pub enum Placement {
     Contiguous { start: u64 },
     Chunked(Chunking),
     Compact,
-    External { beside: bool },
+    External(elsewhere::External),
     Virtual(elsewhere::Sources),
+}
+
+impl Placement {
+    /// The files besides the dataset's own that hold its bytes.
+    pub fn other_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let files = match self {
+            Self::External(external) => Some(&external.files),
+            Self::Virtual(sources) => Some(&sources.files),
+            _ => None,
+        };
+        files.into_iter().flatten()
+    }
 }
 
 #[derive(Clone)]
@@ -48,13 +62,21 @@ pub struct Chunking {
     pub filters: Vec<Filter>,
     pub raw_edges: bool,
     pub largest_stored: u64,
+    /// The most that a chunk inflates to, in the file's own type.
+    pub bytes: u64,
 }
 
 /// A dataset that can be converted, or the reason why it cannot.
 pub type Described = Result<(Array, Variable), String>;
 
 /// The array has no attributes but those of its type, and its axes have no names yet.
-pub fn describe(object: &Object, node: &Node, path: String, flavour: Flavour) -> Called<Described> {
+pub fn describe(
+    object: &Object,
+    node: &Node,
+    path: String,
+    flavour: Flavour,
+    fence: &Fence,
+) -> Called<Described> {
     let element = Element::of(&object.datatype()?, flavour);
     let (data_type, element) = match element.and_then(|it| Ok((it.form.flattened().0.data_type()?, it))) {
         Ok(understood) => understood,
@@ -65,16 +87,21 @@ pub fn describe(object: &Object, node: &Node, path: String, flavour: Flavour) ->
     let unlimited = unlimited.into_iter().chain(inner.iter().map(|_| false));
     let dimensions = unlimited.map(|unlimited| Dimension { name: String::new(), unlimited }).collect();
     let mut array = Array::new(path, [&extent[..], &inner].concat(), dimensions, data_type);
-    if array.bytes() >= 1 << 62 {
-        return Ok(Err("it declares more elements than any store can hold".into()));
-    }
+
     keep_enum_names(item, "", &mut array);
 
     let creation = object.creation()?;
-    let placement = match place(object, &creation, node, &inner, &mut array)? {
+    let placement = place(object, &creation, node, &inner, &mut array)?.and_then(|placement| {
+        placement.other_files().try_for_each(|file| fence.admit(file))?;
+        check_limits(&array, &placement).map(|()| placement)
+    });
+    let placement = match placement {
         Ok(placement) => placement,
         Err(reason) => return Ok(Err(reason)),
     };
+    if array.storage.objects == 0 && array.bytes() > 0 && creation.lacks_fill()? {
+        return Ok(Err("it has no values: it was never written, and its fill value is undefined".into()));
+    }
     let size = array.data_type.size();
     let chosen = if array.data_type.is_variable() { None } else { creation.chosen_fill(&element.memory)? };
     let is_uniform = chosen.as_ref().is_none_or(|it| crate::block::is_filled_with(it, &it[..size]));
@@ -86,7 +113,7 @@ pub fn describe(object: &Object, node: &Node, path: String, flavour: Flavour) ->
         _ if element.encoding == Encoding::Other || !is_uniform => {
             Some("a type that HDF5 must convert".into())
         }
-        Placement::Compact | Placement::External { .. } | Placement::Virtual(_) => {
+        Placement::Compact | Placement::External(_) | Placement::Virtual(_) => {
             Some(format!("{} storage", array.storage.kind))
         }
         Placement::Chunked(chunking) => match chunking.filters.iter().find(|filter| !filter.is_ours()) {
@@ -120,6 +147,24 @@ pub fn describe(object: &Object, node: &Node, path: String, flavour: Flavour) ->
         library::measure_strings(object, &element, &variable, &mut array)?;
     }
     Ok(Ok((array, variable)))
+}
+
+fn check_limits(array: &Array, placement: &Placement) -> Result<(), String> {
+    let chunk_bytes = match placement {
+        Placement::Chunked(chunking) => chunking.bytes,
+        Placement::Virtual(sources) => sources.chunk_bytes,
+        _ => 0,
+    };
+    let limit = match volume(&array.shape) {
+        _ if array.bytes() >= 1 << 62 => "4 EiB in one array".into(),
+        _ if array.shape.len() > HIGHEST_RANK => format!("{HIGHEST_RANK} dimensions"),
+        _ if chunk_bytes > LARGEST_CHUNK_BYTES => format!("{} GiB in one chunk", LARGEST_CHUNK_BYTES >> 30),
+        strings if array.data_type.is_variable() && strings > MOST_STRINGS => {
+            format!("{MOST_STRINGS} strings")
+        }
+        _ => return Ok(()),
+    };
+    Err(format!("it is past the limit of {limit}"))
 }
 
 /// Also sets the array's storage.
@@ -165,6 +210,7 @@ fn place(
                 None => Ok(Placement::Chunked(Chunking {
                     shape,
                     filters,
+                    bytes: object.chunk_bytes()?,
                     raw_edges: creation.has_raw_edges()?,
                     largest_stored,
                 })),
@@ -176,12 +222,11 @@ fn place(
         }
         H5D_layout_t::H5D_VIRTUAL => {
             whole("virtual");
-            elsewhere::check_virtual(object, creation, 0)?.map(Placement::Virtual)
+            elsewhere::check_virtual(object, creation)?.map(Placement::Virtual)
         }
         _ if !creation.external_parts()?.is_empty() => {
             whole("external");
-            elsewhere::check_external(object, creation, &node.file)?
-                .map(|beside| Placement::External { beside })
+            elsewhere::check_external(object, creation, &node.file)?.map(Placement::External)
         }
         _ => match object.contiguous_bytes()? {
             Some((start, length)) => {

@@ -4,14 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::CString;
 use std::path::PathBuf;
 
+use super::fence::Fence;
 use super::ffi::{Called, Kind, Object};
 use crate::Result;
 use crate::dataset::{Finding, join_path};
 use crate::error::Place;
-
-const DEEPEST_NESTING: usize = 100;
-/// Groups that link to each other can have more paths than any store could hold.
-const MOST_ALIASES: usize = 200_000;
+use crate::source::limits::{self, DEEPEST_NESTING, MOST_ALIASES, MOST_NODES};
 
 /// A group or a dataset at one path.
 pub struct Node {
@@ -28,14 +26,16 @@ pub struct Node {
 pub struct Tree {
     pub nodes: Vec<Node>,
     pub notes: Vec<Finding>,
+    /// Links to what exists, but may not or cannot be read.
+    pub unreachable: Vec<Finding>,
     /// The first node at each address of each file.
     pub by_address: HashMap<(PathBuf, u64), usize>,
 }
 
 impl Tree {
-    pub fn walk(root: &Object, place: &Place) -> Result<Self> {
+    pub fn walk(root: &Object, fence: &Fence, place: &Place) -> Result<Self> {
         let mut tree = Self::default();
-        tree.visit(root, String::new(), Vec::new(), &mut Vec::new(), place)?;
+        tree.visit(root, String::new(), Vec::new(), &mut Vec::new(), fence, place)?;
         Ok(tree)
     }
 
@@ -45,19 +45,30 @@ impl Tree {
         path: String,
         link: Vec<u8>,
         above: &mut Vec<(u64, u64)>,
+        fence: &Fence,
         place: &Place,
     ) -> Result<()> {
         let damaged = |problem: String| place.damaged(format_args!("/{path}: {problem}"));
         let file = object.file().map_err(damaged)?;
+        let is_elsewhere = above.last().is_some_and(|parent| parent.0 != object.identity.0);
+        if is_elsewhere && let Err(reason) = fence.admit(&file) {
+            self.unreachable.push(Finding::new(&path, reason));
+            return Ok(());
+        }
         self.by_address.entry((file.clone(), object.identity.1)).or_insert(self.nodes.len());
         let own_link =
             CString::new(if link.is_empty() { b"/".to_vec() } else { link.clone() }).unwrap_or_default();
         self.nodes.push(Node { path: path.clone(), link: own_link, kind: object.kind, file });
-        if self.nodes.len() - self.by_address.len() > MOST_ALIASES || above.len() > DEEPEST_NESTING {
-            let problem = format!(
-                "its groups nest deeper than {DEEPEST_NESTING}, or its links repeat over {MOST_ALIASES} objects"
-            );
-            return Err(place.error(problem, "Copy the part that you need into a new file with h5copy."));
+        for (count, limit, what) in [
+            (above.len() - usize::from(object.kind != Kind::Group), DEEPEST_NESTING, "levels of groups"),
+            (self.nodes.len(), MOST_NODES, "groups and datasets"),
+            (self.nodes.len() - self.by_address.len(), MOST_ALIASES, "further paths to the same objects"),
+        ] {
+            if count > limit {
+                return Err(
+                    place.error(format_args!("it is past the limit of {limit} {what}"), limits::REMEDY)
+                );
+            }
         }
         if object.kind != Kind::Group {
             return Ok(());
@@ -86,8 +97,15 @@ impl Tree {
                     child_path,
                     [&link, &b"/"[..], name.to_bytes()].concat(),
                     above,
+                    fence,
                     place,
                 )?,
+                Err(problem) if object.is_symbolic(&name) && !is_absence(&problem) => {
+                    self.unreachable.push(Finding::new(
+                        &child_path,
+                        format!("it links to something unreadable ({problem})"),
+                    ));
+                }
                 Err(problem) if object.is_symbolic(&name) => {
                     let problem = problem.split(", errno").next().unwrap_or_default();
                     self.notes.push(Finding::new(
@@ -106,4 +124,11 @@ impl Tree {
     pub fn referent(&self, from: &Node, address: u64) -> Option<usize> {
         self.by_address.get(&(from.file.clone(), address)).copied()
     }
+}
+
+/// Whether HDF5's reason for not following a link is that nothing is there.
+fn is_absence(problem: &str) -> bool {
+    ["not found", "doesn't exist", "can't open file", "too many links"]
+        .iter()
+        .any(|words| problem.contains(words))
 }

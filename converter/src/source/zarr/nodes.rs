@@ -10,13 +10,12 @@ use crate::dataset::{Finding, ancestors, join_path, split_path};
 use crate::destination::Unfinished;
 use crate::error::Place;
 use crate::layout::ZarrFormat;
+use crate::source::limits::DEEPEST_NESTING;
 use crate::store::{Part, Store};
 use crate::{Error, Result};
 
 /// Our own folder in a store.
 const OWN_FOLDER: &str = ".zarrsmith";
-/// Symbolic links can make a tree endless.
-const DEEPEST: usize = 32;
 
 /// A group or an array.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,6 +24,32 @@ pub struct Node {
     /// An object, without attributes or consolidated metadata.
     pub document: Value,
     pub attributes: Map<String, Value>,
+}
+
+impl Node {
+    /// zarr-python spells out some defaults when it consolidates, and drops others.
+    fn means_the_same(&self, other: &Self) -> bool {
+        fn without_defaults(value: &Value) -> Value {
+            let is_default = |key: &str, value: &Value| match key {
+                "storage_transformers" => *value == serde_json::json!([]),
+                "configuration" => {
+                    *value == serde_json::json!({}) || *value == serde_json::json!({"endian": "little"})
+                }
+                _ => false,
+            };
+            match value {
+                Value::Array(items) => items.iter().map(without_defaults).collect(),
+                Value::Object(members) => members
+                    .iter()
+                    .filter(|(key, it)| !is_default(key, it))
+                    .map(|(key, it)| (key, without_defaults(it)))
+                    .collect(),
+                _ => value.clone(),
+            }
+        }
+        (self.is_array, &self.attributes) == (other.is_array, &other.attributes)
+            && without_defaults(&self.document) == without_defaults(&other.document)
+    }
 }
 
 /// Nodes by path. Parents sort before their children.
@@ -143,8 +168,9 @@ impl Tree {
     }
 
     fn descend(&mut self, store: &dyn Store, group: &str, names: Vec<String>) -> Result<()> {
-        if ancestors(group).count() > DEEPEST {
-            let problem = format_args!("has groups nested more than {DEEPEST} deep");
+        // Symbolic links can make a tree endless. The levels of a pyramid add one to a source's own depth.
+        if ancestors(group).skip(2).count() > DEEPEST_NESTING {
+            let problem = format_args!("has groups nested more than {DEEPEST_NESTING} deep");
             return Err(Place::file(store.location()).error(problem, "Check it for a cycle of links."));
         }
         let paths = names.iter().map(|name| join_path(group, name)).filter(|path| path != OWN_FOLDER);
@@ -201,7 +227,7 @@ impl Tree {
         for (path, node) in own {
             match copies.get(path) {
                 None => faults.push(Finding::new(path, "is missing from the consolidated metadata")),
-                Some(copy) if copy != node => {
+                Some(copy) if !copy.means_the_same(node) => {
                     faults.push(Finding::new(path, "its metadata differs from the consolidated copy"));
                 }
                 Some(_) => {}

@@ -3,8 +3,7 @@
 use std::ffi::{CStr, CString};
 
 use hdf5::globals::{
-    H5T_IEEE_F32LE, H5T_IEEE_F64LE, H5T_STD_B8LE, H5T_STD_I8LE, H5T_STD_REF_DSETREG, H5T_STD_REF_OBJ,
-    H5T_STD_U8LE,
+    H5T_IEEE_F32LE, H5T_IEEE_F64LE, H5T_STD_B8LE, H5T_STD_I8LE, H5T_STD_REF_OBJ, H5T_STD_U8LE,
 };
 use hdf5_sys::h5::H5free_memory;
 use hdf5_sys::h5i::hid_t;
@@ -83,8 +82,9 @@ impl Type {
         property!(H5Tis_variable_str(self.id())) > 0
     }
 
-    pub fn is_region_reference(&self) -> bool {
-        property!(H5Tequal(self.id(), *H5T_STD_REF_DSETREG)) > 0
+    /// Whether this is the plain address of an object, the only reference that HDF5 converts to one.
+    pub fn is_object_reference(&self) -> bool {
+        property!(H5Tequal(self.id(), *H5T_STD_REF_OBJ)) > 0
     }
 
     /// Whether the mantissa has a leading 1 that is not stored.

@@ -201,8 +201,14 @@ impl Object {
         extent(&Id(call!(H5Dget_space(self.id()))?))
     }
 
-    /// A box of a dataset's elements as `memory`, in `buffer`.
-    pub fn read<'a>(&self, region: &Region, memory: &'a Type, buffer: &'a mut Vec<u8>) -> Called<Values<'a>> {
+    /// A box of a dataset's elements as `memory`, in `buffer`. No chunk may inflate beyond `chunk_bytes`.
+    pub fn read<'a>(
+        &self,
+        region: &Region,
+        memory: &'a Type,
+        chunk_bytes: u64,
+        buffer: &'a mut Vec<u8>,
+    ) -> Called<Values<'a>> {
         let Region { start, shape } = region;
         let stored = Id(call!(H5Dget_space(self.id()))?);
         if call!(H5Sget_simple_extent_ndims(stored.0))? as usize != shape.len() {
@@ -214,7 +220,9 @@ impl Object {
         }
         let space = Id(call!(H5Screate_simple(shape.len() as i32, shape.as_ptr(), null()))?);
         let bytes = zeroed(buffer, shape, memory)?;
-        call!(H5Dread(self.id(), memory.id(), space.0, stored.0, H5P_DEFAULT, bytes.as_mut_ptr().cast()))?;
+        super::plugins::within(chunk_bytes, || {
+            call!(H5Dread(self.id(), memory.id(), space.0, stored.0, H5P_DEFAULT, bytes.as_mut_ptr().cast()))
+        })?;
         Ok(Values::new(bytes, memory, space))
     }
 }

@@ -7,9 +7,12 @@ use std::ptr::null_mut;
 
 use hdf5_sys::h5d::*;
 use hdf5_sys::h5p::*;
-use hdf5_sys::h5s::H5Sget_select_npoints;
+use hdf5_sys::h5s::{
+    H5S_sel_type, H5Sget_select_bounds, H5Sget_select_npoints, H5Sget_select_type, H5Sget_simple_extent_ndims,
+};
 
 use super::{Called, Id, Object, Type, fetch_name};
+use crate::dataset::volume;
 use crate::source::filters::Filter;
 
 /// `H5D_CHUNK_IDX_EARRAY`
@@ -36,6 +39,31 @@ pub struct Mapping {
     pub dataset: CString,
     /// None if it is unlimited.
     pub elements: Option<u64>,
+    /// The highest index that is taken from the source along each axis, unless all of it is.
+    last: Option<Vec<u64>>,
+}
+
+impl Mapping {
+    /// Whether a source of this shape has all that is taken from it.
+    pub fn fits(&self, shape: &[u64]) -> bool {
+        match (self.elements, &self.last) {
+            (None | Some(0), _) => true,
+            (Some(elements), None) => elements == volume(shape),
+            (_, Some(last)) => {
+                last.len() == shape.len() && last.iter().zip(shape).all(|(last, length)| last < length)
+            }
+        }
+    }
+}
+
+fn last_selected(space: &Id) -> Called<Option<Vec<u64>>> {
+    // SAFETY: the lock is held, and the call takes only an identifier.
+    if hdf5::sync::sync(|| unsafe { H5Sget_select_type(space.0) }) != H5S_sel_type::H5S_SEL_HYPERSLABS {
+        return Ok(None);
+    }
+    let (mut first, mut last) = ([0; HIGHEST_RANK], [0; HIGHEST_RANK]);
+    call!(H5Sget_select_bounds(space.0, first.as_mut_ptr(), last.as_mut_ptr()))?;
+    Ok(Some(last.into_iter().take(call!(H5Sget_simple_extent_ndims(space.0))? as usize).collect()))
 }
 
 impl Creation {
@@ -79,11 +107,20 @@ impl Creation {
         (0..call!(H5Pget_nfilters(self.0.0))? as u32).map(filter).collect()
     }
 
-    /// The fill value that the writer chose, if any. `memory` must hold no pointers.
-    pub fn chosen_fill(&self, memory: &Type) -> Called<Option<Vec<u8>>> {
+    fn fill_status(&self) -> Called<H5D_fill_value_t> {
         let mut status = H5D_fill_value_t::default();
         call!(H5Pfill_value_defined(self.0.0, &mut status))?;
-        if status != H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED {
+        Ok(status)
+    }
+
+    /// Whether HDF5 refuses to read the dataset for as long as none of it is written.
+    pub fn lacks_fill(&self) -> Called<bool> {
+        Ok(self.fill_status()? == H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED && !self.never_fills()?)
+    }
+
+    /// The fill value that the writer chose, if any. `memory` must hold no pointers.
+    pub fn chosen_fill(&self, memory: &Type) -> Called<Option<Vec<u8>>> {
+        if self.fill_status()? != H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED {
             return Ok(None);
         }
         let mut bytes = vec![0_u8; memory.size()];
@@ -123,7 +160,11 @@ impl Creation {
                 fetch_name(|name, size| call!(H5Pget_virtual_dsetname(self.0.0, index, name, size)))?;
             let space = Id(call!(H5Pget_virtual_vspace(self.0.0, index))?);
             let elements = call!(H5Sget_select_npoints(space.0)).ok().map(|count| count as u64);
-            Ok(Mapping { file, dataset: CString::new(dataset).unwrap_or_default(), elements })
+            let last = match elements {
+                Some(1..) => last_selected(&Id(call!(H5Pget_virtual_srcspace(self.0.0, index))?))?,
+                _ => None,
+            };
+            Ok(Mapping { file, dataset: CString::new(dataset).unwrap_or_default(), elements, last })
         };
         let mut count = 0;
         call!(H5Pget_virtual_count(self.0.0, &mut count))?;
@@ -134,6 +175,14 @@ impl Creation {
 impl Object {
     pub fn creation(&self) -> Called<Creation> {
         self.creation_list().map(Creation)
+    }
+
+    /// The most bytes that a chunk has before any filter.
+    pub fn chunk_bytes(&self) -> Called<u64> {
+        let stored = self.datatype()?;
+        // HDF5 tells the size of a string's pointer, which takes twice that in the file.
+        let size = stored.size() as u64 * if stored.holds_pointers() { 2 } else { 1 };
+        Ok(volume(&self.creation()?.chunks()?).saturating_mul(size))
     }
 
     /// Where contiguous data starts in the file, and its length, if it was ever written.

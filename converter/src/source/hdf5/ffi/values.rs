@@ -47,7 +47,7 @@ impl Drop for Values<'_> {
 }
 
 impl Type {
-    fn holds_pointers(&self) -> bool {
+    pub(super) fn holds_pointers(&self) -> bool {
         use hdf5_sys::h5t::H5T_class_t::*;
         match self.class() {
             H5T_VLEN => true,

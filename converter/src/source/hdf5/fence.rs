@@ -1,0 +1,29 @@
+//! Keeps a stranger's file from publishing local ones through its links, external storage or virtual sources.
+
+use std::path::{Path, PathBuf};
+
+use crate::source::Reach;
+
+/// The folders that a source may read from, or none for all.
+pub struct Fence(Option<Vec<PathBuf>>);
+
+impl Fence {
+    /// A source that is a symbolic link has two folders: its own and its target's.
+    pub fn around(source: &Path, reach: Reach) -> Self {
+        let paths = [std::path::absolute(source), source.canonicalize()].into_iter().flatten();
+        let folders = paths.filter_map(|path| path.parent()?.canonicalize().ok());
+        Self((reach == Reach::Folder).then(|| folders.collect()))
+    }
+
+    /// Fails, with the reason to give, unless `file` may be read.
+    pub fn admit(&self, file: &Path) -> Result<(), String> {
+        let Some(folders) = &self.0 else { return Ok(()) };
+        match file.canonicalize() {
+            Ok(real) if folders.iter().any(|folder| real.starts_with(folder)) => Ok(()),
+            real => Err(format!(
+                "its data lies in {}, outside the source's folder; pass --allow-outside if you trust the file",
+                real.as_deref().unwrap_or(file).display()
+            )),
+        }
+    }
+}
