@@ -3,11 +3,28 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("ZARRSMITH", ROOT / "target/release/zarrsmith")).resolve()
 TIMEOUT_SECONDS = 300
+# A child's peak starts at its parent's size, so a small process stands between pytest and the binary.
+METER = """
+import resource, subprocess, sys
+status = subprocess.run(sys.argv[1:]).returncode
+unit = 1 if sys.platform == "darwin" else 1024
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit, file=sys.stderr)
+sys.exit(status)
+"""
+
+
+def metered(*args, status=0):
+    """The JSON report of a command, and its peak resident bytes."""
+    command = [sys.executable, "-S", "-c", METER, BINARY, *map(str, args), "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout), int(done.stderr.split()[-1])
 
 
 class Zarrsmith:

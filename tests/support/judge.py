@@ -65,9 +65,15 @@ def as_json(value):
 def assert_attributes(expected, node):
     for name, value in expected.items():
         if name not in STRUCTURAL_ATTRIBUTES:
-            value = as_json(np.ravel(value)[0] if np.ndim(value) and np.size(value) == 1 else value)
+            stands_alone = np.ndim(value) and np.size(value) == 1 and np.asarray(value).dtype.kind not in "OS"
+            value = as_json(np.ravel(value)[0] if stands_alone else value)
             # repr tells 1 from 1.0 and from True.
             assert repr(node.attrs.get(name)) == repr(value), f"attribute {name} of /{node.path}"
+
+
+def read_all(array):
+    """zarr-python narrows the type of a scalar string to its content."""
+    return np.asarray(array[...], array.dtype)
 
 
 def dimension_names(array):
@@ -132,7 +138,7 @@ def judge_hdf5(source, store, root, skipped):
         assert_attributes(attributes, root[path] if path else root)
         yield path
         if isinstance(node, h5py.Dataset):
-            assert_same_bits(node[...], root[path][...], path)
+            assert_same_bits(node[...], read_all(root[path]), path)
             return
         # A dimension name with two lengths in one group would fail here.
         open_seen(store, group=path or None, decode_cf=False)

@@ -3,8 +3,12 @@
 import ctypes
 
 import h5py
+import hdf5plugin
 import netCDF4
 import numpy as np
+
+# h5py would otherwise take the Blosc filter from netCDF4's plugin folder, which belongs to another HDF5.
+hdf5plugin.register(force=True)
 
 # The HDF5 that h5py is linked to, for the few calls that h5py does not wrap.
 LIBHDF5 = ctypes.CDLL(h5py.h5p.__file__)
@@ -59,6 +63,14 @@ def write_climate(path, shape=(24, 20, 30), file_format="NETCDF4"):
         packing = {"scale_factor": np.float32(0.1), "add_offset": np.float32(1)}
         add_variable(file, "rain", rain, cube, packing, fill_value=-32767, **packed)
         add_variable(file, "land", wave((rows, columns), "i1") % 2, ["lat", "lon"])
+    return path
+
+
+def write_endless(path):
+    """Four terabytes that were never written, which no conversion to Zarr v2 finishes before it is stopped."""
+    with h5py.File(path, "w") as file:
+        file["a"] = [1]
+        file.create_dataset("endless", (10_000, 10_000, 10_000), "f4", chunks=(100, 100, 100))
     return path
 
 

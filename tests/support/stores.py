@@ -1,6 +1,7 @@
 """Looks into a Zarr store on disk."""
 
 import json
+import time
 from pathlib import Path
 
 import xarray as xr
@@ -50,6 +51,14 @@ def open_seen(store, **options):
 def assert_no_dataset(folder):
     """Nothing under `folder` opens as a group or an array."""
     assert [path for path in Path(folder).rglob("*") if path.name in NODE_DOCUMENTS] == []
+
+
+def wait_for_a_chunk(process, store):
+    """Returns once the conversion of `write_endless` has written a chunk, in `store` or beside it."""
+    deadline = time.monotonic() + 60
+    while not any(store.parent.glob("**/endless/[0-9]*")):
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def by_path(report):
