@@ -5,10 +5,11 @@ use std::sync::Arc;
 use zarrsmith_converter::Result;
 use zarrsmith_converter::dataset::Selection;
 use zarrsmith_converter::metadata::Provenance;
-use zarrsmith_converter::source::{self, JoinOptions, Overlap, Reach, Source};
+use zarrsmith_converter::source::{Inputs, JoinOptions, OpenOptions, Overlap, Reach, Source};
 use zarrsmith_converter::store::RemoteOptions;
 
 use crate::options::SelectionArgs;
+use crate::remote::RemoteArgs;
 
 #[derive(clap::Args)]
 pub struct InputArgs {
@@ -19,6 +20,8 @@ pub struct InputArgs {
     allow_outside: bool,
     #[command(flatten)]
     join: JoinArgs,
+    #[command(flatten)]
+    remote: RemoteArgs,
 }
 
 #[derive(clap::Args)]
@@ -40,11 +43,12 @@ struct JoinArgs {
 
 impl InputArgs {
     pub fn remote(&self) -> RemoteOptions {
-        RemoteOptions::default()
+        self.remote.options()
     }
 
-    pub fn reach(&self) -> Reach {
-        if self.allow_outside { Reach::Anywhere } else { Reach::Folder }
+    pub fn open_options(&self) -> OpenOptions {
+        let reach = if self.allow_outside { Reach::Anywhere } else { Reach::Folder };
+        OpenOptions { reach, ..self.remote.for_sources() }
     }
 
     /// The sources as one, before the selection is applied.
@@ -56,9 +60,7 @@ impl InputArgs {
     pub fn open_as(&self, sources: &[String], recorded: Provenance) -> Result<Arc<dyn Source>> {
         let selection = Some(self.selection.selection()).filter(|it| *it != Selection::default());
         let join = self.join.over(recorded.join.unwrap_or_default());
-        let reach = self.reach();
-        let open = Box::new(move |location: &str| source::open_within(location.as_ref(), reach));
-        source::open_all(sources, open, &selection.unwrap_or(recorded.selection), &join)
+        Inputs::new(&self.open_options()).open_all(sources, &selection.unwrap_or(recorded.selection), &join)
     }
 }
 

@@ -10,6 +10,7 @@ mod options;
 mod output;
 mod precision;
 mod pyramid;
+mod remote;
 mod table;
 mod verify;
 
@@ -17,6 +18,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use output::Output;
+use zarrsmith_converter::store::redact;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -73,6 +75,13 @@ fn run(command: Command, output: &Output) -> anyhow::Result<ExitCode> {
 
 fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| {
+        // clap quotes the argument at fault, which may be a URL with a secret.
+        let message = redact(&error.to_string());
+        let error = if message == error.to_string() {
+            error
+        } else {
+            clap::Error::raw(error.kind(), message.trim_start_matches("error: "))
+        };
         if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
             let _ = output::print_json(&serde_json::json!({ "error": error.to_string().trim() }));
         }

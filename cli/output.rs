@@ -10,6 +10,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use zarrsmith_converter::store::redact;
 use zarrsmith_converter::{Error, Observer};
 
 const BAR: &str = "{msg} {wide_bar} {percent:>3}%  {decimal_bytes_per_sec}  {eta} left";
@@ -71,9 +72,10 @@ impl Output {
     /// Prints an error, and gives its exit status.
     pub fn fail(&self, error: &anyhow::Error) -> ExitCode {
         self.bar.finish_and_clear();
-        let _ = writeln!(io::stderr(), "error: {}", printable(&error.to_string()));
+        let message = redact(&error.to_string());
+        let _ = writeln!(io::stderr(), "error: {}", printable(&message));
         if self.json {
-            let _ = print_json(&serde_json::json!({ "error": error.to_string() }));
+            let _ = print_json(&serde_json::json!({ "error": message }));
         }
         ExitCode::from(if matches!(error.downcast_ref(), Some(Error::Usage(_))) { 2 } else { 1 })
     }

@@ -12,6 +12,8 @@ from support.judge import assert_same  # noqa: E402
 from support.sources import write_climate  # noqa: E402
 from support.stores import assert_same_bytes  # noqa: E402
 
+pytest_plugins = ["support.servers"]
+
 
 def pytest_sessionstart():
     if not BINARY.is_file():

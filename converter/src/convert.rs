@@ -130,8 +130,8 @@ impl<'a> Conversion<'a> {
     fn plan(&self, store: &dyn Store, scratch: &ScratchSpace) -> Result<Plan> {
         let demand = |index| self.target(index, store).demand(self.source.access(index, self.options.reader));
         let demands: Vec<_> = (0..self.layouts.len()).map(demand).collect();
-        let limits =
-            self.options.resources.limits(scratch, store.is_remote(), Journal::memory_bytes(&self.objects));
+        let is_remote = store.is_remote() || self.original.is_remote();
+        let limits = self.options.resources.limits(scratch, is_remote, Journal::memory_bytes(&self.objects));
         if self.options.verify {
             let demands = [verify::likely_demands(&self.source, &self.layouts), demands.clone()].concat();
             Plan::new(&demands, &limits, &self.source.location())?;

@@ -57,8 +57,8 @@ pub struct Claim<'a> {
 impl Destination {
     /// A folder or a URL.
     pub fn open(location: &str, remote: &RemoteOptions) -> Result<Self> {
-        match location.contains("://") {
-            true => Ok(Self::store(store::open(location, remote)?)),
+        match store::is_url(location) {
+            true => Ok(Self::store(store::open_bucket(location, remote)?)),
             false => Self::folder(Path::new(location)),
         }
     }
@@ -158,6 +158,7 @@ impl Destination {
         let may_take_over = permission.overwrite || permission.resume;
         let lease = Lease::acquire(work.store.clone(), &self.location, may_take_over)?;
         let mut claim = Claim { destination: self, approach, lease, sync, is_resumed: false };
+        work.store.abort_uploads()?;
         let earlier = Recipe::read(&*work.store)?;
         if let Some(earlier) = earlier.as_ref().filter(|_| permission.resume) {
             if let Some(change) = recipe.change_since(earlier) {

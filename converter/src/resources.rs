@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::engine::ScratchSpace;
 use crate::machine;
 use crate::plan::Limits;
+use crate::store::NETWORK_BYTES;
 
 /// The page cache needs the other half, or every pass would wait for the disk.
 const DEFAULT_SHARE_OF_MEMORY: u64 = 2;
@@ -42,7 +43,7 @@ impl Resources {
             if is_remote { (2 * machine::cores()).max(FEWEST_REMOTE_THREADS) } else { machine::cores() };
         Limits {
             memory: self.budget(),
-            memory_in_use: machine::resident_bytes() + reserved,
+            memory_in_use: machine::resident_bytes() + reserved + if is_remote { NETWORK_BYTES } else { 0 },
             threads: self.threads.unwrap_or(default_threads).clamp(1, MOST_THREADS),
             chunk_cache: self.chunk_cache,
             scratch_bytes: machine::free_space(scratch.folder()).saturating_add(scratch.bytes()),

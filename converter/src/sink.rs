@@ -168,22 +168,29 @@ impl<'a> ArraySink<'a> {
         Ok(())
     }
 
+    /// The chunks of a batch are put together, so that a distant store costs one round trip for them all.
     fn put_chunks(&self, block: &Block<'_>, cells: &Region, scratch: &mut Scratch) -> Result<()> {
-        let out = sized(&mut scratch.back, ChunkEncoder::bound(self.chunk_bytes()));
+        let bound = ChunkEncoder::bound(self.chunk_bytes());
+        let mut room = sized(&mut scratch.back, cells.volume() as usize * bound);
+        let (mut objects, mut finished) = (Vec::new(), Vec::new());
         self.with_encoder(|encoder| {
             for cell in cells.indices() {
                 let number = self.number(&cell);
                 if self.ledger.has(self.target.index, number) {
                     continue;
                 }
-                let encoded = self.encode(block, &cell, encoder, &mut scratch.front, out)?;
-                let (length, hash) = encoded.unzip();
-                length.map_or(Ok(()), |length| self.target.store.put(&self.key(&cell), &out[..length]))?;
-                let stored = StoredObject { bytes: length.unwrap_or(0) as u64, hashes: vec![hash] };
-                self.ledger.add(self.target.index, number, stored)?;
+                let (length, hash) = self.encode(block, &cell, encoder, &mut scratch.front, room)?.unzip();
+                let bytes = length.and_then(|length| room.split_off_mut(..length));
+                objects.extend(bytes.map(|bytes| (self.key(&cell), &*bytes)));
+                finished
+                    .push((number, StoredObject { bytes: length.unwrap_or(0) as u64, hashes: vec![hash] }));
             }
             Ok(())
-        })
+        })?;
+        self.target.store.put_many(&objects)?;
+        finished
+            .into_iter()
+            .try_for_each(|(number, stored)| self.ledger.add(self.target.index, number, stored))
     }
 
     fn append_chunks(
@@ -232,11 +239,9 @@ impl Drain for ArraySink<'_> {
 
     fn drain(&self, block: &Block<'_>, crew: &mut Crew<'_>) -> Result<()> {
         let workers = crew.workers();
-        // A remote store has each thread wait for its put, so there the chunks of a batch would queue up.
         let is_sharded = self.target.layout.shards.is_some();
-        let most = if self.target.store.is_remote() && !is_sharded { 1 } else { MOST_CHUNKS_PER_BATCH };
-        let batch =
-            (BATCH_BYTES / self.chunk_bytes() as u64).clamp(1, most) * volume(&self.target.layout.chunks);
+        let batch = (BATCH_BYTES / self.chunk_bytes() as u64).clamp(1, MOST_CHUNKS_PER_BATCH)
+            * volume(&self.target.layout.chunks);
         let advance = |region: Region| workers.advance(region.volume() * block.element_size() as u64);
         if !is_sharded {
             let batches = self.chunks.batches(block.region(), batch);

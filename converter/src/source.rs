@@ -9,6 +9,7 @@ pub(crate) mod formula;
 mod hdf5;
 mod inputs;
 mod limits;
+mod remote;
 mod series;
 mod strided;
 mod view;
@@ -20,7 +21,7 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub use inputs::{expand, open_all};
+pub use inputs::{Inputs, OpenOptions};
 use serde::{Deserialize, Serialize};
 pub use series::{JoinOptions, Joining, Opener, Overlap, Series};
 pub use view::View;
@@ -31,7 +32,7 @@ use crate::block::{Block, Scratch, Window};
 use crate::dataset::Dataset;
 use crate::error::Place;
 use crate::layout::{Grid, Region};
-use crate::store::LocalStore;
+use crate::store::{LocalStore, is_url};
 use crate::{Error, Result};
 
 /// An opened input. Arrays are numbered as in its dataset.
@@ -45,6 +46,11 @@ pub trait Source: Send + Sync {
     /// Whatever besides [`Self::files`] and [`Self::dataset`] decides the values, such as how a series is joined.
     fn settings(&self) -> String {
         String::new()
+    }
+
+    /// Whether any of the input lies across a network.
+    fn is_remote(&self) -> bool {
+        self.files().iter().any(|file| is_url(&file.location))
     }
 
     /// How the input was made of several files, if it was.
@@ -141,6 +147,8 @@ impl Access {
     pub const DECODE_COST: f64 = 1.0;
     /// [`Self::cost`] of bytes that a library decompresses while the other cores wait.
     pub const LIBRARY_COST: f64 = 6.0;
+    /// What crossing a network adds to [`Self::cost`].
+    pub const NETWORK_COST: f64 = 8.0;
 }
 
 /// The size of the pieces in which readers move data that has no chunks. They stay in a core's cache.

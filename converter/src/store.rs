@@ -3,6 +3,7 @@
 mod faulty;
 mod local;
 mod memory;
+mod remote;
 mod zarrs_adapter;
 
 use std::io;
@@ -12,9 +13,10 @@ use std::sync::Arc;
 pub use faulty::Faulty;
 pub use local::LocalStore;
 pub use memory::MemoryStore;
+pub use remote::{Connector, NETWORK_BYTES, RemoteOptions, RemoteStore, is_url, redact};
 pub use zarrs_adapter::ZarrsAdapter;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// The part of an object to fetch.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,11 +59,21 @@ pub trait Store: Send + Sync {
     /// Writes an object, all or nothing.
     fn put(&self, key: &str, bytes: &[u8]) -> Result<()>;
 
+    /// Writes several objects, at once where that is faster. After a failure, any of them may be there.
+    fn put_many(&self, objects: &[(String, &[u8])]) -> Result<()> {
+        objects.iter().try_for_each(|(key, bytes)| self.put(key, bytes))
+    }
+
     /// Writes an object unless it exists, and tells whether it did. Of several writers, one wins.
     fn put_new(&self, key: &str, bytes: &[u8]) -> Result<bool>;
 
     /// Starts an object that is written piece by piece, and appears only when finished.
     fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>>;
+
+    /// Removes the parts that killed writers have left on a server. No other writer may be at work.
+    fn abort_uploads(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Removes an object, if it exists.
     fn delete(&self, key: &str) -> Result<()>;
@@ -72,6 +84,13 @@ pub trait Store: Send + Sync {
     /// The names of the folders directly inside `folder`, sorted.
     fn folders(&self, folder: &str) -> Result<Vec<String>>;
 
+    /// Changes when an object comes, goes or is rewritten, as far as a listing shows that.
+    fn fingerprint(&self) -> Result<Fingerprint> {
+        let mut fingerprint = Fingerprint::default();
+        self.list("", &mut |key, bytes| fingerprint.add(key, bytes, ""))?;
+        Ok(fingerprint)
+    }
+
     /// Returns once everything written so far would survive a power cut.
     fn sync(&self) -> Result<()>;
 
@@ -80,29 +99,50 @@ pub trait Store: Send + Sync {
         0
     }
 
-    /// The memory that one call of [`Self::get_many`] holds besides its results.
-    fn fetch_overhead_bytes(&self) -> u64 {
-        0
-    }
-
-    /// How many requests are worth making at once. More than one means that each crosses a network.
+    /// How many requests are worth making at once.
     fn concurrency(&self) -> usize {
         1
     }
 
     /// Whether requests cross a network.
     fn is_remote(&self) -> bool {
-        self.concurrency() > 1
+        false
     }
 }
 
-/// How to reach stores that are URLs.
-#[derive(Clone, Debug, Default)]
-pub struct RemoteOptions {}
+/// A summary of a set of objects, in whatever order they are added.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fingerprint {
+    pub objects: u64,
+    pub bytes: u64,
+    pub hash: u128,
+}
 
-/// The store at a path.
-pub fn open(location: &str, _: &RemoteOptions) -> Result<Arc<dyn Store>> {
-    Ok(Arc::new(LocalStore::new(location)))
+impl Fingerprint {
+    /// `version` is a modification time or an entity tag.
+    fn add(&mut self, key: &str, bytes: u64, version: &str) {
+        let hash = blake3::hash(format!("{key}\0{bytes}\0{version}").as_bytes());
+        self.hash ^= u128::from_le_bytes(hash.as_bytes().as_chunks().0[0]);
+        (self.objects, self.bytes) = (self.objects + 1, self.bytes.saturating_add(bytes));
+    }
+}
+
+/// The store at a path or a URL. Makes no request.
+pub fn open(location: &str, options: &RemoteOptions) -> Result<Arc<dyn Store>> {
+    match is_url(location) {
+        true => Ok(Arc::new(Connector::new(options.clone()).open(location)?)),
+        false => Ok(Arc::new(LocalStore::new(location))),
+    }
+}
+
+/// The store at a URL, which is refused if it can only be read.
+pub fn open_bucket(url: &str, options: &RemoteOptions) -> Result<Arc<dyn Store>> {
+    let store = Connector::new(options.clone()).open(url)?;
+    if !store.is_bucket() {
+        let remedy = "To write, give an s3://, gs:// or az:// URL, with --endpoint for a server of your own.";
+        return Err(Error::Usage(format!("{}: a web address can only be read. {remedy}", store.location())));
+    }
+    Ok(Arc::new(store))
 }
 
 /// An object being written. Dropped unfinished, it leaves nothing behind.

@@ -71,7 +71,7 @@ pub fn verify(
     options: &VerifyOptions,
     observer: &dyn Observer,
 ) -> Result<VerifyReport> {
-    let is_remote = store.is_remote();
+    let is_remote = store.is_remote() || source.is_remote();
     let stored = Arc::new(ZarrSource::open(store.clone())?);
     let recorded = stored.provenance().cloned().unwrap_or_default();
     let view = View::new(source, options.selection.as_ref().unwrap_or(&recorded.selection))?;

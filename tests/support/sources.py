@@ -94,3 +94,10 @@ def overwrite_bytes(path, offset, replacement):
     with open(path, "r+b") as file:
         file.seek(offset)
         file.write(replacement)
+
+
+def write_noise(path, mebibytes):
+    """An HDF5 file with one array that does not compress, `v`, in rows of 256 KiB."""
+    with h5py.File(path, "w") as file:
+        file["v"] = noise((4 * mebibytes, 1 << 16), "u4")
+    return path

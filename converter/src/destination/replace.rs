@@ -105,6 +105,14 @@ impl Store for Inner {
         self.0.put(&outer(key), bytes)
     }
 
+    fn put_many(&self, objects: &[(String, &[u8])]) -> Result<()> {
+        self.0.put_many(&objects.iter().map(|(key, bytes)| (outer(key), *bytes)).collect::<Vec<_>>())
+    }
+
+    fn abort_uploads(&self) -> Result<()> {
+        self.0.abort_uploads()
+    }
+
     fn put_new(&self, key: &str, bytes: &[u8]) -> Result<bool> {
         self.0.put_new(&outer(key), bytes)
     }
@@ -135,5 +143,9 @@ impl Store for Inner {
 
     fn buffer_bytes(&self) -> u64 {
         self.0.buffer_bytes()
+    }
+
+    fn is_remote(&self) -> bool {
+        self.0.is_remote()
     }
 }

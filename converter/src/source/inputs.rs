@@ -9,10 +9,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(super) use order::natural_order;
+use serde::{Deserialize, Serialize};
 
-use super::{JoinOptions, Opener, Overlap, Series, Source, has_hdf5_signature};
+use super::remote::Remote;
+use super::{JoinOptions, Opener, Overlap, Reach, Series, Source, has_hdf5_signature};
 use crate::dataset::Selection;
 use crate::error::Place;
+use crate::store::{RemoteOptions, is_url};
 use crate::{Error, Result};
 
 /// In a folder these are taken whatever they hold, so that a failed download is an error and not a gap.
@@ -22,45 +25,92 @@ const LIST_EXTENSIONS: [&str; 3] = ["txt", "list", "lst"];
 /// What marks a folder as a Zarr store, finished or not.
 const STORE_MARKS: [&str; 5] = ["zarr.json", ".zgroup", ".zarray", ".zmetadata", ".zarrsmith"];
 
-/// Everything that `arguments` name as one source, each file opened by `open`. Several files make a [`Series`],
-/// in which what `selection` leaves out is not compared. The caller still applies the selection.
-pub fn open_all(
-    arguments: &[String],
-    open: Opener,
-    selection: &Selection,
-    join: &JoinOptions,
-) -> Result<Arc<dyn Source>> {
-    let mut locations = expand(arguments)?;
-    remove_repeats(&mut locations, join.overlap)?;
-    match &locations[..] {
-        [] => Err(Error::Usage("give at least one source".into())),
-        [only] if join.concat.is_none() && join.overlap == Overlap::Refuse => open(only),
-        _ => Ok(Arc::new(Series::join(&locations, open, selection, join)?)),
-    }
+/// How sources are reached. It holds no secret.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct OpenOptions {
+    pub reach: Reach,
+    pub remote: RemoteOptions,
+    /// Where copies of remote files go, if not in the temporary folder.
+    pub scratch: Option<PathBuf>,
+    /// The disk space for copies that are not in use, if not half of what is free.
+    pub download_cache: Option<u64>,
 }
 
-/// The path or URL of every file and store that `arguments` name.
-pub fn expand(arguments: &[String]) -> Result<Vec<String>> {
-    let mut locations = Vec::new();
-    for argument in arguments {
-        match list_named(argument) {
-            _ if is_url(argument) => locations.push(argument.clone()),
-            Some(list) => locations.extend(list::read(&list)?),
-            None => match find(Path::new(""), argument)? {
-                found if !found.is_empty() => locations.extend(found),
-                _ if is_pattern(argument) => {
-                    return Err(Place::file(argument).error("matches no file", "Check the pattern."));
-                }
-                // Opening it tells best what is wrong.
-                _ => locations.push(argument.clone()),
-            },
+/// Finds and opens sources, on this machine and at URLs.
+#[derive(Clone)]
+pub struct Inputs {
+    reach: Reach,
+    remote: Arc<Remote>,
+}
+
+impl Inputs {
+    /// Makes no request.
+    pub fn new(options: &OpenOptions) -> Self {
+        let OpenOptions { reach, remote, scratch, download_cache } = options.clone();
+        Self { reach, remote: Arc::new(Remote::new(remote, scratch, download_cache)) }
+    }
+
+    /// Opens the one file or store at a path or a URL.
+    pub fn open(&self, location: &str) -> Result<Arc<dyn Source>> {
+        match is_url(location) {
+            true => self.remote.open(location),
+            false => super::open_within(location.as_ref(), self.reach),
         }
     }
-    Ok(locations)
+
+    /// [`Self::open`], for a series to call.
+    pub fn opener(&self) -> Opener {
+        let inputs = self.clone();
+        Box::new(move |location| inputs.open(location))
+    }
+
+    /// Everything that `arguments` name as one source. Several files make a [`Series`], in which what
+    /// `selection` leaves out is not compared. The caller still applies the selection.
+    pub fn open_all(
+        &self,
+        arguments: &[String],
+        selection: &Selection,
+        join: &JoinOptions,
+    ) -> Result<Arc<dyn Source>> {
+        let mut locations = self.expand(arguments)?;
+        remove_repeats(&mut locations, join.overlap)?;
+        match &locations[..] {
+            [] => Err(Error::Usage("give at least one source".into())),
+            [only] if join.concat.is_none() && join.overlap == Overlap::Refuse => self.open(only),
+            _ => Ok(Arc::new(Series::join(&locations, self.opener(), selection, join)?)),
+        }
+    }
+
+    /// The path or URL of every file and store that `arguments` name.
+    pub fn expand(&self, arguments: &[String]) -> Result<Vec<String>> {
+        let mut locations = Vec::new();
+        for argument in arguments {
+            for name in expand_locally(argument)? {
+                if !is_url(&name) {
+                    locations.push(name);
+                    continue;
+                }
+                let mut urls = self.remote.expand(&name, &|it| has_extension(it.as_ref(), &DATA_EXTENSIONS))?;
+                urls.sort_by(|a, b| natural_order(a, b));
+                locations.extend(urls);
+            }
+        }
+        Ok(locations)
+    }
 }
 
-fn is_url(name: &str) -> bool {
-    name.contains("://")
+/// URLs stand for themselves.
+fn expand_locally(argument: &str) -> Result<Vec<String>> {
+    match list_named(argument) {
+        _ if is_url(argument) => Ok(vec![argument.into()]),
+        Some(list) => list::read(&list),
+        None => match find(Path::new(""), argument)? {
+            found if !found.is_empty() => Ok(found),
+            _ if is_pattern(argument) => Err(Place::file(argument).error("matches no file", "Check the pattern.")),
+            // Opening it tells best what is wrong.
+            _ => Ok(vec![argument.into()]),
+        },
+    }
 }
 
 fn is_pattern(name: &str) -> bool {

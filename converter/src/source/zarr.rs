@@ -15,7 +15,7 @@ mod shard;
 mod tests;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use chunks::StoredArray;
 use describe::Description;
@@ -37,6 +37,8 @@ pub struct ZarrSource {
     tree: Tree,
     description: Description,
     arrays: Vec<Arc<StoredArray>>,
+    /// Taken when first asked for, since it needs a listing.
+    stamp: OnceLock<Stamp>,
 }
 
 impl ZarrSource {
@@ -50,7 +52,7 @@ impl ZarrSource {
             array.text_size = stored.measure_text()?;
             arrays.push(Arc::new(stored));
         }
-        Ok(Self { store, tree, description, arrays })
+        Ok(Self { store, tree, description, arrays, stamp: OnceLock::new() })
     }
 
     /// The arrays in `store` that `documents` describe, before those are in it. Strings are not measured.
@@ -68,7 +70,7 @@ impl ZarrSource {
                 Arc::new(StoredArray::new(store.clone(), folder, &array.path, encoding))
             })
             .collect();
-        Ok(Self { store, tree, description, arrays })
+        Ok(Self { store, tree, description, arrays, stamp: OnceLock::new() })
     }
 
     /// [`Self::provenance`], from the metadata alone.
@@ -118,14 +120,24 @@ impl Source for ZarrSource {
         self.store.location()
     }
 
+    fn is_remote(&self) -> bool {
+        self.store.is_remote()
+    }
+
     fn dataset(&self) -> &Dataset {
         &self.description.dataset
     }
 
+    /// Where the store cannot be listed, only a change of its metadata will show.
     fn files(&self) -> Vec<Stamp> {
-        let location = self.store.location();
-        let absolute = std::fs::canonicalize(&location).map(|path| path.display().to_string());
-        vec![Stamp { location: absolute.unwrap_or(location), bytes: 0, version: String::new() }]
+        let take = || {
+            let (location, fingerprint) =
+                (self.store.location(), self.store.fingerprint().unwrap_or_default());
+            let absolute = std::fs::canonicalize(&location).map(|path| path.display().to_string());
+            let version = format!("{:032x}", fingerprint.hash);
+            Stamp { location: absolute.unwrap_or(location), bytes: fingerprint.bytes, version }
+        };
+        vec![self.stamp.get_or_init(take).clone()]
     }
 
     /// Where the store cannot be listed, both stay zero.

@@ -2,12 +2,12 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::{ObjectWriter, Part, Store};
+use super::{Fingerprint, ObjectWriter, Part, Store};
 use crate::{Error, Result};
 
 /// A store in a folder. An object is written under a temporary name and then renamed.
@@ -23,6 +23,19 @@ impl LocalStore {
     /// The store in `root`, which is created with its first object.
     pub fn new(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into() }
+    }
+
+    fn walk(&self, folder: &str, visit: &mut dyn FnMut(&str, &fs::Metadata)) -> Result<()> {
+        let top = self.root.join(folder);
+        for entry in walkdir::WalkDir::new(&top).follow_links(true) {
+            let found = entry.and_then(|entry| Ok((entry.metadata()?, entry))).map_err(io::Error::from);
+            if let Some((metadata, entry)) = unless_absent(found, "list", &top)?
+                && let (true, Ok(key)) = (metadata.is_file(), entry.path().strip_prefix(&self.root))
+            {
+                visit(&key.to_string_lossy(), &metadata);
+            }
+        }
+        Ok(())
     }
 
     fn start(&self, key: &str) -> Result<LocalWriter> {
@@ -98,16 +111,14 @@ impl Store for LocalStore {
     }
 
     fn list(&self, folder: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
-        let top = self.root.join(folder);
-        for entry in walkdir::WalkDir::new(&top).follow_links(true) {
-            let found = entry.and_then(|entry| Ok((entry.metadata()?, entry))).map_err(io::Error::from);
-            if let Some((metadata, entry)) = unless_absent(found, "list", &top)?
-                && let (true, Ok(key)) = (metadata.is_file(), entry.path().strip_prefix(&self.root))
-            {
-                visit(&key.to_string_lossy(), metadata.len());
-            }
-        }
-        Ok(())
+        self.walk(folder, &mut |key, file| visit(key, file.len()))
+    }
+
+    fn fingerprint(&self) -> Result<Fingerprint> {
+        let mut fingerprint = Fingerprint::default();
+        let version = |file: &fs::Metadata| format!("{}.{}", file.mtime(), file.mtime_nsec());
+        self.walk("", &mut |key, file| fingerprint.add(key, file.len(), &version(file)))?;
+        Ok(fingerprint)
     }
 
     fn folders(&self, folder: &str) -> Result<Vec<String>> {

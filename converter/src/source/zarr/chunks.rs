@@ -22,8 +22,6 @@ const REMOTE_FETCH_BYTES: u64 = 8 << 20;
 const LOCAL_FETCH_BYTES: u64 = 256 << 10;
 /// The chunks of a shard that are sorted into requests at a time.
 const CHUNKS_PER_ROUND: u64 = 1024;
-/// [`Access::cost`] of bytes that cross a network.
-const NETWORK_COST: f64 = 8.0;
 /// The limit of a chunk of strings, which is also Blosc's.
 const LARGEST_TEXT_CHUNK: usize = i32::MAX as usize;
 
@@ -72,13 +70,9 @@ impl StoredArray {
         sizes.fold(self.chunk_bytes.max(1), usize::max) as u64
     }
 
-    fn is_remote(&self) -> bool {
-        self.store.concurrency() > 1
-    }
-
     /// How many chunks are fetched at a time.
     fn chunks_per_fetch(&self) -> u64 {
-        let bytes = if self.is_remote() { REMOTE_FETCH_BYTES } else { LOCAL_FETCH_BYTES };
+        let bytes = if self.store.is_remote() { REMOTE_FETCH_BYTES } else { LOCAL_FETCH_BYTES };
         let most =
             self.encoding.sharding.as_ref().map_or(self.store.concurrency() as u64, |it| volume(&it.counts));
         (bytes / self.chunk_bound()).clamp(1, most.clamp(1, CHUNKS_PER_ROUND))
@@ -86,7 +80,7 @@ impl StoredArray {
 
     pub fn cost(&self) -> f64 {
         let decoding = if self.encoding.steps.is_empty() { Access::COPY_COST } else { Access::DECODE_COST };
-        if self.is_remote() { decoding + NETWORK_COST } else { decoding }
+        if self.store.is_remote() { decoding + Access::NETWORK_COST } else { decoding }
     }
 
     /// The fetched chunks, the input and output of one step, the decoder, the indexes and the table of strings.
@@ -96,7 +90,7 @@ impl StoredArray {
         let decoder = steps.iter().map(|step| step.working_bytes(self.chunk_bytes)).max().unwrap_or(0);
         let indexes = sharding.as_ref().map_or(0, |it| it.cache_bytes(shape) + 128 * CHUNKS_PER_ROUND);
         let strings = if element.is_variable() { volume(chunks) * size_of::<&[u8]>() as u64 } else { 0 };
-        copies * self.chunk_bound() + decoder as u64 + indexes + strings + self.store.fetch_overhead_bytes()
+        copies * self.chunk_bound() + decoder as u64 + indexes + strings
     }
 
     /// Finds how long the strings are. Where they vary in length, that takes reading them all.

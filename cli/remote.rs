@@ -1,0 +1,87 @@
+//! The options that say how URLs are reached.
+
+use std::path::PathBuf;
+
+use zarrsmith_converter::source::OpenOptions;
+use zarrsmith_converter::store::RemoteOptions;
+
+use crate::options::parse_size;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Object storage (credentials come from AWS_*, GOOGLE_* and AZURE_* variables)")]
+pub struct RemoteArgs {
+    /// A server that takes the cloud's place, as http://localhost:9000
+    #[arg(long, value_name = "URL")]
+    endpoint: Option<String>,
+    /// Send no credentials, for public data
+    #[arg(long)]
+    anonymous: bool,
+    /// --endpoint for the sources alone
+    #[arg(long, value_name = "URL")]
+    source_endpoint: Option<String>,
+    /// --anonymous for the sources alone
+    #[arg(long)]
+    source_anonymous: bool,
+    /// Without other credentials, use the role of the cloud machine that this runs on
+    #[arg(long)]
+    machine_identity: bool,
+    /// Requests under way at once, to each bucket
+    #[arg(long, value_name = "N", default_value_t = RemoteOptions::MOST_REQUESTS as u16)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=RemoteOptions::MOST_REQUESTS as i64))]
+    max_requests: u16,
+    /// How often to repeat a request after a fault that may pass
+    #[arg(long, value_name = "N", default_value_t = RemoteOptions::RETRIES)]
+    retries: u32,
+    /// Disk space for keeping copies of remote NetCDF and HDF5 files [default: half of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    download_cache: Option<u64>,
+    #[command(flatten)]
+    scratch: Scratch,
+}
+
+/// The subcommand's `--scratch`, if it has one. clap takes each value out as it reads it, so the options
+/// about resources must be declared after these.
+struct Scratch(Option<PathBuf>);
+
+impl clap::FromArgMatches for Scratch {
+    fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(matches.try_get_one("scratch").ok().flatten().cloned()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &clap::ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|new| *self = new)
+    }
+}
+
+impl clap::Args for Scratch {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        command
+    }
+}
+
+impl RemoteArgs {
+    /// For the destination.
+    pub fn options(&self) -> RemoteOptions {
+        RemoteOptions {
+            endpoint: self.endpoint.clone(),
+            anonymous: self.anonymous,
+            machine_identity: self.machine_identity,
+            most_requests: self.max_requests.into(),
+            retries: self.retries,
+        }
+    }
+
+    pub fn for_sources(&self) -> OpenOptions {
+        let remote = RemoteOptions {
+            endpoint: self.source_endpoint.clone().or(self.endpoint.clone()),
+            anonymous: self.source_anonymous || self.anonymous,
+            ..self.options()
+        };
+        let (scratch, download_cache) = (self.scratch.0.clone(), self.download_cache);
+        OpenOptions { remote, scratch, download_cache, ..OpenOptions::default() }
+    }
+}

@@ -1,0 +1,84 @@
+//! Copies an object of any size to a file, in pieces that are fetched and retried separately.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use object_store::{GetOptions, ObjectMeta};
+
+use super::RemoteStore;
+use super::client::unless_absent;
+use super::failure::Failure;
+use crate::Result;
+
+const PIECE_BYTES: u64 = 8 << 20;
+const PIECES_AT_ONCE: usize = 8;
+
+/// What tells one content of an object from the next.
+pub fn version(object: &ObjectMeta) -> String {
+    object.e_tag.clone().unwrap_or_else(|| object.last_modified.to_string())
+}
+
+impl RemoteStore {
+    /// Copies the object at the store's own URL to `file`, and gives its size and version. `make_room` hears
+    /// the size once a first piece has told it. There is no HEAD request, which a presigned URL would refuse.
+    pub fn download(
+        &self,
+        file: &File,
+        make_room: impl FnOnce(u64) -> Result<()>,
+    ) -> Result<Option<(u64, String)>> {
+        let first = self.run("download", "", async {
+            let path = self.path("")?;
+            let first = match self.copy_piece(&path, Some(0..PIECE_BYTES), file).await {
+                // The server has no ranges, or the object no bytes.
+                Err(it) if matches!(it.kind(), ErrorKind::Unsupported | ErrorKind::UnexpectedEof) => {
+                    self.copy_piece(&path, None, file).await
+                }
+                other => other,
+            };
+            unless_absent(first)?.transpose()
+        })?;
+        let Some((object, copied)) = first else { return Ok(None) };
+        make_room(object.size)?;
+        let (object, path) = (&object, &object.location);
+        let copy = |start: u64| async move {
+            let (now, _) =
+                self.copy_piece(path, Some(start..object.size.min(start + PIECE_BYTES)), file).await??;
+            let is_same = (now.size, version(&now)) == (object.size, version(object));
+            if is_same { Ok(()) } else { Err(io::Error::other("it changed during the download")) }
+        };
+        let pieces = stream::iter((copied..object.size).step_by(PIECE_BYTES as usize)).map(copy);
+        self.run("download", "", pieces.buffer_unordered(PIECES_AT_ONCE).try_collect::<()>())?;
+        Ok(Some((object.size, version(object))))
+    }
+
+    /// Gives the object and the end of what was copied. The inner error is the file's, and is not retried.
+    async fn copy_piece(
+        &self,
+        path: &Path,
+        range: Option<Range<u64>>,
+        file: &File,
+    ) -> Result<io::Result<(ObjectMeta, u64)>, Failure> {
+        let attempt = || async {
+            let options = GetOptions::new().with_range(range.clone());
+            let answer = self.client.objects().get_opts(path, options).await?;
+            let (object, Range { mut start, end }) = (answer.meta.clone(), answer.range.clone());
+            let mut body = answer.into_stream();
+            while let Some(bytes) = body.try_next().await? {
+                if let Err(error) = file.write_all_at(&bytes, start) {
+                    return Ok(Err(error));
+                }
+                start += bytes.len() as u64;
+            }
+            Ok(if start == end {
+                Ok((object, end))
+            } else {
+                Err(io::Error::other("the answer has a wrong length"))
+            })
+        };
+        self.client.request(attempt).await
+    }
+}
