@@ -9,6 +9,7 @@ mod mask;
 mod names;
 mod number;
 mod recode;
+pub(crate) mod saved;
 mod selection;
 mod time;
 
@@ -24,11 +25,11 @@ pub use names::ORIGINAL_NAME;
 pub use number::Number;
 pub use recode::Recoder;
 pub use selection::{IndexRange, Origin, Selection};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 pub use time::TimeUnits;
 
 /// A tree of groups and arrays. Paths have no leading slash, and the root's is empty.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Dataset {
     /// The source's format, in words.
     pub format: String,
@@ -42,20 +43,22 @@ pub struct Dataset {
 }
 
 /// A node that holds others.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Group {
     pub path: String,
+    #[serde(with = "saved::items")]
     pub attributes: Attributes,
 }
 
 /// An n-dimensional variable. Its elements are always handed over packed and little-endian.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Array {
     pub path: String,
     pub shape: Vec<u64>,
     pub dimensions: Vec<Dimension>,
     pub data_type: DataType,
     /// Without `_FillValue`, which is [`Self::mask`].
+    #[serde(with = "saved::items")]
     pub attributes: Attributes,
     /// The element that means "missing".
     pub mask: Option<Vec<u8>>,
@@ -63,18 +66,19 @@ pub struct Array {
     pub unwritten: Option<Vec<u8>>,
     /// Zero unless the elements vary in length.
     pub text_size: TextSize,
+    #[serde(with = "saved::WholeStorage")]
     pub storage: Storage,
 }
 
 /// One axis of an array.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dimension {
     pub name: String,
     pub unlimited: bool,
 }
 
 /// How long the strings of an array are, in bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TextSize {
     pub longest: u64,
     pub total: u64,
@@ -98,7 +102,7 @@ pub struct Storage {
 }
 
 /// Something that the user is told about one node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub path: String,
     pub reason: String,

@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 pub use inputs::{Inputs, OpenOptions};
 use serde::{Deserialize, Serialize};
-pub use series::{JoinOptions, Joining, Opener, Overlap, Series};
+pub use series::{JoinOptions, Joining, Opener, Overlap, SavedSeries, Series};
 pub use view::View;
 pub use zarr::ZarrSource;
 pub(crate) use zarr::{Hierarchy, ObjectGrid, array_document, if_listable};
@@ -55,6 +55,11 @@ pub trait Source: Send + Sync {
 
     /// How the input was made of several files, if it was.
     fn joining(&self) -> Option<&Joining> {
+        None
+    }
+
+    /// What spares another process the headers, if this is a series.
+    fn saved(&self) -> Option<SavedSeries> {
         None
     }
 
@@ -123,7 +128,7 @@ impl FromStr for ReadPath {
 }
 
 /// What the planner must know about reading one array.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Access {
     pub path: ReadPath,
     /// Why the parallel path is not possible, if it is not.

@@ -1,6 +1,7 @@
 //! Attributes: JSON values that remember the numeric type they had.
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Finding, Scalar};
@@ -9,7 +10,7 @@ use super::{Finding, Scalar};
 pub type Attributes = IndexMap<String, Attribute>;
 
 /// An attribute's value. One element stands alone; several make a list.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attribute {
     pub value: Value,
     /// The type of its numbers, which JSON would forget.

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use half::f16;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// A boolean or a real number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Scalar {
     Bool,
     I8,
@@ -23,7 +24,7 @@ pub enum Scalar {
 }
 
 /// The type of an array's elements.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DataType {
     Number(Scalar),
     /// A pair of floats.
@@ -39,7 +40,7 @@ pub enum DataType {
 }
 
 /// One member of a record.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
     pub data_type: DataType,

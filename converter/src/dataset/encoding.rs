@@ -2,6 +2,8 @@
 
 use std::hash::{Hash, Hasher};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Array, Attribute, Calendar, DataType, Number, Scalar, TimeUnits};
 
 /// The attributes that an [`Encoding`] stands for, besides [`VALID_RANGE_ATTRIBUTES`].
@@ -11,7 +13,7 @@ pub const ENCODING_ATTRIBUTES: [&str; 6] =
 pub const VALID_RANGE_ATTRIBUTES: [&str; 3] = ["valid_range", "valid_min", "valid_max"];
 
 /// The meaning of the elements of a numeric array.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Encoding {
     /// The array's own type.
     pub stored: Scalar,
@@ -20,8 +22,10 @@ pub struct Encoding {
     /// The bits of each element that is masked, `_FillValue` first. NaN is always masked, and not listed.
     pub missing: Box<[u64]>,
     /// `scale_factor` and `add_offset`.
+    #[serde(with = "super::saved::bits")]
     pub packing: (f64, f64),
     /// The least and the greatest valid value, unpacked.
+    #[serde(with = "super::saved::bits")]
     pub valid: (f64, f64),
     pub units: Option<Box<str>>,
     pub calendar: Option<Box<str>>,

@@ -11,7 +11,7 @@ use crate::layout::{Grid, Region};
 
 /// Arrays of `u32`, chunked by their first axis. The first element of the last axis is masked.
 pub struct Formula {
-    dataset: Dataset,
+    pub dataset: Dataset,
     /// Stands for the file's modification time, and changes every value.
     version: u32,
     elements_read: Arc<AtomicU64>,

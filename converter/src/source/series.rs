@@ -16,6 +16,7 @@ mod frame;
 mod gaps;
 mod keys;
 mod member;
+mod saved;
 mod survey;
 mod timeline;
 mod unify;
@@ -31,6 +32,7 @@ pub use files::Opener;
 use frame::Frame;
 use keys::Keys;
 use member::{Member, MemberReader};
+pub use saved::SavedSeries;
 use serde::{Deserialize, Serialize};
 use survey::Survey;
 use timeline::Timeline;
@@ -78,7 +80,7 @@ impl FromStr for Overlap {
 }
 
 /// How files were made one.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Joining {
     pub files: usize,
     /// None if they were only merged.
@@ -180,6 +182,10 @@ impl Source for Series {
 
     fn joining(&self) -> Option<&Joining> {
         Some(&self.joining)
+    }
+
+    fn saved(&self) -> Option<SavedSeries> {
+        Some(SavedSeries::of(self))
     }
 
     fn dataset(&self) -> &Dataset {

@@ -37,7 +37,7 @@ pub const NETWORK_BYTES: u64 = (BACKGROUND_PARTS * PART_BYTES) as u64 + (24 << 2
 const MOST_FINGERPRINTED: u64 = 100_000;
 
 /// How to reach URLs. Credentials come from the environment.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct RemoteOptions {
     /// A server that takes the cloud's place.
     pub endpoint: Option<String>,

@@ -8,9 +8,10 @@ use crate::dataset::{Attribute, Attributes, Scalar};
 /// A list of variables, of which each file may name only some.
 const COORDINATES: &str = "coordinates";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Agreement(IndexMap<String, Opinions>);
 
+#[derive(Clone)]
 struct Opinions {
     first: Opinion,
     /// The first that differs.

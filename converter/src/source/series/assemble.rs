@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::column::{Column, Holding};
 use super::compare::first_difference;
 use super::files::Files;
@@ -13,7 +15,7 @@ use crate::dataset::Array;
 use crate::layout::Region;
 
 /// The steps of a joined variable from `start` up to the next piece.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Piece {
     pub start: u64,
     /// The step `start`, counted in the file.

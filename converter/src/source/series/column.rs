@@ -3,11 +3,13 @@
 use std::ops::Range;
 
 use indexmap::IndexSet;
+use serde::{Deserialize, Serialize};
 
 use super::agreement::Agreement;
 use super::files::{Files, Reading};
 use crate::Result;
 use crate::block::{Arrangement, Block, Scratch, Window};
+use crate::dataset::saved::items;
 use crate::dataset::{Array, DataType, Dimension, Encoding, TextSize};
 use crate::layout::{Grid, Region};
 use crate::source::{Access, ReadPath, Source};
@@ -17,9 +19,11 @@ const SLAB_ELEMENTS: u64 = 1 << 17;
 /// How many of the latest forms are searched for a match. A miss only costs memory.
 const RECENT_FORMS: usize = 32;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Column {
     /// The first file's description without attributes, with the storage and text sizes of all files added up.
     pub array: Array,
+    #[serde(skip)]
     pub attributes: Agreement,
     /// Whether no file uses it to locate other variables.
     pub is_data: bool,
@@ -28,14 +32,17 @@ pub(super) struct Column {
     /// By rising file number.
     pub holdings: Vec<Holding>,
     forms: Vec<Form>,
+    #[serde(with = "items")]
     encodings: IndexSet<Option<Encoding>>,
+    #[serde(with = "items")]
     contents: IndexSet<Content>,
     /// The dearest of all files, for each [`ReadPath`].
     accesses: [Access; 2],
 }
 
 /// One file's array. The private fields point into the column's tables.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(from = "[u32; 5]", into = "[u32; 5]")]
 pub(super) struct Holding {
     pub file: u32,
     pub array: u32,
@@ -44,7 +51,20 @@ pub(super) struct Holding {
     content: u32,
 }
 
-#[derive(PartialEq)]
+// A saved series has one for each variable of each file, so it is spared the names of the fields.
+impl From<Holding> for [u32; 5] {
+    fn from(Holding { file, array, form, encoding, content }: Holding) -> Self {
+        [file, array, form, encoding, content]
+    }
+}
+
+impl From<[u32; 5]> for Holding {
+    fn from([file, array, form, encoding, content]: [u32; 5]) -> Self {
+        Self { file, array, form, encoding, content }
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Form {
     pub dimensions: Vec<Dimension>,
     pub shape: Vec<u64>,
@@ -55,7 +75,7 @@ pub(super) struct Form {
 }
 
 /// What was learnt of an array's values while its file was open for the header.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Content {
     Unread,
     Digest([u8; 16]),
@@ -177,6 +197,13 @@ impl Column {
 
     pub fn holding(&self, file: u32) -> Option<Holding> {
         self.holdings.binary_search_by_key(&file, |it| it.file).ok().map(|position| self.holdings[position])
+    }
+
+    /// Whether `holding` points inside this column's tables.
+    pub fn knows(&self, holding: Holding) -> bool {
+        (holding.form as usize) < self.forms.len()
+            && (holding.encoding as usize) < self.encodings.len()
+            && (holding.content as usize) < self.contents.len()
     }
 
     pub fn forms(&self) -> &[Form] {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use rustix::process::{Resource, getrlimit};
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::block::{Scratch, Window};
@@ -16,6 +17,7 @@ pub type Opener = Box<dyn Fn(&str) -> Result<Arc<dyn Source>> + Send + Sync>;
 const DESCRIPTORS_PER_FILE: u64 = 8;
 
 /// One file of the series.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Input {
     pub location: Box<str>,
     pub stamps: Box<[Stamp]>,

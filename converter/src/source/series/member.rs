@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::assemble::Piece;
 use super::column::{Column, Form, Holding};
 use super::files::{Files, Reading};
@@ -20,6 +22,7 @@ const MOST_CELLS: u64 = 1 << 20;
 const OPEN_NANOSECONDS: f64 = 1e6;
 
 /// An array of the series.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Member {
     pub column: Column,
     /// The joined axis and its length. Without one there is a single piece.
