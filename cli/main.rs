@@ -3,6 +3,7 @@
 mod bench;
 mod convert;
 mod crash;
+mod diff;
 mod input;
 mod inspect;
 mod manifest;
@@ -11,6 +12,7 @@ mod output;
 mod precision;
 mod pyramid;
 mod remote;
+mod sync;
 mod table;
 mod verify;
 
@@ -49,6 +51,8 @@ enum Command {
     Verify(verify::Args),
     Manifest(manifest::Args),
     Bench(bench::Args),
+    Diff(diff::Args),
+    Sync(sync::Args),
     /// Print a script that completes commands and options in a shell
     #[command(after_help = "Example:\n  source <(zarrsmith completions bash)")]
     Completions {
@@ -63,6 +67,8 @@ fn run(command: Command, output: &Output) -> anyhow::Result<ExitCode> {
         Command::Verify(args) => verify::run(args, output),
         Command::Manifest(args) => manifest::run(args, output),
         Command::Bench(args) => bench::run(args, output),
+        Command::Diff(args) => diff::run(args, output),
+        Command::Sync(args) => sync::run(args, output),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "zarrsmith", &mut script);

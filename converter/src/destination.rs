@@ -12,8 +12,8 @@ use std::sync::Arc;
 pub use change::{Change, ChangeKind, Intent, Unfinished};
 pub use lease::{Lease, MARK};
 pub use recipe::Recipe;
-pub use site::OWN_FOLDER;
 use site::{Holding, Site};
+pub use site::{OWN_FOLDER, ROOT_KEYS};
 
 use crate::engine::ScratchSpace;
 use crate::metadata::Documents;

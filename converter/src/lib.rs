@@ -20,6 +20,7 @@ pub mod convert;
 pub mod dataset;
 pub mod derived;
 pub mod destination;
+pub mod diff;
 pub mod engine;
 pub mod error;
 pub mod inspect;
@@ -35,6 +36,7 @@ mod resources;
 pub mod sink;
 pub mod source;
 pub mod store;
+pub mod sync;
 pub mod verify;
 
 pub use convert::{ConvertOptions, ConvertReport, convert};

@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use series::{JoinOptions, Joining, Opener, Overlap, SavedSeries, Series};
 pub use view::View;
 pub use zarr::ZarrSource;
-pub(crate) use zarr::{Hierarchy, ObjectGrid, array_document, if_listable};
+pub(crate) use zarr::{Hierarchy, ObjectGrid, array_document, if_listable, node_document};
 
 use crate::block::{Block, Scratch, Window};
 use crate::dataset::Dataset;

@@ -144,6 +144,23 @@ impl Destination {
         }
     }
 
+    /// Whether a reader finds a store here.
+    pub fn opens(&self) -> Result<bool> {
+        let requests = site::ROOT_KEYS.map(|key| (key.to_owned(), Part::Whole));
+        Ok(self.site.store.get_many(&requests)?.iter().any(Option::is_some))
+    }
+
+    /// What unfinished changes have announced.
+    pub fn announced(&self) -> Result<Option<Intent>> {
+        let record = Record::read(&*self.site.store)?;
+        if record.as_ref().is_some_and(|record| record.version != VERSION) {
+            return Err(
+                self.refusal("a newer zarrsmith has begun a change here", "Complete it with that one.")
+            );
+        }
+        Ok(record.map(|record| record.intent))
+    }
+
     /// The folder for a change's scratch files, unless the user names one.
     pub fn default_scratch(&self) -> PathBuf {
         self.site.default_scratch()
@@ -158,13 +175,7 @@ impl Destination {
         }
         let is_new_folder = self.site.folder.as_ref().is_some_and(|folder| !folder.exists());
         let lease = Lease::acquire_for(Some(kind), store.clone(), &self.location, true)?;
-        let earlier = Record::read(&**store)?;
-        if earlier.as_ref().is_some_and(|record| record.version != VERSION) {
-            return Err(
-                self.refusal("a newer zarrsmith has begun a change here", "Complete it with that one.")
-            );
-        }
-        let earlier = earlier.map(|record| record.intent);
+        let earlier = self.announced()?;
         let (recorded, keeps_mark) = (earlier.clone(), earlier.is_some());
         Ok(Change { destination: self, kind, lease, sync, earlier, recorded, keeps_mark, is_new_folder })
     }
@@ -195,6 +206,25 @@ impl Change<'_> {
         self.destination.site.store.put(INTENT, serde_json::json!(record).to_string().as_bytes())?;
         self.recorded = Some(record.intent);
         self.flush()
+    }
+
+    /// Fails if the heartbeat has found another writer here. It makes no request otherwise.
+    pub fn require_lease(&self) -> Result<()> {
+        if self.lease.is_lost() { self.lease.confirm(&self.destination.location) } else { Ok(()) }
+    }
+
+    /// Removes the empty folders at and below `path`, of which zarr-python would warn. Nothing may be being
+    /// written there.
+    pub fn prune(&self, path: &str) -> Result<()> {
+        let site = &self.destination.site;
+        let Some(root) = &site.folder else { return Ok(()) };
+        let is_ours = |key: &str| site::is_inside(key, OWN_FOLDER);
+        site.for_each(path, |key| site::is_temporary(key) && !is_ours(key), |key, _| site.store.delete(key))?;
+        for entry in walkdir::WalkDir::new(root.join(path)).contents_first(true).into_iter().flatten() {
+            // This fails, as it should, for a folder that holds anything.
+            let _ = entry.file_type().is_dir().then(|| fs::remove_dir(entry.path()));
+        }
+        Ok(())
     }
 
     /// Makes all that was written durable, and fails if another writer has taken over.

@@ -1,16 +1,17 @@
 //! Gives a manifest to a store that has none, or whose own is out of date.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::Serialize;
 
 use super::array::{DOCUMENTS, fetch_documents};
-use super::format::{HEAD, Index, page_of};
+use super::format::{HEAD, Index, Page};
 use super::outline::{GROUP_DOCUMENTS, OUTLINE};
 use super::rounds::{Round, in_rounds};
 use super::{Allowance, ArrayManifest, HashKind, Outline};
-use crate::dataset::{join_path, shown};
+use crate::dataset::{join_path, shown, volume};
 use crate::destination::{ChangeKind, Destination, Intent};
 use crate::engine::{Crew, Observer, lock};
 use crate::source::Hierarchy;
@@ -79,7 +80,9 @@ pub fn adopt(
     let mut outline = Outline::new(options.hash, arrays.clone());
     allowance.each(&arrays, |path, crew| {
         let mut manifest = begin(path)?;
-        hash_objects(&manifest, allowance.share_of(arrays.len()), crew, &tally)?;
+        let (objects, bytes) = manifest.hash_listed(allowance.share_of(arrays.len()), crew)?;
+        tally.objects.fetch_add(objects, Ordering::Relaxed);
+        tally.bytes.fetch_add(bytes, Ordering::Relaxed);
         manifest.save(false)?;
         manifest.sweep()?;
         store.delete(&join_path(path, OUTLINE))
@@ -98,39 +101,40 @@ pub fn adopt(
     })
 }
 
-/// Goes by the store's listing, since a sparse array may have room for more objects than could be asked for.
-fn hash_objects(manifest: &ArrayManifest, room: u64, crew: &mut Crew<'_>, tally: &Tally) -> Result<()> {
-    let (workers, counts) = (crew.workers(), manifest.grid.all_objects().shape);
-    let feed = |round: &mut Round<Index, (Index, u64)>| {
-        manifest.store.list(&manifest.path, &mut |key, bytes| {
-            if let Some(index) =
-                manifest.index_of(key).filter(|it| it.iter().zip(&counts).all(|(i, count)| i < count))
-            {
-                round.offer(
-                    page_of(&index, &manifest.pages.shape),
-                    (index, bytes),
-                    16 + 8 * counts.len() as u64,
-                );
-            }
-        })
-    };
-    in_rounds(room, feed, |pages, _| {
-        pages.iter().try_for_each(|(page, objects)| {
-            let entries = Mutex::new(Vec::new());
-            crew.share(objects.len() as u64, |number, _| {
-                let (index, bytes) = &objects[number as usize];
-                let entry = manifest.scan(index, Some(*bytes), &mut |piece| {
-                    workers.advance(piece.len() as u64);
-                    workers.check()
+impl ArrayManifest {
+    /// Fills a blank manifest, and gives the number and the size of its objects. It goes by the store's listing,
+    /// since a sparse array may have room for more objects than could be asked for.
+    pub(crate) fn hash_listed(&self, room: u64, crew: &mut Crew<'_>) -> Result<(u64, u64)> {
+        let feed = |round: &mut Round<Index, (Index, u64)>| {
+            self.store.list(&self.path, &mut |key, bytes| {
+                if let Some(index) = self.index_of(key).filter(|index| self.is_inside(index)) {
+                    let heap_bytes = 16 + 8 * index.len() as u64;
+                    round.offer(self.page_of(&index), (index, bytes), heap_bytes);
+                }
+            })
+        };
+        let (workers, mut count, mut total) = (crew.workers(), 0, 0);
+        let pages_per_batch = (self.batch_length() / volume(&self.pages.shape) as usize).max(1);
+        in_rounds(room, feed, |pages, _| {
+            for batch in pages.chunks(pages_per_batch) {
+                let objects: Vec<_> = batch.iter().flat_map(|(_, objects)| objects).collect();
+                let found = Mutex::new(BTreeMap::<_, Page>::new());
+                crew.share(objects.len() as u64, |number, _| {
+                    let (index, bytes) = objects[number as usize];
+                    let entry = self.scan(index, Some(*bytes), &mut |piece| {
+                        workers.advance(piece.len() as u64);
+                        workers.check()
+                    })?;
+                    lock(&found).entry(self.page_of(index)).or_default().extend(entry);
+                    Ok(())
                 })?;
-                tally.bytes.fetch_add(entry.as_ref().map_or(0, |it| it.bytes), Ordering::Relaxed);
-                lock(&entries).extend(entry);
-                Ok(())
-            })?;
-            let added =
-                manifest.pages.add(page, std::mem::take(&mut lock(&entries)), manifest.has_one_page())?;
-            tally.objects.fetch_add(added, Ordering::Relaxed);
+                for (index, page) in std::mem::take(&mut *lock(&found)) {
+                    total += page.iter().map(|entry| entry.bytes).sum::<u64>();
+                    count += self.pages.add(&index, page, self.has_one_page())?;
+                }
+            }
             Ok(())
-        })
-    })
+        })?;
+        Ok((count, total))
+    }
 }

@@ -1,6 +1,6 @@
 //! The manifest of one array, to read and to change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -31,6 +31,7 @@ const PINNED: [(&str, &[&str]); 5] = [
 ];
 /// How many objects of a distant store are hashed at once by [`ArrayManifest::rehash`].
 const PARALLEL_REHASHES: usize = 4;
+const CHUNKS_PER_BATCH: u64 = 1 << 14;
 
 /// The hashes of one array. Changes are invisible until they are saved.
 pub struct ArrayManifest {
@@ -77,6 +78,15 @@ pub fn fetch_documents(store: &dyn Store, folder: &str, names: &[&str]) -> Resul
     Ok(requests.into_iter().zip(found).filter_map(|((key, _), bytes)| Some((key, bytes?))).collect())
 }
 
+/// Removes the pages of the array at `path` that are not `needed`.
+pub fn sweep_pages(store: &dyn Store, path: &str, needed: &BTreeSet<String>) -> Result<()> {
+    let mut others = Vec::new();
+    store.list(&join_path(path, PAGES), &mut |key, _| {
+        others.extend((!needed.contains(key)).then(|| key.to_owned()));
+    })?;
+    others.iter().try_for_each(|key| store.delete(key))
+}
+
 /// Whether the chunks that both have are the same ones.
 fn cuts_agree(a: &Cuts, b: &Cuts) -> bool {
     match (a, b) {
@@ -88,8 +98,13 @@ fn cuts_agree(a: &Cuts, b: &Cuts) -> bool {
 impl ArrayManifest {
     /// The manifest of the array at `path`, if it has one.
     pub fn open(store: Arc<dyn Store>, path: &str) -> Result<Option<Self>> {
+        let head = store.get(&join_path(path, HEAD), Part::Whole)?;
+        head.map(|head| Self::parse(store, path, &head)).transpose()
+    }
+
+    pub(crate) fn parse(store: Arc<dyn Store>, path: &str, head: &[u8]) -> Result<Self> {
         let key = join_path(path, HEAD);
-        let Some(head) = format::fetch::<Head>(&*store, &key)? else { return Ok(None) };
+        let head: Head = format::decode(&*store, &key, head)?;
         let is_sound = |grid: &ObjectGrid| {
             let (rank, Head { page_shape, pages, objects, documents, .. }) = (grid.shape.len(), &head);
             page_shape.len() == rank
@@ -100,12 +115,12 @@ impl ArrayManifest {
                 && documents.keys().all(|name| DOCUMENTS.contains(&name.as_str()))
         };
         match ObjectGrid::parse(&head.array).ok().filter(is_sound) {
-            Some(grid) => Ok(Some(Self::assemble(store, path, head, grid))),
+            Some(grid) => Ok(Self::assemble(store, path, head, grid)),
             None => Err(format::unusable(&*store, &key, "this part of the manifest is damaged")),
         }
     }
 
-    /// The same, but its absence is an error.
+    /// [`Self::open`], but its absence is an error.
     pub fn require(store: Arc<dyn Store>, path: &str) -> Result<Self> {
         let place = Place::file(store.location()).variable(shown(path));
         let remedy =
@@ -122,6 +137,11 @@ impl ArrayManifest {
     pub(crate) fn assemble(store: Arc<dyn Store>, path: &str, mut head: Head, grid: ObjectGrid) -> Self {
         let pages = Pages::new(store.clone(), path, &mut head, format::page_bytes(&grid));
         Self { store, path: path.to_owned(), grid, head, pages }
+    }
+
+    /// A manifest of the same array in another store, without objects.
+    pub(crate) fn blank_in(&self, store: Arc<dyn Store>) -> Self {
+        Self::assemble(store, &self.path, self.head.clone(), self.grid.clone())
     }
 
     /// The function that made the hashes.
@@ -148,6 +168,21 @@ impl ArrayManifest {
         self.all_pages().volume() <= 1
     }
 
+    pub(crate) fn page_of(&self, object: &[u64]) -> Vec<u64> {
+        format::page_of(object, &self.pages.shape)
+    }
+
+    /// How many objects to hand to the threads at once. A page of large shards has too few to keep them busy.
+    pub(super) fn batch_length(&self) -> usize {
+        (CHUNKS_PER_BATCH / self.grid.chunks_per_object()).clamp(2, 1024) as usize
+    }
+
+    /// Whether an object holds any element.
+    pub(crate) fn is_inside(&self, object: &[u64]) -> bool {
+        let axes = self.grid.objects.0.iter().zip(self.shape());
+        axes.zip(object).all(|((cuts, &length), i)| cuts.cells(&(0..length)).contains(i))
+    }
+
     pub(crate) fn place(&self) -> Place {
         Place::file(self.store.location()).variable(shown(&self.path))
     }
@@ -157,7 +192,7 @@ impl ArrayManifest {
     }
 
     /// The reverse of [`Self::key`], also past the array's edge.
-    pub(super) fn index_of(&self, key: &str) -> Option<Vec<u64>> {
+    pub(crate) fn index_of(&self, key: &str) -> Option<Vec<u64>> {
         self.grid.keys.index(key.strip_prefix(&self.path)?.trim_start_matches('/'), self.shape().len())
     }
 
@@ -262,11 +297,7 @@ impl ArrayManifest {
 
     /// Removes the pages that an interrupted change left behind. The manifest must be saved.
     pub fn sweep(&self) -> Result<()> {
-        let (needed, mut others) = (self.pages.keys(), Vec::new());
-        self.store.list(&join_path(&self.path, PAGES), &mut |key, _| {
-            others.extend((!needed.contains(key)).then(|| key.to_owned()));
-        })?;
-        others.iter().try_for_each(|key| self.store.delete(key))
+        sweep_pages(&*self.store, &self.path, &self.pages.keys())
     }
 
     /// The keys and hashes of the array's documents.

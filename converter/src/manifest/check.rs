@@ -203,7 +203,13 @@ impl Check<'_> {
                 None => {}
             })
         };
-        let workers = crew.workers();
+        let (workers, mut batch) = (crew.workers(), Vec::new());
+        let mut check_batch = |batch: Vec<(Entry, Option<u64>)>| {
+            crew.share(batch.len() as u64, |number, _| {
+                let (entry, listed_bytes) = &batch[number as usize];
+                self.check_object(manifest, entry, *listed_bytes, workers)
+            })
+        };
         in_rounds(room, feed, |groups, _| {
             for (index, listed) in groups {
                 let page = match (manifest.pages.get(&index), pages.get(&index)) {
@@ -214,19 +220,19 @@ impl Check<'_> {
                     (page, _) => page?,
                 };
                 let mut listed: BTreeMap<_, _> = listed.into_iter().flatten().collect();
-                let sizes: Vec<_> = page.iter().map(|entry| listed.remove(&entry.index)).collect();
+                batch.extend(page.iter().map(|entry| (entry.clone(), listed.remove(&entry.index))));
                 listed.keys().for_each(|index| self.note(FaultKind::Stray, &manifest.key(index), None));
-                crew.share(page.len() as u64, |number, _| {
-                    let (entry, size) = (&page[number as usize], sizes[number as usize]);
-                    self.check_object(manifest, entry, size, workers)
-                })?;
+                if batch.len() >= manifest.batch_length() {
+                    check_batch(std::mem::take(&mut batch))?;
+                }
                 let mut report = lock(&self.report);
                 report.objects += page.len() as u64;
                 report.stored_bytes =
                     page.iter().fold(report.stored_bytes, |sum, it| sum.saturating_add(it.bytes));
             }
             Ok(())
-        })
+        })?;
+        check_batch(batch)
     }
 
     fn check_object(

@@ -13,7 +13,7 @@ use crate::dataset::join_path;
 use crate::error::Place;
 use crate::sink::StoredObject;
 use crate::source::ObjectGrid;
-use crate::store::{Part, Store};
+use crate::store::Store;
 use crate::{Error, Result};
 
 pub const VERSION: u32 = 1;
@@ -118,17 +118,16 @@ pub fn unusable(store: &dyn Store, key: &str, problem: impl std::fmt::Display) -
     Place::file(join_path(store.location().trim_end_matches('/'), key)).error(problem, REBUILD)
 }
 
-/// Reads a file that has a version.
-pub fn fetch<T: DeserializeOwned>(store: &dyn Store, key: &str) -> Result<Option<T>> {
+/// Parses a file that has a version.
+pub fn decode<T: DeserializeOwned>(store: &dyn Store, key: &str, bytes: &[u8]) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
     }
-    let Some(bytes) = store.get(key, Part::Whole)? else { return Ok(None) };
     let damaged =
         |error| unusable(store, key, format_args!("this part of the manifest is damaged ({error})"));
-    match serde_json::from_slice::<Versioned>(&bytes).map_err(damaged)?.version {
-        VERSION => serde_json::from_slice(&bytes).map(Some).map_err(damaged),
+    match serde_json::from_slice::<Versioned>(bytes).map_err(damaged)?.version {
+        VERSION => serde_json::from_slice(bytes).map_err(damaged),
         other => Err(Error::Destination {
             location: store.location(),
             problem: format!("{key} is of manifest version {other}, and this zarrsmith reads {VERSION}"),

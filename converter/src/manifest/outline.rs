@@ -11,7 +11,7 @@ use crate::dataset::{join_path, split_path};
 use crate::destination::OWN_FOLDER;
 use crate::error::Place;
 use crate::source::Hierarchy;
-use crate::store::Store;
+use crate::store::{Part, Store};
 use crate::{Error, Result};
 
 pub const OUTLINE: &str = ".zarrsmith-outline.json";
@@ -75,7 +75,8 @@ impl Outline {
     pub(crate) fn find_in(store: &dyn Store, folders: &[String]) -> Result<Option<Self>> {
         for folder in folders {
             let key = join_path(folder, OUTLINE);
-            let Some(outline) = format::fetch::<Self>(store, &key)? else { continue };
+            let Some(bytes) = store.get(&key, Part::Whole)? else { continue };
+            let outline: Self = format::decode(store, &key, &bytes)?;
             let is_sound = outline.arrays.is_sorted_by(|a, b| a < b)
                 && outline.arrays.iter().all(|path| is_node_path(path))
                 && outline.documents.keys().all(|key| is_group_document(key));
@@ -107,8 +108,13 @@ impl Outline {
         }
     }
 
+    /// Its key and its bytes.
+    pub(crate) fn document(&self) -> Result<Option<Document>> {
+        self.key().map(|key| Ok((key, format::encode(self)?))).transpose()
+    }
+
     pub(crate) fn write(&self, store: &dyn Store) -> Result<()> {
-        self.key().map_or(Ok(()), |key| store.put(&key, &format::encode(self)?))
+        self.document()?.map_or(Ok(()), |(key, bytes)| store.put(&key, &bytes))
     }
 }
 

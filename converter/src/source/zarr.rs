@@ -21,7 +21,7 @@ use chunks::StoredArray;
 use describe::Description;
 use nodes::Tree;
 pub(crate) use nodes::if_listable;
-pub(crate) use objects::{Hierarchy, ObjectGrid, array_document};
+pub(crate) use objects::{Hierarchy, ObjectGrid, array_document, node_document};
 use reader::ZarrReader;
 
 use super::{Access, ArrayReader, ReadPath, Source, Stamp};

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::encoding::{key_style, separator, tile};
 use super::json;
@@ -34,11 +34,19 @@ impl Hierarchy {
     }
 }
 
-/// An array's document without its attributes, as strict JSON.
+/// The members of a metadata document, as strict JSON.
+pub fn node_document(bytes: &[u8]) -> Result<Map<String, Value>, String> {
+    match json::unmark(&json::parse(bytes).map_err(|error| format!("its metadata is not JSON: {error}"))?) {
+        Value::Object(members) => Ok(members),
+        _ => Err("its metadata is not a JSON object".into()),
+    }
+}
+
+/// An array's document without its attributes.
 pub fn array_document(bytes: &[u8]) -> Result<Value, String> {
-    let mut document = json::parse(bytes).map_err(|error| format!("its metadata is not JSON: {error}"))?;
-    document.as_object_mut().ok_or("its metadata is not a JSON object")?.shift_remove("attributes");
-    Ok(json::unmark(&document))
+    let mut members = node_document(bytes)?;
+    members.shift_remove("attributes");
+    Ok(members.into())
 }
 
 /// How an array is cut into objects, and those into chunks. A shard whose index we cannot read is one chunk.
