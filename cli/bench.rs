@@ -12,6 +12,7 @@ use zarrsmith_bench::study::{DatasetWish, LayoutWish, Outcome, Setting, Study};
 use zarrsmith_bench::workload::Workload;
 use zarrsmith_converter::dataset::{AxisNames, Selection};
 use zarrsmith_converter::layout::{Codec, Shape, Shuffle, ZarrFormat};
+use zarrsmith_converter::metadata::Provenance;
 use zarrsmith_converter::{Error, Result};
 
 use crate::input::InputArgs;
@@ -227,7 +228,7 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
         overwrite: args.overwrite,
         resources: args.resources.resources(),
         remote: args.input.remote(),
-        open: &|sources| args.input.open(sources),
+        open: &|sources, selection| args.input.open_as(sources, Provenance { selection, ..Provenance::default() }),
         observer: output,
         announce: &|line| output.note(line),
     });

@@ -225,3 +225,20 @@ def test_a_zarr_store_with_absent_chunks_is_a_source(zarrsmith, climate, store):
     # The first two rows are all missing.
     assert report.figures("layouts", "objects", "raw_bytes", zarr_format="3") == (9, 6 * 20 * 30 * 4)
     assert [row["layout"] for row in report.rows("reads")] == ["6x2x30", "source"]
+
+
+def test_a_series_of_files_is_a_source(zarrsmith, tmp_path):
+    values = wave((12, 4, 6))
+    for part in range(3):
+        with netCDF4.Dataset(tmp_path / f"part{part}.nc", "w") as file:
+            steps = range(4 * part, 4 * part + 4)
+            add_variable(file, "time", steps, ["time"], {"units": "days since 2000-01-01"})
+            add_variable(file, "v", values[steps], ["time", "lat", "lon"], zlib=True, chunksizes=(2, 4, 6))
+            # The files disagree about this one, which must not matter.
+            add_variable(file, "other", wave((part + 1,)), ["station"])
+    options = ["--var", "v", "--layout", "5x2x2", "--workload", "timeseries,spatial_mean", "--cache", "warm,cold"]
+    report = Report(zarrsmith, "part*.nc", *options, "--with-source")
+    assert report.figures("layouts", "objects", "raw_bytes", zarr_format="3") == (18, values.nbytes)
+    assert {row["objects"] for row in report.rows("layouts", zarr_format="")} == {"3"}
+    touched = {(row["zarr_format"], row["chunks_touched"]) for row in report.rows("reads", workload="timeseries")}
+    assert touched == {("3", "3"), ("", "6")}

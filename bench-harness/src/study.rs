@@ -80,8 +80,8 @@ pub struct LayoutWish {
     pub published: Option<String>,
 }
 
-/// Opens some paths or URLs as one source.
-pub type Opener<'a> = dyn Fn(&[String]) -> Result<Arc<dyn Source>> + 'a;
+/// Opens some paths or URLs as one source. Files need to agree only in the part that is selected.
+pub type Opener<'a> = dyn Fn(&[String], Selection) -> Result<Arc<dyn Source>> + 'a;
 
 /// Where and with what a study runs.
 pub struct Setting<'a> {
@@ -126,6 +126,9 @@ impl<T> Written<T> {
         match (&self.origin, error) {
             (Some(origin), error @ (Error::Usage(_) | Error::Io { .. } | Error::Budget { .. })) => {
                 Error::Usage(format!("{origin}: {error}"))
+            }
+            (Some(origin), Error::Source { file, variable, problem, remedy }) => {
+                Error::Source { file: format!("{origin}: {file}"), variable, problem, remedy }
             }
             (_, error) => error,
         }

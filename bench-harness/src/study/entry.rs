@@ -35,7 +35,11 @@ impl Entry {
         memory: u64,
     ) -> Result<Self> {
         let wish = &written.wish;
-        let subject = open(&wish.sources)
+        let mut wanted = wish.selection.clone();
+        if wanted.vars.is_empty() {
+            wanted.vars.extend(wish.variable.as_deref().map(|name| name.trim().into()));
+        }
+        let subject = open(&wish.sources, wanted)
             .and_then(|source| Subject::new(source, wish.variable.as_deref(), &wish.selection, &wish.axes));
         let subject = subject.map_err(|error| written.blame(error))?;
         let array = subject.array();
