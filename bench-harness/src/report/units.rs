@@ -23,8 +23,11 @@ impl Unit {
         if !value.is_finite() {
             return "–".into();
         }
-        if self == Self::Count && (100.0..1e6).contains(&value) {
-            return value.round().to_string();
+        if self == Self::Count && (100.0..999_999.5).contains(&value) {
+            return match value.round() as u32 {
+                count @ ..1000 => count.to_string(),
+                count => format!("{},{:03}", count / 1000, count % 1000),
+            };
         }
         let (size, name) =
             multiples.iter().rfind(|(size, _)| significant(value, 3) >= *size).unwrap_or(&multiples[0]);
@@ -55,6 +58,7 @@ mod tests {
         let shown = [0.0412, 0.99999, 12.34, 999.7, 91_300.0].map(|it| Unit::Milliseconds.show(it));
         assert_eq!(shown, ["41.2 µs", "1 ms", "12.3 ms", "1 s", "91.3 s"]);
         assert_eq!([0.0, 4_152_960.0].map(|it| Unit::Bytes.show(it)), ["0 B", "4.15 MB"]);
+        assert_eq!([999.4, 24_008.0, 999_999.7].map(|it| Unit::Count.show(it)), ["999", "24,008", "1M"]);
         assert_eq!([402.0, 167_400.0].map(duration), ["6.7 min", "46.5 h"]);
     }
 }

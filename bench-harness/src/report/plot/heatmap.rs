@@ -1,10 +1,11 @@
-//! Many layouts by many workloads, as a table whose cells are coloured on a log scale.
+//! Many layouts by many workloads, as a table whose cells are coloured by how far they lag in their column.
 
 use plotters::style::text_anchor::HPos;
 use plotters::style::{RGBColor, WHITE};
 
 use super::scale::Scale;
 use super::{BEST, Caption, Drawing, Font, HEADING, INK, MARGIN, Panel, SMALL, TICK, WIDTH};
+use crate::report::units::Unit;
 
 const CELL_WIDTH: i32 = 66;
 const PITCH: i32 = 16;
@@ -18,13 +19,17 @@ const RAMP: [[f64; 3]; 5] = [
     [37.0, 52.0, 148.0],
 ];
 
-/// A column for each of the `panels`, which share one unit, from `left` on.
+/// A column for each of the `panels`, from `left` on.
 pub fn draw(caption: &Caption, labels: &[String], left: i32, panels: &[Panel]) -> Drawing {
     let columns = panels.len() as i32;
     let width = ((WIDTH - MARGIN - left) / columns).max(CELL_WIDTH);
-    let key = "Darker is higher, on a log scale; a frame marks the lowest of each column.";
+    let key =
+        "A frame marks the lowest of each column, and the colour gives the multiple of it, on a log scale.";
     let mut drawing = Drawing::new(left + width * columns + MARGIN, caption, key);
-    let scale = Scale::around(panels.iter().flat_map(Panel::figures), panels[0].unit);
+    // Workloads differ more than layouts do, so one scale of the figures themselves would hide the layouts.
+    let lowest = |panel: &Panel| panel.figures().filter(|it| *it > 0.0).fold(f64::MAX, f64::min);
+    let lags = panels.iter().map(|panel| panel.figures().fold(0.0, f64::max) / lowest(panel));
+    let scale = Scale::from_one(lags.fold(10.0, f64::max), Unit::Times);
 
     let bar = left..left + 450;
     for x in bar.clone().step_by(5) {
@@ -48,9 +53,10 @@ pub fn draw(caption: &Caption, labels: &[String], left: i32, panels: &[Panel]) -
         for (line, text) in header.iter().rev().enumerate() {
             drawing.text(text, ((x0 + x1) / 2, top - 11 - 14 * line as i32), SMALL, HPos::Center);
         }
+        let lowest = lowest(panel);
         for (row, value) in panel.values.iter().enumerate() {
             let Some(figure) = value.map(|it| it.figure) else { continue };
-            let (y0, y1, share) = (row_top(row), row_top(row + 1), scale.share(figure));
+            let (y0, y1, share) = (row_top(row), row_top(row + 1), scale.share(figure / lowest));
             drawing.rectangle([(x0, y0), (x1, y1)], colour(share));
             let mut font = Font { colour: if share > 0.68 { WHITE } else { INK }, ..SMALL };
             if panel.is_best(figure) {

@@ -13,6 +13,8 @@ const PANEL_WIDTH: i32 = 240;
 const FIGURE_WIDTH: i32 = 66;
 /// Beyond this many rows in all, panels of one unit become the columns of a heat map.
 const MOST_ROWS: usize = 100;
+/// More rows than this are set closer, and have their axis at the top too.
+const MANY_ROWS: usize = 30;
 
 /// One measure of every layout.
 pub struct Panel {
@@ -59,9 +61,10 @@ pub fn by_layout(caption: &Caption, layouts: &[&str], mut panels: Vec<Panel>) ->
     let mut drawing =
         Drawing::new(WIDTH, caption, &format!("Log scale; a diamond marks the lowest. {whiskers}"));
     let columns = panels.len().div_ceil(bands);
-    let (width, pitch) = ((WIDTH - MARGIN - left) / columns as i32, if labels.len() > 30 { 16 } else { 22 });
+    let (width, is_tall) = ((WIDTH - MARGIN - left) / columns as i32, labels.len() > MANY_ROWS);
+    let (pitch, head) = if is_tall { (16, 40) } else { (22, 22) };
     for band in panels.chunks(columns) {
-        let down = drawing.height + 22..drawing.height + 22 + pitch * labels.len() as i32;
+        let down = drawing.height + head..drawing.height + head + pitch * labels.len() as i32;
         let middle = |row: usize| down.start + pitch * row as i32 + pitch / 2;
         for (row, label) in labels.iter().enumerate() {
             if row % 2 == 0 {
@@ -80,11 +83,14 @@ pub fn by_layout(caption: &Caption, layouts: &[&str], mut panels: Vec<Panel>) ->
             let scale = Scale::around(ends.flatten(), panel.unit);
             drawing.text(
                 &HEADING.fit(&panel.title, width - 16),
-                (across.start, down.start - 13),
+                (across.start, drawing.height + 9),
                 HEADING,
                 HPos::Left,
             );
             scale.draw_across(&mut drawing, &across, &down);
+            if is_tall {
+                scale.label_across(&mut drawing, &across, down.start - 10);
+            }
             for (row, value) in panel.values.iter().enumerate() {
                 let Some(Value { figure, upper }) = *value else { continue };
                 let at = (scale.place(figure, &across), middle(row));

@@ -7,6 +7,9 @@ use plotters::style::text_anchor::HPos;
 use super::{Drawing, GRID, TICK};
 use crate::report::units::Unit;
 
+/// The least distance between the labels of a horizontal axis.
+const TICK_GAP: i32 = 56;
+
 /// A logarithmic axis.
 #[derive(Clone, Copy)]
 pub struct Scale {
@@ -24,6 +27,11 @@ impl Scale {
         let (low, high) = span.unwrap_or_default();
         let room = (0.05 * (high - low)).max((0.8 - (high - low)) / 2.0);
         Self { low: low - room, high: high + room, unit }
+    }
+
+    /// An axis from 1 to `highest`.
+    pub fn from_one(highest: f64, unit: Unit) -> Self {
+        Self { low: 0.0, high: highest.log10(), unit }
     }
 
     /// Where `value` lies, from 0 to 1. Zero sits at the low end.
@@ -56,9 +64,16 @@ impl Scale {
 
     /// Draws the grid lines of a horizontal axis over the rows `down`, and its labels below them.
     pub fn draw_across(self, drawing: &mut Drawing, across: &Range<i32>, down: &Range<i32>) {
-        for (x, label) in self.ticks(across, 50) {
+        for (x, _) in self.ticks(across, TICK_GAP) {
             drawing.line([(x, down.start), (x, down.end + 3)], GRID, 1);
-            drawing.text(&label, (x, down.end + 13), TICK, HPos::Center);
+        }
+        self.label_across(drawing, across, down.end + 13);
+    }
+
+    /// Writes the labels of a horizontal axis at the height `y`.
+    pub fn label_across(self, drawing: &mut Drawing, across: &Range<i32>, y: i32) {
+        for (x, label) in self.ticks(across, TICK_GAP) {
+            drawing.text(&label, (x, y), TICK, HPos::Center);
         }
     }
 }
