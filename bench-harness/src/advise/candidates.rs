@@ -1,0 +1,128 @@
+//! The layouts worth measuring: the search's best for each size of chunk, with shards and without. Pure.
+//!
+//! Prices can be wrong about the best size, but hardly about the best proportions at one size. So the search
+//! settles the proportions, and leaves the size to the measurements.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+
+use rand::prelude::*;
+use rayon::prelude::*;
+use zarrsmith_converter::dataset::volume;
+use zarrsmith_converter::layout::{Codec, LARGEST_CHUNK_BYTES, Ladder, Layout, Score, descend};
+
+use super::estimate::Estimator;
+use super::mix::Task;
+
+/// Below a page, a chunk is no quicker to fetch and compresses badly.
+const CHUNK_BYTES: RangeInclusive<u64> = 4 << 10..=64 << 20;
+/// The ratio of one class of chunk sizes to the next.
+const CLASS_RATIO: u64 = 4;
+const SHARD_BYTES: u64 = 1 << 30;
+const CHUNKS_PER_SHARD: u64 = 1 << 20;
+/// What each doubling of the objects or the chunks adds to a cost, so that ties go to the simpler layout.
+const DOUBLING_PENALTY: f64 = 0.003;
+
+/// The layouts that may be chosen.
+pub(super) struct Space {
+    pub may_shard: bool,
+    pub most_objects: u64,
+    pub codec: Codec,
+}
+
+/// `seconds`, made a little worse by many objects, many chunks and shards.
+pub(super) fn with_penalty(seconds: f64, layout: &Layout, shape: &[u64]) -> f64 {
+    let objects = layout.objects(shape) as f64;
+    let chunks = objects * volume(&layout.chunks_per_object()) as f64;
+    let for_shards = if layout.shards.is_some() { 4.0 } else { 0.0 };
+    seconds * (1.0 + DOUBLING_PENALTY * (objects.log2() + chunks.log2() + for_shards))
+}
+
+impl Space {
+    /// The best layout of each class that has any, from `starts` descents each, the quickest first.
+    pub fn search(&self, estimator: &Estimator<'_>, tasks: &[Task], starts: u64) -> Vec<Layout> {
+        let bytes = volume(estimator.shape).saturating_mul(estimator.element_bytes);
+        let for_the_cap = (bytes / self.most_objects).saturating_mul(4);
+        let largest = if self.may_shard { *CHUNK_BYTES.end() } else { for_the_cap.max(*CHUNK_BYTES.end()) };
+        let largest = largest.max(estimator.element_bytes).min(bytes).min(LARGEST_CHUNK_BYTES);
+        let floors = std::iter::successors(Some(bytes.min(*CHUNK_BYTES.start())), |it| {
+            Some(it * CLASS_RATIO).filter(|it| *it < largest)
+        });
+        let kinds = [None].into_iter().chain(self.may_shard.then_some(Some(for_the_cap.max(SHARD_BYTES))));
+        let classes: Vec<_> = kinds
+            .flat_map(|shard_bytes| {
+                floors.clone().map(move |floor| Class {
+                    chunk_bytes: floor..=largest.min(floor * CLASS_RATIO),
+                    shard_bytes,
+                })
+            })
+            .collect();
+        let mut found: Vec<_> =
+            classes.par_iter().filter_map(|class| self.best(class, estimator, tasks, starts)).collect();
+        found.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let mut layouts = Vec::new();
+        for (layout, _) in found {
+            if !layouts.contains(&layout) {
+                layouts.push(layout);
+            }
+        }
+        layouts
+    }
+
+    fn best(
+        &self,
+        class: &Class,
+        estimator: &Estimator<'_>,
+        tasks: &[Task],
+        starts: u64,
+    ) -> Option<(Layout, f64)> {
+        let shape = estimator.shape;
+        // Tiles are served at powers of two, which even cuts would straddle.
+        let ladder = |&length: &u64| Ladder::even(length).with((4..14).map(|power| 1 << power));
+        let levels = if class.shard_bytes.is_some() { 2 } else { 1 };
+        let ladders: Vec<_> = (0..levels).flat_map(|_| shape).map(ladder).collect();
+        let mut known = HashMap::new();
+        let mut score = |point: &[u64]| {
+            let layout = self.layout(point, shape);
+            let size = |lengths: &[u64]| volume(lengths).saturating_mul(estimator.element_bytes);
+            let excess = Score::excess(size(&layout.chunks), &class.chunk_bytes)
+                * Score::excess(size(layout.object_shape()), &(1..=class.shard_bytes.unwrap_or(u64::MAX)))
+                * Score::excess(volume(&layout.chunks_per_object()), &(1..=CHUNKS_PER_SHARD))
+                * Score::excess(layout.objects(shape), &(1..=self.most_objects));
+            if excess > 1.0 {
+                return Score { excess, cost: 0.0 };
+            }
+            let cost = || with_penalty(estimator.mean_seconds(&layout, tasks), &layout, shape);
+            Score {
+                excess,
+                cost: *known.entry((layout.chunks.clone(), layout.shards.clone())).or_insert_with(cost),
+            }
+        };
+        let ends = (0..starts).map(|seed| {
+            let mut random = SmallRng::seed_from_u64(seed);
+            let mut rung = |ladder: &Ladder| match seed {
+                0 => ladder.longest(),
+                _ => ladder.rungs()[random.random_range(0..ladder.rungs().len())],
+            };
+            descend(&ladders, ladders.iter().map(&mut rung).collect(), &mut score)
+        });
+        let (point, score) =
+            ends.filter(|(_, score)| score.excess <= 1.0).min_by(|a, b| a.1.cost.total_cmp(&b.1.cost))?;
+        Some((self.layout(&point, shape), score.cost))
+    }
+
+    /// A point is a chunk shape, then perhaps the lengths that shards should reach in whole chunks.
+    fn layout(&self, point: &[u64], shape: &[u64]) -> Layout {
+        let (chunks, reach) = point.split_at(shape.len());
+        let shards: Vec<_> =
+            reach.iter().zip(chunks).map(|(reach, chunk)| reach.next_multiple_of(*chunk)).collect();
+        let is_sharded = !shards.is_empty() && shards != chunks;
+        Layout { chunks: chunks.into(), shards: is_sharded.then_some(shards), codec: self.codec }
+    }
+}
+
+struct Class {
+    chunk_bytes: RangeInclusive<u64>,
+    /// The largest shard; none without shards.
+    shard_bytes: Option<u64>,
+}

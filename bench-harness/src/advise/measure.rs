@@ -1,0 +1,204 @@
+//! Times codecs and layouts on the sample, with the converter and the client that a study uses.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use zarrsmith_converter::convert::convert_to;
+use zarrsmith_converter::dataset::{Array, volume};
+use zarrsmith_converter::destination::Destination;
+use zarrsmith_converter::layout::{Layout, Prices, Region, ShapeSpec};
+use zarrsmith_converter::store::{LocalStore, MemoryStore, Store};
+use zarrsmith_converter::{ConvertOptions, Observer, Result};
+
+use super::estimate::Estimator;
+use super::mix::{Operation, Task};
+use super::sample::{NAME, Sample};
+use crate::answer::{Reader, answer, go_on};
+use crate::client::Client;
+
+/// Each time is the least of this many, since other work on the machine only ever adds to one.
+const ROUNDS: usize = 3;
+/// Shared among all layouts and tasks. A slow one is timed at fewer positions.
+const ROUND_TIME: Duration = Duration::from_secs(2);
+const FEWEST_POSITIONS: usize = 2;
+
+/// What a codec or a layout made of the sample.
+pub(super) struct Finding {
+    /// Bytes stored over bytes decoded.
+    pub compression: f64,
+    /// Bytes stored over the bytes of the array.
+    pub stored_share: f64,
+}
+
+/// The sample, converted.
+struct Specimen {
+    array: Array,
+    layout: Layout,
+    client: Client,
+    finding: Finding,
+    conversion_seconds: f64,
+}
+
+impl Specimen {
+    /// The sample of an array of `shape` in a layout as like the array's `layout` as it has room for.
+    fn new(sample: &Sample, shape: &[u64], layout: &Layout, store: Arc<dyn Store>) -> Result<Self> {
+        let room = &sample.array().shape;
+        let chunks: Vec<_> = layout.chunks.iter().zip(room).map(|(chunk, room)| *chunk.min(room)).collect();
+        // Where the sample's edge is not the array's, half-empty chunks there would flatter the layout.
+        let length =
+            |axis: usize| room[axis] - if room[axis] < shape[axis] { room[axis] % chunks[axis] } else { 0 };
+        let sample = sample.cropped((0..room.len()).map(length).collect());
+        let array = sample.array().clone();
+        let shards = layout.shards.as_ref().map(|shards| {
+            (0..room.len())
+                .map(|axis| shards[axis].min(array.shape[axis]).next_multiple_of(chunks[axis]))
+                .collect()
+        });
+        let layout = Layout { chunks, shards, codec: layout.codec };
+
+        let mut options = ConvertOptions { no_sync: true, ..ConvertOptions::default() };
+        options.layout.chunks = vec![ShapeSpec::exact(NAME, &layout.chunks)];
+        options.layout.shards.extend(layout.shards.iter().map(|shards| ShapeSpec::exact(NAME, shards)));
+        options.layout.codec = layout.codec;
+        let report = convert_to(Arc::new(sample), &Destination::store(store.clone()), &options, &())?;
+        let stored = report.stored_bytes.unwrap_or(0) as f64;
+        let padded: Vec<_> = array
+            .shape
+            .iter()
+            .zip(&layout.chunks)
+            .map(|(length, chunk)| length.next_multiple_of(*chunk))
+            .collect();
+        Ok(Self {
+            finding: Finding {
+                compression: stored / array.bytes_of(volume(&padded)) as f64,
+                stored_share: stored / array.bytes() as f64,
+            },
+            client: Client::open(store, &array, &layout)?,
+            conversion_seconds: report.seconds,
+            array,
+            layout,
+        })
+    }
+
+    fn time(&self, operation: &Operation, observer: &dyn Observer) -> Result<f64> {
+        match operation {
+            Operation::Read(query) => seconds_of(|| answer(&self.client, &self.array, query, observer)),
+            Operation::Write(edit) => {
+                // The values that are there already compress as real ones do.
+                let read = |region| self.client.elements(region, self.array.data_type.size(), observer);
+                let values: Vec<_> = edit.regions.iter().map(read).collect::<Result<_>>()?;
+                seconds_of(|| self.client.edit(edit, &values))
+            }
+        }
+    }
+}
+
+fn seconds_of<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
+    let started = Instant::now();
+    work().map(|_| started.elapsed().as_secs_f64())
+}
+
+/// The size of the sample in `layout`'s chunks and codec, and the estimator's prices with that codec's speeds.
+pub(super) fn codec(
+    sample: &Sample,
+    estimator: &Estimator<'_>,
+    layout: &Layout,
+    observer: &dyn Observer,
+) -> Result<(Finding, Prices)> {
+    let layout = Layout { shards: None, ..layout.clone() };
+    let specimen = Specimen::new(sample, estimator.shape, &layout, Arc::new(MemoryStore::default()))?;
+    let whole = Region::whole(&specimen.array.shape);
+    let mut decoding = f64::MAX;
+    for _ in 0..ROUNDS {
+        decoding = decoding.min(seconds_of(|| specimen.client.visit(&whole, &|_, _| go_on(observer)))?);
+    }
+    let (prices, chunks) = (estimator.prices, specimen.layout.objects(&whole.shape));
+    let per_byte = |seconds: f64| {
+        let work = seconds * prices.workers.min(chunks) as f64;
+        (work - chunks as f64 * prices.chunk).max(work / 4.0) / specimen.array.bytes() as f64
+    };
+    let prices = Prices {
+        decoded_byte: per_byte(decoding),
+        encoded_byte: per_byte(specimen.conversion_seconds),
+        ..prices
+    };
+    Ok((specimen.finding, prices))
+}
+
+/// For each layout: its size, and for each task the measured time over the estimated one, both on the sample.
+/// The stores are written below `folder`.
+pub(super) fn layouts(
+    sample: &Sample,
+    estimator: &Estimator<'_>,
+    layouts: &[Layout],
+    tasks: &[Task],
+    folder: &Path,
+    observer: &dyn Observer,
+) -> Result<Vec<(Finding, Vec<f64>)>> {
+    observer.start("measuring layouts", ((1 + ROUNDS) * layouts.len()) as u64 * sample.array().bytes());
+    let advance = || {
+        observer.advance(sample.array().bytes());
+        go_on(observer)
+    };
+    let mut trials = Vec::new();
+    for (number, layout) in layouts.iter().enumerate() {
+        let store = Arc::new(LocalStore::new(folder.join(number.to_string())));
+        trials.push((
+            Specimen::new(sample, estimator.shape, layout, store)?,
+            vec![Times::default(); tasks.len()],
+        ));
+        advance()?;
+    }
+    // The layouts take turns, so that a slow spell of the machine does not fall on one alone.
+    let allowance = ROUND_TIME / (layouts.len() * tasks.len()) as u32;
+    for _ in 0..ROUNDS {
+        for (specimen, times) in &mut trials {
+            times
+                .iter_mut()
+                .zip(tasks)
+                .try_for_each(|(times, task)| times.round(specimen, task, allowance, observer))?;
+            advance()?;
+        }
+    }
+    let corrected = |(specimen, times): (Specimen, Vec<Times>)| {
+        let on_sample = Estimator { shape: &specimen.array.shape, ..*estimator };
+        let correction = |Times(times): &Times| {
+            let estimated =
+                times.iter().map(|(operation, _)| on_sample.work(&specimen.layout, operation).seconds);
+            times.iter().map(|(_, seconds)| seconds).sum::<f64>() / estimated.sum::<f64>()
+        };
+        let corrections = times.iter().map(correction).collect();
+        (specimen.finding, corrections)
+    };
+    Ok(trials.into_iter().map(corrected).collect())
+}
+
+/// The operations that were timed, each with its least time.
+#[derive(Clone, Default)]
+struct Times(Vec<(Operation, f64)>);
+
+impl Times {
+    /// The first round takes as many positions as its `allowance` permits, and later ones repeat those.
+    fn round(
+        &mut self,
+        specimen: &Specimen,
+        task: &Task,
+        allowance: Duration,
+        observer: &dyn Observer,
+    ) -> Result<()> {
+        for (operation, least) in &mut self.0 {
+            *least = least.min(specimen.time(operation, observer)?);
+        }
+        let (started, is_first) = (Instant::now(), self.0.is_empty());
+        for operation in task.operations.iter().filter(|_| is_first) {
+            if self.0.len() >= FEWEST_POSITIONS && started.elapsed() > allowance {
+                break;
+            }
+            let operation = operation.within(&specimen.array.shape);
+            let seconds = specimen.time(&operation, observer)?;
+            self.0.push((operation, seconds));
+        }
+        Ok(())
+    }
+}
