@@ -45,6 +45,16 @@ impl<'a> Block<'a> {
         &self.heap
     }
 
+    /// The bytes of `region`, if it lies inside the block and in one piece.
+    pub fn contiguous(&self, region: &Region) -> Option<&[u8]> {
+        let mut axes = region.shape.iter().zip(&self.region.shape).skip_while(|(length, _)| **length == 1);
+        let is_one_run = axes.by_ref().skip(1).all(|(length, whole)| length == whole);
+        (is_one_run && region.intersect(&self.region) == *region).then(|| {
+            let start = self.region.position_of(&region.start) as usize * self.element_size;
+            &self.bytes[start..][..region.volume() as usize * self.element_size]
+        })
+    }
+
     /// Copies the block's share of `region` to its place in `out`, which holds `region` in C order.
     pub fn copy_to(&self, region: &Region, out: &mut [u8]) {
         let part = region.intersect(&self.region);

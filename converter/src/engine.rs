@@ -88,7 +88,7 @@ struct Queue<'a> {
 impl Engine<'_> {
     /// Runs every stage. `label` names the work for the observer.
     pub fn run(&self, plan: &Plan, label: &str) -> Result<()> {
-        self.observer.start(label, plan.steps().map(|step| step.bytes).fold(0, u64::saturating_add));
+        self.observer.start(label, plan.steps().map(Step::share_bytes).fold(0, u64::saturating_add));
         for (number, stage) in plan.stages.iter().enumerate() {
             // A pass is not needed if a later one over the same array has its scratch file already.
             let mut staging =
@@ -131,14 +131,13 @@ impl Engine<'_> {
         let mut queue = lock(queue);
         loop {
             if let Some((open, position)) = queue.current.take() {
-                let Step { tasks, region, .. } = open.step;
-                let cells = tasks.cells(region);
-                queue.current = (position + 1 < cells.volume()).then(|| (open.clone(), position + 1));
-                return Ok(Some((open, tasks.cell(&cells.index_at(position)).intersect(region))));
+                queue.current = (position + 1 < open.step.share.end).then(|| (open.clone(), position + 1));
+                let task = open.step.task(position);
+                return Ok(Some((open, task)));
             }
             match queue.steps.next() {
-                Some(step) if self.outlet.is_finished(step.array) => self.observer.advance(step.bytes),
-                Some(step) => queue.current = Some((Arc::new(self.open(step)?), 0)),
+                Some(step) if self.outlet.is_finished(step.array) => self.observer.advance(step.share_bytes()),
+                Some(step) => queue.current = Some((Arc::new(self.open(step)?), step.share.start)),
                 None => return Ok(None),
             }
         }

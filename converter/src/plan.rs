@@ -4,9 +4,13 @@
 //! block by block. A *step* is one pass over one array, and a *stage* holds steps that may run together.
 
 mod blocks;
+mod parts;
 mod passes;
 mod price;
 
+use std::ops::Range;
+
+pub use parts::Part;
 use serde::{Deserialize, Serialize};
 
 use crate::dataset::Array;
@@ -23,6 +27,12 @@ const THREAD_BYTES: u64 = 3 * MIB;
 const MEMORY_STEP: u64 = 8 * MIB;
 /// A thread takes about this much of a block at a time.
 pub const BATCH_BYTES: u64 = 512 << 10;
+
+/// How much of a scratch file is moved at once, where writing one takes `buffer_bytes`. Requests to a bucket are
+/// slow, so they are made larger.
+pub fn scratch_piece_bytes(buffer_bytes: u64) -> u64 {
+    if buffer_bytes == 0 { BATCH_BYTES } else { 4 * MIB }
+}
 
 /// What is to be done with one array.
 #[derive(Clone, Debug)]
@@ -55,6 +65,10 @@ pub struct Limits {
     pub chunk_cache: Option<u64>,
     /// The free space for scratch files.
     pub scratch_bytes: u64,
+    /// The memory that writing one of them takes, which is none unless they are in a bucket.
+    pub scratch_buffer_bytes: u64,
+    /// How many processes with these limits share each stage.
+    pub processes: u64,
 }
 
 /// Everything that the engine is to do.
@@ -70,6 +84,8 @@ pub struct Plan {
 pub struct Stage {
     pub steps: Vec<Step>,
     pub needs: Needs,
+    /// Whether it reads what the stages before it have written.
+    pub waits: bool,
 }
 
 /// The threads and memory of a stage.
@@ -103,6 +119,30 @@ pub struct Step {
     pub cache_bytes: u64,
     /// The size of `region` without compression.
     pub bytes: u64,
+    /// The tasks to run, by their position in C order. A part of a cluster run has only some.
+    pub share: Range<u64>,
+    /// A rough price of all tasks, for sharing them out evenly.
+    pub work: f64,
+}
+
+impl Step {
+    /// The elements of the task at `position`.
+    pub fn task(&self, position: u64) -> Region {
+        self.tasks.cell(&self.tasks.cells(&self.region).index_at(position)).intersect(&self.region)
+    }
+
+    /// The size of the tasks before `position`.
+    pub fn bytes_before(&self, position: u64) -> u64 {
+        if position >= self.tasks.cells(&self.region).volume() {
+            return self.bytes;
+        }
+        self.region.elements_before(&self.task(position)) * (self.bytes / self.region.volume())
+    }
+
+    /// The size of the tasks to run.
+    pub fn share_bytes(&self) -> u64 {
+        self.bytes_before(self.share.end) - self.bytes_before(self.share.start)
+    }
 }
 
 impl Needs {
@@ -159,9 +199,8 @@ impl Plan {
             match passes::cheapest(demand, limits, room) {
                 Ok(passes) => {
                     for mut stage in passes {
-                        if position == 0
-                            || !stages.last_mut().is_some_and(|last| last.absorb(&mut stage, room))
-                        {
+                        stage.waits |= position == 0;
+                        if stage.waits || !stages.last_mut().is_some_and(|last| last.absorb(&mut stage, room)) {
                             stages.push(stage);
                         }
                     }

@@ -46,7 +46,9 @@ impl Resources {
             memory_in_use: machine::resident_bytes() + reserved + if is_remote { NETWORK_BYTES } else { 0 },
             threads: self.threads.unwrap_or(default_threads).clamp(1, MOST_THREADS),
             chunk_cache: self.chunk_cache,
-            scratch_bytes: machine::free_space(scratch.folder()).saturating_add(scratch.bytes()),
+            scratch_bytes: scratch.available_bytes(),
+            scratch_buffer_bytes: scratch.buffer_bytes(),
+            processes: 1,
         }
     }
 }

@@ -62,6 +62,17 @@ impl Region {
             .fold(0, |sum, ((i, start), length)| sum * length + (i - start))
     }
 
+    /// How many indices lie in the cells before `cell`, if any grid cuts the box and its cells are in C order.
+    pub fn elements_before(&self, cell: &Self) -> u64 {
+        let (mut before, mut slab) = (0, self.volume());
+        for axis in 0..self.shape.len() {
+            slab /= self.shape[axis];
+            before += slab * (cell.start[axis] - self.start[axis]);
+            slab *= cell.shape[axis];
+        }
+        before
+    }
+
     /// Every index, in C order.
     pub fn indices(&self) -> impl Iterator<Item = Vec<u64>> + '_ {
         (0..self.volume()).map(|position| self.index_at(position))

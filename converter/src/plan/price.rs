@@ -1,15 +1,18 @@
 //! The time and the memory of one pass. Times are rough nanoseconds, which only have to rank the choices.
 
 use super::blocks::{MOST_OPEN_SHARDS, Tiling};
-use super::{BATCH_BYTES, Demand, Limits, MIB, Needs, Stage, Step};
+use super::{BATCH_BYTES, Demand, Limits, MIB, Needs, Stage, Step, scratch_piece_bytes};
 use crate::dataset::volume;
 use crate::layout::{Grid, div_ceil};
 
 /// For each byte that is encoded and stored, and each that is written to scratch or read from it.
 const ENCODE_COST: f64 = 2.0;
 pub const SCRATCH_COST: f64 = 0.5;
-/// For each separate write or read of a scratch file, allowing for a disk that seeks.
-const FRAGMENT_COST: f64 = 30_000.0;
+/// For each separate read of a scratch file, allowing for a disk that seeks; and the same in a bucket.
+const FRAGMENT_COST: f64 = 60_000.0;
+const REMOTE_FRAGMENT_COST: f64 = 10_000_000.0;
+/// Keeps scratch files few, as cluster file systems are slow to make them.
+const FILE_COST: f64 = 5_000_000.0;
 const BLOCK_COST: f64 = 40_000.0;
 /// For each byte of a block when it is first touched.
 const PAGE_FAULT_COST: f64 = 0.2;
@@ -31,10 +34,11 @@ impl Pass<'_> {
     /// What the pass needs with a chunk cache of the least size.
     pub fn needs(&self, limits: &Limits, threads: usize, lanes: usize) -> Needs {
         let Demand { array, access, .. } = self.demand;
-        let read =
-            if self.from.is_some() { BATCH_BYTES.max(array.bytes_of(1)) } else { access.scratch_bytes };
+        let piece = scratch_piece_bytes(limits.scratch_buffer_bytes).max(array.bytes_of(1));
+        // A piece from a bucket arrives in parts, which are then joined.
+        let read = if self.from.is_some() { 2 * piece } else { access.scratch_bytes };
         let write = match self.to {
-            Some(_) => BATCH_BYTES.max(array.bytes_of(1)),
+            Some(_) => piece + limits.scratch_buffer_bytes,
             None => self.demand.worker_bytes.saturating_add(self.demand.shard_bytes),
         };
         let cache = access.cached_chunk_bytes.map_or(0, |chunk| limits.chunk_cache.unwrap_or(chunk));
@@ -61,10 +65,10 @@ impl Pass<'_> {
             .flat_map(|threads| halved(threads.min(most_lanes)).map(move |lanes| (threads, lanes)));
         let fitting =
             all.map(|(threads, lanes)| self.needs(limits, threads, lanes)).filter(|it| it.bytes(1) <= room);
-        fitting.map(|needs| (self.time(&needs), needs)).min_by(|a, b| a.0.total_cmp(&b.0))
+        fitting.map(|needs| (self.time(&needs, limits), needs)).min_by(|a, b| a.0.total_cmp(&b.0))
     }
 
-    fn time(&self, needs: &Needs) -> f64 {
+    fn time(&self, needs: &Needs, limits: &Limits) -> f64 {
         let Self { demand, tiling, .. } = *self;
         let bytes = demand.array.bytes_of(demand.region.volume()) as f64;
         // How many threads are busy, on average, if a block has `cell`s to share out.
@@ -74,24 +78,38 @@ impl Pass<'_> {
             let share = needs.threads as f64 / needs.lanes as f64;
             needs.lanes as f64 * batches / ((batches / share).ceil() + if share > 1.0 { 0.3 } else { 0.0 })
         };
-        let through_scratch = |other: &Tiling| {
+        let blocks = tiling.blocks.cells(&demand.region).volume() as f64;
+        let from_scratch = |other: &Tiling| {
             let (own, others) = (tiling.blocks.cells(&demand.region), other.blocks.cells(&demand.region));
             let along = own.shape.iter().zip(&others.shape).zip(&demand.region.shape);
             let fragments: f64 = along.map(|((a, b), length)| (a + b - 1).min(*length) as f64).product();
-            (bytes * SCRATCH_COST + fragments * FRAGMENT_COST) / busy(&other.shape)
+            let each = if limits.scratch_buffer_bytes == 0 { FRAGMENT_COST } else { REMOTE_FRAGMENT_COST };
+            (bytes * SCRATCH_COST + fragments * each) / busy(&other.shape)
         };
         let read = match self.from {
-            Some(before) => through_scratch(before),
+            Some(before) => from_scratch(before),
             None => bytes * tiling.repeats * demand.access.cost / busy(&demand.access.grid.largest_cell()),
         };
         let write = match self.to {
-            Some(next) => through_scratch(next),
+            Some(_) => (bytes * SCRATCH_COST + blocks * FILE_COST) / needs.lanes as f64,
             None => bytes * ENCODE_COST / busy(&demand.chunks.largest_cell()),
         };
-        let blocks = tiling.blocks.cells(&demand.region).volume() as f64;
         let misses = if needs.block_bytes > CACHED_BLOCK_BYTES { bytes * CACHE_MISS_COST } else { 0.0 };
         let faults = needs.block_bytes as f64 * needs.lanes as f64 * PAGE_FAULT_COST;
-        read + write + blocks * BLOCK_COST / needs.lanes as f64 + (misses + faults) / needs.threads as f64
+        // Threads can share a task, but processes cannot.
+        let tasks = tiling.tasks.cells(&demand.region).volume();
+        let idling = tasks.next_multiple_of(limits.processes) as f64 / tasks as f64;
+        let overhead = blocks * BLOCK_COST / needs.lanes as f64 + (misses + faults) / needs.threads as f64;
+        (read + write + overhead) * idling
+    }
+
+    /// The time on one thread.
+    fn work(&self) -> f64 {
+        let Self { demand, tiling, from, to } = *self;
+        let read = from.map_or(tiling.repeats * demand.access.cost, |_| SCRATCH_COST);
+        let bytes = demand.array.bytes_of(demand.region.volume()) as f64;
+        bytes * (read + to.map_or(ENCODE_COST, |_| SCRATCH_COST))
+            + tiling.blocks.cells(&demand.region).volume() as f64 * BLOCK_COST
     }
 
     /// The pass as a stage, with what is left of `room` for the library's chunk cache.
@@ -114,8 +132,10 @@ impl Pass<'_> {
             to: self.to.map(|next| next.blocks.clone()),
             cache_bytes,
             bytes: demand.array.bytes_of(demand.region.volume()),
+            share: 0..tiling.tasks.cells(&demand.region).volume(),
+            work: self.work(),
         };
-        Stage { steps: vec![step], needs }
+        Stage { steps: vec![step], needs, waits: self.from.is_some() }
     }
 
     /// For each axis along which blocks cut through chunks: how many chunks are read, in C order, before
