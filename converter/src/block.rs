@@ -1,11 +1,13 @@
 //! Boxes of elements in memory: sources fill them through windows, and sinks take chunks out of them.
 
 mod kernels;
+mod planes;
 mod window;
 
 use std::sync::{PoisonError, RwLock};
 
-pub use kernels::{Arrangement, fill, is_filled_with, strides, unshuffle};
+pub use kernels::{Arrangement, fill, is_filled_with, strides};
+pub use planes::{shuffle, unshuffle};
 pub use window::{Window, Windows};
 
 use crate::layout::Region;

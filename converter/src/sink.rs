@@ -2,6 +2,7 @@
 //! and assembles shards.
 
 mod encode;
+mod frame;
 mod shard;
 
 use std::collections::HashMap;

@@ -1,4 +1,4 @@
-//! The loops that move bytes: strided copies, byte swapping and unshuffling.
+//! The loops that move bytes: strided copies and byte swapping.
 
 use crate::layout::Region;
 
@@ -103,38 +103,6 @@ pub(super) fn swap(bytes: &mut [u8], width: usize) {
         4 => bytes.as_chunks_mut().0.iter_mut().for_each(|it| *it = u32::from_be_bytes(*it).to_le_bytes()),
         8 => bytes.as_chunks_mut().0.iter_mut().for_each(|it| *it = u64::from_be_bytes(*it).to_le_bytes()),
         _ => bytes.chunks_exact_mut(width).for_each(<[u8]>::reverse),
-    }
-}
-
-/// Fills `out` with whole elements of `size` bytes from `shuffled`, starting at element `first`.
-#[inline]
-pub fn unshuffle(shuffled: &[u8], size: usize, first: usize, out: &mut [u8]) {
-    let (plane_length, count) = (shuffled.len() / size, out.len() / size);
-    let plane = |byte: usize| &shuffled[byte * plane_length + first..][..count];
-    // Building whole integers, not single bytes, lets the compiler vectorise these loops.
-    macro_rules! interleave {
-        ($integer:ty, $size:literal) => {{
-            let planes: [&[u8]; $size] = std::array::from_fn(plane);
-            for (position, element) in out.as_chunks_mut::<$size>().0[..count].iter_mut().enumerate() {
-                let mut number: $integer = 0;
-                for byte in 0..$size {
-                    number |= <$integer>::from(planes[byte][position]) << (8 * byte);
-                }
-                *element = number.to_le_bytes();
-            }
-        }};
-    }
-    match size {
-        2 => interleave!(u16, 2),
-        4 => interleave!(u32, 4),
-        8 => interleave!(u64, 8),
-        _ => {
-            for byte in 0..size {
-                out.chunks_exact_mut(size)
-                    .zip(plane(byte))
-                    .for_each(|(element, value)| element[byte] = *value);
-            }
-        }
     }
 }
 

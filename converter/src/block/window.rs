@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::kernels::{self, Arrangement};
-use super::{Block, Heap};
+use super::{Block, Heap, unshuffle};
 use crate::layout::{Batches, Grid, Region};
 
 /// The box of a block that a reader is to fill, in the coordinates of the array being read.
@@ -155,7 +155,7 @@ impl<'a> Window<'a> {
             return part.copy_strided(&bytes[start..], &strides, arrangement.swap);
         }
         part.for_each_run(&strides, |from, run| {
-            kernels::unshuffle(bytes, size, (start + from) / size, run);
+            unshuffle(bytes, size, (start + from) / size, run);
             if let Some(width) = arrangement.swap {
                 kernels::swap(run, width);
             }

@@ -1,7 +1,8 @@
 //! Compresses chunks. zarrs makes a new context and new buffers for each, which costs as much as a fast codec.
 
+use super::frame::FrameWriter;
 use crate::block::sized;
-use crate::layout::Codec;
+use crate::layout::{Codec, Compressor, Shuffle};
 use crate::{Error, Result, blosc};
 
 /// The largest element that Blosc can shuffle.
@@ -12,6 +13,7 @@ pub struct ChunkEncoder {
     codec: Codec,
     element_size: usize,
     zstd: Option<zstd::bulk::Compressor<'static>>,
+    frames: Option<FrameWriter>,
     gzip: Option<libdeflater::Compressor>,
 }
 
@@ -22,6 +24,7 @@ impl ChunkEncoder {
             codec,
             element_size: if element_size > WIDEST_SHUFFLE { 1 } else { element_size },
             zstd: None,
+            frames: None,
             gzip: None,
         }
     }
@@ -46,6 +49,12 @@ impl ChunkEncoder {
             Codec::None => {
                 out[..chunk.len()].copy_from_slice(chunk);
                 Some(chunk.len())
+            }
+            Codec::Blosc { compressor: Compressor::Zstd, level: level @ 1.., shuffle: Shuffle::Byte }
+                if FrameWriter::suits(chunk.len(), self.element_size) =>
+            {
+                self.frames = self.frames.take().or_else(|| FrameWriter::new(level, self.element_size));
+                self.frames.as_mut().map(|it| it.write(chunk, &mut out[..chunk.len() + blosc::OVERHEAD]))
             }
             Codec::Blosc { compressor, level, shuffle } => blosc::compress(
                 chunk,

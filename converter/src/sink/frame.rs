@@ -1,0 +1,115 @@
+//! Blosc 1 frames of shuffled zstd, the default codec (c-blosc, `README_CHUNK_FORMAT.rst`).
+//!
+//! c-blosc makes a zstd context for every 32 KB, and gives it all byte planes at once, though their statistics have
+//! nothing in common. Its format also allows a stream for each plane, which is both faster and smaller.
+
+use crate::block::{shuffle, sized};
+use crate::blosc::OVERHEAD;
+
+const FORMAT_VERSION: u8 = 2;
+const ZSTD_VERSION: u8 = 1;
+const ZSTD_FLAG: u8 = 4 << 5;
+const SHUFFLED_FLAG: u8 = 1;
+const COPIED_FLAG: u8 = 2;
+const UNSPLIT_FLAG: u8 = 0x10;
+/// Readers expect a stream for each plane only up to this width.
+const WIDEST_SPLIT: usize = 16;
+/// Below this, the headers of separate streams cost more than they save.
+const SHORTEST_PLANE: usize = 1024;
+/// One block of zstd. The planes of a Blosc block still fit in a core's cache.
+const LONGEST_PLANE: usize = 128 << 10;
+const LARGEST_BLOCK: usize = 1 << 20;
+
+/// Writes one frame after another with the same context.
+pub struct FrameWriter {
+    zstd: zstd::bulk::Compressor<'static>,
+    element_size: usize,
+    planes: Vec<u8>,
+}
+
+impl FrameWriter {
+    /// Whether a chunk of `bytes` gains from it.
+    pub fn suits(bytes: usize, element_size: usize) -> bool {
+        element_size <= WIDEST_SPLIT && bytes.is_multiple_of(element_size) && bytes / element_size >= SHORTEST_PLANE
+    }
+
+    /// `level` is Blosc's, from 1 to 9.
+    pub fn new(level: i32, element_size: usize) -> Option<Self> {
+        let level = if level < 9 { 2 * level - 1 } else { *zstd::compression_level_range().end() };
+        Some(Self { zstd: zstd::bulk::Compressor::new(level).ok()?, element_size, planes: Vec::new() })
+    }
+
+    /// Compresses `chunk` into `out`, which is [`OVERHEAD`] longer, and gives the length.
+    pub fn write(&mut self, chunk: &[u8], out: &mut [u8]) -> usize {
+        let (size, elements) = (self.element_size, chunk.len() / self.element_size);
+        let block_bytes = plane_length(elements, LONGEST_PLANE.min(LARGEST_BLOCK / size)) * size;
+        let (flags, length) = match self.write_blocks(chunk, block_bytes, out) {
+            Some(length) => (0, length),
+            None => {
+                out[OVERHEAD..].copy_from_slice(chunk);
+                (COPIED_FLAG | UNSPLIT_FLAG, out.len())
+            }
+        };
+        out[..4].copy_from_slice(&[FORMAT_VERSION, ZSTD_VERSION, ZSTD_FLAG | SHUFFLED_FLAG | flags, size as u8]);
+        out[4..OVERHEAD].copy_from_slice([chunk.len(), block_bytes, length].map(field).as_flattened());
+        length
+    }
+
+    /// None if they do not fit.
+    fn write_blocks(&mut self, chunk: &[u8], block_bytes: usize, out: &mut [u8]) -> Option<usize> {
+        let mut end = OVERHEAD + 4 * chunk.len().div_ceil(block_bytes);
+        for (number, block) in chunk.chunks(block_bytes).enumerate() {
+            out[OVERHEAD + 4 * number..][..4].copy_from_slice(&field(end));
+            let planes = sized(&mut self.planes, block.len());
+            shuffle(block, self.element_size, planes);
+            // A last block that is shorter is always one stream.
+            let streams = if block.len() == block_bytes { self.element_size } else { 1 };
+            for stream in planes.chunks(block.len() / streams) {
+                let (length, room) = out.get_mut(end..)?.split_first_chunk_mut::<4>()?;
+                let stored = match self.zstd.compress_to_buffer(stream, room) {
+                    Ok(packed) if packed < stream.len() => packed,
+                    // Readers know a raw stream by its length.
+                    _ => room.get_mut(..stream.len()).map(|raw| raw.copy_from_slice(stream)).map(|()| stream.len())?,
+                };
+                *length = field(stored);
+                end += 4 + stored;
+            }
+        }
+        Some(end)
+    }
+}
+
+/// The elements in a block, up to `most`, such that the last block is full or tiny.
+fn plane_length(elements: usize, most: usize) -> usize {
+    elements / elements.div_ceil(most)
+}
+
+fn field(number: usize) -> [u8; 4] {
+    (number as u32).to_le_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn c_blosc_reads_every_frame() {
+        let mut random = SmallRng::seed_from_u64(4);
+        let (mut copied, mut packed) = (0, 0);
+        for size in [1, 2, 3, 4, 8, 16] {
+            let mut writer = FrameWriter::new(1, size).unwrap();
+            for (elements, noisy_bytes) in [(1024, 0), (1500, size), (131_073, 1), (140_001, size / 2)] {
+                let byte = |at: usize| if at % size < noisy_bytes { random.random() } else { (at / 999) as u8 };
+                let chunk: Vec<u8> = (0..elements * size).map(byte).collect();
+                let (mut frame, mut back) = (vec![0; chunk.len() + OVERHEAD], Vec::new());
+                let length = writer.write(&chunk, &mut frame);
+                assert_eq!(crate::blosc::decompress(&frame[..length], &mut back, chunk.len()), Ok(chunk.len()));
+                assert!(back == chunk, "{elements} elements of {size} bytes");
+                *(if length == frame.len() { &mut copied } else { &mut packed }) += 1;
+            }
+        }
+        assert!(copied >= 6 && packed >= 12, "{copied} copied and {packed} packed");
+    }
+}
