@@ -1,7 +1,7 @@
 //! A source as a store holds it when the store is more than a copy: rounded to a precision, and with coarser levels.
 
 pub(crate) mod cf;
-pub(crate) mod number;
+pub(crate) mod element;
 mod spec;
 
 use std::collections::HashMap;
@@ -58,7 +58,7 @@ impl Derived {
         };
         let computed = base.dataset().arrays.iter().filter(is_computed);
         provenance.fills =
-            computed.filter_map(|it| Some((it.path.clone(), number::storage_fill(it)?))).collect();
+            computed.filter_map(|it| Some((it.path.clone(), element::storage_fill(it)?))).collect();
         Ok(Self { warnings, ..Self::new(base, provenance)? })
     }
 

@@ -11,7 +11,7 @@ pub(crate) use rounder::Rounder;
 
 use crate::dataset::{Array, DataType, Dataset, Finding};
 use crate::derived::PerVariable;
-use crate::derived::cf::{self, Packing};
+use crate::derived::cf;
 use crate::{Error, Result};
 
 /// One `--precision` value.
@@ -22,9 +22,7 @@ fn obstacle(array: &Array, is_coordinate: bool) -> Option<String> {
     Some(match array.data_type {
         _ if is_coordinate => "is a coordinate, or belongs to one".into(),
         _ if cf::is_flag(array) => "holds flags".into(),
-        _ if Packing::of(array) != Packing::NONE => {
-            "is packed with scale_factor or add_offset already".into()
-        }
+        _ if cf::is_packed(array) => "is packed with scale_factor or add_offset already".into(),
         DataType::Number(scalar) if scalar.is_float() => return None,
         _ => format!("holds {}, not floats", array.data_type),
     })
@@ -56,7 +54,7 @@ pub fn budgets(
                     array.path
                 )));
             }
-            (Some(obstacle), None) if !is_coordinate && Packing::of(array) != Packing::NONE => {
+            (Some(obstacle), None) if !is_coordinate && cf::is_packed(array) => {
                 warnings.push(Finding::new(&array.path, format!("stays lossless, as it {obstacle}")));
             }
             (Some(_), None) => {}

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use crate::dataset::{Array, Attributes, DataType, Dataset, Scalar, ancestors, join_path, split_path};
+use crate::dataset::{
+    Array, Attributes, DataType, Dataset, Encoding, Scalar, ancestors, join_path, split_path,
+};
 
 /// Attributes by which a variable names those that place it (CF 1.11, appendix A).
 pub const PLACING: [&str; 8] = [
@@ -111,43 +113,18 @@ pub fn is_flag(array: &Array) -> bool {
         || array.data_type == DataType::Number(Scalar::Bool)
 }
 
-/// How stored numbers become values.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Packing {
-    pub scale: f64,
-    pub offset: f64,
-}
-
-impl Packing {
-    pub const NONE: Self = Self { scale: 1.0, offset: 0.0 };
-
-    pub fn of(array: &Array) -> Self {
-        Self {
-            scale: number(&array.attributes, "scale_factor").unwrap_or(1.0),
-            offset: number(&array.attributes, "add_offset").unwrap_or(0.0),
-        }
-    }
-
-    pub fn unpack(self, stored: f64) -> f64 {
-        stored * self.scale + self.offset
-    }
-
-    pub fn pack(self, value: f64) -> f64 {
-        (value - self.offset) / self.scale
-    }
-}
-
 /// The first number of an attribute.
 pub fn number(attributes: &Attributes, name: &str) -> Option<f64> {
     attributes.get(name)?.items().first()?.as_f64()
 }
 
-/// The type as which readers take the array's numbers, which `_Unsigned` can change.
+/// Whether stored numbers are scaled or shifted to give values, or may be.
+pub fn is_packed(array: &Array) -> bool {
+    matches!(array.data_type, DataType::Number(_))
+        && Encoding::of(array, None).is_none_or(|it| it.packing != Encoding::UNPACKED)
+}
+
+/// The type as which readers take the array's numbers, if they can be computed with.
 pub fn scalar(array: &Array) -> Option<Scalar> {
-    let DataType::Number(stored) = array.data_type else { return None };
-    match (stored.kind(), word(array, "_Unsigned").as_str()) {
-        ('i', "true") => Scalar::at_least('u', stored.size()),
-        ('u', "false") => Scalar::at_least('i', stored.size()),
-        _ => Some(stored),
-    }
+    Encoding::of(array, None).map(|it| it.scalar)
 }

@@ -9,7 +9,7 @@ use super::budget::{Budget, Rule};
 use crate::Result;
 use crate::block::{Scratch, Window, strides};
 use crate::dataset::{Array, Attribute, DataType, Scalar, volume};
-use crate::derived::number::{Number, Validity};
+use crate::derived::element::{Element, Validity};
 use crate::engine::lock;
 use crate::error::Place;
 use crate::source::ArrayReader;
@@ -146,7 +146,7 @@ impl Rounder {
     }
 }
 
-fn kernel<T: Number>(array: &Array, rule: Rule) -> Kernel {
+fn kernel<T: Element>(array: &Array, rule: Rule) -> Kernel {
     let validity = Validity::<T>::of(array);
     Box::new(move |run| {
         let mut errors = Errors { elements: (run.len() / T::SIZE) as u64, ..Errors::default() };

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::conventions::axis_values;
 use super::{LevelCount, Method, Pyramid, PyramidOptions};
-use crate::dataset::{Array, AxisFinder, AxisNames, Dataset, Finding, Role, volume};
+use crate::dataset::{Array, AxisFinder, AxisNames, Dataset, Encoding, Finding, Role, volume};
 use crate::derived::PerVariable;
-use crate::derived::cf::{self, Packing};
+use crate::derived::cf;
 use crate::source::Source;
 use crate::{Error, Result};
 
@@ -141,7 +141,9 @@ impl Pyramid {
                 Method::Mode => scalar.is_some(),
                 Method::Mean => is_quantity,
                 Method::Sum => {
-                    is_quantity && scalar.is_some_and(|it| it.is_float()) && Packing::of(array).offset == 0.0
+                    is_quantity
+                        && Encoding::of(array, None)
+                            .is_some_and(|it| it.scalar.is_float() && it.packing.1 == 0.0)
                 }
                 Method::Centres => is_quantity && array.shape.len() == 1,
                 Method::Edges => is_quantity && axes == [0] && array.shape[1..] == [2],
@@ -188,7 +190,7 @@ fn usual_method(array: &Array) -> Method {
     match () {
         () if cf::is_flag(array) => Method::Mode,
         () if is_direction => Method::Nearest,
-        () if scalar.is_float() || has_units || Packing::of(array) != Packing::NONE => Method::Mean,
+        () if scalar.is_float() || has_units || cf::is_packed(array) => Method::Mean,
         () => Method::Mode,
     }
 }

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{Method, Pyramid};
 use crate::Result;
-use crate::dataset::{Array, Attribute, Attributes, Dataset, ancestors, join_path};
-use crate::derived::cf::{self, Packing};
+use crate::dataset::{Array, Attribute, Attributes, Dataset, Encoding, ancestors, join_path};
+use crate::derived::cf;
 use crate::layout::Region;
 use crate::source::{Source, read_region};
 
@@ -55,9 +55,13 @@ pub fn scales(pyramid: &Pyramid, dataset: &Dataset, level: usize) -> [f64; 2] {
 /// The unpacked values of a coordinate.
 pub fn axis_values(source: &dyn Source, index: usize) -> Result<Vec<f64>> {
     let array = &source.dataset().arrays[index];
-    let Some(scalar) = cf::scalar(array) else { return Ok(Vec::new()) };
-    let (bytes, packing) = (read_region(source, index, &Region::whole(&array.shape))?, Packing::of(array));
-    Ok(bytes.chunks_exact(scalar.size()).map(|it| packing.unpack(scalar.to_f64(it))).collect())
+    let Some(encoding) = Encoding::of(array, None) else { return Ok(Vec::new()) };
+    let bytes = read_region(source, index, &Region::whole(&array.shape))?;
+    let value = |element| encoding.number(element).and_then(|it| encoding.unpack(it));
+    Ok(bytes
+        .chunks_exact(encoding.stored.size())
+        .map(|it| value(it).map_or(f64::NAN, |it| it.to_f64()))
+        .collect())
 }
 
 /// The outer edge of the first cell and the step, if the centres `values` are evenly spaced.

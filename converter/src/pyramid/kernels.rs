@@ -2,9 +2,9 @@
 
 use super::{Method, Reduction};
 use crate::block::strides;
-use crate::dataset::Array;
-use crate::derived::cf::{self, Packing};
-use crate::derived::number::{Number, Validity, with_number};
+use crate::dataset::{Array, Encoding};
+use crate::derived::cf;
+use crate::derived::element::{Element, Validity, with_element};
 use crate::layout::Region;
 
 const TURN: f64 = 360.0;
@@ -33,15 +33,17 @@ pub fn output_size(parent: &Array, method: Method) -> usize {
 /// The kernel that halves `parent`.
 pub fn kernel(parent: &Array, reduction: &Reduction) -> Kernel {
     let size = parent.data_type.size();
-    match (reduction.method, cf::scalar(parent)) {
+    match (reduction.method, Encoding::of(parent, None)) {
         (Method::Nearest, _) | (_, None) => Box::new(move |piece, output| nearest(piece, size, output)),
-        (Method::Centres | Method::Edges, Some(scalar)) => {
-            with_number!(scalar, T => match scalar.is_float() {
-                true => along_axis::<T, T>(parent, reduction),
-                false => along_axis::<T, f64>(parent, reduction),
+        (Method::Centres | Method::Edges, Some(Encoding { scalar, packing, .. })) => {
+            with_element!(scalar, T => match scalar.is_float() {
+                true => along_axis::<T, T>(parent, packing, reduction),
+                false => along_axis::<T, f64>(parent, packing, reduction),
             })
         }
-        (_, Some(scalar)) => with_number!(scalar, T => of_values::<T>(parent, reduction)),
+        (_, Some(Encoding { scalar, packing, .. })) => {
+            with_element!(scalar, T => of_values::<T>(parent, packing, reduction))
+        }
     }
 }
 
@@ -82,8 +84,8 @@ fn nearest(piece: &Piece<'_>, size: usize, output: &mut [u8]) {
     });
 }
 
-fn of_values<T: Number>(parent: &Array, reduction: &Reduction) -> Kernel {
-    let (validity, packing) = (Validity::<T>::of(parent), Packing::of(parent));
+fn of_values<T: Element>(parent: &Array, packing: (f64, f64), reduction: &Reduction) -> Kernel {
+    let validity = Validity::<T>::of(parent);
     match reduction.method {
         Method::Mode => combining(validity, None, mode),
         // A sum has no valid range, so a cell that was missing only by lying outside it would come back.
@@ -99,7 +101,7 @@ fn of_values<T: Number>(parent: &Array, reduction: &Reduction) -> Kernel {
 }
 
 /// A kernel that gives `combine` the values that are not missing. Without any, a cell is `blank`, or its first.
-fn combining<T: Number>(
+fn combining<T: Element>(
     validity: Validity<T>,
     blank: Option<T>,
     combine: impl Fn(&[T]) -> T + Send + Sync + 'static,
@@ -147,7 +149,7 @@ fn combining<T: Number>(
     })
 }
 
-fn mode<T: Number>(values: &[T]) -> T {
+fn mode<T: Element>(values: &[T]) -> T {
     let count = |value: &&T| values.iter().filter(|other| other == value).count();
     *values.iter().rev().max_by_key(count).unwrap_or(&values[0])
 }
@@ -158,9 +160,9 @@ fn turned_to(other: f64, angle: f64) -> f64 {
 }
 
 /// The mean of longitudes on both sides of a jump lies between them, not on the other side of the Earth.
-fn mean_longitude<T: Number>(values: &[T], packing: Packing) -> T {
-    let angles = || values.iter().map(|it| packing.unpack(it.widen()));
-    let first = packing.unpack(values[0].widen());
+fn mean_longitude<T: Element>(values: &[T], (scale, offset): (f64, f64)) -> T {
+    let angles = || values.iter().map(|it| it.widen() * scale + offset);
+    let first = values[0].widen() * scale + offset;
     if angles().all(|angle| (angle - first).abs() <= TURN / 2.0) {
         return T::mean(values);
     }
@@ -169,17 +171,17 @@ fn mean_longitude<T: Number>(values: &[T], packing: Packing) -> T {
     let (lowest, highest) = angles().fold((first, first), |(low, high), it| (low.min(it), high.max(it)));
     // Some ocean grids jump elsewhere, at 73 degrees east for one.
     let is_usual = middle - TURN / 2.0 <= lowest && highest <= middle + TURN / 2.0;
-    T::nearest(packing.pack(if is_usual { turned_to(middle, mean) } else { mean }))
+    T::nearest((if is_usual { turned_to(middle, mean) } else { mean } - offset) / scale)
 }
 
 /// The kernel for a coordinate or its bounds. An odd axis gets one more cell, spaced as its last two are, so that
 /// even spacing stays even and agrees with the level's transform.
-fn along_axis<T: Number, U: Number>(parent: &Array, reduction: &Reduction) -> Kernel {
-    let (validity, packing, is_circular) =
-        (Validity::<T>::of(parent), Packing::of(parent), reduction.is_circular);
+fn along_axis<T: Element, U: Element>(parent: &Array, packing: (f64, f64), reduction: &Reduction) -> Kernel {
+    let (validity, (scale, offset), is_circular) =
+        (Validity::<T>::of(parent), packing, reduction.is_circular);
     let width = if reduction.method == Method::Edges { 2 } else { 1 };
     let near = move |other: f64, value: f64| match is_circular {
-        true => packing.pack(turned_to(packing.unpack(other), packing.unpack(value))),
+        true => (turned_to(other * scale + offset, value * scale + offset) - offset) / scale,
         false => value,
     };
     Box::new(move |piece, output| {

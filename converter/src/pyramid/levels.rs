@@ -2,14 +2,14 @@
 
 use super::{Method, Pyramid, Reduction, conventions};
 use crate::Result;
-use crate::dataset::{Array, Attribute, Attributes, DataType, Dataset, Group, Scalar};
+use crate::dataset::{
+    Array, Attribute, Attributes, DataType, Dataset, Group, Scalar, VALID_RANGE_ATTRIBUTES,
+};
 use crate::derived::cf;
 use crate::source::Source;
 
 /// Attributes that hold for the cells of level 0 alone.
 const OF_ONE_GRID: [&str; 3] = ["spatial:transform", "spatial:shape", "spatial:bbox"];
-/// Attributes that sums, and coordinates past the last cell, may contradict.
-const RANGES: [&str; 4] = ["valid_range", "valid_min", "valid_max", "actual_range"];
 
 /// Where the values of one array of the store come from.
 #[derive(Clone, Debug)]
@@ -76,8 +76,11 @@ impl Pyramid {
 
 /// Makes the description of `array` true of what `method` gives.
 fn adapt(array: &mut Array, method: Method) {
+    // Sums, and coordinates past the last cell, may leave the source's range.
     if matches!(method, Method::Sum | Method::Centres | Method::Edges) {
-        array.attributes.retain(|name, _| !RANGES.contains(&name.as_str()));
+        array
+            .attributes
+            .retain(|name, _| !VALID_RANGE_ATTRIBUTES.contains(&name.as_str()) && name != "actual_range");
     }
     // The middle of two whole numbers is none.
     if let (Method::Centres | Method::Edges, Some(scalar)) = (method, cf::scalar(array))

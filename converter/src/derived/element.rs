@@ -1,9 +1,9 @@
-//! Elements as numbers, and which of them are missing.
+//! The types that kernels are compiled for, and which of their values are missing.
 
 use half::f16;
 use serde_json::Value;
 
-use super::cf::{self, Packing};
+use super::cf;
 use crate::dataset::{Array, DataType};
 
 /// What netCDF puts in floats that were never written. No measurement has this value.
@@ -21,7 +21,7 @@ const SENTINELS: [&str; 8] = [
 ];
 
 /// A type of element that can be computed with.
-pub trait Number: Copy + PartialOrd + Send + Sync + 'static {
+pub trait Element: Copy + PartialOrd + Send + Sync + 'static {
     const SIZE: usize = size_of::<Self>();
     const LOWEST: Self;
     const HIGHEST: Self;
@@ -55,7 +55,7 @@ macro_rules! bytes {
 
 macro_rules! integers {
     ($wide:ty: $($type:ty),*) => {$(
-        impl Number for $type {
+        impl Element for $type {
             const LOWEST: Self = Self::MIN;
             const HIGHEST: Self = Self::MAX;
 
@@ -86,7 +86,7 @@ macro_rules! integers {
 
 macro_rules! floats {
     ($($type:ty: $nearest:expr),*) => {$(
-        impl Number for $type {
+        impl Element for $type {
             const LOWEST: Self = Self::NEG_INFINITY;
             const HIGHEST: Self = Self::INFINITY;
 
@@ -125,10 +125,10 @@ integers!(i64: i8, i16, i32, u8, u16, u32);
 integers!(i128: i64, u64);
 floats!(f16: f16::from_f64, f32: |it| it as f32, f64: |it| it);
 
-/// Evaluates `$body` with `$type` standing for the [`Number`] of a [`Scalar`](crate::dataset::Scalar).
-macro_rules! with_number {
+/// Evaluates `$body` with `$type` standing for the [`Element`] of a [`Scalar`](crate::dataset::Scalar).
+macro_rules! with_element {
     ($scalar:expr, $type:ident => $body:expr) => {
-        $crate::derived::number::with_number!(@ $scalar, $type, $body,
+        $crate::derived::element::with_element!(@ $scalar, $type, $body,
             Bool u8, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64, F16 half::f16, F32 f32, F64 f64)
     };
     (@ $scalar:expr, $type:ident, $body:expr, $($name:ident $number:ty),*) => {
@@ -140,7 +140,7 @@ macro_rules! with_number {
         }
     };
 }
-pub(crate) use with_number;
+pub(crate) use with_element;
 
 /// The fill value of the array's storage, where somebody chose it to stand out. Zero is only HDF5's default, and
 /// netCDF's readers take no default for missing in bytes.
@@ -160,7 +160,7 @@ pub struct Validity<T> {
     highest: T,
 }
 
-impl<T: Number> Validity<T> {
+impl<T: Element> Validity<T> {
     /// For an array of a [`Derived`](super::Derived) whose [`cf::scalar`] is `T`.
     pub fn of(array: &Array) -> Self {
         let mut validity = Self { sentinels: Vec::new(), lowest: T::LOWEST, highest: T::HIGHEST };
@@ -184,7 +184,7 @@ impl<T: Number> Validity<T> {
             }
         }
         // CF gives the range of packed data in stored numbers. Files that give floats mean unpacked ones.
-        let is_packed = Packing::of(array) != Packing::NONE;
+        let is_packed = cf::is_packed(array);
         let limit = |name: &str, position: usize| {
             let value = array.attributes.get(name)?.items().get(position)?;
             element(value).filter(|it| !(it.widen().is_nan() || is_packed && value.is_f64()))
