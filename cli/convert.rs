@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use zarrsmith_converter::convert::ArrayReport;
 use zarrsmith_converter::dataset::shown;
+use zarrsmith_converter::layout::grid_labels;
 use zarrsmith_converter::manifest::HashKind;
 use zarrsmith_converter::source::ReadPath;
 use zarrsmith_converter::{ConvertOptions, ConvertReport, Error, convert};
@@ -106,12 +107,14 @@ fn row(array: &ArrayReport) -> Vec<String> {
         (ReadPath::Library, None) => "library".into(),
         (ReadPath::Library, Some(reason)) => format!("library ({reason})"),
     };
+    let [chunks, shards] =
+        grid_labels(Some(&array.chunks), array.shards.as_deref(), array.rectilinear.as_ref());
     vec![
         shown(&array.path).into(),
         array.dtype.clone(),
         shape(Some(&array.shape)),
-        shape(Some(&array.chunks)),
-        shape(array.shards.as_ref()),
+        chunks.unwrap_or("-".into()),
+        shards.unwrap_or("-".into()),
         array.objects.to_string(),
         size(array.bytes),
         array.stored_bytes.map_or("-".into(), size),

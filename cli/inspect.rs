@@ -6,12 +6,13 @@ use std::process::ExitCode;
 use serde_json::{Map, Value};
 use zarrsmith_converter::dataset::{Selection, ancestors, split_path};
 use zarrsmith_converter::inspect::ArraySummary;
+use zarrsmith_converter::layout::grid_labels;
 use zarrsmith_converter::source::View;
 use zarrsmith_converter::{Inspection, inspect};
 
 use crate::input::InputArgs;
 use crate::output::Output;
-use crate::table::{counted, headings, shape, size, table};
+use crate::table::{counted, headings, size, table};
 
 /// Show the tree, shapes, types, chunks and sizes of files or a store
 #[derive(clap::Args)]
@@ -51,12 +52,14 @@ fn row(array: &ArraySummary) -> Vec<String> {
     };
     let axes: Vec<_> = array.dimensions.iter().zip(&array.shape).map(axis).collect();
     let storage = &array.storage;
+    let [chunks, shards] =
+        grid_labels(storage.chunks.as_deref(), storage.shards.as_deref(), storage.rectilinear.as_ref());
     vec![
         indented(&array.path),
         array.dtype.clone(),
         format!("({})", axes.join(", ")),
-        storage.chunks.as_ref().map_or(storage.kind.into(), |chunks| shape(Some(chunks))),
-        shape(storage.shards.as_ref()),
+        chunks.unwrap_or(if storage.chunks.is_some() { "-" } else { storage.kind }.into()),
+        shards.unwrap_or("-".into()),
         if storage.filters.is_empty() { "-".into() } else { storage.filters.join(",") },
         size(array.bytes),
         size(storage.stored_bytes),

@@ -13,7 +13,8 @@ pub struct LayoutArgs {
     #[arg(long, value_name = "N", default_value_t)]
     zarr_format: ZarrFormat,
     /// auto, source, time=120,lat=10, 120,10,10 (arrays of that rank) or t2m:120,10,10 (that array); -1 is a whole
-    /// axis. Repeatable [default: auto]
+    /// axis. time=month (day, year, file) or time=31+28+31 makes rectilinear chunks, which few readers open.
+    /// Repeatable [default: auto]
     #[arg(long, value_name = "SHAPE", allow_hyphen_values = true)]
     chunks: Vec<ShapeSpec>,
     /// none, auto, or a shape as for --chunks. Repeatable [default: none]

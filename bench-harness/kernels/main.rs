@@ -106,7 +106,7 @@ fn reducing(criterion: &mut Criterion, subject: &Subject) -> Outcome {
 
 /// The inner step of the search for a layout.
 fn counting(criterion: &mut Criterion, _: &Subject) -> Outcome {
-    let layout = Layout { chunks: vec![24, 10, 10], shards: Some(vec![720, 100, 100]), codec: Codec::None };
+    let layout = Layout::regular(vec![24, 10, 10], Some(vec![720, 100, 100]), Codec::None);
     let counter = Counter { layout: &layout, shape: &[5136, 721, 1152], element_bytes: 4 };
     let region = Region::from_ranges([0..5136, 460..558, 177..363]);
     criterion.bench_function("count/sharded region", |it| it.iter(|| counter.read(black_box(&region))));

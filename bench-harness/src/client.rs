@@ -23,7 +23,7 @@ use zarrsmith_converter::Result;
 use zarrsmith_converter::block::fill;
 use zarrsmith_converter::dataset::{Array, join_path};
 use zarrsmith_converter::error::Place;
-use zarrsmith_converter::layout::{Counter, Grid, Layout, Region};
+use zarrsmith_converter::layout::{Counter, Grid, Layout, Region, index_bytes};
 use zarrsmith_converter::store::{Part, Store, ZarrsAdapter};
 
 use crate::answer::{Reader, Visitor};
@@ -38,7 +38,6 @@ pub struct Client {
     chunk_codec: Codec,
     /// None without shards.
     index_codec: Option<Codec>,
-    index_bytes: u64,
     chunks_per_request: usize,
     place: Place,
 }
@@ -46,35 +45,42 @@ pub struct Client {
 /// A chain of codecs, and what it is applied to.
 struct Codec {
     chain: Arc<CodecChain>,
-    shape: Vec<NonZeroU64>,
     data_type: DataType,
     fill: FillValue,
     options: CodecOptions,
 }
 
 impl Codec {
-    fn new(chain: Arc<CodecChain>, shape: &[u64], data_type: DataType, fill: FillValue) -> Self {
-        let shape = shape.iter().copied().filter_map(NonZeroU64::new).collect();
+    fn new(chain: Arc<CodecChain>, data_type: DataType, fill: FillValue) -> Self {
         // The threads are already shared out among the chunks.
-        Self { chain, shape, data_type, fill, options: CodecOptions::default().with_concurrent_target(1) }
+        Self { chain, data_type, fill, options: CodecOptions::default().with_concurrent_target(1) }
     }
 
-    fn decode<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>, String> {
+    fn decode<'a>(&self, bytes: &'a [u8], shape: &[u64]) -> Result<Cow<'a, [u8]>, String> {
         let decoded =
-            self.chain.decode(bytes.into(), &self.shape, &self.data_type, &self.fill, &self.options);
+            self.chain.decode(bytes.into(), &lengths(shape), &self.data_type, &self.fill, &self.options);
         decoded.map_err(text)?.into_fixed().map_err(text)
     }
 
-    fn encode(&self, elements: Vec<u8>) -> Result<Vec<u8>, String> {
+    fn encode(&self, elements: Vec<u8>, shape: &[u64]) -> Result<Vec<u8>, String> {
         let encoded = self.chain.encode(
             ArrayBytes::new_flen(elements),
-            &self.shape,
+            &lengths(shape),
             &self.data_type,
             &self.fill,
             &self.options,
         );
         encoded.map(Cow::into_owned).map_err(text)
     }
+}
+
+fn lengths(shape: &[u64]) -> Vec<NonZeroU64> {
+    shape.iter().copied().filter_map(NonZeroU64::new).collect()
+}
+
+/// The shape of the index of a shard that has room for the chunks `slots`.
+fn index_shape(slots: &Region) -> Vec<u64> {
+    [&slots.shape[..], &[2]].concat()
 }
 
 fn text(error: impl Display) -> String {
@@ -99,13 +105,7 @@ impl Client {
                 let sharding = sharding.map_err(text).map_err(refuse)?;
                 let chain =
                     |codecs| CodecChain::from_metadata(codecs).map(Arc::new).map_err(text).map_err(refuse);
-                let entries = [layout.chunks_per_object(), vec![2]].concat();
-                let index = Codec::new(
-                    chain(&sharding.index_codecs)?,
-                    &entries,
-                    data_type::uint64(),
-                    u64::MAX.into(),
-                );
+                let index = Codec::new(chain(&sharding.index_codecs)?, data_type::uint64(), u64::MAX.into());
                 (chain(&sharding.codecs)?, Some(index))
             }
             _ => (zarr.codecs(), None),
@@ -114,16 +114,10 @@ impl Client {
         Ok(Self {
             store,
             path: array.path.clone(),
-            chunks: Grid::regular(&layout.chunks),
-            objects: Grid::regular(layout.object_shape()),
-            chunk_codec: Codec::new(
-                chain,
-                &layout.chunks,
-                zarr.data_type().clone(),
-                zarr.fill_value().clone(),
-            ),
+            chunks: layout.chunk_grid(),
+            objects: layout.object_grid(),
+            chunk_codec: Codec::new(chain, zarr.data_type().clone(), zarr.fill_value().clone()),
             index_codec,
-            index_bytes: layout.index_bytes(),
             chunks_per_request: counter.chunks_per_request() as usize,
             zarr,
             place,
@@ -157,8 +151,8 @@ impl Client {
         elements
     }
 
-    fn decode_index(&self, codec: &Codec, key: &str, bytes: &[u8]) -> Result<Index> {
-        let entries = codec.decode(bytes).map_err(|problem| self.fault(key, problem))?;
+    fn decode_index(&self, codec: &Codec, key: &str, bytes: &[u8], slots: &Region) -> Result<Index> {
+        let entries = codec.decode(bytes, &index_shape(slots)).map_err(|problem| self.fault(key, problem))?;
         let range = |entry: &[[u8; 8]; 2]| {
             let [offset, length] = entry.map(u64::from_ne_bytes);
             (offset != u64::MAX).then(|| offset..offset.saturating_add(length))
@@ -167,9 +161,10 @@ impl Client {
     }
 
     fn deliver(&self, key: &str, cell: &[u64], stored: &[u8], visitor: &Visitor<'_>) -> Result<()> {
+        let chunk = self.chunks.cell(cell);
         visitor(
-            &self.chunks.cell(cell),
-            &self.chunk_codec.decode(stored).map_err(|problem| self.fault(key, problem))?,
+            &chunk,
+            &self.chunk_codec.decode(stored, &chunk.shape).map_err(|problem| self.fault(key, problem))?,
         )
     }
 
@@ -179,15 +174,18 @@ impl Client {
 
     fn visit_object(&self, object: &[u64], region: &Region, visitor: &Visitor<'_>) -> Result<()> {
         let (key, held) = (self.key(object), self.objects.cell(object));
-        let wanted = held.intersect(region);
-        let first_part =
-            if self.index_codec.is_some() { Part::Suffix(self.index_bytes) } else { Part::Whole };
+        let (wanted, slots) = (held.intersect(region), self.chunks.cells(&held));
+        let first_part = if self.index_codec.is_some() {
+            Part::Suffix(index_bytes(slots.volume(), 1))
+        } else {
+            Part::Whole
+        };
         let Some(bytes) = self.store.get(&key, first_part)? else {
             return self.deliver_absent(&wanted, visitor);
         };
         let Some(codec) = &self.index_codec else { return self.deliver(&key, object, &bytes, visitor) };
 
-        let (index, slots) = (self.decode_index(codec, &key, &bytes)?, self.chunks.cells(&held));
+        let index = self.decode_index(codec, &key, &bytes, &slots)?;
         let mut stored = Vec::new();
         for cell in self.chunks.cells(&wanted).indices() {
             match &index[slots.position_of(&cell) as usize] {

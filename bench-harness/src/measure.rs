@@ -59,6 +59,12 @@ impl Course<'_> {
         folder: Option<&Path>,
         layout: &Layout,
     ) -> Result<(Vec<Read>, Vec<Write>)> {
+        let edits = self.tasks.iter().flat_map(|task| match &task.placed.operations {
+            Operations::Writes(edits) => &edits[..],
+            Operations::Reads(_) => &[],
+        });
+        // An append goes past the last of a list of lengths.
+        let layout = &edits.fold(layout.clone(), |layout, edit| layout.covering(&edit.shape));
         let sleeps = |storage: &&Storage| storage.model.as_ref().is_some_and(|model| model.sleep);
         let (sleeping, direct): (Vec<_>, Vec<_>) = self.storages.iter().partition(sleeps);
         let mut rigs = vec![self.rig(store.clone(), layout, direct)?];

@@ -6,6 +6,7 @@
 //! measured" or "does not apply", and becomes an empty cell.
 
 use serde::{Deserialize, Serialize};
+use zarrsmith_converter::layout::{Rectilinear, grid_labels};
 
 /// Everything that one study measured.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -103,6 +104,9 @@ pub struct Layout {
     pub chunks: Vec<u64>,
     /// The shard shape, if there are shards.
     pub shards: Option<Vec<u64>>,
+    /// The shards, or else the chunks, if they differ in shape. The field above then has the longest lengths.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rectilinear: Option<Rectilinear>,
     /// The codec and its level, such as `blosc-zstd:1`.
     pub codec: String,
     /// 2 or 3; `None` for the source file.
@@ -111,6 +115,13 @@ pub struct Layout {
     pub chunk_cache_bytes: Option<u64>,
     /// The layout of Nguyen et al. (2023) that this one stands for, labelled as they do: time x lon x lat.
     pub published_layout: Option<String>,
+}
+
+impl Layout {
+    /// The chunks and the shards as text, where there are any.
+    pub fn grid_labels(&self) -> [Option<String>; 2] {
+        grid_labels(Some(&self.chunks), self.shards.as_deref(), self.rectilinear.as_ref())
+    }
 }
 
 /// What a layout takes to store and to make.

@@ -302,6 +302,7 @@ impl<'a> Conversion<'a> {
                 dtype: array.data_type.to_string(),
                 chunks: layout.chunks.clone(),
                 shards: layout.shards.clone(),
+                rectilinear: layout.rectilinear.clone(),
                 codec: layout.codec.to_string(),
                 reader: access.path,
                 reader_reason: access.reason,
@@ -311,7 +312,7 @@ impl<'a> Conversion<'a> {
                 passes: passes[index],
             }
         };
-        let tiny = pairs().filter_map(|(array, layout)| options.layout.warning(array, layout));
+        let of_layouts = options.layout.warnings(&dataset.arrays, &self.layouts);
         ConvertReport {
             sources: self.source.files().into_iter().map(|stamp| stamp.location).collect(),
             join: self.original.joining().cloned(),
@@ -328,7 +329,7 @@ impl<'a> Conversion<'a> {
                 .iter()
                 .chain(self.source.warnings())
                 .cloned()
-                .chain(tiny)
+                .chain(of_layouts)
                 .map(|finding| finding.to_string())
                 .collect(),
             bytes: dataset.arrays.iter().map(|array| array.bytes()).fold(0, u64::saturating_add),

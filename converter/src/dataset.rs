@@ -28,6 +28,8 @@ pub use selection::{IndexRange, Origin, Selection};
 use serde::{Deserialize, Serialize};
 pub use time::TimeUnits;
 
+use crate::layout::Rectilinear;
+
 /// A tree of groups and arrays. Paths have no leading slash, and the root's is empty.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Dataset {
@@ -92,6 +94,8 @@ pub struct Storage {
     pub kind: &'static str,
     pub chunks: Option<Vec<u64>>,
     pub shards: Option<Vec<u64>>,
+    /// The shards, or else the chunks, if they differ in shape. The field above then has the longest lengths.
+    pub rectilinear: Option<Rectilinear>,
     pub filters: Vec<String>,
     pub stored_bytes: u64,
     /// Chunks or shards that exist.

@@ -13,6 +13,7 @@ use crate::dataset::{Array, DataType, Dataset, Finding};
 use crate::error::Place;
 use crate::layout::{Grid, Layout};
 use crate::metadata::{Documents, Provenance};
+use crate::periods::Periods;
 use crate::plan::{Demand, Limits, Plan};
 use crate::precision::{self, Loss, Rounder};
 use crate::pyramid::{self, Member, Pyramid, Reduction};
@@ -59,6 +60,8 @@ impl Derived {
         let computed = base.dataset().arrays.iter().filter(is_computed);
         provenance.fills =
             computed.filter_map(|it| Some((it.path.clone(), element::storage_fill(it)?))).collect();
+        let periods = base.dataset().arrays.iter().map(|it| (it.path.clone(), options.layout.periods(it)));
+        provenance.periods = periods.filter(|(_, periods)| !periods.is_empty()).collect();
         Ok(Self { warnings, ..Self::new(base, provenance)? })
     }
 
@@ -96,11 +99,19 @@ impl Derived {
     pub fn layouts(&self, options: &ConvertOptions) -> Result<Vec<Layout>> {
         let (tile, options) =
             (options.pyramid.as_ref().map(|it| it.tile).unwrap_or_default(), &options.layout);
+        let periods = Periods::new(&*self.base);
+        let divide = |array: &Array, axis, period| periods.divide(array, axis, period);
         match &self.pyramid {
-            Some(pyramid) => {
-                pyramid::layouts(self.base.dataset(), &self.dataset, &self.members, options, pyramid, tile)
-            }
-            None => options.resolve(&self.dataset),
+            Some(pyramid) => pyramid::layouts(
+                self.base.dataset(),
+                &self.dataset,
+                &self.members,
+                options,
+                pyramid,
+                tile,
+                &divide,
+            ),
+            None => options.resolve_with(&self.dataset, &divide),
         }
     }
 

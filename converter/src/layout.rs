@@ -5,10 +5,12 @@ mod codec;
 mod cost;
 mod count;
 mod grid;
+mod rectilinear;
 mod region;
 mod resolve;
 mod search;
 mod spec;
+mod uneven;
 
 use std::fmt;
 use std::str::FromStr;
@@ -17,11 +19,13 @@ pub use codec::{Codec, Compressor, Shuffle};
 pub use cost::Prices;
 pub use count::{Counter, ReadCount, WriteCount};
 pub use grid::{Batches, Cuts, Grid};
+pub use rectilinear::{MOST_LENGTHS, Period, Rectilinear};
 pub use region::Region;
 pub use resolve::{LARGEST_CHUNK_BYTES, LayoutOptions, most_sensible_objects};
 pub use search::{Ladder, Score, descend};
 use serde::{Deserialize, Serialize};
 pub use spec::{Extent, Shape, ShapeSpec};
+pub use uneven::Divide;
 
 use crate::dataset::volume;
 use crate::{Error, Result};
@@ -74,36 +78,89 @@ pub struct Layout {
     pub chunks: Vec<u64>,
     /// The unit of storage, if it is not the chunk: a multiple of the chunk along every axis.
     pub shards: Option<Vec<u64>>,
+    /// The objects, if they differ in shape. `shards`, or else `chunks`, then has the longest length along each axis.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rectilinear: Option<Rectilinear>,
     pub codec: Codec,
 }
 
 impl Layout {
-    /// The shape of one stored object.
+    /// A layout whose objects all have one shape.
+    pub fn regular(chunks: Vec<u64>, shards: Option<Vec<u64>>, codec: Codec) -> Self {
+        Self { chunks, shards, rectilinear: None, codec }
+    }
+
+    /// The same layout with its objects cut as `grid` is.
+    #[must_use]
+    pub fn with_objects(mut self, grid: Grid) -> Self {
+        *self.shards.as_mut().unwrap_or(&mut self.chunks) = grid.largest_cell();
+        Self { rectilinear: Rectilinear::of(grid), ..self }
+    }
+
+    /// The same layout, with objects enough for an array of `shape`.
+    #[must_use]
+    pub fn covering(self, shape: &[u64]) -> Self {
+        let axes = self.object_grid().0.into_iter().zip(shape);
+        self.with_objects(Grid(axes.map(|(cuts, &length)| cuts.covering(length)).collect()))
+    }
+
+    /// The stored objects.
+    pub fn object_grid(&self) -> Grid {
+        self.rectilinear.as_ref().map_or_else(|| Grid::regular(self.object_shape()), |it| it.grid().clone())
+    }
+
+    /// The chunks. Those in shards all have one shape.
+    pub fn chunk_grid(&self) -> Grid {
+        if self.shards.is_some() { Grid::regular(&self.chunks) } else { self.object_grid() }
+    }
+
+    /// The shards, counted in chunks.
+    pub fn slot_grid(&self) -> Option<Grid> {
+        self.shards.as_ref().and_then(|_| self.object_grid().in_units_of(&self.chunks))
+    }
+
+    /// The shape that holds any one stored object.
     pub fn object_shape(&self) -> &[u64] {
         self.shards.as_deref().unwrap_or(&self.chunks)
     }
 
     /// How many objects an array of `shape` has if none is omitted.
     pub fn objects(&self, shape: &[u64]) -> u64 {
-        volume(&div_ceil(shape, self.object_shape()))
+        self.object_grid().cells(&Region::whole(shape)).volume()
     }
 
-    /// How many chunks an object holds along each axis.
+    /// The most chunks that an object holds along each axis.
     pub fn chunks_per_object(&self) -> Vec<u64> {
         div_ceil(self.object_shape(), &self.chunks)
     }
 
-    /// The size of a shard's index with its checksum; zero without shards.
+    /// The size of the largest shard's index with its checksum; zero without shards.
     pub fn index_bytes(&self) -> u64 {
-        self.shards
-            .as_ref()
-            .map_or(0, |_| volume(&self.chunks_per_object()).saturating_mul(16).saturating_add(4))
+        self.shards.as_ref().map_or(0, |_| index_bytes(volume(&self.chunks_per_object()), 1))
     }
+}
+
+/// The size of the indexes of so many `shards`, which have room for `slots` chunks together.
+pub fn index_bytes(slots: u64, shards: u64) -> u64 {
+    slots.saturating_mul(16).saturating_add(shards.saturating_mul(4))
 }
 
 /// How many `tile`s cover `shape` along each axis.
 pub fn div_ceil(shape: &[u64], tile: &[u64]) -> Vec<u64> {
     shape.iter().zip(tile).map(|(length, step)| length.div_ceil(*step)).collect()
+}
+
+/// The chunks and the shards of an array as reports write them, where it has any: `20x10x10` or `28..31x10x10`.
+pub fn grid_labels(
+    chunks: Option<&[u64]>,
+    shards: Option<&[u64]>,
+    rectilinear: Option<&Rectilinear>,
+) -> [Option<String>; 2] {
+    let mut labels = [chunks, shards].map(|it| it.filter(|it| !it.is_empty()).map(shape_label));
+    if let Some(rectilinear) = rectilinear {
+        labels[usize::from(shards.is_some())] = Some(rectilinear.to_string());
+    }
+    labels
 }
 
 /// A shape as reports write it: `20x10x10`.

@@ -29,6 +29,7 @@ pub mod layout;
 pub mod machine;
 pub mod manifest;
 pub mod metadata;
+pub mod periods;
 pub mod plan;
 pub mod precision;
 pub mod pyramid;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::dataset::{Array, Dataset, FILL_VALUE, Selection, join_path, split_path};
-use crate::layout::{Layout, ZarrFormat};
+use crate::layout::{Layout, Period, ZarrFormat};
 use crate::precision::Budget;
 use crate::pyramid::Pyramid;
 use crate::source::JoinOptions;
@@ -31,6 +31,9 @@ pub struct Provenance {
     pub precision: BTreeMap<String, Budget>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pyramid: Option<Pyramid>,
+    /// By path within a level and by dimension: what each object holds, so that appended ones follow suit.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub periods: BTreeMap<String, BTreeMap<String, Period>>,
     /// Storage fill values that rounding and halving take for missing. Zarr has no other place for them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub fills: BTreeMap<String, Value>,

@@ -85,8 +85,8 @@ impl<'a> Target<'a> {
             array,
             region: Region::whole(&array.shape),
             access,
-            chunks: Grid::regular(&layout.chunks),
-            objects: Grid::regular(layout.object_shape()),
+            chunks: layout.chunk_grid(),
+            objects: layout.object_grid(),
             worker_bytes: copies * chunk + chunk / 64 + BATCH_BYTES + layout.codec.working_bytes(chunk),
             shard_bytes: bookkeeping.saturating_add(if layout.shards.is_some() {
                 in_store
@@ -104,8 +104,8 @@ impl<'a> ArraySink<'a> {
             target,
             ledger,
             whole: Region::whole(&target.array.shape),
-            chunks: Grid::regular(&target.layout.chunks),
-            objects: Grid::regular(target.layout.object_shape()),
+            chunks: target.layout.chunk_grid(),
+            objects: target.layout.object_grid(),
             fill: metadata::fill_value(target.array, target.format),
             encoders: Mutex::default(),
             shards: Mutex::default(),

@@ -63,6 +63,11 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// The indices along an axis of an array at which another file takes over, in order.
+    fn seams(&self, _array: usize, _axis: usize) -> Vec<u64> {
+        Vec::new()
+    }
+
     /// What the input holds.
     fn dataset(&self) -> &Dataset;
 

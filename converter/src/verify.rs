@@ -120,13 +120,7 @@ pub fn verify(
 pub(crate) fn likely_demands<'a>(source: &'a dyn Source, layouts: &[Layout]) -> Vec<Demand<'a>> {
     let demand = |(index, layout): (usize, &Layout)| {
         let chunk = source.dataset().arrays[index].bytes_of(volume(&layout.chunks));
-        values::demand(
-            source,
-            index,
-            Grid::regular(&layout.chunks),
-            4 * chunk + (4 << 20),
-            4 * layout.index_bytes(),
-        )
+        values::demand(source, index, layout.chunk_grid(), 4 * chunk + (4 << 20), 4 * layout.index_bytes())
     };
     layouts.iter().enumerate().map(demand).collect()
 }

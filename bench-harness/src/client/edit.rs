@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 use zarrsmith_converter::Result;
 use zarrsmith_converter::block::{Arrangement, Block};
-use zarrsmith_converter::layout::Region;
+use zarrsmith_converter::layout::{Region, index_bytes};
 use zarrsmith_converter::store::Part;
 
-use super::Client;
+use super::{Client, index_shape};
 use crate::workload::Edit;
 
 /// A box and its new elements.
@@ -38,11 +38,16 @@ impl Client {
             return self.store.put(&key, &self.patched(&key, &held, old.as_deref(), patches, whole)?);
         };
 
-        let old = old.as_deref();
+        let (old, slots) = (old.as_deref(), self.chunks.cells(&held));
         let index_of = |old: &[u8]| {
-            self.decode_index(codec, &key, &old[old.len().saturating_sub(self.index_bytes as usize)..])
+            self.decode_index(
+                codec,
+                &key,
+                &old[old.len().saturating_sub(index_bytes(slots.volume(), 1) as usize)..],
+                &slots,
+            )
         };
-        let (old_index, slots) = (old.map(index_of).transpose()?, self.chunks.cells(&held));
+        let old_index = old.map(index_of).transpose()?;
         let new_chunk = |slot: u64| -> Result<Option<Cow<'_, [u8]>>> {
             let range = old_index.as_ref().and_then(|index| index[slot as usize].as_ref());
             let stored = range.and_then(|range| old?.get(range.start as usize..range.end as usize));
@@ -60,7 +65,7 @@ impl Client {
             index.extend(entry.map(u64::to_ne_bytes).as_flattened());
             shard.extend_from_slice(&chunk.unwrap_or_default());
         }
-        shard.extend(codec.encode(index).map_err(|problem| self.fault(&key, problem))?);
+        shard.extend(codec.encode(index, &index_shape(&slots)).map_err(|problem| self.fault(&key, problem))?);
         self.store.put(&key, &shard)
     }
 
@@ -75,14 +80,14 @@ impl Client {
     ) -> Result<Vec<u8>> {
         let fault = |problem| self.fault(key, problem);
         let mut elements = match stored.filter(|_| !covers(patches, &chunk.intersect(whole))) {
-            Some(stored) => self.chunk_codec.decode(stored).map_err(fault)?.into_owned(),
+            Some(stored) => self.chunk_codec.decode(stored, &chunk.shape).map_err(fault)?.into_owned(),
             None => self.filled(chunk),
         };
         let mut block = Block::new(chunk.clone(), self.chunk_codec.fill.size(), &mut elements);
         for (region, values) in patches {
             block.window().copy_from(values, region, Arrangement::default());
         }
-        self.chunk_codec.encode(elements).map_err(fault)
+        self.chunk_codec.encode(elements, &chunk.shape).map_err(fault)
     }
 }
 

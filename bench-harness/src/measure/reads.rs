@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use zarrsmith_converter::Result;
 use zarrsmith_converter::dataset::volume;
-use zarrsmith_converter::layout::Region;
+use zarrsmith_converter::layout::{ReadCount, Region};
 use zarrsmith_converter::source::ReadPath;
 
 use super::protocol::{Sample, timing};
@@ -60,8 +60,7 @@ impl Course<'_> {
                 Ok(&rig.client)
             };
             let runs = self.run(&reading, cache, &rig.client.location(), prepare, || rig.meter.take())?;
-            let row =
-                self.row(&reading, cache, &runs, |region| counter.read(region).chunks, counter.chunk_bytes());
+            let row = self.row(&reading, cache, &runs, |region| counter.read(region));
             rows.extend(storages.iter().map(|Storage { name, model }| Read {
                 storage: name.clone(),
                 modelled: model.is_some(),
@@ -92,19 +91,17 @@ impl Course<'_> {
                 };
                 let runs = pool
                     .install(|| self.run(&reading, cache, &source.location(), prepare, Traffic::default))?;
-                rows.push(match &array.storage.chunks {
-                    Some(chunks) => self.row(
-                        &reading,
-                        cache,
-                        &runs,
-                        |it| grid.cells(it).volume(),
-                        array.bytes_of(volume(chunks)),
-                    ),
-                    None => Read {
-                        chunks_touched: 1.0,
-                        ..self.row(&reading, cache, &runs, Region::volume, array.bytes_of(1))
-                    },
-                });
+                rows.push(self.row(&reading, cache, &runs, |region| {
+                    let cells = grid.cells(region);
+                    let (chunks, decoded) = match (&array.storage.chunks, &array.storage.rectilinear) {
+                        (None, _) => (1, region.volume()),
+                        (Some(chunks), None) => {
+                            (cells.volume(), cells.volume().saturating_mul(volume(chunks)))
+                        }
+                        (Some(_), Some(_)) => (cells.volume(), grid.span_volume(&cells)),
+                    };
+                    ReadCount { chunks, decoded_bytes: array.bytes_of(decoded), ..ReadCount::default() }
+                }));
             }
         }
         Ok(rows)
@@ -154,10 +151,9 @@ impl Course<'_> {
         reading: &Reading<'_>,
         cache: Cache,
         runs: &Runs,
-        chunks: impl Fn(&Region) -> u64,
-        chunk_bytes: u64,
+        count: impl Fn(&Region) -> ReadCount,
     ) -> Read {
-        let chunks_touched = mean(reading.queries, |query| chunks(&query.region) as f64);
+        let chunks_touched = mean(reading.queries, |query| count(&query.region).chunks as f64);
         let bytes_wanted =
             mean(reading.queries, |query| self.subject.array().bytes_of(query.region.volume()) as f64);
         Read {
@@ -166,7 +162,8 @@ impl Course<'_> {
             cache,
             chunks_touched,
             bytes_wanted,
-            read_amplification: chunks_touched * chunk_bytes as f64 / bytes_wanted,
+            read_amplification: mean(reading.queries, |query| count(&query.region).decoded_bytes as f64)
+                / bytes_wanted,
             timing: timing(&runs.samples, |sample| sample.seconds),
             peak_memory_bytes: runs.rise,
             ..Read::default()

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use zarrsmith_converter::Result;
-use zarrsmith_converter::layout::{Grid, Region};
+use zarrsmith_converter::layout::Region;
 
 use super::protocol::{Sample, timing};
 use super::{Course, Rig, mean, seconds_on};
@@ -82,7 +82,7 @@ impl Course<'_> {
 
 /// Disjoint boxes that hold all of the objects that `edit` rewrites, so that its neighbours are checked too.
 fn touched_objects(rig: &Rig<'_>, edit: &Edit) -> Vec<Region> {
-    let (grid, whole) = (Grid::regular(rig.layout.object_shape()), Region::whole(&edit.shape));
+    let (grid, whole) = (rig.layout.object_grid(), Region::whole(&edit.shape));
     // An edit is one box or single cells, so two of these are either equal or disjoint.
     let mut boxes: Vec<_> =
         edit.regions.iter().map(|it| grid.span(&grid.cells(it)).intersect(&whole)).collect();

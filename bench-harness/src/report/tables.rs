@@ -11,8 +11,8 @@ type Column<T> = (&'static str, fn(&T) -> String);
 
 const LAYOUT: &[Column<Layout>] = &[
     ("layout", |it| text(&it.label)),
-    ("chunks", |it| shape_label(&it.chunks)),
-    ("shards", |it| it.shards.as_deref().map(shape_label).unwrap_or_default()),
+    ("chunks", |it| it.grid_labels()[0].take().unwrap_or_default()),
+    ("shards", |it| it.grid_labels()[1].take().unwrap_or_default()),
     ("codec", |it| text(&it.codec)),
     ("zarr_format", |it| optional(it.zarr_format)),
     ("chunk_cache_bytes", |it| optional(it.chunk_cache_bytes)),

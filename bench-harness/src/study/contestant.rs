@@ -2,8 +2,9 @@
 
 use zarrsmith_converter::dataset::AxisNames;
 use zarrsmith_converter::layout::{
-    Codec, Counter, Layout, LayoutOptions, Shape, ShapeSpec, Shuffle, ZarrFormat, shape_label,
+    Codec, Counter, Layout, LayoutOptions, Shape, ShapeSpec, Shuffle, ZarrFormat, grid_labels,
 };
+use zarrsmith_converter::periods::Periods;
 use zarrsmith_converter::source::ReadPath;
 use zarrsmith_converter::{Error, Result};
 
@@ -32,7 +33,7 @@ pub fn stores(
     axes: &AxisNames,
 ) -> Result<Vec<Contestant>> {
     let array = subject.array();
-    let mut contestants = Vec::<Contestant>::new();
+    let (mut contestants, periods) = (Vec::<Contestant>::new(), Periods::new(&*subject.source));
     for written @ Written { wish, origin } in wishes {
         let spec =
             |shape: &Shape| vec![ShapeSpec { array: Some(format!("/{}", array.path)), shape: shape.clone() }];
@@ -44,16 +45,18 @@ pub fn stores(
             axes: axes.clone(),
         };
         let layout = options
-            .resolve(subject.source.dataset())
+            .resolve_with(subject.source.dataset(), &|array, axis, period| {
+                periods.divide(array, axis, period)
+            })
             .map_err(|it| written.blame(it))?
             .swap_remove(subject.index);
 
-        let mut label = [Some(&layout.chunks), layout.shards.as_ref()]
-            .into_iter()
-            .flatten()
-            .map(|it| shape_label(it))
-            .collect::<Vec<_>>()
-            .join("/");
+        let mut label =
+            grid_labels(Some(&layout.chunks), layout.shards.as_deref(), layout.rectilinear.as_ref())
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join("/");
         if wishes.iter().any(|other| other.wish.codec != wish.codec) {
             label = format!("{label} {}", codec_label(wish.codec));
         }
@@ -64,6 +67,7 @@ pub fn stores(
             label: wish.label.clone().unwrap_or(label),
             chunks: layout.chunks.clone(),
             shards: layout.shards.clone(),
+            rectilinear: layout.rectilinear.clone(),
             codec: codec_label(wish.codec),
             zarr_format: Some(wish.format.into()),
             chunk_cache_bytes: None,
@@ -96,6 +100,7 @@ pub fn sources(subject: &Subject, workloads: &[Placed], memory: u64) -> Vec<Cont
     let layout = Layout {
         chunks: chunks.clone().unwrap_or_else(|| array.shape.clone()),
         shards: None,
+        rectilinear: array.storage.rectilinear.clone().filter(|_| array.storage.shards.is_none()),
         codec: Codec::None,
     };
     let contestant = |label, chunk_cache_bytes| Contestant {
@@ -103,6 +108,7 @@ pub fn sources(subject: &Subject, workloads: &[Placed], memory: u64) -> Vec<Cont
             label,
             chunks: chunks.clone().unwrap_or_default(),
             shards: array.storage.shards.clone(),
+            rectilinear: array.storage.rectilinear.clone(),
             codec: Some(array.storage.filters.join("+")).filter(|it| !it.is_empty()).unwrap_or("none".into()),
             chunk_cache_bytes,
             ..results::Layout::default()

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::dataset::Finding;
-use crate::layout::ZarrFormat;
+use crate::layout::{Rectilinear, ZarrFormat};
 use crate::precision::Loss;
 use crate::pyramid::Pyramid;
 use crate::source::{Joining, ReadPath};
@@ -55,6 +55,8 @@ pub struct ArrayReport {
     pub dtype: String,
     pub chunks: Vec<u64>,
     pub shards: Option<Vec<u64>>,
+    /// The shards, or else the chunks, if they differ in shape. The field above then has the longest lengths.
+    pub rectilinear: Option<Rectilinear>,
     pub codec: String,
     pub reader: ReadPath,
     /// Why only the library can read it.

@@ -26,6 +26,9 @@ pub struct TimeUnits {
 }
 
 impl TimeUnits {
+    /// How far apart instants are that are a day apart.
+    pub const DAY: i128 = DAY;
+
     /// Reads `units` and `calendar` attributes. Months and years count only where they have one length.
     pub fn parse(units: &str, calendar: Option<&str>) -> Option<Self> {
         let calendar = Calendar::named(calendar)?;
@@ -90,11 +93,21 @@ impl TimeUnits {
         Some(Number::Real(numerator.real()? / (1_u64 << twos) as f64))
     }
 
-    /// An instant as a date, with the time of day unless that is midnight.
-    pub fn show(&self, instant: i128) -> String {
+    /// The year, month and day of an instant.
+    pub fn date(&self, instant: i128) -> (i64, i64, i64) {
+        self.civil(instant).0
+    }
+
+    /// The date of an instant, and the time since that midnight.
+    fn civil(&self, instant: i128) -> ((i64, i64, i64), i128) {
         let date = |instant: i128| self.calendar.date(instant.div_euclid(DAY) as i64);
         let instant = instant - i128::from(self.calendar.leap_seconds(date(instant))) * SECOND;
-        let ((year, month, day), time) = (date(instant), instant.rem_euclid(DAY));
+        (date(instant), instant.rem_euclid(DAY))
+    }
+
+    /// An instant as a date, with the time of day unless that is midnight.
+    pub fn show(&self, instant: i128) -> String {
+        let ((year, month, day), time) = self.civil(instant);
         let (seconds, fraction) = (time / SECOND, format!(".{:09}", time % SECOND));
         let clock = format!("T{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
         let clock = if time == 0 { "" } else { &clock };

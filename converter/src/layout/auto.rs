@@ -99,15 +99,14 @@ impl Question {
 
     fn answer(&self) -> Vec<u64> {
         let Some(chunks) = &self.chunks else {
-            let unsharded =
-                |chunks: &[u64]| Layout { chunks: chunks.into(), shards: None, codec: Codec::None };
+            let unsharded = |chunks: &[u64]| Layout::regular(chunks.into(), None, Codec::None);
             return self.best_tile(&self.shape, self.element_bytes, CHUNK_BYTES, unsharded);
         };
         let chunk_bytes = volume(chunks).saturating_mul(self.element_bytes);
         let most = SHARD_BYTES.min(chunk_bytes.saturating_mul(CHUNKS_PER_SHARD));
         self.best_tile(&div_ceil(&self.shape, chunks), chunk_bytes, most / 4..=most, |counts| {
             let shards = counts.iter().zip(chunks).map(|(count, chunk)| count.saturating_mul(*chunk));
-            Layout { chunks: chunks.clone(), shards: Some(shards.collect()), codec: Codec::None }
+            Layout::regular(chunks.clone(), Some(shards.collect()), Codec::None)
         })
     }
 
@@ -177,11 +176,7 @@ mod tests {
     }
 
     fn auto(shape: &[u64], roles: &[Option<Role>]) -> Layout {
-        Layout {
-            chunks: chunks(&floats(shape), roles, &vec![None; shape.len()]),
-            shards: None,
-            codec: Codec::None,
-        }
+        Layout::regular(chunks(&floats(shape), roles, &vec![None; shape.len()]), None, Codec::None)
     }
 
     #[test]

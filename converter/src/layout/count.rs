@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use super::{Cuts, Grid, Layout, Region, div_ceil};
+use super::{Cuts, Grid, Layout, Region, div_ceil, index_bytes};
 use crate::dataset::volume;
 
 /// A longer run of chunks is cut, so that it can be fetched in parallel and need not be held whole.
@@ -72,7 +72,7 @@ struct Crossing {
 }
 
 impl Counter<'_> {
-    /// The size of one chunk.
+    /// The size of one chunk; of the largest, where they differ.
     pub fn chunk_bytes(&self) -> u64 {
         volume(&self.layout.chunks).saturating_mul(self.element_bytes)
     }
@@ -84,10 +84,10 @@ impl Counter<'_> {
 
     /// The share of the chunks' elements that lie past the array's edge.
     pub fn edge_waste(&self) -> f64 {
-        let used = |(&length, &chunk): (&u64, &u64)| {
-            if length == 0 { 1.0 } else { length as f64 / length.next_multiple_of(chunk) as f64 }
+        let used = |(&length, cuts): (&u64, Cuts)| {
+            if length == 0 { 1.0 } else { length as f64 / cuts.start_of(cuts.cells(&(0..length)).end) as f64 }
         };
-        1.0 - self.shape.iter().zip(&self.layout.chunks).map(used).product::<f64>()
+        1.0 - self.shape.iter().zip(self.layout.chunk_grid().0).map(used).product::<f64>()
     }
 
     /// The cost of reading `region`, which lies inside the array.
@@ -95,29 +95,41 @@ impl Counter<'_> {
         if region.volume() == 0 {
             return ReadCount::default();
         }
-        let cells = Grid::regular(&self.layout.chunks).cells(region);
+        let grid = self.layout.chunk_grid();
+        let cells = grid.cells(region);
         let chunks = cells.volume();
-        let objects = Grid::regular(self.layout.object_shape()).cells(region).volume();
-        let sharded = self.layout.shards.is_some();
-        ReadCount {
+        let plain = ReadCount {
             chunks,
-            objects,
-            index_requests: if sharded { objects } else { 0 },
-            index_bytes: objects.saturating_mul(self.layout.index_bytes()),
-            chunk_requests: if sharded { self.runs(&cells) } else { chunks },
+            objects: chunks,
+            chunk_requests: chunks,
             wanted_bytes: region.volume().saturating_mul(self.element_bytes),
-            decoded_bytes: chunks.saturating_mul(self.chunk_bytes()),
+            decoded_bytes: self.bytes_in(&grid, &cells),
+            ..ReadCount::default()
+        };
+        let Some(slots) = self.layout.slot_grid() else { return plain };
+        let shards = slots.cells(&cells);
+        ReadCount {
+            objects: shards.volume(),
+            index_requests: shards.volume(),
+            index_bytes: index_bytes(slots.span_volume(&shards), shards.volume()),
+            chunk_requests: self.runs(&cells, &slots),
+            ..plain
         }
+    }
+
+    /// The size of a box of chunks.
+    fn bytes_in(&self, chunks: &Grid, cells: &Region) -> u64 {
+        chunks.span_volume(cells).saturating_mul(self.element_bytes)
     }
 
     /// The cost of overwriting disjoint `regions` inside the array. With several, their chunks are visited.
     pub fn write(&self, regions: &[Region]) -> WriteCount {
-        let (chunk_grid, object_grid) =
-            (Grid::regular(&self.layout.chunks), Grid::regular(self.layout.object_shape()));
+        let (chunk_grid, object_grid) = (self.layout.chunk_grid(), self.layout.object_grid());
         let held = |objects: &Region| {
-            chunk_grid.cells(&object_grid.span(objects).intersect(&Region::whole(self.shape))).volume()
+            let inside = object_grid.span(objects).intersect(&Region::whole(self.shape));
+            self.bytes_in(&chunk_grid, &chunk_grid.cells(&inside))
         };
-        let (chunks, objects, chunks_held) = if let [region] = regions {
+        let (chunks, objects, object_bytes) = if let [region] = regions {
             let objects = object_grid.cells(region);
             (chunk_grid.cells(region).volume(), objects.volume(), held(&objects))
         } else {
@@ -128,40 +140,45 @@ impl Counter<'_> {
             };
             let objects = distinct(&object_grid);
             let one = |index: &Vec<u64>| held(&Region { start: index.clone(), shape: vec![1; index.len()] });
-            (distinct(&chunk_grid).len() as u64, objects.len() as u64, objects.iter().map(one).sum())
+            (
+                distinct(&chunk_grid).len() as u64,
+                objects.len() as u64,
+                objects.iter().map(one).fold(0, u64::saturating_add),
+            )
         };
         WriteCount {
             chunks,
             objects,
-            objects_fetched: objects - regions.iter().map(|region| self.covered(region)).sum::<u64>(),
+            objects_fetched: objects
+                - regions.iter().map(|region| self.covered(&object_grid, region)).sum::<u64>(),
             changed_bytes: regions.iter().map(Region::volume).sum::<u64>().saturating_mul(self.element_bytes),
-            object_bytes: chunks_held.saturating_mul(self.chunk_bytes()),
+            object_bytes,
         }
     }
 
     /// The objects whose share of the array lies wholly in `region`.
-    fn covered(&self, region: &Region) -> u64 {
-        let axes = region.ranges().zip(self.layout.object_shape()).zip(self.shape);
-        let inside = axes.map(|((range, &step), &length)| {
-            let end = if range.end == length { length.div_ceil(step) } else { range.end / step };
-            range.start.div_ceil(step)..end
+    fn covered(&self, objects: &Grid, region: &Region) -> u64 {
+        let axes = region.ranges().zip(&objects.0).zip(self.shape);
+        let inside = axes.map(|((range, cuts), &length)| {
+            let end =
+                if range.end == length { cuts.cells(&(0..length)).end } else { cuts.cell_of(range.end) };
+            cuts.cells(&(0..range.start)).end..end
         });
         Region::from_ranges(inside).volume()
     }
 
     /// The requests for a box of chunks. From the last axis on, a run grows for as long as it spans its
     /// shard. The first axis that it does not span ends it, and each earlier axis repeats it.
-    fn runs(&self, cells: &Region) -> u64 {
+    fn runs(&self, cells: &Region, slots: &Grid) -> u64 {
         let requests =
             |length: u64, runs: u64| length.div_ceil(self.chunks_per_request()).saturating_mul(runs);
-        let (per_shard, available) =
-            (self.layout.chunks_per_object(), div_ceil(self.shape, &self.layout.chunks));
+        let available = div_ceil(self.shape, &self.layout.chunks);
         let mut growing = BTreeMap::from([(1_u64, 1_u64)]);
         let mut ended = 0_u64;
         for (axis, range) in cells.ranges().collect::<Vec<_>>().iter().enumerate().rev() {
             ended = ended.saturating_mul(cells.shape[axis]);
             let before = std::mem::take(&mut growing);
-            for crossing in crossings(range, per_shard[axis], available[axis]) {
+            for crossing in crossings(range, &slots.0[axis], available[axis]) {
                 for (length, runs) in &before {
                     let (length, runs) = (length * crossing.chunks, runs.saturating_mul(crossing.shards));
                     if crossing.whole {
@@ -177,12 +194,15 @@ impl Counter<'_> {
     }
 }
 
-/// The first shard that a range of `chunks` crosses, those in the middle, and the last.
-fn crossings(chunks: &Range<u64>, per_shard: u64, available: u64) -> impl Iterator<Item = Crossing> {
-    let Range { start: first, end } = Cuts::every(per_shard).cells(chunks);
-    let groups = [first..first + 1, first + 1..end - 1, (end - 1).max(first + 1)..end];
-    groups.into_iter().filter(|group| !group.is_empty()).map(move |group| {
-        let held = group.start * per_shard..((group.start + 1) * per_shard).min(available);
+/// The first shard that a range of `chunks` crosses, those in the middle, and the last. Uneven ones come one by one.
+fn crossings(chunks: &Range<u64>, shards: &Cuts, available: u64) -> impl Iterator<Item = Crossing> {
+    let Range { start: first, end } = shards.cells(chunks);
+    let next = move |group: &Range<u64>| {
+        let alike = if shards.is_listed() { 1 } else { end.saturating_sub(group.end + 1).max(1) };
+        (group.end < end).then_some(group.end..group.end + alike)
+    };
+    std::iter::successors(Some(first..first + 1), next).map(move |group| {
+        let held = shards.start_of(group.start)..shards.start_of(group.start + 1).min(available);
         let touched = chunks.start.max(held.start)..chunks.end.min(held.end);
         Crossing {
             shards: group.end - group.start,
@@ -208,7 +228,16 @@ mod tests {
                 |most: u64| (0..rank).map(|_| random.random_range(1..=most)).collect::<Vec<_>>();
             let (shape, chunks, per_shard) = (lengths(11), lengths(3), lengths(4));
             let shards: Vec<_> = chunks.iter().zip(per_shard).map(|(a, b)| a * b).collect();
-            let layout = Layout { chunks, shards: Some(shards.clone()), codec: Codec::None };
+            let layout = Layout::regular(chunks, Some(shards), Codec::None);
+            let mut shards = layout.object_grid();
+            for (cuts, chunk) in shards.0.iter_mut().zip(&layout.chunks) {
+                let runs = [(); 11].map(|()| (chunk * random.random_range(1..5), 1));
+                Cuts::of_runs(&runs)
+                    .filter(|_| random.random_ratio(1, 3))
+                    .into_iter()
+                    .for_each(|it| *cuts = it);
+            }
+            let layout = layout.with_objects(shards.clone());
             let element_bytes = *[4, 1 << 20].choose(&mut random).unwrap();
             let counter = Counter { layout: &layout, shape: &shape, element_bytes };
             let region = Region::from_ranges(shape.iter().map(|&length| {
@@ -218,8 +247,7 @@ mod tests {
 
             let (array, chunk_grid) = (Region::whole(&shape), Grid::regular(&layout.chunks));
             let (mut read, mut write) = (ReadCount::default(), WriteCount::default());
-            for shard in Grid::regular(&shards).split(&array).filter(|it| it.intersect(&region).volume() > 0)
-            {
+            for shard in shards.split(&array).filter(|it| it.intersect(&region).volume() > 0) {
                 let wanted: Vec<_> =
                     chunk_grid.split(&shard).map(|it| it.intersect(&region).volume() > 0).collect();
                 for run in wanted.split(|wanted| !wanted) {
@@ -227,13 +255,15 @@ mod tests {
                     read.chunk_requests += (run.len() as u64).div_ceil(counter.chunks_per_request());
                 }
                 read.objects += 1;
+                read.index_bytes +=
+                    16 * chunk_grid.split(&shards.span(&shards.cells(&shard))).count() as u64 + 4;
                 write.objects_fetched += u64::from(shard.intersect(&region) != shard);
                 write.object_bytes += wanted.len() as u64 * counter.chunk_bytes();
             }
             let counted = counter.read(&region);
             assert_eq!(
-                (counted.chunks, counted.objects, counted.requests()),
-                (read.chunks, read.objects, read.objects + read.chunk_requests),
+                (counted.chunks, counted.objects, counted.requests(), counted.index_bytes),
+                (read.chunks, read.objects, read.objects + read.chunk_requests, read.index_bytes),
                 "{counter:?} {region}"
             );
             write = WriteCount {
@@ -243,14 +273,26 @@ mod tests {
                 ..write
             };
             assert_eq!(counter.write(std::slice::from_ref(&region)), write, "{counter:?} {region}");
-            let by_shard: Vec<_> = Grid::regular(&shards).split(&region).collect();
+            let by_shard: Vec<_> = shards.split(&region).collect();
             assert_eq!(counter.write(&by_shard), write, "{counter:?} {region}");
         }
     }
 
     #[test]
+    fn uneven_chunks_count_with_their_own_sizes() {
+        let grid = Grid(vec![Cuts::of_runs(&[(31, 1), (28, 1), (31, 1)]).unwrap(), Cuts::every(4)]);
+        let layout = Layout::regular(vec![1; 2], None, Codec::None).with_objects(grid);
+        let counter = Counter { layout: &layout, shape: &[60, 8], element_bytes: 2 };
+        let (february, later) = (Region::from_ranges([31..59, 0..5]), Region::from_ranges([58..60, 0..4]));
+        assert_eq!((counter.read(&february).chunks, counter.read(&february).decoded_bytes), (2, 28 * 8 * 2));
+        let write = counter.write(&[later]);
+        assert_eq!((write.objects, write.objects_fetched, write.object_bytes), (2, 1, (28 + 31) * 4 * 2));
+        assert_eq!(counter.edge_waste(), 1.0 - 60.0 / 90.0);
+    }
+
+    #[test]
     fn a_trillion_chunks_are_counted_at_once() {
-        let layout = Layout { chunks: vec![1; 3], shards: Some(vec![10; 3]), codec: Codec::None };
+        let layout = Layout::regular(vec![1; 3], Some(vec![10; 3]), Codec::None);
         let counter = Counter { layout: &layout, shape: &[10_000; 3], element_bytes: 4 };
         let count = counter.read(&Region::whole(counter.shape));
         assert_eq!((count.chunks, count.requests()), (1_000_000_000_000, 2_000_000_000));

@@ -65,6 +65,17 @@ impl Cuts {
         }
     }
 
+    /// The same cuts, counted in units of `unit` indices, unless one of them splits a unit.
+    fn in_units_of(&self, unit: u64) -> Option<Self> {
+        let divided = |index: &u64| index.is_multiple_of(unit).then(|| index / unit);
+        Some(match self {
+            Self::Regular { step, offset } => {
+                Self::Regular { step: divided(step)?, offset: divided(offset)? }
+            }
+            Self::Listed(edges) => Self::Listed(edges.iter().map(divided).collect::<Option<_>>()?),
+        })
+    }
+
     /// The cuts of both, on an axis of `length`.
     #[must_use]
     pub fn merged(&self, other: &Self, length: u64) -> Self {
@@ -137,6 +148,18 @@ impl Grid {
     pub fn span(&self, cells: &Region) -> Region {
         let spans = self.0.iter().zip(cells.ranges());
         Region::from_ranges(spans.map(|(cuts, range)| cuts.start_of(range.start)..cuts.start_of(range.end)))
+    }
+
+    /// How many elements [`Self::span`] has.
+    pub fn span_volume(&self, cells: &Region) -> u64 {
+        let length =
+            |(cuts, range): (&Cuts, Range<u64>)| cuts.start_of(range.end) - cuts.start_of(range.start);
+        self.0.iter().zip(cells.ranges()).map(length).fold(1, u64::saturating_mul)
+    }
+
+    /// The same grid, counted in boxes of the shape `unit`, unless it splits one.
+    pub fn in_units_of(&self, unit: &[u64]) -> Option<Self> {
+        self.0.iter().zip(unit).map(|(cuts, &unit)| cuts.in_units_of(unit)).collect::<Option<_>>().map(Self)
     }
 
     /// The shape that holds any one cell.

@@ -1,8 +1,11 @@
 //! From the user's wishes to one layout for each array.
 
 use super::auto::Auto;
+use std::collections::BTreeMap;
+
 use super::spec::Wish;
-use super::{Codec, Extent, Layout, Shape, ShapeSpec, ZarrFormat, shape_label};
+use super::uneven::UnevenAxis;
+use super::{Codec, Cuts, Divide, Extent, Layout, Period, Shape, ShapeSpec, ZarrFormat, shape_label};
 use crate::dataset::{Array, AxisFinder, AxisNames, Dataset, Finding, Role, volume};
 use crate::{Error, Result};
 
@@ -13,6 +16,7 @@ const MOST_CHUNKS_PER_SHARD: u64 = 1 << 26;
 const MOST_OBJECTS: u64 = 1 << 30;
 const MANY_OBJECTS: u64 = 10_000;
 const TINY_OBJECT_BYTES: u64 = 256 << 10;
+const RECTILINEAR_READERS: &str = "few readers open a store with rectilinear chunks. zarr-python before 3.2, GDAL, netCDF-C and TensorStore cannot; later zarr-python, and xarray on it, need ZARR_ARRAY__RECTILINEAR_CHUNKS=True. For any reader, give one length for each dimension";
 
 /// What the user asks of the store's layout.
 #[derive(Clone, Debug, Default)]
@@ -27,8 +31,13 @@ pub struct LayoutOptions {
 }
 
 impl LayoutOptions {
-    /// The layout of each array of `dataset`.
+    /// The layout of each array of `dataset`, where no chunk follows a [`Period`].
     pub fn resolve(&self, dataset: &Dataset) -> Result<Vec<Layout>> {
+        self.resolve_with(dataset, &without_periods)
+    }
+
+    /// The layout of each array of `dataset`, whose periods `divide` finds.
+    pub fn resolve_with(&self, dataset: &Dataset, divide: &Divide<'_>) -> Result<Vec<Layout>> {
         if self.format == ZarrFormat::V2 && self.shards.iter().any(|spec| spec.shape != Shape::None) {
             return Err(Error::Usage(
                 "Zarr v2 has no shards. Leave out --shards, or pass --zarr-format 3.".into(),
@@ -41,11 +50,30 @@ impl LayoutOptions {
         self.shards.iter().try_for_each(|spec| spec.check(dataset, "--shards"))?;
         let axes = AxisFinder::new(dataset, &self.axes)?;
         let mut auto = Auto::default();
-        dataset.arrays.iter().map(|array| self.layout(&mut auto, array, &axes.roles(array))).collect()
+        dataset.arrays.iter().map(|array| self.layout(&mut auto, array, &axes.roles(array), divide)).collect()
+    }
+
+    /// The dimensions along which each object of `array` holds a period.
+    pub fn periods(&self, array: &Array) -> BTreeMap<String, Period> {
+        let extents =
+            [&self.chunks, &self.shards].map(|specs| Wish::of(array, specs).extents.into_iter().enumerate());
+        let period = |(axis, extent): (usize, Option<Extent>)| match extent? {
+            Extent::Each(period) => Some((array.dimensions[axis].name.clone(), period)),
+            _ => None,
+        };
+        extents.into_iter().flatten().filter_map(period).collect()
+    }
+
+    /// What the user should know of the `layouts` of `arrays`.
+    pub fn warnings(&self, arrays: &[Array], layouts: &[Layout]) -> Vec<Finding> {
+        let pairs = || arrays.iter().zip(layouts);
+        let uneven = pairs().find(|(_, layout)| layout.rectilinear.is_some());
+        let readers = uneven.map(|(array, _)| Finding::new(&array.path, RECTILINEAR_READERS));
+        pairs().filter_map(|(array, layout)| self.warning(array, layout)).chain(readers).collect()
     }
 
     /// A warning, with the flag to try, if `layout` stores `array` as a great many tiny objects.
-    pub fn warning(&self, array: &Array, layout: &Layout) -> Option<Finding> {
+    fn warning(&self, array: &Array, layout: &Layout) -> Option<Finding> {
         let objects = layout.objects(&array.shape);
         let bytes = array.bytes() / objects.max(1);
         let remedy = match (self.format, &layout.shards) {
@@ -59,9 +87,27 @@ impl LayoutOptions {
         (objects > most_sensible_objects(array)).then(|| Finding::new(&array.path, reason))
     }
 
-    fn layout(&self, auto: &mut Auto, array: &Array, roles: &[Option<Role>]) -> Result<Layout> {
-        let (chunk_wish, shard_wish) = (Wish::of(array, &self.chunks), Wish::of(array, &self.shards));
+    fn layout(
+        &self,
+        auto: &mut Auto,
+        array: &Array,
+        roles: &[Option<Role>],
+        divide: &Divide<'_>,
+    ) -> Result<Layout> {
+        let (mut chunk_wish, mut shard_wish) = (Wish::of(array, &self.chunks), Wish::of(array, &self.shards));
+        let uneven_chunks = UnevenAxis::all(array, &chunk_wish, "--chunks", self.format, divide)?;
+        let mut uneven_shards = UnevenAxis::all(array, &shard_wish, "--shards", self.format, divide)?;
+        for it in &uneven_chunks {
+            chunk_wish.extents[it.axis] = Some(Extent::Lengths(it.cuts.clone()));
+        }
+        for it in &uneven_shards {
+            shard_wish.extents[it.axis] = Some(Extent::Length(it.grain()));
+        }
         let chunks = chunk_shape(auto, array, roles, &chunk_wish, &shard_wish);
+        for it in &mut uneven_shards {
+            it.fit(array, chunks[it.axis])?;
+            shard_wish.extents[it.axis] = Some(Extent::Length(it.cuts.longest()));
+        }
         let bytes = array.bytes_of(volume(&chunks));
         if bytes > LARGEST_CHUNK_BYTES {
             return Err(Error::Usage(format!(
@@ -72,7 +118,17 @@ impl LayoutOptions {
             )));
         }
         let shards = shard_shape(auto, array, roles, &chunks, &chunk_wish, &shard_wish)?;
-        let layout = Layout { chunks, shards, codec: self.codec };
+        if let (Some(uneven), Some(_)) = (uneven_chunks.first(), &shards) {
+            return Err(Error::Usage(format!(
+                "variable {}: the chunks in a shard all have one shape. Leave out --shards, or make the shards uneven, as in --chunks {name}=1 --shards {name}=month.",
+                array.path,
+                name = array.dimensions[uneven.axis].name
+            )));
+        }
+        let layout = Layout::regular(chunks, shards, self.codec);
+        let mut objects = layout.object_grid();
+        uneven_chunks.into_iter().chain(uneven_shards).for_each(|it| objects.0[it.axis] = it.cuts);
+        let layout = layout.with_objects(objects);
         if volume(&layout.chunks_per_object()) > MOST_CHUNKS_PER_SHARD {
             return Err(Error::Usage(format!(
                 "variable {}: a shard may hold {MOST_CHUNKS_PER_SHARD} chunks at most. Pass smaller --shards or larger --chunks.",
@@ -94,6 +150,13 @@ pub fn most_sensible_objects(array: &Array) -> u64 {
     (array.bytes() / TINY_OBJECT_BYTES).clamp(MANY_OBJECTS - 1, MOST_OBJECTS)
 }
 
+fn without_periods(array: &Array, _: usize, period: Period) -> Result<Cuts> {
+    Err(Error::Usage(format!(
+        "variable {}: a chunk for each {period} is not possible here. Give lengths.",
+        array.path
+    )))
+}
+
 fn chunk_shape(
     auto: &mut Auto,
     array: &Array,
@@ -104,15 +167,16 @@ fn chunk_shape(
     let inherited = array.storage.chunks.as_ref().filter(|_| wish.keyword == Some(&Shape::Source));
     let fixed_length = |axis: usize| {
         let whole = array.shape[axis].max(1);
-        Some(match wish.extents[axis].or(inherited.map(|chunks| Extent::Length(chunks[axis])))? {
+        Some(match wish.extents[axis].clone().or(inherited.map(|chunks| Extent::Length(chunks[axis])))? {
             Extent::Length(length) if array.dimensions[axis].unlimited => length,
             Extent::Length(length) => length.min(whole),
-            Extent::Whole => whole,
+            Extent::Lengths(cuts) => cuts.longest(),
+            Extent::Whole | Extent::Each(_) => whole,
         })
     };
     let mut fixed: Vec<_> = (0..array.shape.len()).map(fixed_length).collect();
     for axis in 0..fixed.len() {
-        if let (None, Some(Extent::Length(shard))) = (fixed[axis], shards.extents[axis])
+        if let (None, Some(shard)) = (fixed[axis], shards.length(axis))
             && (shard < array.shape[axis] || array.dimensions[axis].unlimited)
         {
             fixed[axis] = Some(nearest_divisor(shard, auto.chunks(array, roles, &fixed)[axis]));
@@ -139,13 +203,10 @@ fn shard_shape(
     let mut counts = Vec::new();
     for (axis, &chunk) in chunks.iter().enumerate() {
         let length = array.shape[axis].max(1);
-        let asked = match chunk_wish.extents[axis] {
-            Some(Extent::Length(asked)) => Some(asked),
-            _ => None,
-        };
-        counts.push(match wish.extents[axis].or(inherited.map(|shards| Extent::Length(shards[axis]))) {
+        let asked = chunk_wish.length(axis);
+        counts.push(match wish.extents[axis].clone().or(inherited.map(|shards| Extent::Length(shards[axis]))) {
             None => None,
-            Some(Extent::Whole) => Some(length.div_ceil(chunk)),
+            Some(Extent::Whole | Extent::Lengths(_) | Extent::Each(_)) => Some(length.div_ceil(chunk)),
             Some(Extent::Length(shard)) if shard.is_multiple_of(chunk) => Some(shard / chunk),
             // We chose or cut this chunk length, so a shard that spans the axis is rounded to suit it.
             Some(Extent::Length(shard)) if shard >= length && asked.is_none_or(|it| shard.is_multiple_of(it)) => {

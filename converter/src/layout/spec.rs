@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use super::{Cuts, MOST_LENGTHS, Period};
 use crate::dataset::{Array, Dataset, is_named};
 use crate::{Error, Result};
 
@@ -27,12 +28,16 @@ pub enum Shape {
     Listed(Vec<Extent>),
 }
 
-/// A length along one axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The lengths along one axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Extent {
     Length(u64),
     /// Written `-1`.
     Whole,
+    /// `31+28+31`, `[31,28,31]` or `365*2+366`
+    Lengths(Cuts),
+    /// `month`
+    Each(Period),
 }
 
 /// What the specs together ask of one array.
@@ -46,15 +51,52 @@ impl FromStr for Extent {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        if let Some(period) = Period::named(text) {
+            return Ok(Self::Each(period));
+        }
+        if text.trim().trim_start_matches('+').contains(['+', '*', '(', '[']) {
+            return parse_lengths(unbracketed(text)).map(Self::Lengths).ok_or_else(|| {
+                Error::Usage(format!(
+                    "\"{:.40}\" is no list of lengths. Use up to {MOST_LENGTHS} whole numbers from 1, as in time=31+28+31 or time=365*2+366",
+                    text.trim()
+                ))
+            });
+        }
         match text.trim().parse::<i64>() {
             Ok(-1) => Ok(Self::Whole),
             Ok(length @ 1..) => Ok(Self::Length(length as u64)),
             _ => Err(Error::Usage(format!(
-                "{:?} is no length. Use a whole number from 1, or -1 for the whole axis, as in time=120,lat=-1 or 120,10,10 or t2m:120,10,10",
+                "{:?} is no length. Use a whole number from 1, or -1 for the whole axis, as in time=120,lat=-1 or 120,10,10 or t2m:120,10,10. For uneven lengths, use day, month, year, file or a list such as 31+28+31",
                 text.trim()
             ))),
         }
     }
+}
+
+fn parse_lengths(text: &str) -> Option<Cuts> {
+    let number = |text: &str| text.trim().parse().ok().filter(|it| *it > 0);
+    let run = |item: &str| {
+        let (length, repeats) = item.split_once('*').unwrap_or((item, "1"));
+        number(length).zip(number(repeats))
+    };
+    Cuts::of_runs(&text.split(['+', ',']).map(run).collect::<Option<Vec<_>>>()?)
+}
+
+/// `text` cut at those of its `separators` that stand in no brackets.
+fn items<'a>(text: &'a str, separators: &[char]) -> Vec<&'a str> {
+    let mut depth = 0;
+    let is_cut = |letter: char| {
+        depth += i32::from("([".contains(letter)) - i32::from(")]".contains(letter));
+        depth <= 0 && separators.contains(&letter)
+    };
+    text.split(is_cut).collect()
+}
+
+/// `text` without brackets around all of it, and without a comma at its end.
+fn unbracketed(text: &str) -> &str {
+    let text = text.trim();
+    let inside = text.strip_prefix(['(', '[']).and_then(|it| it.strip_suffix([')', ']']));
+    inside.filter(|_| items(text, &[')', ']']).len() == 2).unwrap_or(text).trim().trim_end_matches(',')
 }
 
 impl FromStr for Shape {
@@ -63,17 +105,25 @@ impl FromStr for Shape {
     fn from_str(text: &str) -> Result<Self> {
         let named = |item: &str| match item.rsplit_once('=') {
             Some((name, extent)) => Ok((name.trim().to_owned(), extent.parse()?)),
-            None => Err(Error::Usage(format!("{item:?} lacks a dimension name. Name every length, or none"))),
+            None => Err(Error::Usage(format!(
+                "{item:?} lacks a dimension name. Name every length, or none; write uneven lengths as in time=31+28+31"
+            ))),
         };
-        let text =
-            text.trim().trim_start_matches(['(', '[']).trim_end_matches([')', ']']).trim_end_matches(',');
+        let text = unbracketed(text);
         match text.to_lowercase().as_str() {
             "auto" => Ok(Self::Auto),
             "source" => Ok(Self::Source),
             "none" => Ok(Self::None),
-            _ if text.contains('=') => text.split(',').map(named).collect::<Result<_>>().map(Self::Named),
-            _ if text.starts_with(char::is_alphabetic) => text.parse().map(|it| Self::Listed(vec![it])),
-            list => list.split([',', 'x']).map(str::parse).collect::<Result<_>>().map(Self::Listed),
+            _ if text.contains('=') => {
+                items(text, &[',']).into_iter().map(named).collect::<Result<_>>().map(Self::Named)
+            }
+            word if Period::named(word).is_some() => {
+                Err(Error::Usage(format!("name the dimension, as in time={word}")))
+            }
+            word if word.chars().all(char::is_alphabetic) => text.parse().map(|it| Self::Listed(vec![it])),
+            list => {
+                items(list, &[',', 'x']).into_iter().map(str::parse).collect::<Result<_>>().map(Self::Listed)
+            }
         }
     }
 }
@@ -148,6 +198,14 @@ impl ShapeSpec {
 }
 
 impl<'a> Wish<'a> {
+    /// The one length that is asked for along an axis, if there is one.
+    pub fn length(&self, axis: usize) -> Option<u64> {
+        match self.extents[axis] {
+            Some(Extent::Length(length)) => Some(length),
+            _ => None,
+        }
+    }
+
     /// The more specific spec wins, and among equals the later one.
     pub fn of(array: &Array, specs: &'a [ShapeSpec]) -> Self {
         let mut specs: Vec<_> = specs.iter().filter(|spec| spec.applies_to(array)).collect();
@@ -161,11 +219,14 @@ impl<'a> Wish<'a> {
         let mut wish = Self { keyword: None, extents: vec![None; array.shape.len()] };
         for spec in specs {
             match &spec.shape {
-                Shape::Listed(extents) => wish.extents = extents.iter().copied().map(Some).collect(),
+                Shape::Listed(extents) => wish.extents = extents.iter().cloned().map(Some).collect(),
                 Shape::Named(extents) => {
                     for (extent, dimension) in wish.extents.iter_mut().zip(&array.dimensions) {
-                        *extent =
-                            extents.iter().rfind(|it| it.0 == dimension.name).map(|it| it.1).or(*extent);
+                        *extent = extents
+                            .iter()
+                            .rfind(|it| it.0 == dimension.name)
+                            .map(|it| it.1.clone())
+                            .or(extent.take());
                     }
                 }
                 keyword => wish = Self { keyword: Some(keyword), extents: vec![None; array.shape.len()] },

@@ -55,7 +55,8 @@ impl Scan<'_> {
         part: impl Fn(Range<u64>) -> Result<B>,
         tee: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<Entry> {
-        let mut waiting = self.grid.chunk_ranges(bytes, |it| part(it).map(B::into))?.unwrap_or_default();
+        let mut waiting =
+            self.grid.chunk_ranges(self.index, bytes, |it| part(it).map(B::into))?.unwrap_or_default();
         let mut chunks = vec![None; waiting.last().map_or(0, |(slot, _)| slot + 1)];
         // Other writers put chunks in any order, and may let them overlap.
         waiting.sort_by_key(|(_, range)| range.start);

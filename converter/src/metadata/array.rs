@@ -26,7 +26,10 @@ pub(super) fn document(array: &Array, layout: &Layout, format: ZarrFormat) -> Va
             "node_type": "array",
             "shape": array.shape,
             "data_type": type_v3(&array.data_type),
-            "chunk_grid": named("regular", json!({"chunk_shape": layout.object_shape()})),
+            "chunk_grid": match &layout.rectilinear {
+                Some(grid) => grid.document(),
+                None => named("regular", json!({"chunk_shape": layout.object_shape()})),
+            },
             "chunk_key_encoding": named("default", json!({"separator": "/"})),
             "fill_value": fill_value,
             "codecs": codecs_v3(&array.data_type, layout),

@@ -4,6 +4,7 @@ use rand::prelude::*;
 
 use super::*;
 use crate::dataset::{DataType, Scalar, volume};
+use crate::layout::Cuts;
 use crate::source::ReadPath;
 
 fn array(shape: &[u64], element_size: usize) -> Array {
@@ -12,18 +13,22 @@ fn array(shape: &[u64], element_size: usize) -> Array {
     Array::new("v".into(), shape.to_vec(), Vec::new(), data_type)
 }
 
-fn plan(
+fn plan(array: &Array, cells: [&[u64]; 3], mebibytes: u64, scratch_bytes: u64) -> Result<Plan> {
+    plan_grids(array, &cells.map(Grid::regular), mebibytes, scratch_bytes)
+}
+
+fn plan_grids(
     array: &Array,
-    [source, chunks, objects]: [&[u64]; 3],
+    [source, chunks, objects]: &[Grid; 3],
     mebibytes: u64,
     scratch_bytes: u64,
 ) -> Result<Plan> {
     let access = Access {
         path: ReadPath::Parallel,
         reason: None,
-        grid: Grid::regular(source),
+        grid: source.clone(),
         cost: Access::DECODE_COST,
-        scratch_bytes: 2 * array.bytes_of(volume(source)),
+        scratch_bytes: 2 * array.bytes_of(volume(&source.largest_cell())),
         index_bytes: 0,
         cached_chunk_bytes: None,
     };
@@ -32,9 +37,9 @@ fn plan(
         array,
         region: Region::whole(&array.shape),
         access,
-        chunks: Grid::regular(chunks),
-        objects: Grid::regular(objects),
-        worker_bytes: 2 * array.bytes_of(volume(chunks)),
+        chunks: chunks.clone(),
+        objects: objects.clone(),
+        worker_bytes: 2 * array.bytes_of(volume(&chunks.largest_cell())),
         shard_bytes: 0,
     };
     let limits = Limits {
@@ -81,15 +86,25 @@ fn any_plan_fits_covers_the_array_once_and_feeds_shards_in_order() {
         let mut lengths = |most: u64| (0..rank).map(|_| random.random_range(1..most)).collect::<Vec<_>>();
         let (shape, source, chunks, counts) = (lengths(30), lengths(12), lengths(6), lengths(9));
         let objects: Vec<_> = chunks.iter().zip(counts).map(|(chunk, count)| chunk * count).collect();
-        let (array, grids) = (array(&shape, 100_000), [&source[..], &chunks, &objects]);
-        let Err(Error::Budget { needed, .. }) = plan(&array, grids, 1, u64::MAX) else { unreachable!() };
+        let (array, mut grids) =
+            (array(&shape, 100_000), [&source[..], &chunks, &objects].map(Grid::regular));
+        if random.random_ratio(1, 3) {
+            let axis = random.random_range(0..rank);
+            let runs = [(); 30].map(|()| (chunks[axis] * random.random_range(1..9), 1));
+            grids[2].0[axis] = Cuts::of_runs(&runs).unwrap();
+            if random.random() {
+                grids[1] = grids[2].clone();
+            }
+        }
+        let Err(Error::Budget { needed, .. }) = plan_grids(&array, &grids, 1, u64::MAX) else {
+            unreachable!()
+        };
         let budget = needed.div_ceil(MIB) + random.random_range(0..3) * 20;
-        let plan = plan(&array, grids, budget, u64::MAX).unwrap();
+        let plan = plan_grids(&array, &grids, budget, u64::MAX).unwrap();
         assert!(plan.memory_bytes <= budget * MIB);
 
         let (stage, whole) = (plan.stages.last().unwrap(), Region::whole(&shape));
-        let (step, chunk_grid, object_grid) =
-            (&stage.steps[0], Grid::regular(&chunks), Grid::regular(&objects));
+        let (step, chunk_grid, object_grid) = (&stage.steps[0], &grids[1], &grids[2]);
         let mut arrivals = HashMap::<_, Vec<_>>::new();
         for (number, task) in step.tasks.split(&whole).enumerate() {
             for block in step.blocks.split(&task) {

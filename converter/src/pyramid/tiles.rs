@@ -4,7 +4,7 @@ use super::choose::MOST_CHANNELS;
 use super::{Member, Pyramid, Tile};
 use crate::Result;
 use crate::dataset::{Array, Dataset};
-use crate::layout::{Extent, Layout, LayoutOptions, Shape, ShapeSpec};
+use crate::layout::{Divide, Extent, Layout, LayoutOptions, Shape, ShapeSpec};
 
 /// The layout of each array of `levels`, whose `members` come from `base`. The user's `options` outrank the tiles.
 pub fn layouts(
@@ -14,6 +14,7 @@ pub fn layouts(
     options: &LayoutOptions,
     pyramid: &Pyramid,
     tile: Tile,
+    divide: &Divide<'_>,
 ) -> Result<Vec<Layout>> {
     let is_map = |array: &Array| pyramid.map_axes(array).len() == 2;
     let mut tiled = options.clone();
@@ -36,7 +37,7 @@ pub fn layouts(
         for (member, array) in level.iter().zip(arrays.by_ref()) {
             flat.arrays[member.base] = Array { path: base.arrays[member.base].path.clone(), ..array.clone() };
         }
-        let (plain, tiles) = (options.resolve(&flat)?, tiled.resolve(&flat)?);
+        let (plain, tiles) = (options.resolve_with(&flat, divide)?, tiled.resolve_with(&flat, divide)?);
         let layout =
             |it: &Member| if is_map(&base.arrays[it.base]) { &tiles } else { &plain }[it.base].clone();
         layouts.extend(level.iter().map(layout));

@@ -188,6 +188,14 @@ impl Source for Series {
         Some(SavedSeries::of(self))
     }
 
+    fn seams(&self, array: usize, axis: usize) -> Vec<u64> {
+        let Member { axis: joined, pieces, .. } = &*self.members[array];
+        let file = |position: usize| pieces[position].holding.map(|it| it.file);
+        let is_seam =
+            |position: &usize| joined.is_some_and(|it| it.0 == axis) && file(position - 1) != file(*position);
+        (1..pieces.len()).filter(is_seam).map(|position| pieces[position].start).collect()
+    }
+
     fn dataset(&self) -> &Dataset {
         &self.dataset
     }

@@ -20,6 +20,9 @@ impl View {
         let (mut dataset, origins) =
             selection.apply(inner.dataset()).map_err(|it| it.about(&inner.location()))?;
         dataset.make_names_safe();
+        for (array, origin) in dataset.arrays.iter_mut().zip(&origins) {
+            array.storage.rectilinear = array.storage.rectilinear.take().map(|it| it.skip(&origin.offset));
+        }
         Ok(Self { inner, dataset, origins })
     }
 }
@@ -39,6 +42,11 @@ impl Source for View {
 
     fn joining(&self) -> Option<&Joining> {
         self.inner.joining()
+    }
+
+    fn seams(&self, array: usize, axis: usize) -> Vec<u64> {
+        let Origin { array, offset } = &self.origins[array];
+        self.inner.seams(*array, axis).into_iter().filter_map(|it| it.checked_sub(offset[axis])).collect()
     }
 
     fn dataset(&self) -> &Dataset {

@@ -27,7 +27,7 @@ use reader::ZarrReader;
 use super::{Access, ArrayReader, ReadPath, Source, Stamp};
 use crate::Result;
 use crate::dataset::{Dataset, Finding, ancestors};
-use crate::layout::{Grid, Layout, ZarrFormat};
+use crate::layout::{Layout, ZarrFormat};
 use crate::metadata::{Documents, Provenance};
 use crate::store::{MemoryStore, Store};
 
@@ -160,7 +160,7 @@ impl Source for ZarrSource {
         Access {
             path: ReadPath::Parallel,
             reason: None,
-            grid: Grid::regular(&stored.encoding.chunks),
+            grid: stored.encoding.chunk_grid(),
             cost: stored.cost(),
             scratch_bytes: stored.scratch_bytes(),
             index_bytes: 0,

@@ -57,8 +57,8 @@ impl StoredArray {
     pub fn index_of(&self, key: &str) -> Option<Vec<u64>> {
         let Encoding { keys, shape, .. } = &self.encoding;
         let index = keys.index(key.strip_prefix(&self.folder)?.trim_start_matches('/'), shape.len())?;
-        let mut axes = index.iter().zip(self.encoding.object_shape()).zip(shape);
-        axes.all(|((index, step), length)| *index < length.div_ceil(*step)).then_some(index)
+        let mut axes = index.iter().zip(&self.encoding.objects.0).zip(shape);
+        axes.all(|((index, cuts), length)| cuts.start_of(*index) < *length).then_some(index)
     }
 
     /// The most bytes that a chunk takes at any step of its decoding.
@@ -74,7 +74,7 @@ impl StoredArray {
     fn chunks_per_fetch(&self) -> u64 {
         let bytes = if self.store.is_remote() { REMOTE_FETCH_BYTES } else { LOCAL_FETCH_BYTES };
         let most =
-            self.encoding.sharding.as_ref().map_or(self.store.concurrency() as u64, |it| volume(&it.counts));
+            self.encoding.sharding.as_ref().map_or(self.store.concurrency() as u64, |it| it.most_slots);
         (bytes / self.chunk_bound()).clamp(1, most.clamp(1, CHUNKS_PER_ROUND))
     }
 
@@ -88,14 +88,15 @@ impl StoredArray {
         let Encoding { steps, sharding, shape, chunks, element, .. } = &self.encoding;
         let copies = self.chunks_per_fetch() + steps.len().min(2) as u64 + u64::from(sharding.is_some());
         let decoder = steps.iter().map(|step| step.working_bytes(self.chunk_bytes)).max().unwrap_or(0);
-        let indexes = sharding.as_ref().map_or(0, |it| it.cache_bytes(shape) + 128 * CHUNKS_PER_ROUND);
+        let objects = self.encoding.objects.cells(&Region::whole(shape)).volume();
+        let indexes = sharding.as_ref().map_or(0, |it| it.cache_bytes(objects) + 128 * CHUNKS_PER_ROUND);
         let strings = if element.is_variable() { volume(chunks) * size_of::<&[u8]>() as u64 } else { 0 };
         copies * self.chunk_bound() + decoder as u64 + indexes + strings
     }
 
     /// Finds how long the strings are. Where they vary in length, that takes reading them all.
     pub fn measure_text(&mut self) -> Result<TextSize> {
-        let Encoding { element, shape, chunks, fill, .. } = &self.encoding;
+        let Encoding { element, shape, fill, .. } = &self.encoding;
         if !element.data_type.is_variable() {
             return Ok(TextSize::default());
         }
@@ -105,17 +106,16 @@ impl StoredArray {
         if !element.is_variable() {
             return Ok(size);
         }
-        let (grid, whole, cache) =
-            (Grid::regular(self.encoding.object_shape()), Region::whole(shape), IndexCache::default());
+        let (grid, whole, cache) = (&self.encoding.objects, Region::whole(shape), IndexCache::default());
         let mut listed = Vec::new();
         let listing =
             if_listable(self.store.list(&self.folder, &mut |key, _| listed.extend(self.index_of(key))))?;
         let unlisted = listing.is_none().then(|| grid.split(&whole)).into_iter().flatten();
         let mut largest = 0;
         for object in listed.iter().map(|index| grid.cell(index).intersect(&whole)).chain(unlisted) {
-            let measured = self.visit_chunks(&object, &cache, &mut |_, bytes| {
+            let measured = self.visit_chunks(&object, &cache, &mut |chunk, bytes| {
                 largest = largest.max(bytes.map_or(0, <[u8]>::len));
-                for string in bytes.and_then(|bytes| split_strings(bytes, volume(chunks))).unwrap_or_default()
+                for string in bytes.and_then(|bytes| split_strings(bytes, chunk.volume())).unwrap_or_default()
                 {
                     size.longest = size.longest.max(string.len() as u64);
                     size.total = size.total.saturating_add(string.len() as u64);
@@ -146,9 +146,9 @@ impl StoredArray {
         let decoded = bytes.map(|bytes| codecs::decode(steps, bytes, self.chunk_bytes));
         let mut decoded = decoded.transpose().map_err(|problem| self.damaged(key, problem))?;
         if let Some(bytes) = decoded.as_mut().filter(|_| !element.is_variable()) {
-            if bytes.len() != self.chunk_bytes {
-                return Err(self
-                    .damaged(key, format_args!("it holds {} bytes, not {}", bytes.len(), self.chunk_bytes)));
+            let expected = chunk.volume() as usize * element.size();
+            if bytes.len() != expected {
+                return Err(self.damaged(key, format_args!("it holds {} bytes, not {expected}", bytes.len())));
             }
             element.swap(bytes);
         }
@@ -157,7 +157,7 @@ impl StoredArray {
 
     /// Visits every chunk that holds part of `region`.
     pub fn visit_chunks(&self, region: &Region, cache: &IndexCache, visit: &mut Visit<'_>) -> Result<()> {
-        let grid = Grid::regular(self.encoding.object_shape());
+        let grid = &self.encoding.objects;
         let cells = grid.cells(region);
         if let Some(sharding) = &self.encoding.sharding {
             return cells.indices().try_for_each(|it| self.visit_shard(sharding, &it, region, cache, visit));
@@ -185,11 +185,11 @@ impl StoredArray {
         let (key, grid) = (self.key(shard), Grid::regular(&self.encoding.chunks));
         let index = cache.get(sharding, &key, || {
             let bytes =
-                self.store.get(&key, sharding.index_part()).map_err(|it| self.if_cut_off(&key, it))?;
+                self.store.get(&key, sharding.index_part(shard)).map_err(|it| self.if_cut_off(&key, it))?;
             let index = bytes.map(|bytes| sharding.decode_index(bytes)).transpose();
             index.map_err(|problem| self.damaged(&format!("the index of {key}"), problem))
         })?;
-        let inside = Grid::regular(&sharding.counts).cell(shard);
+        let inside = sharding.slots.cell(shard);
         let wanted = grid.cells(region).intersect(&inside);
         let mut cells = wanted.indices().peekable();
         while cells.peek().is_some() {

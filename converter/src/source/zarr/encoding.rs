@@ -7,7 +7,7 @@ use super::element::{Element, Form};
 use super::json;
 use super::shard::Sharding;
 use crate::dataset::{DataType, Storage, volume};
-use crate::layout::{Codec, Layout, ZarrFormat};
+use crate::layout::{Codec, Grid, Layout, Rectilinear, ZarrFormat};
 use crate::metadata::{KeyStyle, fill};
 
 /// Sizes up to this can be added and multiplied by small factors without overflow.
@@ -29,7 +29,10 @@ const FIELDS_V3: [&str; 10] = [
 #[derive(Clone, Debug)]
 pub struct Encoding {
     pub shape: Vec<u64>,
+    /// The shape that holds any one chunk.
     pub chunks: Vec<u64>,
+    /// The chunks, or the shards.
+    pub objects: Grid,
     pub sharding: Option<Sharding>,
     pub keys: KeyStyle,
     pub element: Element,
@@ -71,6 +74,15 @@ pub fn tile(value: &Value, shape: &[u64]) -> Result<Vec<u64>, String> {
     Ok(tile.into_iter().map(|length| length.max(1)).collect())
 }
 
+/// The objects of a v3 array of `shape`.
+pub fn object_grid(chunk_grid: &Value, shape: &[u64]) -> Result<Grid, String> {
+    match json::named(chunk_grid) {
+        ("regular", grid) => Ok(Grid::regular(&tile(&grid["chunk_shape"], shape)?)),
+        ("rectilinear", grid) => Rectilinear::parse(grid, shape),
+        _ => Err(unreadable("chunk grid", chunk_grid)),
+    }
+}
+
 fn string_type(codec: &Value) -> Option<DataType> {
     match json::named(codec).0 {
         "vlen-utf8" => Some(DataType::Text),
@@ -109,9 +121,11 @@ impl Encoding {
         let steps = parse_steps(&codecs)?;
         let element =
             strings.map(|it| Element::new(it, false)).or_else(|| Element::parse_v2(&document["dtype"]));
+        let chunks = tile(&document["chunks"], &shape)?;
         Ok(Self {
             element: element.ok_or_else(|| unreadable("data type", &document["dtype"]))?,
-            chunks: tile(&document["chunks"], &shape)?,
+            objects: Grid::regular(&chunks),
+            chunks,
             sharding: None,
             keys: KeyStyle { prefixed: false, separator: separator(&document["dimension_separator"], ".")? },
             order: match document["order"].as_str() {
@@ -133,15 +147,13 @@ impl Encoding {
                 return Err(unreadable(name, value));
             }
         }
-        let mut chunks = match json::named(&document["chunk_grid"]) {
-            ("regular", grid) => tile(&grid["chunk_shape"], &shape)?,
-            _ => return Err(unreadable("chunk grid", &document["chunk_grid"])),
-        };
+        let objects = object_grid(&document["chunk_grid"], &shape)?;
+        let mut chunks = objects.largest_cell();
         let keys = key_style(&document["chunk_key_encoding"])?;
         let (mut chain, mut sharding) = (&document["codecs"], None);
         if let (("sharding_indexed", configuration), None) = (json::named(&chain[0]), chain.get(1)) {
-            let shards = std::mem::replace(&mut chunks, tile(&configuration["chunk_shape"], &shape)?);
-            sharding = Some(Sharding::parse(configuration, shards, &chunks)?);
+            chunks = tile(&configuration["chunk_shape"], &shape)?;
+            sharding = Some(Sharding::parse(configuration, &objects, &chunks)?);
             chain = &configuration["codecs"];
         }
         let Chain { order, serializer, codecs } = Chain::parse(chain, shape.len())?;
@@ -155,7 +167,7 @@ impl Encoding {
         if is_ambiguous || element.is_variable() != string_type(serializer).is_some() {
             return Err(unreadable("list of codecs", chain));
         }
-        Ok(Self { shape, chunks, sharding, keys, element, order, steps, codecs, fill: None })
+        Ok(Self { shape, chunks, objects, sharding, keys, element, order, steps, codecs, fill: None })
     }
 
     fn parse_fill(&self, value: &Value, format: ZarrFormat) -> Result<Option<Vec<u8>>, String> {
@@ -175,9 +187,9 @@ impl Encoding {
         Ok(Some(element))
     }
 
-    /// The shape of one stored object.
-    pub fn object_shape(&self) -> &[u64] {
-        self.sharding.as_ref().map_or(&self.chunks, |sharding| &sharding.shape)
+    /// The chunks. Those in shards all have one shape.
+    pub fn chunk_grid(&self) -> Grid {
+        if self.sharding.is_some() { Grid::regular(&self.chunks) } else { self.objects.clone() }
     }
 
     /// What `inspect` shows.
@@ -188,7 +200,8 @@ impl Encoding {
         Storage {
             kind: if self.sharding.is_some() { "sharded" } else { "chunked" },
             chunks: Some(self.chunks.clone()),
-            shards: self.sharding.as_ref().map(|sharding| sharding.shape.clone()),
+            shards: self.sharding.as_ref().map(|_| self.objects.largest_cell()),
+            rectilinear: Rectilinear::of(self.objects.clone()),
             filters: transpose.into_iter().chain(self.codecs.iter().map(name)).collect(),
             ..Storage::default()
         }
@@ -206,7 +219,8 @@ impl Encoding {
             && self.element.swaps.is_empty()
             && self.element.form == Form::Same
             && self.sharding.as_ref().is_none_or(Sharding::is_ours);
-        is_ours.then(|| Layout { chunks: self.chunks.clone(), shards: self.storage().shards, codec })
+        let Storage { shards, rectilinear, .. } = self.storage();
+        is_ours.then(|| Layout { chunks: self.chunks.clone(), shards, rectilinear, codec })
     }
 }
 

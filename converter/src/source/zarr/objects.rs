@@ -5,12 +5,11 @@ use std::ops::Range;
 
 use serde_json::{Map, Value};
 
-use super::encoding::{key_style, separator, tile};
+use super::encoding::{key_style, object_grid, separator, tile};
 use super::json;
 use super::nodes::Tree;
 use super::shard::Sharding;
 use crate::Result;
-use crate::dataset::volume;
 use crate::layout::{Grid, Region};
 use crate::metadata::KeyStyle;
 use crate::store::{Part, Store};
@@ -71,20 +70,17 @@ impl ObjectGrid {
         if document["storage_transformers"].get(0).is_some() {
             return Err("it has storage transformers, which may move its objects anywhere".into());
         }
-        let objects = match json::named(&document["chunk_grid"]) {
-            ("regular", grid) => tile(&grid["chunk_shape"], &shape)?,
-            (name, _) => return Err(format!("its chunk grid {name:?} is not one that zarrsmith reads")),
-        };
+        let objects = object_grid(&document["chunk_grid"], &shape)?;
         let sharded = match (json::named(&document["codecs"][0]), document["codecs"].get(1)) {
             (("sharding_indexed", it), None) => tile(&it["chunk_shape"], &shape)
-                .and_then(|chunks| Ok((Sharding::parse(it, objects.clone(), &chunks)?, chunks)))
+                .and_then(|chunks| Ok((Sharding::parse(it, &objects, &chunks)?, chunks)))
                 .ok(),
             _ => None,
         };
         let (sharding, chunks) = sharded.unzip();
         Ok(Self {
-            chunks: Grid::regular(chunks.as_ref().unwrap_or(&objects)),
-            objects: Grid::regular(&objects),
+            chunks: chunks.as_deref().map_or_else(|| objects.clone(), Grid::regular),
+            objects,
             keys: key_style(&document["chunk_key_encoding"])?,
             sharding,
             shape,
@@ -97,15 +93,15 @@ impl ObjectGrid {
         Region::from_ranges(lengths.map(|(cuts, &length)| cuts.cells(&(0..length))))
     }
 
-    /// How many chunks an object has room for.
+    /// The most chunks that an object has room for.
     pub fn chunks_per_object(&self) -> u64 {
-        self.sharding.as_ref().map_or(1, |sharding| volume(&sharding.counts))
+        self.sharding.as_ref().map_or(1, |sharding| sharding.most_slots)
     }
 
     /// The chunks that an object has room for, also those past the array's edge.
     pub fn slots(&self, object: &[u64]) -> Region {
         match &self.sharding {
-            Some(sharding) => Grid::regular(&sharding.counts).cell(object),
+            Some(sharding) => sharding.slots.cell(object),
             None => Region { start: object.to_vec(), shape: vec![1; object.len()] },
         }
     }
@@ -118,25 +114,26 @@ impl ObjectGrid {
     /// The object that has room for a chunk.
     pub fn object_of(&self, chunk: &[u64]) -> Vec<u64> {
         match &self.sharding {
-            Some(sharding) => chunk.iter().zip(&sharding.counts).map(|(i, count)| i / count).collect(),
+            Some(sharding) => chunk.iter().zip(&sharding.slots.0).map(|(&i, cuts)| cuts.cell_of(i)).collect(),
             None => chunk.to_vec(),
         }
     }
 
-    /// Where the chunks lie in an object of `size` bytes, by slot. None if its index is damaged.
+    /// Where the chunks lie in an `object` of `size` bytes, by slot. None if its index is damaged.
     pub fn chunk_ranges(
         &self,
+        object: &[u64],
         size: u64,
         fetch: impl FnOnce(Range<u64>) -> Result<Vec<u8>>,
     ) -> Result<Option<Vec<Placed>>> {
         let Some(sharding) = &self.sharding else { return Ok(Some(vec![(0, 0..size)])) };
-        let place = match sharding.index_part() {
+        let place = match sharding.index_part(object) {
             Part::Range(range) if range.end <= size => range,
             Part::Suffix(length) if length <= size => size - length..size,
             _ => return Ok(None),
         };
         let Ok(index) = sharding.decode_index(fetch(place)?) else { return Ok(None) };
-        let present = (0..self.chunks_per_object()).filter_map(|at| Some((at as usize, index.range(at)?)));
+        let present = (0..self.slots(object).volume()).filter_map(|at| Some((at as usize, index.range(at)?)));
         Ok(present.map(|chunk| (chunk.1.end <= size).then_some(chunk)).collect())
     }
 }

@@ -15,39 +15,43 @@ use crate::source::ArrayReader;
 pub struct ZarrReader {
     array: Arc<StoredArray>,
     indexes: IndexCache,
-    /// The distance in a chunk between neighbours along each axis, in elements of a block.
-    strides: Vec<usize>,
     fill: Vec<u8>,
 }
 
 impl ZarrReader {
     pub fn new(array: Arc<StoredArray>) -> Self {
-        let Encoding { order, chunks, element, fill, .. } = &array.encoding;
-        let stored_shape: Vec<_> = order.iter().map(|&axis| chunks[axis]).collect();
+        let Encoding { element, fill, .. } = &array.encoding;
+        // Without a fill value, an absent v2 chunk is undefined; zarr-python reads zeros.
+        let fill = fill.clone().unwrap_or_else(|| fill::zero(&element.data_type));
+        Self { indexes: IndexCache::default(), fill, array }
+    }
+
+    /// The distance in `chunk` between neighbours along each axis, in elements of a block.
+    fn strides(&self, chunk: &Region) -> Vec<usize> {
+        let Encoding { order, element, .. } = &self.array.encoding;
+        let stored_shape: Vec<_> = order.iter().map(|&axis| chunk.shape[axis]).collect();
         let mut by_axis = vec![0; order.len()];
         for (&axis, stride) in order.iter().zip(strides(&stored_shape, element.data_type.size())) {
             by_axis[axis] = stride;
         }
-        // Without a fill value, an absent v2 chunk is undefined; zarr-python reads zeros.
-        let fill = fill.clone().unwrap_or_else(|| fill::zero(&element.data_type));
-        Self { indexes: IndexCache::default(), strides: by_axis, fill, array }
+        by_axis
     }
 
     /// Sets `part` from the decoded `bytes` of the `chunk` that holds it.
     fn copy(&self, part: &mut Window<'_>, chunk: &Region, bytes: &[u8]) -> Result<(), &'static str> {
-        let element = &self.array.encoding.element;
+        let (element, strides) = (&self.array.encoding.element, self.strides(chunk));
         let steps =
             part.region().start.iter().zip(&chunk.start).map(|(start, origin)| (start - origin) as usize);
-        let first: usize = steps.zip(&self.strides).map(|(steps, stride)| steps * stride).sum();
+        let first: usize = steps.zip(&strides).map(|(steps, stride)| steps * stride).sum();
         if !element.data_type.is_variable() {
-            part.copy_strided(&bytes[first..], &self.strides, None);
+            part.copy_strided(&bytes[first..], &strides, None);
             return Ok(());
         }
         let strings =
             if element.is_variable() { split_strings(bytes, chunk.volume()) } else { Some(Vec::new()) };
         let strings = strings.ok_or("the lengths of its strings do not add up")?;
         let (heap, mut outcome) = (part.heap(), Ok(()));
-        part.for_each_run(&self.strides, |from, run| {
+        part.for_each_run(&strides, |from, run| {
             for (position, handle) in ((first + from) / size_of::<u64>()..).zip(run.as_chunks_mut().0) {
                 *handle = match element.form {
                     Form::Utf32(size) => {

@@ -13,7 +13,7 @@ use super::encoding::Chain;
 use super::json;
 use crate::Result;
 use crate::dataset::volume;
-use crate::layout::div_ceil;
+use crate::layout::Grid;
 use crate::store::Part;
 
 const ENTRY_BYTES: u64 = 16;
@@ -26,22 +26,23 @@ const SLOT_BYTES: u64 = 256;
 /// How an array's chunks are gathered into shards.
 #[derive(Clone, Debug)]
 pub struct Sharding {
-    pub shape: Vec<u64>,
-    /// Chunks along each axis of a shard.
-    pub counts: Vec<u64>,
+    /// The shards, counted in chunks.
+    pub slots: Grid,
+    /// How many chunks the largest has room for.
+    pub most_slots: u64,
     index_at_start: bool,
     big_endian: bool,
     checksums: Vec<Step>,
 }
 
 impl Sharding {
-    pub fn parse(configuration: &Value, shape: Vec<u64>, chunks: &[u64]) -> Result<Self, String> {
-        let counts = div_ceil(&shape, chunks);
-        if shape.iter().zip(chunks).any(|(shard, chunk)| shard % chunk != 0) || volume(&counts) > 1 << 32 {
-            return Err(format!("its shards of {shape:?} do not suit its chunks of {chunks:?}"));
-        }
+    pub fn parse(configuration: &Value, shards: &Grid, chunks: &[u64]) -> Result<Self, String> {
+        let slots = shards.in_units_of(chunks).filter(|it| volume(&it.largest_cell()) <= 1 << 32);
+        let slots = slots.ok_or_else(|| {
+            format!("its shards of {:?} do not suit its chunks of {chunks:?}", shards.largest_cell())
+        })?;
         let unreadable = || "its shard index is not one that zarrsmith reads".to_owned();
-        let chain = Chain::parse(&configuration["index_codecs"], shape.len() + 1)?;
+        let chain = Chain::parse(&configuration["index_codecs"], chunks.len() + 1)?;
         let checksums =
             chain.codecs.iter().map(|it| Step::parse(it).filter(|it| matches!(it, Step::Checksum { .. })));
         let checksums: Option<_> = checksums.collect();
@@ -53,8 +54,8 @@ impl Sharding {
             },
             big_endian: json::named(chain.serializer).1["endian"] == "big",
             checksums: checksums.filter(|_| chain.order.is_sorted()).ok_or_else(unreadable)?,
-            shape,
-            counts,
+            most_slots: volume(&slots.largest_cell()),
+            slots,
         })
     }
 
@@ -63,21 +64,18 @@ impl Sharding {
         !self.index_at_start && !self.big_endian && self.checksums == [CRC32C]
     }
 
-    fn index_bytes(&self) -> u64 {
-        volume(&self.counts) * ENTRY_BYTES + 4 * self.checksums.len() as u64
+    fn index_bytes(&self, slots: u64) -> u64 {
+        slots * ENTRY_BYTES + 4 * self.checksums.len() as u64
     }
 
     /// Where a shard keeps its index.
-    pub fn index_part(&self) -> Part {
-        if self.index_at_start {
-            Part::Range(0..self.index_bytes())
-        } else {
-            Part::Suffix(self.index_bytes())
-        }
+    pub fn index_part(&self, shard: &[u64]) -> Part {
+        let bytes = self.index_bytes(self.slots.cell(shard).volume());
+        if self.index_at_start { Part::Range(0..bytes) } else { Part::Suffix(bytes) }
     }
 
     pub fn decode_index(&self, bytes: Vec<u8>) -> Result<Index, String> {
-        let mut bytes = codecs::decode(&self.checksums, bytes, self.index_bytes() as usize)?;
+        let mut bytes = codecs::decode(&self.checksums, bytes, self.index_bytes(self.most_slots) as usize)?;
         if self.big_endian {
             bytes.chunks_exact_mut(8).for_each(<[u8]>::reverse);
         }
@@ -85,13 +83,12 @@ impl Sharding {
     }
 
     fn cached_indexes(&self) -> u64 {
-        (CACHE_BYTES / (self.index_bytes() + SLOT_BYTES)).max(1)
+        (CACHE_BYTES / (self.index_bytes(self.most_slots) + SLOT_BYTES)).max(1)
     }
 
-    /// The memory for the indexes of an array of `shape`: those in the cache, and one that has left it.
-    pub fn cache_bytes(&self, shape: &[u64]) -> u64 {
-        volume(&div_ceil(shape, &self.shape)).min(self.cached_indexes() + 1)
-            * (self.index_bytes() + SLOT_BYTES)
+    /// The memory for the indexes of so many `shards`: those in the cache, and one that has left it.
+    pub fn cache_bytes(&self, shards: u64) -> u64 {
+        shards.min(self.cached_indexes() + 1) * (self.index_bytes(self.most_slots) + SLOT_BYTES)
     }
 }
 

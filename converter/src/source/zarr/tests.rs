@@ -49,7 +49,7 @@ fn sample() -> Dataset {
 
 fn write(dataset: &Dataset, format: ZarrFormat) -> (Arc<MemoryStore>, Layout, Provenance) {
     let shards = (format == ZarrFormat::V3).then(|| vec![4, 2]);
-    let layout = Layout { chunks: vec![2, 2], shards, codec: Codec::default() };
+    let layout = Layout::regular(vec![2, 2], shards, Codec::default());
     let provenance = Provenance {
         selection: Selection { drop: vec!["z".into()], ..Selection::default() },
         ..Provenance::default()
