@@ -5,10 +5,11 @@ use std::process::ExitCode;
 use serde_json::Value;
 use zarrsmith_converter::dataset::shown;
 use zarrsmith_converter::diff::{ArrayDiff, ChunkRange, DiffKind, MetadataDiff, diff};
-use zarrsmith_converter::store::{self, RemoteOptions};
+use zarrsmith_converter::store;
 
 use crate::options::ResourceArgs;
 use crate::output::Output;
+use crate::remote::BucketArgs;
 use crate::table::counted;
 use crate::verify::listed;
 
@@ -32,12 +33,14 @@ pub struct Args {
     #[arg(value_name = "OTHER")]
     second: String,
     #[command(flatten)]
+    buckets: BucketArgs,
+    #[command(flatten)]
     resources: ResourceArgs,
 }
 
 pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
-    let first = store::open(&args.first, &RemoteOptions::default())?;
-    let second = store::open(&args.second, &RemoteOptions::default())?;
+    let first = store::open(&args.first, &args.buckets.source_options())?;
+    let second = store::open(&args.second, &args.buckets.options())?;
     let (from, to) = (first.location(), second.location());
     output.catch_interrupts();
     let report = diff(first, second, &args.resources.resources(), output)?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use zarrsmith_converter::Result;
 use zarrsmith_converter::dataset::Selection;
+use zarrsmith_converter::edit::Sources;
 use zarrsmith_converter::metadata::Provenance;
 use zarrsmith_converter::source::{Inputs, JoinOptions, OpenOptions, Overlap, Reach, Source};
 use zarrsmith_converter::store::RemoteOptions;
@@ -43,12 +44,22 @@ struct JoinArgs {
 
 impl InputArgs {
     pub fn remote(&self) -> RemoteOptions {
-        self.remote.options()
+        self.remote.buckets.options()
     }
 
     pub fn open_options(&self) -> OpenOptions {
         let reach = if self.allow_outside { Reach::Anywhere } else { Reach::Folder };
         OpenOptions { reach, ..self.remote.for_sources() }
+    }
+
+    pub fn join(&self) -> JoinOptions {
+        self.join.over(JoinOptions::default())
+    }
+
+    /// The sources one by one, for a change of a store.
+    pub fn sources(&self, sources: &[String]) -> Result<Sources> {
+        let inputs = Inputs::new(&self.open_options());
+        Ok(Sources { locations: inputs.expand(sources)?, open: inputs.opener() })
     }
 
     /// The sources as one, before the selection is applied.

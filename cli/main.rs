@@ -1,6 +1,10 @@
 //! The `zarrsmith` command: a file for each subcommand, parsing and printing only.
 
+mod advise;
+mod append;
 mod bench;
+mod edit;
+mod update;
 mod convert;
 mod crash;
 mod diff;
@@ -49,8 +53,11 @@ enum Command {
     Inspect(inspect::Args),
     Convert(convert::Args),
     Verify(verify::Args),
+    Append(append::Args),
+    Update(update::Args),
     Manifest(manifest::Args),
     Bench(bench::Args),
+    Advise(advise::Args),
     Diff(diff::Args),
     Sync(sync::Args),
     /// Print a script that completes commands and options in a shell
@@ -66,6 +73,9 @@ fn run(command: Command, output: &Output) -> anyhow::Result<ExitCode> {
         Command::Convert(args) => convert::run(args, output),
         Command::Verify(args) => verify::run(args, output),
         Command::Manifest(args) => manifest::run(args, output),
+        Command::Append(args) => append::run(args, output),
+        Command::Update(args) => update::run(args, output),
+        Command::Advise(args) => advise::run(args, output),
         Command::Bench(args) => bench::run(args, output),
         Command::Diff(args) => diff::run(args, output),
         Command::Sync(args) => sync::run(args, output),

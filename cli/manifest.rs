@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use zarrsmith_converter::destination::Destination;
 use zarrsmith_converter::manifest::{AdoptOptions, HashKind, adopt};
-use zarrsmith_converter::store::RemoteOptions;
 
 use crate::options::ResourceArgs;
 use crate::output::Output;
+use crate::remote::BucketArgs;
 use crate::table::{counted, size};
 
 const EXAMPLES: &str = "\
@@ -33,13 +33,15 @@ pub struct Args {
     #[arg(long)]
     no_sync: bool,
     #[command(flatten)]
+    buckets: BucketArgs,
+    #[command(flatten)]
     resources: ResourceArgs,
 }
 
 pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
     let Args { hash, overwrite, no_sync, .. } = args;
     let options = AdoptOptions { hash, overwrite, no_sync, resources: args.resources.resources() };
-    let destination = Destination::open(&args.store, &RemoteOptions::default())?;
+    let destination = Destination::open(&args.store, &args.buckets.options())?;
     output.catch_interrupts();
     let report = adopt(&destination, &options, output)?;
     let (arrays, objects) = (counted(report.arrays as u64, "array"), counted(report.objects, "object"));

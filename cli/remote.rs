@@ -7,9 +7,12 @@ use zarrsmith_converter::store::RemoteOptions;
 
 use crate::options::parse_size;
 
+const HEADING: &str = "Object storage (credentials come from AWS_*, GOOGLE_* and AZURE_* variables)";
+
+/// For a subcommand that reads and writes stores only.
 #[derive(clap::Args)]
-#[command(next_help_heading = "Object storage (credentials come from AWS_*, GOOGLE_* and AZURE_* variables)")]
-pub struct RemoteArgs {
+#[command(next_help_heading = HEADING)]
+pub struct BucketArgs {
     /// A server that takes the cloud's place, as http://localhost:9000
     #[arg(long, value_name = "URL")]
     endpoint: Option<String>,
@@ -32,6 +35,14 @@ pub struct RemoteArgs {
     /// How often to repeat a request after a fault that may pass
     #[arg(long, value_name = "N", default_value_t = RemoteOptions::RETRIES)]
     retries: u32,
+}
+
+/// For one that also has files as sources.
+#[derive(clap::Args)]
+#[command(next_help_heading = HEADING)]
+pub struct RemoteArgs {
+    #[command(flatten)]
+    pub buckets: BucketArgs,
     /// Disk space for keeping copies of remote NetCDF and HDF5 files [default: half of what is free]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     download_cache: Option<u64>,
@@ -63,7 +74,7 @@ impl clap::Args for Scratch {
     }
 }
 
-impl RemoteArgs {
+impl BucketArgs {
     /// For the destination.
     pub fn options(&self) -> RemoteOptions {
         RemoteOptions {
@@ -75,13 +86,19 @@ impl RemoteArgs {
         }
     }
 
-    pub fn for_sources(&self) -> OpenOptions {
-        let remote = RemoteOptions {
+    /// For the sources.
+    pub fn source_options(&self) -> RemoteOptions {
+        RemoteOptions {
             endpoint: self.source_endpoint.clone().or(self.endpoint.clone()),
             anonymous: self.source_anonymous || self.anonymous,
             ..self.options()
-        };
+        }
+    }
+}
+
+impl RemoteArgs {
+    pub fn for_sources(&self) -> OpenOptions {
         let (scratch, download_cache) = (self.scratch.0.clone(), self.download_cache);
-        OpenOptions { remote, scratch, download_cache, ..OpenOptions::default() }
+        OpenOptions { remote: self.buckets.source_options(), scratch, download_cache, ..OpenOptions::default() }
     }
 }

@@ -4,11 +4,12 @@ use std::process::ExitCode;
 
 use zarrsmith_converter::Error;
 use zarrsmith_converter::destination::Destination;
-use zarrsmith_converter::store::{self, RemoteOptions};
+use zarrsmith_converter::store;
 use zarrsmith_converter::sync::{SyncOptions, SyncReport, sync};
 
 use crate::options::ResourceArgs;
 use crate::output::Output;
+use crate::remote::BucketArgs;
 use crate::table::{counted, size};
 
 const EXAMPLES: &str = "\
@@ -40,14 +41,16 @@ pub struct Args {
     #[arg(long)]
     no_sync: bool,
     #[command(flatten)]
+    buckets: BucketArgs,
+    #[command(flatten)]
     resources: ResourceArgs,
 }
 
 pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
     let Args { overwrite, verify, dry_run, no_sync, .. } = args;
     let options = SyncOptions { overwrite, verify, dry_run, no_sync, resources: args.resources.resources() };
-    let source = store::open(&args.store, &RemoteOptions::default())?;
-    let destination = Destination::open(&args.destination, &RemoteOptions::default())?;
+    let source = store::open(&args.store, &args.buckets.source_options())?;
+    let destination = Destination::open(&args.destination, &args.buckets.options())?;
     output.catch_interrupts();
     let report = sync(source, &destination, &options, output).map_err(|error| match error {
         Error::Cancelled | Error::Io { .. } if output.has_started() => {

@@ -1,5 +1,6 @@
 //! Measures what chunk layouts cost to read and to write, and reports the figures.
 
+pub mod advise;
 pub mod answer;
 pub mod client;
 pub mod hardware;

@@ -10,9 +10,8 @@ pub use report::{ArrayReport, ConvertReport};
 
 use crate::dataset::Selection;
 use crate::derived::Derived;
-use crate::destination::{Approach, Claim, Destination, Lease, Permission, Recipe};
+use crate::destination::{Approach, Claim, Destination, Permission, Recipe, Watcher};
 use crate::engine::{Drain, Engine, Observer, Outlet, ScratchSpace};
-use crate::error::Place;
 use crate::journal::{Journal, Record};
 use crate::layout::{Layout, LayoutOptions};
 use crate::manifest::{self, Allowance, HashKind};
@@ -191,7 +190,7 @@ impl<'a> Conversion<'a> {
         let flush = (!self.options.no_sync).then_some(scratch);
         journal.keep_during(flush, || engine.run(plan, "converting"))?;
         scratch.clear()?;
-        self.require_unchanged_sources()?;
+        self.source.files().iter().try_for_each(Stamp::require_unchanged)?;
         for (index, array) in report.arrays.iter_mut().enumerate() {
             let tally = journal.tally(index);
             assert_eq!(tally.finished, self.objects[index], "the plan left out objects of {}", array.path);
@@ -224,19 +223,6 @@ impl<'a> Conversion<'a> {
         let paths: Vec<_> = self.source.dataset().arrays.iter().map(|array| array.path.as_str()).collect();
         let allowance = Allowance::least(&self.options.resources, &[&**store], observer);
         manifest::record_conversion(store, &paths, &self.documents, journal, self.options.hash, &allowance)
-    }
-
-    /// A file that was rewritten meanwhile may have given values of both versions.
-    fn require_unchanged_sources(&self) -> Result<()> {
-        let is_changed = |stamp: &Stamp| {
-            let path = Path::new(&stamp.location);
-            path.is_file() && Stamp::of_file(path).is_ok_and(|now| now != *stamp)
-        };
-        match self.source.files().into_iter().find(is_changed) {
-            Some(stamp) => Err(Place::file(stamp.location)
-                .error("changed while it was read", "Convert it again once it is complete.")),
-            None => Ok(()),
-        }
     }
 
     fn verify(
@@ -369,26 +355,6 @@ impl Outlet for Writing<'_> {
 
     fn was_staged(&self, file: u64, block: u64) -> bool {
         self.journal.was_staged(file, block)
-    }
-}
-
-/// Also stops the run if its lock is lost.
-struct Watcher<'a> {
-    observer: &'a dyn Observer,
-    lease: &'a Lease,
-}
-
-impl Observer for Watcher<'_> {
-    fn start(&self, label: &str, total_bytes: u64) {
-        self.observer.start(label, total_bytes);
-    }
-
-    fn advance(&self, bytes: u64) {
-        self.observer.advance(bytes);
-    }
-
-    fn cancelled(&self) -> bool {
-        self.observer.cancelled() || self.lease.is_lost()
     }
 }
 

@@ -156,6 +156,16 @@ impl Array {
         self.dimensions.iter().map(|dimension| dimension.name.clone()).collect()
     }
 
+    /// The first axis that has this name.
+    pub fn axis_of(&self, dimension: &str) -> Option<usize> {
+        self.dimensions.iter().position(|it| it.name == dimension)
+    }
+
+    /// The length of that axis.
+    pub fn length_along(&self, dimension: &str) -> Option<u64> {
+        self.axis_of(dimension).map(|axis| self.shape[axis])
+    }
+
     /// Whether this is the one-dimensional array named after its dimension.
     pub fn is_index_coordinate(&self) -> bool {
         matches!(&self.dimensions[..], [only] if only.name == self.name())

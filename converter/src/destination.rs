@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use change::{Change, ChangeKind, Intent, Unfinished};
+pub(crate) use lease::Watcher;
 pub use lease::{Lease, MARK};
 pub use recipe::Recipe;
 use site::{Holding, Site};

@@ -14,6 +14,7 @@
 //!
 //! The crate prints nothing.
 
+pub mod append;
 pub mod block;
 mod blosc;
 pub mod convert;
@@ -21,6 +22,7 @@ pub mod dataset;
 pub mod derived;
 pub mod destination;
 pub mod diff;
+pub mod edit;
 pub mod engine;
 pub mod error;
 pub mod inspect;
@@ -38,11 +40,14 @@ pub mod sink;
 pub mod source;
 pub mod store;
 pub mod sync;
+pub mod update;
 pub mod verify;
 
+pub use append::{AppendOptions, AppendReport, append};
 pub use convert::{ConvertOptions, ConvertReport, convert};
 pub use engine::Observer;
 pub use error::{Error, Result};
 pub use inspect::{Inspection, inspect};
 pub use resources::Resources;
+pub use update::{UpdateOptions, update};
 pub use verify::{VerifyOptions, VerifyReport, verify};

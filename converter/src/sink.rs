@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 pub use encode::ChunkEncoder;
-use shard::{Encoded, Shard};
+pub(crate) use shard::{Encoded, Shard};
 
 use crate::block::{self, Block, Scratch, sized};
 use crate::dataset::{Array, volume};
@@ -22,7 +22,7 @@ use crate::store::Store;
 use crate::{Result, metadata};
 
 /// Keeps cancellation prompt and threads evenly loaded when chunks are tiny.
-const MOST_CHUNKS_PER_BATCH: u64 = 256;
+pub(crate) const MOST_CHUNKS_PER_BATCH: u64 = 256;
 
 /// The hash of a chunk's stored bytes.
 pub type ChunkHash = [u8; 32];
@@ -222,7 +222,7 @@ impl<'a> ArraySink<'a> {
             Arc::new(Shard::new(self.key(object), self.chunks.cells(&region), chunks))
         };
         let shard = lock(&self.shards).entry(number).or_insert_with(new).clone();
-        if let Some(stored) = shard.append(cells, &encoded, &out[..length], self.target.store, workers)? {
+        if let Some(stored) = shard.append_at(shard.position_of(&cells.start), &encoded, &out[..length], self.target.store, workers)? {
             lock(&self.shards).remove(&number);
             self.ledger.add(self.target.index, number, stored)?;
         }
@@ -268,7 +268,7 @@ impl Drain for ArraySink<'_> {
 }
 
 /// A chunk in the `vlen-utf8` and `vlen-bytes` codecs: the count, then each string behind its length.
-fn join_strings(block: &Block<'_>, handles: &[u8]) -> Vec<u8> {
+pub(crate) fn join_strings(block: &Block<'_>, handles: &[u8]) -> Vec<u8> {
     let handles = handles.chunks_exact(block.element_size());
     let mut joined = (handles.len() as u32).to_le_bytes().to_vec();
     for handle in handles {

@@ -24,9 +24,10 @@ use std::sync::Arc;
 pub use inputs::{Inputs, OpenOptions};
 use serde::{Deserialize, Serialize};
 pub use series::{JoinOptions, Joining, Opener, Overlap, SavedSeries, Series};
+pub(crate) use series::{Fit, Fitted, likeliest_dimension};
 pub use view::View;
 pub use zarr::ZarrSource;
-pub(crate) use zarr::{Hierarchy, ObjectGrid, array_document, if_listable, node_document};
+pub(crate) use zarr::{Hierarchy, ObjectGrid, RawChunks, json, array_document, if_listable, node_document};
 
 use crate::block::{Block, Scratch, Window};
 use crate::dataset::Dataset;
@@ -100,6 +101,16 @@ impl Stamp {
         let (metadata, path) = found.map_err(Error::io("open", path.display()))?;
         let version = format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec());
         Ok(Self { location: path.display().to_string(), bytes: metadata.len(), version })
+    }
+
+    /// Fails if this is a local file that has been rewritten, which may have given values of both versions.
+    pub fn require_unchanged(&self) -> Result<()> {
+        let path = Path::new(&self.location);
+        if path.is_file() && Self::of_file(path).is_ok_and(|now| now != *self) {
+            let remedy = "Run the command again once it is complete.";
+            return Err(Place::file(&self.location).error("changed while it was read", remedy));
+        }
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Storage;
+use crate::layout::Rectilinear;
 
 /// A map or a set as the list of its items, in their order.
 pub(crate) mod items {
@@ -48,6 +49,7 @@ pub(super) struct WholeStorage {
     kind: Word,
     chunks: Option<Vec<u64>>,
     shards: Option<Vec<u64>>,
+    rectilinear: Option<Rectilinear>,
     filters: Vec<String>,
     stored_bytes: u64,
     objects: u64,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{fmt, fs};
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,7 @@ use serde_json::Value;
 use super::site::{self, Holding, OWN_FOLDER};
 use super::{Destination, Lease, MARK, WORK_FOLDER, lease, replace};
 use crate::layout::Region;
-use crate::store::{Part, Store};
+use crate::store::{LocalStore, Part, Store};
 use crate::{Error, Result};
 
 pub(super) const INTENT: &str = ".zarrsmith/change.json";
@@ -159,6 +160,14 @@ impl Destination {
             );
         }
         Ok(record.map(|record| record.intent))
+    }
+
+    /// The store for replacing objects. With `sync`, a power cut leaves the old object or the new one.
+    pub fn store_to_change(&self, sync: bool) -> Arc<dyn Store> {
+        match self.site.folder.as_ref().filter(|_| sync) {
+            Some(folder) => Arc::new(LocalStore::new(folder).flushing_each()),
+            None => self.site.store.clone(),
+        }
     }
 
     /// The folder for a change's scratch files, unless the user names one.

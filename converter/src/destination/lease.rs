@@ -13,7 +13,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::ChangeKind;
-use crate::engine::lock;
+use crate::engine::{Observer, lock};
 use crate::store::{Part, Store};
 use crate::{Error, Result, machine};
 
@@ -208,5 +208,25 @@ impl Drop for Lease {
             let _ = self.store.put(MARK, &Mark::new(None, mark.change).bytes());
         }
         lock(&HELD).retain(|token| *token != self.token);
+    }
+}
+
+/// An observer that also stops the run if its lock is lost.
+pub(crate) struct Watcher<'a> {
+    pub observer: &'a dyn Observer,
+    pub lease: &'a Lease,
+}
+
+impl Observer for Watcher<'_> {
+    fn start(&self, label: &str, total_bytes: u64) {
+        self.observer.start(label, total_bytes);
+    }
+
+    fn advance(&self, bytes: u64) {
+        self.observer.advance(bytes);
+    }
+
+    fn cancelled(&self) -> bool {
+        self.observer.cancelled() || self.lease.is_lost()
     }
 }

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 
 /// The files or stores that bring new values.
 pub struct Sources {
-    /// A path or URL for each, as [`source::expand`] gives them.
+    /// A path or URL for each, as [`source::Inputs::expand`] gives them.
     pub locations: Vec<String>,
     pub open: Opener,
 }

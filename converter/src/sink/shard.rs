@@ -39,17 +39,22 @@ impl Shard {
         Self { key, slots, chunks, state: Mutex::new(state), turn: Condvar::new() }
     }
 
-    /// Appends the chunks in `cells`, once all before them are in. Gives the shard if that completes it.
-    pub fn append(
+    /// A chunk's place among those of the shard that lie in the array.
+    pub fn position_of(&self, chunk: &[u64]) -> u64 {
+        self.chunks.position_of(chunk)
+    }
+
+    /// Appends chunks from `position` on, once all before them are in. Gives the shard if that completes it.
+    pub fn append_at(
         &self,
-        cells: &Region,
+        position: u64,
         encoded: &[Encoded],
         bytes: &[u8],
         store: &dyn Store,
         workers: &Workers<'_>,
     ) -> Result<Option<StoredObject>> {
         let mut guard = lock(&self.state);
-        while guard.stored.hashes.len() as u64 != self.chunks.position_of(&cells.start) {
+        while guard.stored.hashes.len() as u64 != position {
             workers.check()?;
             guard = self.turn.wait_timeout(guard, PATIENCE).unwrap_or_else(PoisonError::into_inner).0;
         }
@@ -58,8 +63,9 @@ impl Shard {
             let open = writer.take().map_or_else(|| store.create(&self.key), Ok)?;
             writer.insert(open).append(bytes)?;
         }
-        for (cell, chunk) in cells.indices().zip(encoded) {
+        for (position, chunk) in (position..).zip(encoded) {
             if let Some((length, _)) = chunk {
+                let cell = self.chunks.index_at(position);
                 let entry = &mut index[16 * self.slots.position_of(&cell) as usize..][..16];
                 entry.copy_from_slice([stored.bytes, *length as u64].map(u64::to_le_bytes).as_flattened());
                 stored.bytes += *length as u64;

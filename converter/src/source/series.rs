@@ -12,9 +12,11 @@ mod compare;
 mod decide;
 mod describe;
 mod files;
+mod fit;
 mod frame;
 mod gaps;
 mod keys;
+mod likelihood;
 mod member;
 mod saved;
 mod survey;
@@ -29,12 +31,14 @@ use assemble::Assembler;
 use decide::Outcome;
 use files::Files;
 pub use files::Opener;
+pub use fit::{Fit, Fitted};
 use frame::Frame;
 use keys::Keys;
 use member::{Member, MemberReader};
 pub use saved::SavedSeries;
 use serde::{Deserialize, Serialize};
 use survey::Survey;
+pub use likelihood::likeliest_dimension;
 use timeline::Timeline;
 
 use super::{Access, ArrayReader, ReadPath, Source, Stamp};
@@ -118,7 +122,7 @@ impl Series {
         selection: &Selection,
         options: &JoinOptions,
     ) -> Result<Self> {
-        let mut survey = Survey::take(locations, open, selection, options.concat.as_deref())?;
+        let mut survey = Survey::take(locations, open, selection, &[], options.concat.as_deref())?;
         let mut notes = std::mem::take(&mut survey.notes);
         let frame = Frame::new(&survey, options)?;
         let keys = Keys::choose(&survey, &frame, &mut notes)?;
@@ -150,7 +154,7 @@ impl Series {
             column.slim();
             let (axis, hole) =
                 (axis.map(|it| (it, timeline.length)), describe::hole(&array, target.as_ref()));
-            members.push(Arc::new(Member { column, axis, pieces, target, hole, rank: array.shape.len() }));
+            members.push(Arc::new(Member { column, axis, pieces, target, hole, rank: array.shape.len(), is_checked: true }));
             dataset.arrays.push(array);
         }
         survey.files.drop_readers();
@@ -160,12 +164,7 @@ impl Series {
 
 impl Source for Series {
     fn location(&self) -> String {
-        match &self.files.inputs[..] {
-            [first, .., last] => {
-                format!("{} to {} ({} files)", first.location, last.location, self.files.inputs.len())
-            }
-            inputs => inputs.iter().map(|it| &*it.location).collect(),
-        }
+        self.files.location()
     }
 
     fn files(&self) -> Vec<Stamp> {

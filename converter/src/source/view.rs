@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Access, ArrayReader, Joining, ReadPath, Source, Stamp};
 use crate::Result;
 use crate::block::{Scratch, Window};
-use crate::dataset::{Dataset, Origin, Selection};
+use crate::dataset::{Array, Dataset, Origin, Selection};
 
 /// The selected part of another source, under names that a store can hold.
 pub struct View {
@@ -24,6 +24,11 @@ impl View {
             array.storage.rectilinear = array.storage.rectilinear.take().map(|it| it.skip(&origin.offset));
         }
         Ok(Self { inner, dataset, origins })
+    }
+
+    /// Lets `change` give each array other attributes, or other names for its dimensions.
+    pub(crate) fn describe_anew(&mut self, change: impl FnMut(&mut Array)) {
+        self.dataset.arrays.iter_mut().for_each(change);
     }
 }
 

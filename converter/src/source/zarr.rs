@@ -5,7 +5,7 @@ mod codecs;
 mod describe;
 mod element;
 mod encoding;
-mod json;
+pub(crate) mod json;
 mod nodes;
 mod numeric_filter;
 mod objects;
@@ -17,6 +17,7 @@ mod tests;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use chunks::RawChunks;
 use chunks::StoredArray;
 use describe::Description;
 use nodes::Tree;
@@ -28,7 +29,7 @@ use super::{Access, ArrayReader, ReadPath, Source, Stamp};
 use crate::Result;
 use crate::dataset::{Dataset, Finding, ancestors};
 use crate::layout::{Layout, ZarrFormat};
-use crate::metadata::{Documents, Provenance};
+use crate::metadata::{Documents, KeyStyle, Provenance};
 use crate::store::{MemoryStore, Store};
 
 /// A Zarr group with all below it, or a lone array, which is shown inside a group.
@@ -100,7 +101,34 @@ impl ZarrSource {
 
     /// The layout of an array, if we could have written its chunks.
     pub fn layout(&self, array: usize) -> Option<Layout> {
-        self.arrays[array].encoding.layout(self.format())
+        self.layout_to_change(array).filter(|_| self.arrays[array].encoding.keys == KeyStyle::of(self.format()))
+    }
+
+    /// The folder of an array's objects, which is empty if it is the whole store.
+    pub(crate) fn folder(&self, array: usize) -> &str {
+        self.arrays[array].folder()
+    }
+
+    /// The folder of each node, parents first, and whether it is an array.
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.tree.nodes.iter().map(|(folder, node)| (folder.as_str(), node.is_array))
+    }
+
+    /// Whether netCDF-C wrote the store.
+    pub(crate) fn has_nczarr_records(&self) -> bool {
+        let is_record = |name: &String| name.to_lowercase().starts_with("_nczarr_");
+        self.tree.nodes.values().any(|node| {
+            node.attributes.keys().chain(node.document.as_object().into_iter().flat_map(|it| it.keys())).any(is_record)
+        })
+    }
+
+    pub(crate) fn raw_chunks(&self, array: usize) -> RawChunks {
+        RawChunks::new(self.arrays[array].clone())
+    }
+
+    /// [`Self::layout`], however the objects are named.
+    pub(crate) fn layout_to_change(&self, array: usize) -> Option<Layout> {
+        self.arrays[array].encoding.layout()
     }
 
     /// The element, or the string, that an absent chunk reads as. In v2 there may be none.

@@ -14,6 +14,7 @@ use crate::{Error, Result};
 #[derive(Clone, Debug)]
 pub struct LocalStore {
     root: PathBuf,
+    flushes_each: bool,
 }
 
 impl LocalStore {
@@ -22,7 +23,14 @@ impl LocalStore {
 
     /// The store in `root`, which is created with its first object.
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into(), flushes_each: false }
+    }
+
+    /// The same store, with each object on the disk before it takes its name. Otherwise a power cut could leave
+    /// neither the new object nor the one that it replaces.
+    #[must_use]
+    pub fn flushing_each(self) -> Self {
+        Self { flushes_each: true, ..self }
     }
 
     fn walk(&self, folder: &str, visit: &mut dyn FnMut(&str, &fs::Metadata)) -> Result<()> {
@@ -50,7 +58,7 @@ impl LocalStore {
             }
             other => other,
         };
-        Ok(LocalWriter { file: file.map_err(Error::io("write", path.display()))?, path })
+        Ok(LocalWriter { file: file.map_err(Error::io("write", path.display()))?, path, flushes: self.flushes_each })
     }
 }
 
@@ -150,6 +158,7 @@ impl Store for LocalStore {
 struct LocalWriter {
     file: NamedTempFile,
     path: PathBuf,
+    flushes: bool,
 }
 
 impl ObjectWriter for LocalWriter {
@@ -158,6 +167,9 @@ impl ObjectWriter for LocalWriter {
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
+        if self.flushes {
+            self.file.as_file().sync_data().map_err(Error::io("flush", self.path.display()))?;
+        }
         self.file
             .persist(&self.path)
             .map(drop)

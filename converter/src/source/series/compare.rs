@@ -21,7 +21,7 @@ const DEFINING: [&str; 9] = [
 ];
 /// The attributes of a grid mapping that do not define it.
 const DESCRIPTIVE: [&str; 5] = ["long_name", "comment", "history", "description", "coordinates"];
-const MAKE_ALIKE: &str =
+pub(super) const MAKE_ALIKE: &str =
     "Make the files alike first, convert them apart, or leave the variable out with --drop.";
 
 /// The first place where two arrays differ.
@@ -73,16 +73,23 @@ pub(super) fn check_form(
     first: Holding,
     other: Holding,
 ) -> Result<()> {
-    let refuse = |what: &str, show: &dyn Fn(Holding) -> String| -> Error {
-        let problem =
-            format!("has {what} {}, but {} in {}", show(other), show(first), files.name(first.file));
-        files.place(other.file, column.path()).error(problem, MAKE_ALIKE)
-    };
     let (a, b) = (column.form(first), column.form(other));
     let axes = joined.and_then(|name| a.axis_of(name).zip(b.axis_of(name)));
     if !grid(a, joined).eq(grid(b, joined)) || axes.is_some_and(|(a, b)| a != b) {
-        return Err(refuse("dimensions", &|it| show_grid(column.form(it))));
+        return Err(unlike(files, column, [first, other], "dimensions", &|it| show_grid(column.form(it))));
     }
+    check_elements(files, column, first, other)
+}
+
+fn unlike(files: &Files, column: &Column, [first, other]: [Holding; 2], what: &str, show: &dyn Fn(Holding) -> String) -> Error {
+    let problem = format!("has {what} {}, but {} in {}", show(other), show(first), files.name(first.file));
+    files.place(other.file, column.path()).error(problem, MAKE_ALIKE)
+}
+
+/// [`check_form`] without the grid.
+pub(super) fn check_elements(files: &Files, column: &Column, first: Holding, other: Holding) -> Result<()> {
+    let refuse = |what: &str, show: &dyn Fn(Holding) -> String| unlike(files, column, [first, other], what, show);
+    let (a, b) = (column.form(first), column.form(other));
     let (Some(wanted), Some(found)) = (column.encoding(first), column.encoding(other)) else {
         let are_strings =
             matches!((&a.data_type, &b.data_type), (DataType::FixedBytes(_), DataType::FixedBytes(_)));

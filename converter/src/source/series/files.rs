@@ -82,6 +82,16 @@ impl Files {
         file
     }
 
+    /// All of them, for messages.
+    pub fn location(&self) -> String {
+        match &self.inputs[..] {
+            [first, .., last] => {
+                format!("{} to {} ({} files)", first.location, last.location, self.inputs.len())
+            }
+            inputs => inputs.iter().map(|it| &*it.location).collect(),
+        }
+    }
+
     pub fn name(&self, file: u32) -> &str {
         &self.inputs[file as usize].location
     }

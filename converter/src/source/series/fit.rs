@@ -17,7 +17,7 @@ use super::keys::Keys;
 use super::member::Member;
 use super::survey::Survey;
 use super::timeline::Timeline;
-use super::{JoinOptions, Series, describe};
+use super::{JoinOptions, Joining, Series, describe};
 use crate::Result;
 use crate::dataset::{Array, DataType, Dataset, Encoding, Finding, Selection};
 use crate::error::Place;
@@ -131,7 +131,8 @@ impl Fit<'_> {
         dataset.notes = notes;
         files.drop_readers();
         let key = dataset.arrays.iter().position(|it| Some(&it.path) == key.as_ref());
-        let series = Series { files: Arc::new(files), unused, dataset, members };
+        let joining = Joining { files: locations.len(), dimension: self.join.concat.clone(), unpacked: Vec::new(), options: self.join.clone() };
+        let series = Series { files: Arc::new(files), unused, dataset, members, joining };
         Ok(Fitted { series, location, twins, is_data, key, dimension, tolerance: self.join.tolerance })
     }
 

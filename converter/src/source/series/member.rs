@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::assemble::Piece;
 use super::column::{Column, Form, Holding};
 use super::files::{Files, Reading};
-use crate::Result;
+use crate::{Error, Result};
 use crate::block::{Block, Scratch, Window, sized, strides};
-use crate::dataset::{Encoding, Recoder, volume};
+use crate::dataset::{Encoding, Number, Recoder, volume};
 use crate::layout::{Cuts, Grid, Region};
 use crate::source::{Access, ArrayReader, ReadPath};
 
@@ -32,6 +32,8 @@ pub(super) struct Member {
     /// The element of the steps that no file has.
     pub hole: Vec<u8>,
     pub rank: usize,
+    /// Whether `target` was chosen to hold every value. If not, it is a store's.
+    pub is_checked: bool,
 }
 
 pub(super) struct MemberReader {
@@ -48,7 +50,7 @@ impl Member {
         self.pieces.len().clamp(1, files.capacity) as u64
     }
 
-    fn steps(&self, position: usize) -> Range<u64> {
+    pub fn steps(&self, position: usize) -> Range<u64> {
         let end = self.pieces.get(position + 1).map(|it| it.start).or(self.axis.map(|(_, length)| length));
         self.pieces[position].start..end.unwrap_or_default()
     }
@@ -205,18 +207,22 @@ impl MemberReader {
                 }
             });
             if let Some(number) = misfit {
-                return Err(self.changed(holding, &region, number));
+                return Err(self.misfit(holding, &region, number));
             }
         }
         Ok(())
     }
 
-    fn changed(&self, holding: Holding, region: &Region, number: crate::dataset::Number) -> crate::Error {
-        let problem =
-            format!("has the value {number} in {region}, which was not there when the series was checked");
-        self.files
-            .place(holding.file, self.member.column.path())
-            .error(problem, "Run again once nothing writes to the file.")
+    fn misfit(&self, holding: Holding, region: &Region, number: Number) -> Error {
+        let (problem, remedy) = match self.member.is_checked {
+            true => ("was not there when the series was checked", "Run again once nothing writes to the file."),
+            false => (
+                "has no exact form in the store's type, packing, fill value and time unit",
+                "Convert all files again, with --overwrite.",
+            ),
+        };
+        let place = self.files.place(holding.file, self.member.column.path());
+        place.error(format!("has the value {number} in {region}, which {problem}"), remedy)
     }
 }
 

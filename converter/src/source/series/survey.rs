@@ -1,6 +1,6 @@
 //! Reads every header, one file at a time.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
@@ -9,7 +9,8 @@ use super::agreement::Agreement;
 use super::choice::{self, Choice};
 use super::column::{Column, Content};
 use super::files::{Files, Opener};
-use crate::dataset::{Array, Dataset, Encoding, Finding, Role, Selection, volume};
+use super::likelihood::Likelihoods;
+use crate::dataset::{Array, Dataset, Encoding, Finding, Selection, volume};
 use crate::layout::Region;
 use crate::source::inputs::natural_order;
 use crate::source::{Source, Stamp, read_region};
@@ -33,8 +34,7 @@ pub(super) struct Survey {
     pub notes: Vec<Finding>,
     /// The files that hold nothing that was asked for.
     pub unused: Vec<Stamp>,
-    /// How likely each dimension is to be the one to join along.
-    likelihoods: BTreeMap<String, u8>,
+    likelihoods: Likelihoods,
     /// The names in the selection that some file has, each with a path that it means.
     known: IndexMap<String, String>,
     concat: Option<String>,
@@ -42,11 +42,13 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    /// Files are numbered by name, so that nothing depends on the order of the arguments.
+    /// Files are numbered by name, so that nothing depends on the order of the arguments. No file need have the
+    /// `optional` names of the selection.
     pub fn take(
         locations: &[String],
         open: Opener,
         selection: &Selection,
+        optional: &[String],
         concat: Option<&str>,
     ) -> Result<Self> {
         let mut survey = Self {
@@ -57,7 +59,7 @@ impl Survey {
             unsupported: IndexMap::new(),
             notes: Vec::new(),
             unused: Vec::new(),
-            likelihoods: BTreeMap::new(),
+            likelihoods: Likelihoods::default(),
             known: IndexMap::new(),
             concat: concat.map(str::to_owned),
             kept_bytes: 0,
@@ -79,7 +81,7 @@ impl Survey {
             }
         }
         for (flag, names) in [("--vars", &selection.vars), ("--drop", &selection.drop)] {
-            if let Some(name) = names.iter().find(|name| !survey.known.contains_key(*name)) {
+            if let Some(name) = names.iter().find(|name| !survey.known.contains_key(*name) && !optional.contains(name)) {
                 return Err(Error::unknown_name(
                     "variable",
                     name,
@@ -118,10 +120,7 @@ impl Survey {
 
     /// The dimension to join along: the user's, or else the one likeliest.
     pub fn dimension(&self) -> Option<String> {
-        let best = self.likelihoods.values().max();
-        let mut likeliest =
-            self.likelihoods.iter().filter(|(_, it)| Some(*it) == best).map(|(name, _)| name.clone());
-        self.concat.clone().or_else(|| likeliest.next().filter(|_| likeliest.next().is_none()))
+        self.concat.clone().or_else(|| self.likelihoods.likeliest())
     }
 
     fn open(&self, location: &str, selection: &Selection) -> Result<(Arc<dyn Source>, Choice)> {
@@ -133,7 +132,7 @@ impl Survey {
     fn add(&mut self, location: &str, given: usize, source: &Arc<dyn Source>, choice: &Choice) -> Result<()> {
         let (file, dataset) = (self.files.add(location, given as u32, Arc::clone(source)), source.dataset());
         self.add_tree(file, dataset);
-        choice.arrays.iter().for_each(|&index| self.weigh_dimensions(&dataset.arrays[index]));
+        choice.arrays.iter().for_each(|&index| self.likelihoods.weigh(&dataset.arrays[index]));
         let dimension = self.dimension().unwrap_or_default();
         let has_dimension = |array: &Array| array.dimensions.iter().any(|it| it.name == dimension);
         let stacks =
@@ -166,19 +165,6 @@ impl Survey {
         for note in &dataset.notes {
             if (file == 0 || self.notes.len() < MOST_NOTES) && !self.notes.contains(note) {
                 self.notes.push(note.clone());
-            }
-        }
-    }
-
-    fn weigh_dimensions(&mut self, array: &Array) {
-        let counts_time = array.is_index_coordinate() && Role::from_coordinate(array) == Some(Role::Time);
-        for dimension in &array.dimensions {
-            let name = &dimension.name;
-            let signs =
-                [dimension.unlimited, counts_time, name == "time", Role::from_name(name) == Some(Role::Time)];
-            let likelihood = signs.into_iter().fold(0, |bits, sign| bits << 1 | u8::from(sign));
-            if likelihood > 0 {
-                *self.likelihoods.entry(name.clone()).or_default() |= likelihood;
             }
         }
     }

@@ -1,14 +1,18 @@
 //! Fetches and decodes the chunks of one array.
 
+mod raw;
+
 use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
+
+pub use raw::RawChunks;
 
 use super::codecs;
 use super::element::split_strings;
 use super::encoding::Encoding;
 use super::nodes::if_listable;
-use super::shard::{IndexCache, Sharding};
+use super::shard::{Index, IndexCache, Sharding};
 use crate::dataset::{TextSize, join_path, volume};
 use crate::error::Place;
 use crate::layout::{Grid, Region};
@@ -174,6 +178,27 @@ impl StoredArray {
         Ok(())
     }
 
+    /// None if the shard is absent.
+    fn shard_index(&self, sharding: &Sharding, shard: &[u64], cache: &IndexCache) -> Result<Option<Arc<Index>>> {
+        let key = self.key(shard);
+        cache.get(sharding, &key, || {
+            let bytes =
+                self.store.get(&key, sharding.index_part(shard)).map_err(|it| self.if_cut_off(&key, it))?;
+            let index = bytes.map(|bytes| sharding.decode_index(bytes)).transpose();
+            index.map_err(|problem| self.damaged(&format!("the index of {key}"), problem))
+        })
+    }
+
+    /// Where the chunk in a slot of the shard at `key` lies, unless it is absent.
+    fn range_in(&self, key: &str, index: Option<&Index>, slot: u64) -> Result<Option<Range<u64>>> {
+        match index.and_then(|index| index.range(slot)) {
+            Some(range) if range.end - range.start > self.chunk_bound() => {
+                Err(self.damaged(key, "its index gives a chunk an impossible length"))
+            }
+            range => Ok(range),
+        }
+    }
+
     fn visit_shard(
         &self,
         sharding: &Sharding,
@@ -183,22 +208,14 @@ impl StoredArray {
         visit: &mut Visit<'_>,
     ) -> Result<()> {
         let (key, grid) = (self.key(shard), Grid::regular(&self.encoding.chunks));
-        let index = cache.get(sharding, &key, || {
-            let bytes =
-                self.store.get(&key, sharding.index_part(shard)).map_err(|it| self.if_cut_off(&key, it))?;
-            let index = bytes.map(|bytes| sharding.decode_index(bytes)).transpose();
-            index.map_err(|problem| self.damaged(&format!("the index of {key}"), problem))
-        })?;
+        let index = self.shard_index(sharding, shard, cache)?;
         let inside = sharding.slots.cell(shard);
         let wanted = grid.cells(region).intersect(&inside);
         let mut cells = wanted.indices().peekable();
         while cells.peek().is_some() {
             let mut present = Vec::new();
             for cell in cells.by_ref().take(CHUNKS_PER_ROUND as usize) {
-                match index.as_ref().and_then(|index| index.range(inside.position_of(&cell))) {
-                    Some(range) if range.end - range.start > self.chunk_bound() => {
-                        return Err(self.damaged(&key, "its index gives a chunk an impossible length"));
-                    }
+                match self.range_in(&key, index.as_deref(), inside.position_of(&cell))? {
                     Some(range) => present.push((range, grid.cell(&cell))),
                     None => self.deliver(&key, &grid.cell(&cell), None, visit)?,
                 }

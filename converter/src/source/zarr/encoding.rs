@@ -208,14 +208,13 @@ impl Encoding {
     }
 
     /// The layout under which we would write objects that this array can read.
-    pub fn layout(&self, format: ZarrFormat) -> Option<Layout> {
+    pub fn layout(&self) -> Option<Layout> {
         let codec = match &self.codecs[..] {
             [] => Codec::None,
             [only] => codecs::as_ours(only)?,
             _ => return None,
         };
-        let is_ours = self.keys == KeyStyle::of(format)
-            && self.order.is_sorted()
+        let is_ours = self.order.is_sorted()
             && self.element.swaps.is_empty()
             && self.element.form == Form::Same
             && self.sharding.as_ref().is_none_or(Sharding::is_ours);

@@ -30,6 +30,12 @@ pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
     serde_json::from_slice(&strict)
 }
 
+/// The reverse of [`parse`], indented.
+pub fn to_bytes(document: &Value) -> Vec<u8> {
+    let bare = |text: String, token: &&str| text.replace(&format!("\"{MARK}{token}\""), token);
+    TOKENS.iter().fold(format!("{document:#}"), bare).into_bytes()
+}
+
 fn token(value: &Value) -> Option<&str> {
     value.as_str()?.strip_prefix(MARK).filter(|token| TOKENS.contains(token))
 }

@@ -65,19 +65,22 @@ impl ZarrReader {
         });
         outcome
     }
+
+    /// Sets the share of `window` that `chunk` has, from its decoded `bytes` unless it is absent.
+    pub fn place(&self, window: &mut Window<'_>, chunk: &Region, bytes: Option<&[u8]>) -> Result<(), &'static str> {
+        let mut part = window.part(chunk);
+        match bytes {
+            Some(bytes) => self.copy(&mut part, chunk, bytes)?,
+            None if self.array.encoding.element.data_type.is_variable() => part.fill(&part.heap().add(&self.fill)),
+            None => part.fill(&self.fill),
+        }
+        Ok(())
+    }
 }
 
 impl ArrayReader for ZarrReader {
     fn read(&self, window: &mut Window<'_>, _: &mut Scratch) -> Result<()> {
-        let is_text = self.array.encoding.element.data_type.is_variable();
-        self.array.visit_chunks(&window.region().clone(), &self.indexes, &mut |chunk, bytes| {
-            let mut part = window.part(chunk);
-            match bytes {
-                Some(bytes) => self.copy(&mut part, chunk, bytes)?,
-                None if is_text => part.fill(&part.heap().add(&self.fill)),
-                None => part.fill(&self.fill),
-            }
-            Ok(())
-        })
+        let region = window.region().clone();
+        self.array.visit_chunks(&region, &self.indexes, &mut |chunk, bytes| self.place(window, chunk, bytes))
     }
 }

@@ -25,8 +25,8 @@ impl RawChunks {
         Self {
             reader: ZarrReader::new(array.clone()),
             indexes: IndexCache::default(),
-            chunks: Grid::regular(&array.encoding.chunks),
-            objects: Grid::regular(array.encoding.object_shape()),
+            chunks: array.encoding.chunk_grid(),
+            objects: array.encoding.objects.clone(),
             array,
         }
     }
@@ -45,7 +45,7 @@ impl RawChunks {
         let Some(sharding) = &self.array.encoding.sharding else { return Ok(None) };
         let shard = self.object_of(chunk);
         let (key, slots) = (self.key(&shard), self.chunks.cells(&self.objects.cell(&shard)));
-        let index = self.array.shard_index(sharding, &key, &self.indexes)?;
+        let index = self.array.shard_index(sharding, &shard, &self.indexes)?;
         self.array.range_in(&key, index.as_deref(), slots.position_of(chunk))
     }
 
