@@ -38,7 +38,8 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
 
 fn headline(report: &AppendReport) -> String {
     let AppendReport { dimension, length, edit, .. } = report;
-    let (verb, steps) = (if edit.dry_run { "Would append" } else { "Appended" }, counted(report.appended_steps, "step"));
+    let (verb, steps) =
+        (if edit.dry_run { "Would append" } else { "Appended" }, counted(report.appended_steps, "step"));
     let skipped = match report.skipped_steps {
         0 => String::new(),
         count => format!(" Skipped {} that it had already.", counted(count, "step")),

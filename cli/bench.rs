@@ -228,7 +228,9 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
         overwrite: args.overwrite,
         resources: args.resources.resources(),
         remote: args.input.remote(),
-        open: &|sources, selection| args.input.open_as(sources, Provenance { selection, ..Provenance::default() }),
+        open: &|sources, selection| {
+            args.input.open_as(sources, Provenance { selection, ..Provenance::default() })
+        },
         observer: output,
         announce: &|line| output.note(line),
     });

@@ -63,7 +63,10 @@ impl EditArgs {
         output.catch_interrupts();
         work(sources, &destination, options).map_err(|error| {
             let unfinished = || Unfinished::of(&**destination.published()).ok().flatten();
-            match matches!(error, Error::Cancelled | Error::Io { .. } | Error::Source { .. }).then(unfinished).flatten() {
+            match matches!(error, Error::Cancelled | Error::Io { .. } | Error::Source { .. })
+                .then(unfinished)
+                .flatten()
+            {
                 Some(it) => anyhow::anyhow!("{error}\n{} has {it}. {}", destination.location(), it.remedy()),
                 None => error.into(),
             }
@@ -73,18 +76,23 @@ impl EditArgs {
 
 /// A row for each array, then `headline` and what it took.
 pub fn summary(report: &EditReport, headline: &str) -> String {
-    let columns = headings(&["array", "shape", "region", "candidates", "dirty", "chunks", "objects", "written"]);
+    let columns =
+        headings(&["array", "shape", "region", "candidates", "dirty", "chunks", "objects", "written"]);
     let rows = report.arrays.iter().map(|array| {
         let ranges: Vec<_> = array.region.iter().map(|[start, stop]| format!("{start}:{stop}")).collect();
         let counts = [array.candidate_chunks, array.dirty_chunks, array.total_chunks, array.written_objects];
-        let labels = [shown(&array.path).into(), shape(Some(&array.shape)), format!("[{}]", ranges.join(", "))];
+        let labels =
+            [shown(&array.path).into(), shape(Some(&array.shape)), format!("[{}]", ranges.join(", "))];
         labels.into_iter().chain(counts.map(|it| it.to_string())).chain([size(array.written_bytes)]).collect()
     });
     let mut lines = Vec::new();
     if !report.arrays.is_empty() {
         lines.push(table(&[columns].into_iter().chain(rows).collect::<Vec<_>>()));
     }
-    lines.extend(Some(precision::summary(&report.precision).trim_end().to_owned() + "\n").filter(|_| !report.precision.is_empty()));
+    lines.extend(
+        Some(precision::summary(&report.precision).trim_end().to_owned() + "\n")
+            .filter(|_| !report.precision.is_empty()),
+    );
     lines.extend(report.earlier_change.map(|outcome| match outcome {
         Outcome::Completed | Outcome::Repeated => "Completed the change that was left unfinished.".into(),
         Outcome::Abandoned => "Abandoned the change that was left unfinished.".into(),

@@ -3,11 +3,10 @@
 mod advise;
 mod append;
 mod bench;
-mod edit;
-mod update;
 mod convert;
 mod crash;
 mod diff;
+mod edit;
 mod input;
 mod inspect;
 mod manifest;
@@ -18,6 +17,7 @@ mod pyramid;
 mod remote;
 mod sync;
 mod table;
+mod update;
 mod verify;
 
 use std::process::ExitCode;

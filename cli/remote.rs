@@ -99,6 +99,11 @@ impl BucketArgs {
 impl RemoteArgs {
     pub fn for_sources(&self) -> OpenOptions {
         let (scratch, download_cache) = (self.scratch.0.clone(), self.download_cache);
-        OpenOptions { remote: self.buckets.source_options(), scratch, download_cache, ..OpenOptions::default() }
+        OpenOptions {
+            remote: self.buckets.source_options(),
+            scratch,
+            download_cache,
+            ..OpenOptions::default()
+        }
     }
 }

@@ -38,7 +38,8 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
 
 fn headline(report: &EditReport) -> String {
     let EditReport { destination, dirty_chunks, .. } = report;
-    let (total, candidates) = (counted(report.total_chunks, "chunk"), counted(report.candidate_chunks, "candidate"));
+    let (total, candidates) =
+        (counted(report.total_chunks, "chunk"), counted(report.candidate_chunks, "candidate"));
     let verb = if report.dry_run { "Would update" } else { "Updated" };
     format!("{verb} {destination}: {dirty_chunks} of {total} dirty, among {candidates}.")
 }

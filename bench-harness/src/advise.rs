@@ -106,8 +106,8 @@ pub fn advise(subject: &Subject, options: &AdviseOptions, observer: &dyn Observe
         trials.iter().map(|(_, it, stored)| (*stored, it.mean_seconds(&expected, &searched))).collect();
     (space.codec, estimator, _) = trials[best_codec(&sizes_and_times)];
 
-    let auto =
-        LayoutOptions { codec: space.codec, ..LayoutOptions::default() }.layout(array, &subject.roles)?;
+    let auto = LayoutOptions { codec: space.codec, ..LayoutOptions::default() }
+        .resolve_one(array, &subject.roles)?;
     let (layouts, reasons): (Vec<_>, Vec<_>) =
         entrants(&space, &estimator, &searched, expected, auto).into_iter().unzip();
     let measured = measure::layouts(&sample, &estimator, &layouts, &judged, folder.path(), observer)?;

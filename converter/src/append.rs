@@ -55,10 +55,13 @@ pub fn append(
         let problem = "no one unlimited or time dimension was found to append along";
         Error::Usage(format!("{}: {problem}. Name it with --concat.", destination.location()))
     })?;
-    base.dataset().require_dimension(&dimension, "--concat").map_err(|it| it.about(destination.location()))?;
+    base.dataset()
+        .require_dimension(&dimension, "--concat")
+        .map_err(|it| it.about(destination.location()))?;
     let length = length_of(&edit, &base.dataset().arrays, &dimension)?;
     let incoming = edit.incoming(sources, &join, false)?;
-    let count = incoming.fitted.dataset().arrays.iter().find_map(|it| it.length_along(&dimension)).unwrap_or(0);
+    let count =
+        incoming.fitted.dataset().arrays.iter().find_map(|it| it.length_along(&dimension)).unwrap_or(0);
     let extension = Extension { base: &*base, incoming: &incoming, dimension: &dimension };
     extension.check_the_rest(&mut edit)?;
 
@@ -79,7 +82,13 @@ pub fn append(
     }
     let drafts = edit.compare(&incoming, patches)?;
     let edit = edit.apply(&incoming, &drafts)?;
-    Ok(AppendReport { dimension, appended_steps: new.length, skipped_steps: known, length: length + new.length, edit })
+    Ok(AppendReport {
+        dimension,
+        appended_steps: new.length,
+        skipped_steps: known,
+        length: length + new.length,
+        edit,
+    })
 }
 
 /// The one length that the store's `arrays` have along `dimension`.
@@ -114,7 +123,8 @@ impl Extension<'_> {
         let patch = |(from, array, stored): (usize, usize, &Array)| {
             let (axis, mut shape) = (stored.axis_of(self.dimension)?, stored.shape.clone());
             let (mut region, mut origin) = (Region::whole(&shape), vec![0; shape.len()]);
-            (shape[axis], region.start[axis], region.shape[axis], origin[axis]) = (length, run.at, run.length, run.from);
+            (shape[axis], region.start[axis], region.shape[axis], origin[axis]) =
+                (length, run.at, run.length, run.from);
             Some(Patch { array, shape, region, from, origin })
         };
         self.twins().filter_map(patch).collect()
@@ -125,14 +135,20 @@ impl Extension<'_> {
         let remedy = "The sources must share the store's grid and constants. Correct the store with `zarrsmith update`, or leave a constant out with --drop.";
         let mut constants = Vec::new();
         for (from, array, stored) in self.twins() {
-            let (axis, found) = (stored.axis_of(self.dimension), &self.incoming.fitted.dataset().arrays[from].shape);
+            let (axis, found) =
+                (stored.axis_of(self.dimension), &self.incoming.fitted.dataset().arrays[from].shape);
             if (0..found.len()).any(|it| Some(it) != axis && found[it] != stored.shape[it]) {
-                return Err(self.incoming.fitted.other_shape(from, "The sources must have the store's grid."));
+                return Err(self
+                    .incoming
+                    .fitted
+                    .other_shape(from, "The sources must have the store's grid."));
             }
             let (region, origin) = (Region::whole(&stored.shape), vec![0; found.len()]);
             match (axis, self.incoming.fitted.is_data(from)) {
                 (Some(_), _) => {}
-                (None, true) => constants.push(Patch { array, shape: stored.shape.clone(), region, from, origin }),
+                (None, true) => {
+                    constants.push(Patch { array, shape: stored.shape.clone(), region, from, origin })
+                }
                 (None, false) => self.incoming.fitted.require_equal(from, &region, &origin, remedy)?,
             }
         }
@@ -143,7 +159,10 @@ impl Extension<'_> {
     fn difference(&self, draft: &Draft, context: &str, remedy: &str) -> Option<Error> {
         let (index, [stored, new]) = draft.difference.as_ref()?;
         let place = self.incoming.fitted.place(draft.patch.from, &draft.patch.in_source(index));
-        let problem = format!("{context}{} has {stored:.200} at {index:?}, and this file {new:.200}", self.base.location());
+        let problem = format!(
+            "{context}{} has {stored:.200} at {index:?}, and this file {new:.200}",
+            self.base.location()
+        );
         Some(place.error(problem, remedy))
     }
 
@@ -157,10 +176,19 @@ impl Extension<'_> {
             let (own, is_whole) = self.incoming.fitted.steps_around(draft.patch.from, step);
             let run = steps.known.iter().find(|run| (run.from..run.from + run.length).contains(&step))?;
             let (start, stop) = (own.start.max(run.from), own.end.min(run.from + run.length));
-            let cut = if is_whole && (start..stop) == own { "" } else { ", and --select for those steps of the file" };
+            let cut = if is_whole && (start..stop) == own {
+                ""
+            } else {
+                ", and --select for those steps of the file"
+            };
             let region = format!("{dimension}={}:{}", start - run.from + run.at, stop - run.from + run.at);
-            let remedy = format!("To replace the store's values, run `zarrsmith update` with --region {region}{cut}.");
-            self.difference(draft, &format!("the step {} is there already, with other values: ", steps.show(step)), &remedy)
+            let remedy =
+                format!("To replace the store's values, run `zarrsmith update` with --region {region}{cut}.");
+            self.difference(
+                draft,
+                &format!("the step {} is there already, with other values: ", steps.show(step)),
+                &remedy,
+            )
         };
         edit.compare(self.incoming, patches.collect())?.iter().find_map(refusal).map_or(Ok(()), Err)
     }
@@ -168,7 +196,10 @@ impl Extension<'_> {
     /// Without a coordinate, only their values tell that the first steps of the sources are the store's last.
     fn count_repeats(&self, edit: &mut Edit<'_>, length: u64, count: u64) -> Result<u64> {
         let shared = length.min(count);
-        let drafts = edit.compare(self.incoming, self.patches(Run { from: 0, at: length - shared, length: shared }, length))?;
+        let drafts = edit.compare(
+            self.incoming,
+            self.patches(Run { from: 0, at: length - shared, length: shared }, length),
+        )?;
         if shared == 0 || drafts.iter().any(|draft| draft.difference.is_some()) {
             return Ok(0);
         }

@@ -181,8 +181,12 @@ impl<'a> Edit<'a> {
 
     /// Makes the record durable, so that a later run knows what this one may have done.
     fn announce(&mut self) -> Result<()> {
-        let folder = |(&array, boxes): (&usize, &Vec<Region>)| (self.stored.folder(array).to_owned(), boxes.clone());
-        let intent = Intent { touched: self.touched.iter().map(folder).collect(), detail: serde_json::json!(self.record) };
+        let folder =
+            |(&array, boxes): (&usize, &Vec<Region>)| (self.stored.folder(array).to_owned(), boxes.clone());
+        let intent = Intent {
+            touched: self.touched.iter().map(folder).collect(),
+            detail: serde_json::json!(self.record),
+        };
         self.change.as_mut().map_or(Ok(()), |change| change.announce(intent))
     }
 

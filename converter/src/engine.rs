@@ -136,7 +136,9 @@ impl Engine<'_> {
                 return Ok(Some((open, task)));
             }
             match queue.steps.next() {
-                Some(step) if self.outlet.is_finished(step.array) => self.observer.advance(step.share_bytes()),
+                Some(step) if self.outlet.is_finished(step.array) => {
+                    self.observer.advance(step.share_bytes())
+                }
                 Some(step) => queue.current = Some((Arc::new(self.open(step)?), step.share.start)),
                 None => return Ok(None),
             }

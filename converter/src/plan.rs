@@ -200,7 +200,8 @@ impl Plan {
                 Ok(passes) => {
                     for mut stage in passes {
                         stage.waits |= position == 0;
-                        if stage.waits || !stages.last_mut().is_some_and(|last| last.absorb(&mut stage, room)) {
+                        if stage.waits || !stages.last_mut().is_some_and(|last| last.absorb(&mut stage, room))
+                        {
                             stages.push(stage);
                         }
                     }

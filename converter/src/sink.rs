@@ -222,7 +222,13 @@ impl<'a> ArraySink<'a> {
             Arc::new(Shard::new(self.key(object), self.chunks.cells(&region), chunks))
         };
         let shard = lock(&self.shards).entry(number).or_insert_with(new).clone();
-        if let Some(stored) = shard.append_at(shard.position_of(&cells.start), &encoded, &out[..length], self.target.store, workers)? {
+        if let Some(stored) = shard.append_at(
+            shard.position_of(&cells.start),
+            &encoded,
+            &out[..length],
+            self.target.store,
+            workers,
+        )? {
             lock(&self.shards).remove(&number);
             self.ledger.add(self.target.index, number, stored)?;
         }

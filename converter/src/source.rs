@@ -23,11 +23,11 @@ use std::sync::Arc;
 
 pub use inputs::{Inputs, OpenOptions};
 use serde::{Deserialize, Serialize};
-pub use series::{JoinOptions, Joining, Opener, Overlap, SavedSeries, Series};
 pub(crate) use series::{Fit, Fitted, likeliest_dimension};
+pub use series::{JoinOptions, Joining, Opener, Overlap, SavedSeries, Series};
 pub use view::View;
 pub use zarr::ZarrSource;
-pub(crate) use zarr::{Hierarchy, ObjectGrid, RawChunks, json, array_document, if_listable, node_document};
+pub(crate) use zarr::{Hierarchy, ObjectGrid, RawChunks, array_document, if_listable, json, node_document};
 
 use crate::block::{Block, Scratch, Window};
 use crate::dataset::Dataset;

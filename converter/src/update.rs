@@ -35,7 +35,8 @@ pub fn update(
     let (base, join) = (edit.base(), edit.join_options());
     let ranges = resolve(&options.region, base.dataset()).map_err(|it| it.about(destination.location()))?;
     // One file is taken in its own order, unless it may be a single step that lacks the dimension.
-    let is_one_step = |name: &String| ranges.iter().any(|((_, it), range)| it == name && range.end - range.start == 1);
+    let is_one_step =
+        |name: &String| ranges.iter().any(|((_, it), range)| it == name && range.end - range.start == 1);
     let concat = join.concat.clone().filter(|name| sources.locations.len() > 1 || is_one_step(name));
     let sources = edit.incoming(sources, &JoinOptions { concat, ..join }, true)?;
     let incoming = &*sources.fitted;
@@ -47,12 +48,15 @@ pub fn update(
         let range = |axis: usize| ranges.get(&(array, stored.dimensions[axis].name.clone())).cloned();
         let is_asked_for = options.edit.selection.vars.iter().any(|name| is_named(&stored.path, name));
         let is_replaced = incoming.is_data(from) || is_asked_for || replaces_all;
-        let is_in_region = options.region.is_empty() || (0..stored.shape.len()).any(|axis| range(axis).is_some());
+        let is_in_region =
+            options.region.is_empty() || (0..stored.shape.len()).any(|axis| range(axis).is_some());
         if is_replaced && !is_in_region {
             continue;
         }
-        let region = Region::from_ranges((0..stored.shape.len()).map(|it| range(it).unwrap_or(0..stored.shape[it])));
-        let origin = origin(&incoming.dataset().arrays[from], stored, &region).ok_or_else(|| other_shape(&*base, incoming, from))?;
+        let region =
+            Region::from_ranges((0..stored.shape.len()).map(|it| range(it).unwrap_or(0..stored.shape[it])));
+        let origin = origin(&incoming.dataset().arrays[from], stored, &region)
+            .ok_or_else(|| other_shape(&*base, incoming, from))?;
         if is_replaced {
             patches.push(Patch { array, shape: stored.shape.clone(), region, from, origin });
         } else {
@@ -62,7 +66,8 @@ pub fn update(
     }
     if patches.is_empty() {
         let problem = format!("has no variable to replace in {}", destination.location());
-        let remedy = "Check the names with `zarrsmith inspect`. A coordinate is replaced only if --vars names it.";
+        let remedy =
+            "Check the names with `zarrsmith inspect`. A coordinate is replaced only if --vars names it.";
         return Err(Place::file(incoming.location()).error(problem, remedy));
     }
     let drafts = edit.compare(&sources, patches)?;
@@ -110,10 +115,15 @@ fn other_shape(store: &dyn Source, incoming: &Fitted, from: usize) -> Error {
         }
         let part = read_region(incoming, from, &Region::whole(&own.shape)).ok()?;
         let all = read_region(store, array, &Region::whole(&stored.shape)).ok()?;
-        let start = all.windows(part.len()).step_by(stored.data_type.size()).position(|it| it == part)? as u64;
+        let start =
+            all.windows(part.len()).step_by(stored.data_type.size()).position(|it| it == part)? as u64;
         Some(format!("{}={start}:{}", stored.name(), start + own.shape[0]))
     };
     let found: Vec<_> = incoming.twins().enumerate().filter_map(locate).collect();
-    let hint = if found.is_empty() { String::new() } else { format!(" Its coordinates lie at --region {}.", found.join(",")) };
+    let hint = if found.is_empty() {
+        String::new()
+    } else {
+        format!(" Its coordinates lie at --region {}.", found.join(","))
+    };
     incoming.other_shape(from, &format!("A source must have the store's shape, or that of --region.{hint}"))
 }

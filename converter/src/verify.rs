@@ -14,7 +14,7 @@ use crate::dataset::{Selection, shown, volume};
 use crate::derived::Derived;
 use crate::destination::Unfinished;
 use crate::engine::{Engine, Observer};
-use crate::layout::{Grid, Layout};
+use crate::layout::Layout;
 use crate::plan::Demand;
 use crate::precision::Loss;
 use crate::source::{ReadPath, Source, View, ZarrSource};

@@ -117,7 +117,7 @@ impl Space {
         let shards: Vec<_> =
             reach.iter().zip(chunks).map(|(reach, chunk)| reach.next_multiple_of(*chunk)).collect();
         let is_sharded = !shards.is_empty() && shards != chunks;
-        Layout { chunks: chunks.into(), shards: is_sharded.then_some(shards), codec: self.codec }
+        Layout::regular(chunks.into(), is_sharded.then_some(shards), self.codec)
     }
 }
 

@@ -55,7 +55,7 @@ impl Specimen {
                 .map(|axis| shards[axis].min(array.shape[axis]).next_multiple_of(chunks[axis]))
                 .collect()
         });
-        let layout = Layout { chunks, shards, codec: layout.codec };
+        let layout = Layout::regular(chunks, shards, layout.codec);
 
         let mut options = ConvertOptions { no_sync: true, ..ConvertOptions::default() };
         options.layout.chunks = vec![ShapeSpec::exact(NAME, &layout.chunks)];

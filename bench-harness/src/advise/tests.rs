@@ -62,7 +62,7 @@ fn no_layout_of_a_coarse_lattice_beats_the_search() {
         for halvings in Region::whole(&[7, 8, 8]).indices() {
             let chunks =
                 SHAPE.iter().zip(halvings).map(|(length, times)| length.div_ceil(1 << times)).collect();
-            let layout = Layout { chunks, shards: None, codec: Codec::None };
+            let layout = Layout::regular(chunks, None, Codec::None);
             assert!(found <= 1.03 * estimator.mean_seconds(&layout, &tasks), "{layout:?}");
         }
     }

@@ -153,7 +153,11 @@ impl File<'_> {
         };
         let folder = self.path.parent().unwrap_or(self.path);
         let beside = |source: String| {
-            if source.contains("://") || source.starts_with("~/") { source } else { folder.join(source).display().to_string() }
+            if source.contains("://") || source.starts_with("~/") {
+                source
+            } else {
+                folder.join(source).display().to_string()
+            }
         };
         let ranges = |text: Text| {
             text.get_ref()

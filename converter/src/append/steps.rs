@@ -36,11 +36,17 @@ fn read_keys(source: &dyn Source, array: usize, steps: Range<u64>) -> Result<Vec
     let (mut region, size) = (Region::whole(&described.shape), described.data_type.size());
     (region.start[0], region.shape[0]) = (steps.start, steps.end - steps.start);
     let mut bytes = vec![0; region.volume() as usize * size];
-    let Some(width) = bytes.len().checked_div(region.shape[0] as usize).filter(|&it| it > 0) else { return Ok(Vec::new()) };
+    let Some(width) = bytes.len().checked_div(region.shape[0] as usize).filter(|&it| it > 0) else {
+        return Ok(Vec::new());
+    };
     let mut block = Block::new(region, size, &mut bytes);
     source.open(array, ReadPath::Parallel, 0)?.read(&mut block.window(), &mut Scratch::default())?;
     let key = |step: &[u8]| {
-        if described.data_type.is_variable() { block.heap().with(step, <[u8]>::to_vec) } else { step.to_vec() }
+        if described.data_type.is_variable() {
+            block.heap().with(step, <[u8]>::to_vec)
+        } else {
+            step.to_vec()
+        }
     };
     Ok(block.bytes().chunks_exact(width).map(key).collect())
 }
@@ -50,7 +56,8 @@ impl Steps {
     pub fn find(store: &dyn Source, incoming: &Fitted, key: usize) -> Result<Self> {
         let twin = incoming.twins().nth(key).unwrap_or_default();
         let coordinate = &store.dataset().arrays[twin];
-        let (stored, keys) = (coordinate.shape[0], read_keys(incoming, key, 0..incoming.dataset().arrays[key].shape[0])?);
+        let (stored, keys) =
+            (coordinate.shape[0], read_keys(incoming, key, 0..incoming.dataset().arrays[key].shape[0])?);
         let encoding = Encoding::of(coordinate, None);
         let mut steps = Self { stored, known: Vec::new(), first_new: None, gap: None, keys, encoding };
         let Some(first) = steps.keys.first() else { return Ok(steps) };
@@ -78,9 +85,12 @@ impl Steps {
                     None
                 }
                 (None, _) => {
-                    let before = if first_new.is_some() { steps.keys.get(from as usize - 1) } else { tail.last() };
+                    let before =
+                        if first_new.is_some() { steps.keys.get(from as usize - 1) } else { tail.last() };
                     first_new.get_or_insert(from);
-                    before.filter(|it| direction.is_some() && steps.order(it, step) != direction).map(|_| from)
+                    before
+                        .filter(|it| direction.is_some() && steps.order(it, step) != direction)
+                        .map(|_| from)
                 }
             };
             if let Some(misfit) = misfit {
@@ -96,9 +106,15 @@ impl Steps {
         }
         if let (Some(first), [.., before, last], Some(_)) = (first_new, &tail[..], direction) {
             let interval = |a, b| steps.number(a).zip(steps.number(b)).map_or(0.0, |(a, b)| a.distance(b));
-            steps.gap = (interval(last, &steps.keys[first as usize]) > GAP * interval(before, last)).then(|| {
-                format!("{}: a gap in the series between {} and {}", coordinate.path, steps.show_key(last), steps.show(first))
-            });
+            steps.gap =
+                (interval(last, &steps.keys[first as usize]) > GAP * interval(before, last)).then(|| {
+                    format!(
+                        "{}: a gap in the series between {} and {}",
+                        coordinate.path,
+                        steps.show_key(last),
+                        steps.show(first)
+                    )
+                });
         }
         Ok(Self { first_new: first_new.map(|it| steps.show(it)), known, ..steps })
     }
@@ -114,8 +130,11 @@ impl Steps {
 
     /// How each key compares with the next. Labels, and numbers that go up and down, have no direction.
     fn direction(&self, keys: &[Key]) -> Option<Ordering> {
-        let goes = |wrong| keys.windows(2).all(|pair| self.order(&pair[0], &pair[1]).is_some_and(|it| it != wrong));
-        [Ordering::Less, Ordering::Greater].into_iter().find(|it| self.encoding.is_some() && goes(it.reverse()))
+        let goes =
+            |wrong| keys.windows(2).all(|pair| self.order(&pair[0], &pair[1]).is_some_and(|it| it != wrong));
+        [Ordering::Less, Ordering::Greater]
+            .into_iter()
+            .find(|it| self.encoding.is_some() && goes(it.reverse()))
     }
 
     /// A step of the sources, as messages show it.
@@ -126,7 +145,9 @@ impl Steps {
     fn show_key(&self, key: &[u8]) -> String {
         let time = self.encoding.as_ref().and_then(Encoding::time);
         match self.number(key) {
-            Some(number) => time.and_then(|it| Some(it.show(it.instant(number)?))).unwrap_or_else(|| number.to_string()),
+            Some(number) => {
+                time.and_then(|it| Some(it.show(it.instant(number)?))).unwrap_or_else(|| number.to_string())
+            }
             None => format!("{:?}", String::from_utf8_lossy(key).trim_end_matches('\0')),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 
+use crate::Result;
 use crate::block::{self, Arrangement, Block, Window, sized, strides};
 use crate::dataset::{Array, volume};
 use crate::engine::lock;
@@ -11,7 +12,6 @@ use crate::plan::BATCH_BYTES;
 use crate::sink::{ChunkEncoder, Encoded, MOST_CHUNKS_PER_BATCH, join_strings};
 use crate::source::RawChunks;
 use crate::store::Store;
-use crate::Result;
 
 pub(super) struct LiveArray<'a> {
     /// With its new shape.
@@ -39,7 +39,8 @@ impl LiveArray<'_> {
 
     /// The chunks of `region` as threads take them: several small ones at a time, unless each is a request.
     pub fn batches(&self, region: &Region) -> Batches {
-        let most = if self.store.is_remote() && self.layout.shards.is_none() { 1 } else { MOST_CHUNKS_PER_BATCH };
+        let most =
+            if self.store.is_remote() && self.layout.shards.is_none() { 1 } else { MOST_CHUNKS_PER_BATCH };
         let chunks = (BATCH_BYTES / self.chunk_bytes() as u64).clamp(1, most);
         self.raw.chunks.batches(region, chunks * volume(&self.raw.chunks.largest_cell()))
     }
@@ -52,7 +53,14 @@ impl LiveArray<'_> {
 
     /// Encodes into `out` the chunk that has the values of `block`, those that it keeps of its `old` bytes, and fresh
     /// padding.
-    pub fn encode(&self, block: &Block<'_>, chunk: &[u64], old: Option<Vec<u8>>, buffer: &mut Vec<u8>, out: &mut [u8]) -> Result<Encoded> {
+    pub fn encode(
+        &self,
+        block: &Block<'_>,
+        chunk: &[u64],
+        old: Option<Vec<u8>>,
+        buffer: &mut Vec<u8>,
+        out: &mut [u8],
+    ) -> Result<Encoded> {
         let (region, size) = (self.raw.chunks.cell(chunk), block.element_size());
         let has_strings = self.array.data_type.is_variable();
         let bytes = sized(buffer, region.volume() as usize * size);

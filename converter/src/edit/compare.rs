@@ -112,7 +112,8 @@ impl Comparison<'_> {
             block.region().ranges().zip(&first).all(|(range, index)| range.contains(index))
         };
         let chunks: Vec<_> = cells.indices().filter(is_ours).collect();
-        for (chunk, bytes) in chunks.iter().zip(live.raw.fetch(&chunks, |_| true).map_err(damaged_in_store)?) {
+        for (chunk, bytes) in chunks.iter().zip(live.raw.fetch(&chunks, |_| true).map_err(damaged_in_store)?)
+        {
             let is_as_recorded = self.is_as_recorded(chunk, &bytes)?;
             if is_as_recorded != Some(true) {
                 let part = live.raw.chunks.cell(chunk).intersect(&live.old);

@@ -58,7 +58,8 @@ fn fetch<'a>(
     format: ZarrFormat,
     nodes: impl Iterator<Item = (&'a str, bool)>,
 ) -> Result<IndexMap<String, Document>> {
-    let keys = nodes.flat_map(|(path, is_array)| files(format, is_array).iter().map(move |it| join_path(path, it)));
+    let keys =
+        nodes.flat_map(|(path, is_array)| files(format, is_array).iter().map(move |it| join_path(path, it)));
     let requests: Vec<_> = keys.map(|key| (key, Part::Whole)).collect();
     let found = store.get_many(&requests)?;
     let parse = |(key, bytes): (String, Vec<u8>)| match json::parse(&bytes).ok().filter(Value::is_object) {
@@ -108,10 +109,12 @@ impl Revision {
         let groups: Vec<_> = stored.nodes().filter(|(_, is_array)| !is_array).map(|(path, _)| path).collect();
         groups.iter().for_each(|group| consolidate(&mut documents, format, group));
         for (key, document) in documents.into_iter().rev() {
-            let (is_changed, is_group) = (document.is_changed(), groups.binary_search(&split_path(&key).0).is_ok());
+            let (is_changed, is_group) =
+                (document.is_changed(), groups.binary_search(&split_path(&key).0).is_ok());
             let object = (key, document.into_bytes());
             if is_changed {
-                (if is_group { &mut revision.changed_groups } else { &mut revision.arrays }).push(object.clone());
+                (if is_group { &mut revision.changed_groups } else { &mut revision.arrays })
+                    .push(object.clone());
             }
             revision.groups.extend(is_group.then_some(object));
         }
@@ -141,7 +144,10 @@ fn open_selection(documents: &mut IndexMap<String, Document>, dimension: &str) {
         let ranges = documents.get_mut(key).and_then(|it| it.value.pointer_mut(&pointer)?.as_array_mut());
         let Some(ranges) = ranges else { continue };
         ranges.retain(|range| range["dimension"] != dimension || range["start"].as_i64() > Some(0));
-        ranges.iter_mut().filter(|range| range["dimension"] == dimension).for_each(|range| range["stop"] = Value::Null);
+        ranges
+            .iter_mut()
+            .filter(|range| range["dimension"] == dimension)
+            .for_each(|range| range["stop"] = Value::Null);
     }
 }
 

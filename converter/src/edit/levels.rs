@@ -123,7 +123,8 @@ impl Edit<'_> {
         let mut paths = changed.map(|it| &self.base.dataset().arrays[it.patch.array].path);
         match paths.find(|path| matches!(pyramid.methods.get(*path), Some(Method::Centres | Method::Edges))) {
             Some(path) => {
-                Err(self.refusal(format!("{path} places the pyramid's map, which cannot move"), CONVERT_AGAIN))
+                Err(self
+                    .refusal(format!("{path} places the pyramid's map, which cannot move"), CONVERT_AGAIN))
             }
             None => Ok(()),
         }

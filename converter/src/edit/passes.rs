@@ -59,10 +59,16 @@ impl Edit<'_> {
 
     /// Replaces the objects that have dirty chunks: those of `drafts` from `source`, then those of the `levels`.
     /// An array may have only one draft.
-    pub(super) fn write(&mut self, source: &dyn Source, drafts: &[Draft], levels: Option<&Levels>) -> Result<()> {
+    pub(super) fn write(
+        &mut self,
+        source: &dyn Source,
+        drafts: &[Draft],
+        levels: Option<&Levels>,
+    ) -> Result<()> {
         let mut all: Vec<_> = drafts.iter().map(|draft| (0, source, draft)).collect();
         if let Some(levels) = levels {
-            let source_of = |it: &LevelDraft| if it.is_halved { &levels.source as &dyn Source } else { source };
+            let source_of =
+                |it: &LevelDraft| if it.is_halved { &levels.source as &dyn Source } else { source };
             all.extend(levels.drafts.iter().map(|it| (usize::from(it.level), source_of(it), &it.draft)));
         }
         let pairs = all.iter().map(|(_, source, draft)| (*source, &draft.patch));
@@ -78,7 +84,9 @@ impl Edit<'_> {
         let written: Vec<_> = all.iter().map(|_| Mutex::<Written>::default()).collect();
         if !self.options.dry_run {
             all.iter().try_for_each(|(.., draft)| self.resize(draft.patch.array, &draft.patch.shape))?;
-            boxes.into_iter().for_each(|(array, objects)| self.touched.entry(array).or_default().push(objects));
+            boxes
+                .into_iter()
+                .for_each(|(array, objects)| self.touched.entry(array).or_default().push(objects));
             (!self.touched.is_empty()).then(|| self.announce()).transpose()?;
             let outlet = Drains(|index: usize| {
                 let (draft, written) = (all[index].2, &written[index]);
@@ -121,7 +129,10 @@ impl Edit<'_> {
         let found = &self.stored.dataset().arrays[array];
         match recorded.filter(|shape| *shape != found.shape) {
             Some(shape) => Err(self.refusal(
-                format!("array {} has the shape {:?}, but {shape:?} in its manifest", found.path, found.shape),
+                format!(
+                    "array {} has the shape {:?}, but {shape:?} in its manifest",
+                    found.path, found.shape
+                ),
                 "If another tool has resized it, record it anew with `zarrsmith manifest`.",
             )),
             None => Ok(()),
@@ -146,7 +157,12 @@ impl Edit<'_> {
             let problem = format!(
                 "array {} has a type, byte order or codec that zarrsmith reads but does not write ({})",
                 array.path,
-                [array.data_type.to_string()].iter().chain(&array.storage.filters).cloned().collect::<Vec<_>>().join(", ")
+                [array.data_type.to_string()]
+                    .iter()
+                    .chain(&array.storage.filters)
+                    .cloned()
+                    .collect::<Vec<_>>()
+                    .join(", ")
             );
             self.refusal(problem, "Convert it to a new store, and change that.")
         })
@@ -176,18 +192,30 @@ impl Edit<'_> {
         region: Region,
     ) -> Demand<'s> {
         let (array, format) = (&placed.dataset().arrays[index], self.stored.format());
-        let target = Target { index, array, layout: &live.layout, format, store: live.store, hash: live.hash() };
-        let Demand { access, worker_bytes, shard_bytes, .. } = target.demand(placed.access(index, self.options.reader));
+        let target =
+            Target { index, array, layout: &live.layout, format, store: live.store, hash: live.hash() };
+        let Demand { access, worker_bytes, shard_bytes, .. } =
+            target.demand(placed.access(index, self.options.reader));
         let decoding = self.stored.access(patch.array, ReadPath::Parallel).scratch_bytes;
-        let copying = live.layout.shards.as_ref().map_or(0, |shard| array.bytes_of(volume(shard)).min(copy_bytes(live.store)));
-        let worker_bytes = [decoding, copying, 2 * BATCH_BYTES].into_iter().fold(worker_bytes, u64::saturating_add);
+        let copying = live
+            .layout
+            .shards
+            .as_ref()
+            .map_or(0, |shard| array.bytes_of(volume(shard)).min(copy_bytes(live.store)));
+        let worker_bytes =
+            [decoding, copying, 2 * BATCH_BYTES].into_iter().fold(worker_bytes, u64::saturating_add);
         let (chunks, objects) = (live.raw.chunks.clone(), live.raw.objects.clone());
         Demand { index, array, region, access, chunks, objects, worker_bytes, shard_bytes }
     }
 
     fn scratch(&self) -> ScratchSpace {
-        let default = if self.options.dry_run { std::env::temp_dir() } else { self.destination.default_scratch() };
-        let name = if self.options.dry_run { format!("zarrsmith-dry-{}", std::process::id()) } else { self.destination.scratch_name() };
+        let default =
+            if self.options.dry_run { std::env::temp_dir() } else { self.destination.default_scratch() };
+        let name = if self.options.dry_run {
+            format!("zarrsmith-dry-{}", std::process::id())
+        } else {
+            self.destination.scratch_name()
+        };
         self.options.resources.scratch_space(&default, &name)
     }
 
@@ -198,7 +226,8 @@ impl Edit<'_> {
     }
 
     fn run(&self, source: &Placed<'_>, plan: &Plan, outlet: &dyn Outlet, label: &str) -> Result<()> {
-        let watcher = self.change.as_ref().map(|change| Watcher { observer: self.observer, lease: change.lease() });
+        let watcher =
+            self.change.as_ref().map(|change| Watcher { observer: self.observer, lease: change.lease() });
         let observer = watcher.as_ref().map_or(self.observer, |it| it as &dyn Observer);
         let scratch = self.scratch();
         let engine = Engine { source, reader: self.options.reader, scratch: &scratch, outlet, observer };

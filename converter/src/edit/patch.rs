@@ -1,9 +1,9 @@
 //! What a change asks for: boxes of a source, each with its place in an array of the store.
 
 use crate::Result;
+use crate::block::{Scratch, Window};
 use crate::dataset::{Array, Dataset};
 use crate::layout::{Cuts, Region};
-use crate::block::{Scratch, Window};
 use crate::source::{Access, ArrayReader, ReadPath, Source, Stamp};
 
 /// New values for a box of one array.
@@ -72,9 +72,9 @@ impl Source for Placed<'_> {
 fn delayed(cuts: &Cuts, by: u64) -> Cuts {
     match cuts {
         Cuts::Regular { step, .. } => cuts.skip((step - by % step) % step),
-        Cuts::Listed(edges) => {
-            Cuts::Listed((by > 0).then_some(0).into_iter().chain(edges.iter().map(|edge| edge + by)).collect())
-        }
+        Cuts::Listed(edges) => Cuts::Listed(
+            (by > 0).then_some(0).into_iter().chain(edges.iter().map(|edge| edge + by)).collect(),
+        ),
     }
 }
 

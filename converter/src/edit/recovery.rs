@@ -55,16 +55,21 @@ impl Edit<'_> {
     /// only has to be published.
     pub(super) fn recover(&mut self) -> Result<Option<Outcome>> {
         let Some(intent) = self.change.as_ref().and_then(|it| it.earlier()).cloned() else { return Ok(None) };
-        let earlier = Record::deserialize(&intent.detail).ok().filter(|it| it.version == VERSION).ok_or_else(|| {
-            self.refusal("another version of zarrsmith has left a change unfinished", "Finish it with that version.")
-        })?;
+        let earlier =
+            Record::deserialize(&intent.detail).ok().filter(|it| it.version == VERSION).ok_or_else(|| {
+                self.refusal(
+                    "another version of zarrsmith has left a change unfinished",
+                    "Finish it with that version.",
+                )
+            })?;
         if earlier.is_written {
             self.record = earlier.clone();
         }
         for array in 0..self.stored.dataset().arrays.len() {
             let folder = self.stored.folder(array);
             let Some(boxes) = intent.touched.get(folder) else { continue };
-            let shape = self.record.shapes.get(folder).unwrap_or(&self.stored.dataset().arrays[array].shape).clone();
+            let shape =
+                self.record.shapes.get(folder).unwrap_or(&self.stored.dataset().arrays[array].shape).clone();
             let objects = self.stored.raw_chunks(array).objects.cells(&Region::whole(&shape));
             self.resize(array, &shape)?;
             if let Some(manifest) = self.load_manifest(array)? {

@@ -55,7 +55,11 @@ impl Rewrite<'_> {
     }
 
     /// The dirty chunks of `cells`, each with its old bytes if it keeps any values.
-    fn dirty(&self, block: &Block<'_>, cells: &Region) -> Result<impl Iterator<Item = (Vec<u64>, Option<Vec<u8>>)>> {
+    fn dirty(
+        &self,
+        block: &Block<'_>,
+        cells: &Region,
+    ) -> Result<impl Iterator<Item = (Vec<u64>, Option<Vec<u8>>)>> {
         let chunks: Vec<_> = cells.indices().filter(|it| self.draft.is_dirty(it)).collect();
         let old = self.live.raw.fetch(&chunks, |chunk| self.live.keeps_values(chunk, block.region()))?;
         Ok(chunks.into_iter().zip(old))
@@ -92,7 +96,8 @@ impl Rewrite<'_> {
             encoded.push((chunk, found, start..length));
         }
         let chunks = live.raw.chunks.cells(&region.intersect(&Region::whole(&live.array.shape)));
-        let new = || Arc::new(Shard::new(live.raw.key(object), live.raw.chunks.cells(&region), chunks.clone()));
+        let new =
+            || Arc::new(Shard::new(live.raw.key(object), live.raw.chunks.cells(&region), chunks.clone()));
         let shard = lock(&self.shards).entry(object.to_vec()).or_insert_with(new).clone();
         // Blocks bring only these.
         let arriving = chunks.intersect(self.draft.bounds.as_ref().unwrap_or(&chunks));
@@ -114,7 +119,8 @@ impl Rewrite<'_> {
     }
 
     fn append(&self, turn: &Turn<'_>, position: u64, chunks: &[Encoded], bytes: &[u8]) -> Result<()> {
-        let Some(stored) = turn.shard.append_at(position, chunks, bytes, self.live.store, turn.workers)? else {
+        let Some(stored) = turn.shard.append_at(position, chunks, bytes, self.live.store, turn.workers)?
+        else {
             return Ok(());
         };
         lock(&self.shards).remove(turn.object);
@@ -130,7 +136,9 @@ impl Rewrite<'_> {
                 let is_old = live.raw.chunks.cell(&chunk).intersect(&live.old).volume() > 0;
                 let range = if is_old { live.raw.range(&chunk)? } else { None };
                 match (&mut span, &range) {
-                    (Some(span), Some(next)) if span.end == next.start && next.end - span.start <= copy_bytes(live.store) => {
+                    (Some(span), Some(next))
+                        if span.end == next.start && next.end - span.start <= copy_bytes(live.store) =>
+                    {
                         span.end = next.end;
                     }
                     (Some(_), Some(_)) => break,
@@ -139,7 +147,8 @@ impl Rewrite<'_> {
                 run.push((chunk, range));
             }
             let first = span.as_ref().map_or(0, |it| it.start);
-            let bytes = span.map(|span| live.raw.fetch_range(&run[0].0, span)).transpose()?.unwrap_or_default();
+            let bytes =
+                span.map(|span| live.raw.fetch_range(&run[0].0, span)).transpose()?.unwrap_or_default();
             let describe = |(chunk, range): &(Vec<u64>, Option<Range<u64>>)| {
                 let Some(range) = range else { return Ok(None) };
                 let own = &bytes[(range.start - first) as usize..(range.end - first) as usize];
@@ -147,7 +156,12 @@ impl Rewrite<'_> {
                 let recorded = live.manifest.map(|it| it.chunk(chunk)).transpose()?.flatten();
                 Ok(Some((own.len(), recorded.unwrap_or_else(|| live.hash().of(own)))))
             };
-            self.append(turn, positions.start, &run.iter().map(describe).collect::<Result<Vec<_>>>()?, &bytes)?;
+            self.append(
+                turn,
+                positions.start,
+                &run.iter().map(describe).collect::<Result<Vec<_>>>()?,
+                &bytes,
+            )?;
             positions.start += run.len() as u64;
         }
         Ok(())
@@ -165,7 +179,8 @@ impl Drain for Rewrite<'_> {
         if live.layout.shards.is_none() {
             let batches = live.batches(block.region());
             return crew.share(batches.count(), |batch, scratch| {
-                self.put_chunks(block, &batches.cells(batch), scratch).map(|()| advance(batches.region(batch)))
+                self.put_chunks(block, &batches.cells(batch), scratch)
+                    .map(|()| advance(batches.region(batch)))
             });
         }
         let (mut shards, mut count) = (Vec::new(), 0);

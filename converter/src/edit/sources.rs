@@ -36,7 +36,11 @@ impl Edit<'_> {
         let (asked, recorded) = (&self.options.join, self.stored.provenance().and_then(|it| it.join.clone()));
         let recorded = recorded.unwrap_or_default();
         JoinOptions {
-            concat: asked.concat.clone().or(recorded.concat).or_else(|| source::likeliest_dimension(self.base().dataset())),
+            concat: asked
+                .concat
+                .clone()
+                .or(recorded.concat)
+                .or_else(|| source::likeliest_dimension(self.base().dataset())),
             overlap: if asked.overlap == Overlap::Refuse { recorded.overlap } else { asked.overlap },
             tolerance: if asked.tolerance == 0.0 { recorded.tolerance } else { asked.tolerance },
             fill_missing: asked.fill_missing || recorded.fill_missing,
@@ -50,15 +54,25 @@ impl Edit<'_> {
         let recorded = self.stored.provenance().map(|it| it.selection.clone()).unwrap_or_default();
         let is_joined = |range: &IndexRange| Some(&range.dimension) == join.concat.as_ref();
         if let Some(range) = asked.ranges.iter().find(|it| is_joined(it) && locations.len() > 1) {
-            return Err(Error::Usage(format!("--select can cut {} only in a single source. Name just the files that you need.", range.dimension)));
+            return Err(Error::Usage(format!(
+                "--select can cut {} only in a single source. Name just the files that you need.",
+                range.dimension
+            )));
         }
         let group = asked.group.clone().or(recorded.group);
         let root = format!("{}/", group.as_deref().unwrap_or_default().trim_matches('/'));
         let inside = |names: &[String]| -> Vec<_> {
-            names.iter().map(|name| name.trim_start_matches('/').strip_prefix(&root).unwrap_or(name).to_owned()).collect()
+            names
+                .iter()
+                .map(|name| name.trim_start_matches('/').strip_prefix(&root).unwrap_or(name).to_owned())
+                .collect()
         };
         let vars = inside(if asked.vars.is_empty() { &recorded.vars } else { &asked.vars });
-        let names = Selection { vars, drop: inside(&[&asked.drop[..], &recorded.drop].concat()), ..Selection::default() };
+        let names = Selection {
+            vars,
+            drop: inside(&[&asked.drop[..], &recorded.drop].concat()),
+            ..Selection::default()
+        };
         let optional = inside(&[&recorded.vars[..], &recorded.drop].concat());
 
         let (base, asked_ranges) = (self.base(), asked.ranges.clone());
@@ -70,7 +84,8 @@ impl Edit<'_> {
                 !is_replaced && cuts_to_size(range, file.dataset(), base.dataset())
             };
             let ranges = recorded_ranges.iter().filter(applies).chain(&asked_ranges).cloned().collect();
-            let mut view = View::new(file, &Selection { group: group.clone(), ranges, ..Selection::default() })?;
+            let mut view =
+                View::new(file, &Selection { group: group.clone(), ranges, ..Selection::default() })?;
             view.describe_anew(|array| {
                 let twin = base.dataset().arrays.iter().find(|it| it.path == array.path);
                 twin.inspect(|twin| borrow_description(array, twin, is_partial));
@@ -80,11 +95,14 @@ impl Edit<'_> {
         let fit = Fit { store: self.base(), selection: &names, optional: &optional, join, is_partial };
         let fitted = fit.of(&locations, Box::new(open))?;
         let is_expected = |path: &str| {
-            self.stored.skipped().iter().any(|it| it.path == path) || names.drop.iter().any(|name| is_named(path, name))
+            self.stored.skipped().iter().any(|it| it.path == path)
+                || names.drop.iter().any(|name| is_named(path, name))
         };
         let unsupported = fitted.dataset().unsupported.iter().filter(|it| !is_expected(&it.path));
         let notes = fitted.dataset().notes.iter().filter(|it| !self.stored.notes().contains(it));
-        self.report.warnings.extend(unsupported.map(|it| format!("left out {it}")).chain(notes.map(ToString::to_string)));
+        self.report
+            .warnings
+            .extend(unsupported.map(|it| format!("left out {it}")).chain(notes.map(ToString::to_string)));
         let fitted = Arc::new(fitted);
         let rounding = Provenance { pyramid: None, ..self.stored.provenance().cloned().unwrap_or_default() };
         Ok(Incoming { values: Derived::new(fitted.clone(), &rounding)?, fitted })

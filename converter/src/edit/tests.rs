@@ -52,7 +52,11 @@ fn path_in(store: &MemoryStore, name: &str) -> String {
 
 /// The values of `v` by its own metadata.
 fn read(store: &MemoryStore, like: &Cube) -> Cube {
-    let array = zarrs::array::Array::open(Arc::new(ZarrsAdapter::new(Arc::new(store.clone()), &path_in(store, "v"))), "/").unwrap();
+    let array = zarrs::array::Array::open(
+        Arc::new(ZarrsAdapter::new(Arc::new(store.clone()), &path_in(store, "v"))),
+        "/",
+    )
+    .unwrap();
     let values = array.retrieve_array_subset::<Vec<i16>>(&array.subset_all()).unwrap();
     Cube { region: Region::whole(array.shape()), values, ..*like }
 }
@@ -74,18 +78,22 @@ impl World {
         // Now and then a shard has so many chunks that several threads append to it.
         let is_crowded = seed % 8 == 7;
         let mut lengths = |most: u64| [(); 3].map(|()| random.random_range(1..=most));
-        let (shape, chunk, counts) = if is_crowded { ([9; 3], [1; 3], [12; 3]) } else { (lengths(6), lengths(4), lengths(3)) };
-        let spec = |lengths: [u64; 3]| format!("v:{},{},{}", lengths[0], lengths[1], lengths[2]).parse().unwrap();
+        let (shape, chunk, counts) =
+            if is_crowded { ([9; 3], [1; 3], [12; 3]) } else { (lengths(6), lengths(4), lengths(3)) };
+        let spec =
+            |lengths: [u64; 3]| format!("v:{},{},{}", lengths[0], lengths[1], lengths[2]).parse().unwrap();
         let mut options = ConvertOptions::default();
         options.layout.chunks = vec![spec(chunk), "time:3".parse().unwrap()];
-        options.layout.codec = ["none", "gzip:1", "blosc-lz4:5"].choose(&mut random).unwrap().parse().unwrap();
+        options.layout.codec =
+            ["none", "gzip:1", "blosc-lz4:5"].choose(&mut random).unwrap().parse().unwrap();
         options.resources.threads = Some(if is_crowded { 3 } else { random.random_range(1..3) });
         match seed % 4 {
             0 => options.layout.format = ZarrFormat::V2,
             1 => {}
             _ => options.layout.shards = vec![spec([0, 1, 2].map(|axis| chunk[axis] * counts[axis]))],
         }
-        let (time, is_masked, region) = (random.random_range(0..3), random.random_bool(0.7), Region::whole(&shape));
+        let (time, is_masked, region) =
+            (random.random_range(0..3), random.random_bool(0.7), Region::whole(&shape));
         if seed.is_multiple_of(3) {
             let side = (0..3).filter(|&axis| axis != time).map(|axis| shape[axis]).max().unwrap();
             let levels = LevelCount::Exactly(1 + side.next_power_of_two().ilog2().min(2) as u8);
@@ -94,14 +102,27 @@ impl World {
         }
         let empty = Cube { region: Region::whole(&[0; 3]), time, is_masked, values: Vec::new() };
         let model = empty.scrambled(region.clone(), &region, &mut random);
-        Self { is_remote: random.random(), random, options, store: MemoryStore::default(), model, seen: BTreeMap::new() }
+        Self {
+            is_remote: random.random(),
+            random,
+            options,
+            store: MemoryStore::default(),
+            model,
+            seen: BTreeMap::new(),
+        }
     }
 
     /// Runs `work` on `store`, and kills it at a random request if `is_killed`. Gives none if that made it fail.
-    fn attempt<T>(&mut self, store: &MemoryStore, is_killed: bool, work: impl Fn(&Destination) -> Result<T>) -> Option<T> {
+    fn attempt<T>(
+        &mut self,
+        store: &MemoryStore,
+        is_killed: bool,
+        work: impl Fn(&Destination) -> Result<T>,
+    ) -> Option<T> {
         let is_remote = self.is_remote;
         let run = |store: MemoryStore, allowed| {
-            let store = Arc::new(Faulty::new(Arc::new(if is_remote { store.distant() } else { store }), allowed));
+            let store =
+                Arc::new(Faulty::new(Arc::new(if is_remote { store.distant() } else { store }), allowed));
             (work(&Destination::store(store.clone())), store.operations())
         };
         let mut allowed = u64::MAX;
@@ -119,7 +140,8 @@ impl World {
     }
 
     fn convert(&mut self) {
-        let (store, mut options) = (self.store.clone(), ConvertOptions { overwrite: true, ..self.options.clone() });
+        let (store, mut options) =
+            (self.store.clone(), ConvertOptions { overwrite: true, ..self.options.clone() });
         let (source, mut is_killed) = (self.model.source(), self.random.random());
         while self.attempt(&store, is_killed, |to| convert_to(source.clone(), to, &options, &())).is_none() {
             (is_killed, options.resume) = (false, self.random.random());
@@ -127,7 +149,8 @@ impl World {
     }
 
     fn run(&mut self, command: &Command, is_killed: bool, abandon: bool) -> Option<Option<Outcome>> {
-        let edit = EditOptions { abandon, resources: self.options.resources.clone(), ..EditOptions::default() };
+        let edit =
+            EditOptions { abandon, resources: self.options.resources.clone(), ..EditOptions::default() };
         let report = self.attempt(&self.store.clone(), is_killed, |to| execute(command, to, edit.clone()))?;
         Some(report.earlier_change)
     }
@@ -137,11 +160,13 @@ impl World {
         let (model, random) = (&self.model, &mut self.random);
         if random.random_bool(0.4) {
             let (steps, more) = (model.steps(), random.random_range(0..5));
-            let after = model.scrambled(model.during(0..steps + more), &model.during(steps..steps + more), random);
+            let after =
+                model.scrambled(model.during(0..steps + more), &model.during(steps..steps + more), random);
             let first = random.random_range(steps.saturating_sub(3)..steps + more.min(1));
             return (Command::Append(after.cut(model.during(first..steps + more))), after);
         }
-        let region = if random.random_bool(0.3) { model.region.clone() } else { any_box(&model.region, random) };
+        let region =
+            if random.random_bool(0.3) { model.region.clone() } else { any_box(&model.region, random) };
         let after = model.scrambled(model.region.clone(), &region, random);
         // Outside the region, a source of the store's shape has values that must not arrive.
         let part = after.cut(region.clone());
@@ -176,8 +201,12 @@ impl World {
         }
         let is_unfinished = Unfinished::of(&self.store).unwrap().is_some();
         if is_unfinished {
-            let (options, before) = (ConvertOptions { resume: true, ..self.options.clone() }, self.store.objects());
-            assert!(convert_to(after.source(), &Destination::store(Arc::new(self.store.clone())), &options, &()).is_err());
+            let (options, before) =
+                (ConvertOptions { resume: true, ..self.options.clone() }, self.store.objects());
+            assert!(
+                convert_to(after.source(), &Destination::store(Arc::new(self.store.clone())), &options, &())
+                    .is_err()
+            );
             assert_eq!(self.store.objects(), before);
         }
         let (way, outcome) = match (found, &command, self.random.random_range(0..3)) {
@@ -202,9 +231,11 @@ impl World {
     fn check(&self, store: &MemoryStore) {
         assert_eq!(read(store, &self.model), self.model);
         let fresh = MemoryStore::default();
-        convert_to(self.model.source(), &Destination::store(Arc::new(fresh.clone())), &self.options, &()).unwrap();
+        convert_to(self.model.source(), &Destination::store(Arc::new(fresh.clone())), &self.options, &())
+            .unwrap();
         let (found, wanted) = (store.objects(), fresh.objects());
-        let differing: Vec<_> = found.keys().chain(wanted.keys()).filter(|key| found.get(*key) != wanted.get(*key)).collect();
+        let differing: Vec<_> =
+            found.keys().chain(wanted.keys()).filter(|key| found.get(*key) != wanted.get(*key)).collect();
         assert!(differing.is_empty(), "{differing:?}");
     }
 }
@@ -212,7 +243,8 @@ impl World {
 fn execute(command: &Command, to: &Destination, edit: EditOptions) -> Result<super::EditReport> {
     match command {
         Command::Append(cube) => {
-            append(cube.sources(), to, &AppendOptions { edit, ..AppendOptions::default() }, &()).map(|it| it.edit)
+            append(cube.sources(), to, &AppendOptions { edit, ..AppendOptions::default() }, &())
+                .map(|it| it.edit)
         }
         Command::Update(cube, region) => {
             let range = |(name, range): (&str, std::ops::Range<u64>)| IndexRange {
@@ -245,7 +277,12 @@ fn random_commands_with_faults_agree_with_the_model() {
         }
         seen = world.seen;
     }
-    for way in ["repeated Some(Repeated)", "repeated Some(Completed)", "reverted Some(Repeated)", "dropped Some(Abandoned)"] {
+    for way in [
+        "repeated Some(Repeated)",
+        "repeated Some(Completed)",
+        "reverted Some(Repeated)",
+        "dropped Some(Abandoned)",
+    ] {
         assert!(seen.contains_key(way), "no {way} in {seen:?}");
     }
 }

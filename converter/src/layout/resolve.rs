@@ -53,6 +53,11 @@ impl LayoutOptions {
         dataset.arrays.iter().map(|array| self.layout(&mut auto, array, &axes.roles(array), divide)).collect()
     }
 
+    /// The layout of one array, whose axes have these `roles`.
+    pub fn resolve_one(&self, array: &Array, roles: &[Option<Role>]) -> Result<Layout> {
+        self.layout(&mut Auto::default(), array, roles, &without_periods)
+    }
+
     /// The dimensions along which each object of `array` holds a period.
     pub fn periods(&self, array: &Array) -> BTreeMap<String, Period> {
         let extents =

@@ -30,7 +30,9 @@ pub struct FrameWriter {
 impl FrameWriter {
     /// Whether a chunk of `bytes` gains from it.
     pub fn suits(bytes: usize, element_size: usize) -> bool {
-        element_size <= WIDEST_SPLIT && bytes.is_multiple_of(element_size) && bytes / element_size >= SHORTEST_PLANE
+        element_size <= WIDEST_SPLIT
+            && bytes.is_multiple_of(element_size)
+            && bytes / element_size >= SHORTEST_PLANE
     }
 
     /// `level` is Blosc's, from 1 to 9.
@@ -50,7 +52,12 @@ impl FrameWriter {
                 (COPIED_FLAG | UNSPLIT_FLAG, out.len())
             }
         };
-        out[..4].copy_from_slice(&[FORMAT_VERSION, ZSTD_VERSION, ZSTD_FLAG | SHUFFLED_FLAG | flags, size as u8]);
+        out[..4].copy_from_slice(&[
+            FORMAT_VERSION,
+            ZSTD_VERSION,
+            ZSTD_FLAG | SHUFFLED_FLAG | flags,
+            size as u8,
+        ]);
         out[4..OVERHEAD].copy_from_slice([chunk.len(), block_bytes, length].map(field).as_flattened());
         length
     }
@@ -69,7 +76,10 @@ impl FrameWriter {
                 let stored = match self.zstd.compress_to_buffer(stream, room) {
                     Ok(packed) if packed < stream.len() => packed,
                     // Readers know a raw stream by its length.
-                    _ => room.get_mut(..stream.len()).map(|raw| raw.copy_from_slice(stream)).map(|()| stream.len())?,
+                    _ => room
+                        .get_mut(..stream.len())
+                        .map(|raw| raw.copy_from_slice(stream))
+                        .map(|()| stream.len())?,
                 };
                 *length = field(stored);
                 end += 4 + stored;
@@ -101,11 +111,15 @@ mod tests {
         for size in [1, 2, 3, 4, 8, 16] {
             let mut writer = FrameWriter::new(1, size).unwrap();
             for (elements, noisy_bytes) in [(1024, 0), (1500, size), (131_073, 1), (140_001, size / 2)] {
-                let byte = |at: usize| if at % size < noisy_bytes { random.random() } else { (at / 999) as u8 };
+                let byte =
+                    |at: usize| if at % size < noisy_bytes { random.random() } else { (at / 999) as u8 };
                 let chunk: Vec<u8> = (0..elements * size).map(byte).collect();
                 let (mut frame, mut back) = (vec![0; chunk.len() + OVERHEAD], Vec::new());
                 let length = writer.write(&chunk, &mut frame);
-                assert_eq!(crate::blosc::decompress(&frame[..length], &mut back, chunk.len()), Ok(chunk.len()));
+                assert_eq!(
+                    crate::blosc::decompress(&frame[..length], &mut back, chunk.len()),
+                    Ok(chunk.len())
+                );
                 assert!(back == chunk, "{elements} elements of {size} bytes");
                 *(if length == frame.len() { &mut copied } else { &mut packed }) += 1;
             }

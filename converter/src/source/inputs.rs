@@ -90,7 +90,8 @@ impl Inputs {
                     locations.push(name);
                     continue;
                 }
-                let mut urls = self.remote.expand(&name, &|it| has_extension(it.as_ref(), &DATA_EXTENSIONS))?;
+                let mut urls =
+                    self.remote.expand(&name, &|it| has_extension(it.as_ref(), &DATA_EXTENSIONS))?;
                 urls.sort_by(|a, b| natural_order(a, b));
                 locations.extend(urls);
             }
@@ -106,7 +107,9 @@ fn expand_locally(argument: &str) -> Result<Vec<String>> {
         Some(list) => list::read(&list),
         None => match find(Path::new(""), argument)? {
             found if !found.is_empty() => Ok(found),
-            _ if is_pattern(argument) => Err(Place::file(argument).error("matches no file", "Check the pattern.")),
+            _ if is_pattern(argument) => {
+                Err(Place::file(argument).error("matches no file", "Check the pattern."))
+            }
             // Opening it tells best what is wrong.
             _ => Ok(vec![argument.into()]),
         },

@@ -34,11 +34,11 @@ pub use files::Opener;
 pub use fit::{Fit, Fitted};
 use frame::Frame;
 use keys::Keys;
+pub use likelihood::likeliest_dimension;
 use member::{Member, MemberReader};
 pub use saved::SavedSeries;
 use serde::{Deserialize, Serialize};
 use survey::Survey;
-pub use likelihood::likeliest_dimension;
 use timeline::Timeline;
 
 use super::{Access, ArrayReader, ReadPath, Source, Stamp};
@@ -154,7 +154,15 @@ impl Series {
             column.slim();
             let (axis, hole) =
                 (axis.map(|it| (it, timeline.length)), describe::hole(&array, target.as_ref()));
-            members.push(Arc::new(Member { column, axis, pieces, target, hole, rank: array.shape.len(), is_checked: true }));
+            members.push(Arc::new(Member {
+                column,
+                axis,
+                pieces,
+                target,
+                hole,
+                rank: array.shape.len(),
+                is_checked: true,
+            }));
             dataset.arrays.push(array);
         }
         survey.files.drop_readers();

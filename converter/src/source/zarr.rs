@@ -101,7 +101,8 @@ impl ZarrSource {
 
     /// The layout of an array, if we could have written its chunks.
     pub fn layout(&self, array: usize) -> Option<Layout> {
-        self.layout_to_change(array).filter(|_| self.arrays[array].encoding.keys == KeyStyle::of(self.format()))
+        self.layout_to_change(array)
+            .filter(|_| self.arrays[array].encoding.keys == KeyStyle::of(self.format()))
     }
 
     /// The folder of an array's objects, which is empty if it is the whole store.
@@ -118,7 +119,10 @@ impl ZarrSource {
     pub(crate) fn has_nczarr_records(&self) -> bool {
         let is_record = |name: &String| name.to_lowercase().starts_with("_nczarr_");
         self.tree.nodes.values().any(|node| {
-            node.attributes.keys().chain(node.document.as_object().into_iter().flat_map(|it| it.keys())).any(is_record)
+            node.attributes
+                .keys()
+                .chain(node.document.as_object().into_iter().flat_map(|it| it.keys()))
+                .any(is_record)
         })
     }
 

@@ -58,7 +58,11 @@ impl LocalStore {
             }
             other => other,
         };
-        Ok(LocalWriter { file: file.map_err(Error::io("write", path.display()))?, path, flushes: self.flushes_each })
+        Ok(LocalWriter {
+            file: file.map_err(Error::io("write", path.display()))?,
+            path,
+            flushes: self.flushes_each,
+        })
     }
 }
 

@@ -8,11 +8,20 @@ use crate::{Error, Result};
 
 /// A store in memory. Its clones share their objects.
 #[derive(Clone, Debug, Default)]
-pub struct MemoryStore(Arc<Mutex<BTreeMap<String, Vec<u8>>>>);
+pub struct MemoryStore {
+    objects: Arc<Mutex<BTreeMap<String, Vec<u8>>>>,
+    is_remote: bool,
+}
 
 impl MemoryStore {
     fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Vec<u8>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.objects.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The same objects, treated as if they lay across a network.
+    #[must_use]
+    pub fn distant(self) -> Self {
+        Self { is_remote: true, ..self }
     }
 
     /// A copy of every object.
@@ -79,6 +88,10 @@ impl Store for MemoryStore {
 
     fn sync(&self) -> Result<()> {
         Ok(())
+    }
+
+    fn is_remote(&self) -> bool {
+        self.is_remote
     }
 }
 

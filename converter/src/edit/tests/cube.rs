@@ -59,19 +59,24 @@ impl Cube {
     pub fn scrambled(&self, region: Region, changed: &Region, random: &mut SmallRng) -> Self {
         let (share, is_blank) = (*[0.05, 1.0, 1.0].choose(random).unwrap(), random.random_bool(0.3));
         self.with(region, |index| {
-            let is_changed = changed.ranges().zip(&index).all(|(range, it)| range.contains(it)) && random.random_bool(share);
-            self.at(&index).filter(|_| !is_changed).unwrap_or_else(|| if is_blank { FILL } else { random.random_range(0..999) })
+            let is_changed = changed.ranges().zip(&index).all(|(range, it)| range.contains(it))
+                && random.random_bool(share);
+            self.at(&index)
+                .filter(|_| !is_changed)
+                .unwrap_or_else(|| if is_blank { FILL } else { random.random_range(0..999) })
         })
     }
 
     pub fn source(&self) -> Arc<dyn Source> {
         let dimension = |name: &str| Dimension { name: name.into(), unlimited: name == "time" };
-        let (int16, dimensions) = (DataType::Number(Scalar::I16), self.names().into_iter().map(dimension).collect());
+        let (int16, dimensions) =
+            (DataType::Number(Scalar::I16), self.names().into_iter().map(dimension).collect());
         let mut values = Array::new("v".into(), self.region.shape.clone(), dimensions, int16.clone());
         values.mask = self.is_masked.then(|| FILL.to_le_bytes().to_vec());
         let time = Array::new("time".into(), vec![self.steps()], vec![dimension("time")], int16);
         let steps = self.region.ranges().nth(self.time).unwrap().map(|step| step as i16).collect();
-        let dataset = Dataset { groups: vec![Group::default()], arrays: vec![time, values], ..Dataset::default() };
+        let dataset =
+            Dataset { groups: vec![Group::default()], arrays: vec![time, values], ..Dataset::default() };
         Arc::new(File { dataset, values: [steps, self.values.clone()] })
     }
 
@@ -101,7 +106,15 @@ impl Source for File {
 
     fn access(&self, array: usize, path: ReadPath) -> Access {
         let grid = Grid::regular(&vec![3; self.dataset.arrays[array].shape.len()]);
-        Access { path, reason: None, grid, cost: 1.0, scratch_bytes: 0, index_bytes: 0, cached_chunk_bytes: None }
+        Access {
+            path,
+            reason: None,
+            grid,
+            cost: 1.0,
+            scratch_bytes: 0,
+            index_bytes: 0,
+            cached_chunk_bytes: None,
+        }
     }
 
     fn open(&self, array: usize, _: ReadPath, _: u64) -> Result<Box<dyn ArrayReader>> {

@@ -72,7 +72,9 @@ impl Staged {
     }
 
     fn missing(&self, key: &str) -> Error {
-        Error::io("read the scratch file", format!("{}/{key}", self.store.location()))(ErrorKind::NotFound.into())
+        Error::io("read the scratch file", format!("{}/{key}", self.store.location()))(
+            ErrorKind::NotFound.into(),
+        )
     }
 }
 
@@ -127,7 +129,8 @@ impl Drain for Staging<'_> {
                 let bytes = match block.contiguous(&piece) {
                     Some(bytes) => bytes,
                     None => {
-                        let bytes = sized(&mut scratch.front, (piece.volume() * staged.element_size) as usize);
+                        let bytes =
+                            sized(&mut scratch.front, (piece.volume() * staged.element_size) as usize);
                         block.copy_to(&piece, bytes);
                         bytes
                     }

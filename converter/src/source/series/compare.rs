@@ -81,14 +81,21 @@ pub(super) fn check_form(
     check_elements(files, column, first, other)
 }
 
-fn unlike(files: &Files, column: &Column, [first, other]: [Holding; 2], what: &str, show: &dyn Fn(Holding) -> String) -> Error {
+fn unlike(
+    files: &Files,
+    column: &Column,
+    [first, other]: [Holding; 2],
+    what: &str,
+    show: &dyn Fn(Holding) -> String,
+) -> Error {
     let problem = format!("has {what} {}, but {} in {}", show(other), show(first), files.name(first.file));
     files.place(other.file, column.path()).error(problem, MAKE_ALIKE)
 }
 
 /// [`check_form`] without the grid.
 pub(super) fn check_elements(files: &Files, column: &Column, first: Holding, other: Holding) -> Result<()> {
-    let refuse = |what: &str, show: &dyn Fn(Holding) -> String| unlike(files, column, [first, other], what, show);
+    let refuse =
+        |what: &str, show: &dyn Fn(Holding) -> String| unlike(files, column, [first, other], what, show);
     let (a, b) = (column.form(first), column.form(other));
     let (Some(wanted), Some(found)) = (column.encoding(first), column.encoding(other)) else {
         let are_strings =

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::assemble::Piece;
 use super::column::{Column, Form, Holding};
 use super::files::{Files, Reading};
-use crate::{Error, Result};
 use crate::block::{Block, Scratch, Window, sized, strides};
 use crate::dataset::{Encoding, Number, Recoder, volume};
 use crate::layout::{Cuts, Grid, Region};
 use crate::source::{Access, ArrayReader, ReadPath};
+use crate::{Error, Result};
 
 /// How many elements are converted at a time, unless a chunk has more.
 const BATCH_ELEMENTS: u64 = 64 << 10;
@@ -215,7 +215,9 @@ impl MemberReader {
 
     fn misfit(&self, holding: Holding, region: &Region, number: Number) -> Error {
         let (problem, remedy) = match self.member.is_checked {
-            true => ("was not there when the series was checked", "Run again once nothing writes to the file."),
+            true => {
+                ("was not there when the series was checked", "Run again once nothing writes to the file.")
+            }
             false => (
                 "has no exact form in the store's type, packing, fill value and time unit",
                 "Convert all files again, with --overwrite.",

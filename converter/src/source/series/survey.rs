@@ -81,7 +81,9 @@ impl Survey {
             }
         }
         for (flag, names) in [("--vars", &selection.vars), ("--drop", &selection.drop)] {
-            if let Some(name) = names.iter().find(|name| !survey.known.contains_key(*name) && !optional.contains(name)) {
+            if let Some(name) =
+                names.iter().find(|name| !survey.known.contains_key(*name) && !optional.contains(name))
+            {
                 return Err(Error::unknown_name(
                     "variable",
                     name,

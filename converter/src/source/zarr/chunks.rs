@@ -179,7 +179,12 @@ impl StoredArray {
     }
 
     /// None if the shard is absent.
-    fn shard_index(&self, sharding: &Sharding, shard: &[u64], cache: &IndexCache) -> Result<Option<Arc<Index>>> {
+    fn shard_index(
+        &self,
+        sharding: &Sharding,
+        shard: &[u64],
+        cache: &IndexCache,
+    ) -> Result<Option<Arc<Index>>> {
         let key = self.key(shard);
         cache.get(sharding, &key, || {
             let bytes =

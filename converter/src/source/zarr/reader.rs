@@ -67,11 +67,18 @@ impl ZarrReader {
     }
 
     /// Sets the share of `window` that `chunk` has, from its decoded `bytes` unless it is absent.
-    pub fn place(&self, window: &mut Window<'_>, chunk: &Region, bytes: Option<&[u8]>) -> Result<(), &'static str> {
+    pub fn place(
+        &self,
+        window: &mut Window<'_>,
+        chunk: &Region,
+        bytes: Option<&[u8]>,
+    ) -> Result<(), &'static str> {
         let mut part = window.part(chunk);
         match bytes {
             Some(bytes) => self.copy(&mut part, chunk, bytes)?,
-            None if self.array.encoding.element.data_type.is_variable() => part.fill(&part.heap().add(&self.fill)),
+            None if self.array.encoding.element.data_type.is_variable() => {
+                part.fill(&part.heap().add(&self.fill))
+            }
             None => part.fill(&self.fill),
         }
         Ok(())

@@ -67,9 +67,15 @@ impl Fitted {
     /// The refusal of an array's lengths.
     pub fn other_shape(&self, array: usize, remedy: &str) -> Error {
         let (described, own) = (&self.dataset().arrays[array], self.twins[array]);
-        let lengths = described.dimensions.iter().zip(&described.shape).map(|(it, length)| format!("{}={length}", it.name));
-        let (found, wanted) = (lengths.collect::<Vec<_>>().join(", "), show_grid(self.series.members[array].column.form(own)));
-        let problem = format!("has dimensions ({found}), but {wanted} in {}", self.series.files.name(own.file));
+        let lengths = described
+            .dimensions
+            .iter()
+            .zip(&described.shape)
+            .map(|(it, length)| format!("{}={length}", it.name));
+        let (found, wanted) =
+            (lengths.collect::<Vec<_>>().join(", "), show_grid(self.series.members[array].column.form(own)));
+        let problem =
+            format!("has dimensions ({found}), but {wanted} in {}", self.series.files.name(own.file));
         self.place(array, &[]).error(problem, remedy)
     }
 
@@ -78,19 +84,25 @@ impl Fitted {
         let (files, member, own) = (&*self.series.files, &self.series.members[array], self.twins[array]);
         for (position, piece) in member.pieces.iter().enumerate() {
             let Some(holding) = piece.holding else { continue };
-            let (mut wanted, mut found) = (region.clone(), Region { start: origin.to_vec(), shape: region.shape.clone() });
+            let (mut wanted, mut found) =
+                (region.clone(), Region { start: origin.to_vec(), shape: region.shape.clone() });
             if let Some((axis, _)) = member.axis {
                 let steps = member.steps(position);
-                let (start, end) = (steps.start.max(origin[axis]), steps.end.min(origin[axis] + region.shape[axis]));
-                (wanted.start[axis], wanted.shape[axis]) = (start - origin[axis] + region.start[axis], end.saturating_sub(start));
-                (found.start[axis], found.shape[axis]) = (start - piece.start + piece.first, wanted.shape[axis]);
+                let (start, end) =
+                    (steps.start.max(origin[axis]), steps.end.min(origin[axis] + region.shape[axis]));
+                (wanted.start[axis], wanted.shape[axis]) =
+                    (start - origin[axis] + region.start[axis], end.saturating_sub(start));
+                (found.start[axis], found.shape[axis]) =
+                    (start - piece.start + piece.first, wanted.shape[axis]);
                 if member.column.form(holding).shape.len() < member.rank {
                     found.start.remove(axis);
                     found.shape.remove(axis);
                 }
             }
             let pair = [(own, wanted), (holding, found)];
-            if let Some(difference) = first_difference(files, &member.column, &self.dimension, pair, self.tolerance)? {
+            if let Some(difference) =
+                first_difference(files, &member.column, &self.dimension, pair, self.tolerance)?
+            {
                 return Err(difference.refusal(files, &member.column, [own, holding], remedy));
             }
         }

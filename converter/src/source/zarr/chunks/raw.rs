@@ -57,7 +57,11 @@ impl RawChunks {
     }
 
     /// The stored bytes of each chunk that `is_wanted` and not absent. Neighbours in a shard share a request.
-    pub fn fetch(&self, chunks: &[Vec<u64>], is_wanted: impl Fn(&[u64]) -> bool) -> Result<Vec<Option<Vec<u8>>>> {
+    pub fn fetch(
+        &self,
+        chunks: &[Vec<u64>],
+        is_wanted: impl Fn(&[u64]) -> bool,
+    ) -> Result<Vec<Option<Vec<u8>>>> {
         let mut found = vec![None; chunks.len()];
         let wanted = chunks.iter().enumerate().filter(|(_, chunk)| is_wanted(chunk));
         if self.array.encoding.sharding.is_none() {
@@ -93,6 +97,7 @@ impl RawChunks {
     /// Fills the chunk's share of `window` from what [`Self::fetch`] gave.
     pub fn decode(&self, chunk: &[u64], bytes: Option<Vec<u8>>, window: &mut Window<'_>) -> Result<()> {
         let (key, region) = (self.key(&self.object_of(chunk)), self.chunks.cell(chunk));
-        self.array.deliver(&key, &region, bytes, &mut |region, bytes| self.reader.place(window, region, bytes))
+        self.array
+            .deliver(&key, &region, bytes, &mut |region, bytes| self.reader.place(window, region, bytes))
     }
 }
