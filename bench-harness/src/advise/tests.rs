@@ -32,7 +32,8 @@ fn best(mix: &str, storage: Option<&StorageModel>, may_shard: bool, most_objects
 #[test]
 fn chunks_follow_the_weights_and_the_storage() {
     let steps = |mix| best(mix, None, false, 10_000).chunks[0];
-    assert_eq!((steps("map"), steps("timeseries")), (1, 120));
+    // Two workers read a series soonest as two chunks.
+    assert_eq!((steps("map"), steps("timeseries")), (1, 60));
     assert!(steps("timeseries=100,map=1") > 3 * steps("timeseries=1,map=1"));
     assert!(steps("timeseries=100,append=100") < steps("timeseries=100,append=1"));
     let size = |storage| volume(&best("timeseries,map", storage, false, 10_000).chunks);
@@ -49,8 +50,8 @@ fn a_cap_is_kept_with_shards_or_else_with_larger_chunks() {
             "{sharded:?} {plain:?}"
         );
     }
-    let object = |mix| volume(best(mix, None, true, 10_000).object_shape());
-    assert!(object("timeseries,edit_window") < object("timeseries"));
+    let steps = |mix| best(mix, None, true, 1000).object_shape()[0];
+    assert!(steps("timeseries,edit_step") < steps("timeseries"));
 }
 
 #[test]

@@ -66,12 +66,20 @@ impl Edit<'_> {
         let Some(provenance) = stored.provenance() else { return Ok(None) };
         let Some(pyramid) = &provenance.pyramid else { return Ok(None) };
         self.require_same_map(pyramid, drafts)?;
-        let shapes = drafts.iter().map(|it| (stored.folder(it.patch.array), &it.patch.shape[..]));
-        let documents = documents::reshaped(&*self.store, &stored, shapes)?;
+        let (found, mut shapes) = (numbers(&*stored), Vec::new());
+        for Draft { patch, .. } in drafts {
+            let original = &self.base.dataset().arrays[patch.array];
+            let twins = (0..pyramid.levels).filter_map(|it| found.get(&*format!("{it}/{}", original.path)));
+            for &twin in twins {
+                let axes = stored.dataset().arrays[twin].shape.iter().zip(&patch.shape).zip(&original.shape);
+                shapes.push((stored.folder(twin), axes.map(|((own, new), old)| own + new - old).collect::<Vec<_>>()));
+            }
+        }
+        let documents = documents::reshaped(&*self.store, &stored, shapes.iter().map(|it| (it.0, &it.1[..])))?;
         let grown = Arc::new(ZarrSource::unpublished(self.store.clone(), &documents)?);
         let source = Derived::new(full_resolution(&grown)?, provenance)?;
         source.attach(grown);
-        let (computed, found) = (numbers(&source), numbers(&*stored));
+        let computed = numbers(&source);
 
         let mut followers = Vec::<LevelDraft>::new();
         for first in drafts {

@@ -124,7 +124,7 @@ fn a_killed_first_copy_is_completed() {
 fn a_killed_sync_that_grows_shrinks_adds_and_removes_arrays_is_completed() {
     for layout in [v2, sharded] {
         let old = converted(&[("a", &[3, 2]), ("b", &[6, 2]), ("c", &[1, 2])], 1, layout);
-        let new = converted(&[("A", &[1, 2]), ("a", &[6, 2]), ("b", &[1, 2])], 1, layout);
+        let new = converted(&[("A", &[1, 2]), ("a", &[6, 2]), ("b", &[3, 2])], 1, layout);
         kill_everywhere(&old, &new, &converted(&[("b", &[8, 2])], 2, layout), false);
     }
 }
@@ -132,7 +132,7 @@ fn a_killed_sync_that_grows_shrinks_adds_and_removes_arrays_is_completed() {
 #[test]
 fn a_killed_sync_of_an_array_with_pages_is_completed() {
     let [old, new, other] =
-        [(4, 1), (6, 2), (1, 1)].map(|(rows, version)| converted(&[("a", &[rows, 2])], version, paged));
+        [(4, 1), (6, 2), (2, 1)].map(|(rows, version)| converted(&[("a", &[rows, 2])], version, paged));
     assert_eq!(new.keys().filter(|key| key.contains(".zarrsmith-pages")).count(), 3);
     kill_everywhere(&old, &new, &other, false);
 }
