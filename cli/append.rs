@@ -18,7 +18,7 @@ What was selected for the store is selected of the new sources too.";
 
 /// Add the new steps of files to the end of a store
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, override_usage = "zarrsmith append [OPTIONS] <SOURCE>... <DEST>")]
 pub struct Args {
     /// Where the dimension has no coordinate, append steps even if they equal the store's last ones
     #[arg(long)]

@@ -14,6 +14,7 @@ use crate::options::{LayoutArgs, ResourceArgs};
 use crate::output::Output;
 use crate::precision::{self, PrecisionArgs};
 use crate::pyramid::{self, PyramidArgs};
+use crate::route::RouteArgs;
 use crate::table::{counted, headings, shape, size, table};
 
 const EXAMPLES: &str = "\
@@ -25,14 +26,10 @@ Examples:
 
 /// Convert files or a store to a Zarr store
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, override_usage = "zarrsmith convert [OPTIONS] <SOURCE>... <DEST>")]
 pub struct Args {
-    /// NetCDF or HDF5 files, folders, quoted globs, a @LIST of them, or Zarr stores
-    #[arg(value_name = "SOURCE", required = true)]
-    sources: Vec<String>,
-    /// A folder or a URL
-    #[arg(value_name = "DEST")]
-    destination: String,
+    #[command(flatten)]
+    route: RouteArgs,
     /// Replace a Zarr store, once the new one is complete
     #[arg(long)]
     overwrite: bool,
@@ -70,6 +67,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
+    let (sources, destination) = args.route.split()?;
     let options = ConvertOptions {
         selection: args.input.selection.selection(),
         layout: args.layout.options()?,
@@ -86,10 +84,10 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
         verify: args.verify,
         no_sync: args.no_sync,
     };
-    let source = args.input.open(&args.sources)?;
+    let source = args.input.open(sources)?;
     let location = source.location();
     output.catch_interrupts();
-    let report = convert(source, &args.destination, &options, output).map_err(|error| match error {
+    let report = convert(source, destination, &options, output).map_err(|error| match error {
         Error::Cancelled | Error::Io { .. } if output.has_started() => anyhow::anyhow!(
             "{error}\nThe conversion of {location} is unfinished. Run the command again with --resume to go on, or with --overwrite to start again."
         ),

@@ -10,16 +10,13 @@ use crate::input::InputArgs;
 use crate::options::ResourceArgs;
 use crate::output::Output;
 use crate::precision;
+use crate::route::RouteArgs;
 use crate::table::{counted, headings, shape, size, table};
 
 #[derive(clap::Args)]
 pub struct EditArgs {
-    /// NetCDF or HDF5 files or Zarr stores; folders, globs or @lists of them
-    #[arg(value_name = "SOURCE", required = true)]
-    sources: Vec<String>,
-    /// The store to change: a folder or a URL
-    #[arg(value_name = "DEST")]
-    destination: String,
+    #[command(flatten)]
+    route: RouteArgs,
     /// Make every check and count the dirty chunks, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -48,6 +45,7 @@ impl EditArgs {
         output: &Output,
         work: impl FnOnce(Sources, &Destination, EditOptions) -> Result<T>,
     ) -> anyhow::Result<T> {
+        let (sources, destination) = self.route.split()?;
         let options = EditOptions {
             selection: self.input.selection.selection(),
             join: self.input.join(),
@@ -58,8 +56,8 @@ impl EditArgs {
             dry_run: self.dry_run,
             no_sync: self.no_sync,
         };
-        let destination = Destination::open(&self.destination, &self.input.remote())?;
-        let sources = self.input.sources(&self.sources)?;
+        let destination = Destination::open(destination, &self.input.remote())?;
+        let sources = self.input.sources(sources)?;
         output.catch_interrupts();
         work(sources, &destination, options).map_err(|error| {
             let unfinished = || Unfinished::of(&**destination.published()).ok().flatten();

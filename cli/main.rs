@@ -15,6 +15,7 @@ mod output;
 mod precision;
 mod pyramid;
 mod remote;
+mod route;
 mod sync;
 mod table;
 mod update;

@@ -18,7 +18,7 @@ Examples:
 
 /// Replace values in a store, rewriting only the chunks in which any change
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, override_usage = "zarrsmith update [OPTIONS] <SOURCE>... <DEST>")]
 pub struct Args {
     /// Only these indices of the store. The source has the store's shape, or just this region's. Repeatable
     #[arg(long, value_name = "DIM=START:STOP", value_delimiter = ',')]

@@ -120,8 +120,8 @@ def test_other_packing_fills_and_time_units_are_expressed_in_the_stores(zarrsmit
         encoding = {
             "rain": {"dtype": "i4", "scale_factor": 0.25, "add_offset": -3.0, "_FillValue": -1},
             "t2m": {"_FillValue": -999.0},
-            "time": {"units": "hours since 1999-12-31", "dtype": "f8"},
-            "time_bnds": {"units": "hours since 1999-12-31", "dtype": "f8"},
+            "time": {"units": "hours since 1999-12-31", "calendar": "standard", "dtype": "f8"},
+            "time_bnds": {"units": "hours since 1999-12-31", "calendar": "standard", "dtype": "f8"},
         }
         dataset.to_netcdf(tmp_path / "other.nc", encoding=encoding)
     append(zarrsmith, tmp_path / "other.nc", week)

@@ -110,7 +110,7 @@ def test_verify_honours_the_record_and_still_finds_a_wrong_value(zarrsmith, clim
     assert verified["precision"] == [pytest.approx(converted["precision"][0])]
     assert "within the recorded precision" in zarrsmith.run("verify", climate, store).stdout
     zarr.open_array(store / "t2m")[3, 4, 5] *= 1.05
-    assert "[3, 4, 5]" in zarrsmith.run("verify", climate, store, status=1).stdout
+    assert "[time=3, lat=4, lon=5]" in zarrsmith.run("verify", climate, store, status=1).stdout
 
 
 def test_a_second_rounding_is_recorded_after_the_first(zarrsmith, climate, store):

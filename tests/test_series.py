@@ -237,7 +237,7 @@ def test_inspect_and_verify_take_the_series(zarrsmith, part, store):
     with netCDF4.Dataset(paths[1], "a") as file:
         file["t2m"][0, 1, 2] = -1
     (difference,) = zarrsmith.json("verify", *paths, store, status=1)["differences"]
-    assert_names(difference["detail"], "[2, 1, 2]")
+    assert_names(difference["detail"], "[time=2, lat=1, lon=2]")
 
 
 def limited(kind, limit):

@@ -11,7 +11,7 @@ CUBE = ("time", "lat", "lon")
 LAYOUTS = {
     "v2": ["--zarr-format", 2],
     "v3": [],
-    "shards": ["--shards", "time=6,lat=8,lon=10"],
+    "shards": ["--shards", "time=6,lat=8,lon=10", "--shards", "time_bnds:8,2", "--shards", "note:8"],
 }
 CHUNKS = ["--chunks", "time=3,lat=4,lon=5", "--chunks", "time:4", "--chunks", "time_bnds:4,2", "--chunks", "note:4"]
 

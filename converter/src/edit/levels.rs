@@ -72,10 +72,14 @@ impl Edit<'_> {
             let twins = (0..pyramid.levels).filter_map(|it| found.get(&*format!("{it}/{}", original.path)));
             for &twin in twins {
                 let axes = stored.dataset().arrays[twin].shape.iter().zip(&patch.shape).zip(&original.shape);
-                shapes.push((stored.folder(twin), axes.map(|((own, new), old)| own + new - old).collect::<Vec<_>>()));
+                shapes.push((
+                    stored.folder(twin),
+                    axes.map(|((own, new), old)| own + new - old).collect::<Vec<_>>(),
+                ));
             }
         }
-        let documents = documents::reshaped(&*self.store, &stored, shapes.iter().map(|it| (it.0, &it.1[..])))?;
+        let documents =
+            documents::reshaped(&*self.store, &stored, shapes.iter().map(|it| (it.0, &it.1[..])))?;
         let grown = Arc::new(ZarrSource::unpublished(self.store.clone(), &documents)?);
         let source = Derived::new(full_resolution(&grown)?, provenance)?;
         source.attach(grown);

@@ -117,7 +117,8 @@ impl ZarrSource {
 
     /// Whether netCDF-C wrote the store.
     pub(crate) fn has_nczarr_records(&self) -> bool {
-        let is_record = |name: &String| name.to_lowercase().starts_with("_nczarr_");
+        let is_record =
+            |name: &String| describe::NCZARR_RECORDS.iter().any(|it| name.eq_ignore_ascii_case(it));
         self.tree.nodes.values().any(|node| {
             node.attributes
                 .keys()

@@ -20,7 +20,7 @@ use crate::metadata::ledger::{self, ArrayEntry, Ledger, Types};
 use crate::metadata::{DIMENSIONS, Provenance, fill};
 
 /// NCZarr's records of the tree, which would be stale in another store.
-const NCZARR_RECORDS: [&str; 3] = ["_nczarr_superblock", "_nczarr_group", "_nczarr_array"];
+pub const NCZARR_RECORDS: [&str; 3] = ["_nczarr_superblock", "_nczarr_group", "_nczarr_array"];
 
 /// A store's dataset, and what we recorded beside it.
 #[derive(Default)]

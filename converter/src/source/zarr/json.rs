@@ -33,7 +33,7 @@ pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
 /// The reverse of [`parse`], indented.
 pub fn to_bytes(document: &Value) -> Vec<u8> {
     let bare = |text: String, token: &&str| text.replace(&format!("\"{MARK}{token}\""), token);
-    TOKENS.iter().fold(format!("{document:#}"), bare).into_bytes()
+    TOKENS.iter().fold(format!("{document:#}\n"), bare).into_bytes()
 }
 
 fn token(value: &Value) -> Option<&str> {
