@@ -4,7 +4,6 @@ mod command;
 mod summary;
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
 use command::Typed;
@@ -18,7 +17,7 @@ use zarrsmith_converter::layout::{Codec, ZarrFormat};
 use zarrsmith_converter::source::{Source, View};
 
 use crate::input::InputArgs;
-use crate::output::Output;
+use crate::output::{Output, Status};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -123,7 +122,7 @@ struct Answer<'a> {
     arguments: Vec<String>,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
     let (storage, model) = args.storage.model()?;
     let SharedArgs { axes, input } = &args.shared.parsed;
     let (source, selection) = (input.open(&args.sources)?, input.selection.selection());
@@ -150,5 +149,5 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
     let command = shlex::try_join(arguments.iter().map(String::as_str))?;
     let answer = Answer { source: converted.location(), storage, advice, command, arguments };
     output.summary(&answer, || summary::text(&answer, options.storage.as_ref()))?;
-    Ok(ExitCode::SUCCESS)
+    Ok(Status::Done)
 }

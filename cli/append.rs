@@ -1,11 +1,9 @@
 //! `zarrsmith append`
 
-use std::process::ExitCode;
-
 use zarrsmith_converter::{AppendOptions, AppendReport, append};
 
 use crate::edit::{self, EditArgs};
-use crate::output::Output;
+use crate::output::{Output, Status};
 use crate::table::counted;
 
 const EXAMPLES: &str = "\
@@ -27,13 +25,13 @@ pub struct Args {
     edit: EditArgs,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
     let report = args.edit.run(output, |sources, destination, edit| {
         append(sources, destination, &AppendOptions { edit, allow_repeats: args.allow_repeats }, output)
     })?;
     report.edit.warnings.iter().for_each(|warning| output.warn(warning));
     output.summary(&report, || edit::summary(&report.edit, &headline(&report)))?;
-    Ok(ExitCode::SUCCESS)
+    Ok(Status::Done)
 }
 
 fn headline(report: &AppendReport) -> String {

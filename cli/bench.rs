@@ -1,7 +1,6 @@
 //! `zarrsmith bench`
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use clap::value_parser;
 use serde_json::json;
@@ -17,7 +16,7 @@ use zarrsmith_converter::{Error, Result};
 
 use crate::input::InputArgs;
 use crate::options::{ResourceArgs, parse_size};
-use crate::output::Output;
+use crate::output::{Output, Status, with_advice};
 use crate::table::{counted, headings, size, table};
 
 const EXAMPLES: &str = "\
@@ -218,7 +217,7 @@ impl Args {
     }
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
     let study = args.study()?;
     args.published.as_deref().map(report::check_published).transpose()?;
     output.catch_interrupts();
@@ -235,12 +234,13 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
         announce: &|line| output.note(line),
     });
     let Outcome { mut results, resumed } = outcome.map_err(|error| match error {
-        Error::Cancelled => anyhow::anyhow!(
-            "{error}\nThe finished layouts are kept. Run the command again, without --overwrite, to go on."
+        Error::Cancelled => with_advice(
+            error,
+            "The finished layouts are kept. Run the command again, without --overwrite, to go on.",
         ),
         other => other.into(),
     })?;
-    results.command = command_line();
+    results.command = command_line(output);
     let page = report::write(&results, &args.out, args.published.as_deref())?;
 
     let trials = || results.datasets.iter().flat_map(|dataset| &dataset.trials);
@@ -257,12 +257,12 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
     }
     let document = json!({ "report": page.display().to_string(), "resumed_trials": resumed, "noisy_timings": noisy, "results": results });
     output.summary(&document, || summary(&results, resumed, &page))?;
-    Ok(ExitCode::SUCCESS)
+    Ok(Status::Done)
 }
 
 /// The command as it can be pasted into a shell.
-fn command_line() -> String {
-    let arguments = std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned());
+fn command_line(output: &Output) -> String {
+    let arguments = output.words.iter().skip(1).map(|it| it.to_string_lossy().into_owned());
     let quoted = arguments.map(|it| shlex::try_quote(&it).map(Into::into).unwrap_or(it.clone()));
     ["zarrsmith".into()].into_iter().chain(quoted).collect::<Vec<_>>().join(" ")
 }

@@ -1,17 +1,15 @@
 //! `zarrsmith convert`
 
-use std::process::ExitCode;
-
 use zarrsmith_converter::convert::ArrayReport;
 use zarrsmith_converter::dataset::shown;
 use zarrsmith_converter::layout::grid_labels;
 use zarrsmith_converter::manifest::HashKind;
 use zarrsmith_converter::source::ReadPath;
-use zarrsmith_converter::{ConvertOptions, ConvertReport, Error, convert};
+use zarrsmith_converter::{ConvertOptions, ConvertReport, Error, Result, convert};
 
 use crate::input::InputArgs;
 use crate::options::{LayoutArgs, ResourceArgs};
-use crate::output::Output;
+use crate::output::{Output, Status, with_advice};
 use crate::precision::{self, PrecisionArgs};
 use crate::pyramid::{self, PyramidArgs};
 use crate::route::RouteArgs;
@@ -29,7 +27,14 @@ Examples:
 #[command(after_help = EXAMPLES, override_usage = "zarrsmith convert [OPTIONS] <SOURCE>... <DEST>")]
 pub struct Args {
     #[command(flatten)]
-    route: RouteArgs,
+    conversion: ConversionArgs,
+}
+
+/// What `convert` and `plan` share.
+#[derive(clap::Args)]
+pub struct ConversionArgs {
+    #[command(flatten)]
+    pub route: RouteArgs,
     /// Replace a Zarr store, once the new one is complete
     #[arg(long)]
     overwrite: bool,
@@ -61,42 +66,49 @@ pub struct Args {
     #[command(flatten)]
     pyramid: PyramidArgs,
     #[command(flatten)]
-    input: InputArgs,
+    pub input: InputArgs,
     #[command(flatten)]
     resources: ResourceArgs,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
-    let (sources, destination) = args.route.split()?;
-    let options = ConvertOptions {
-        selection: args.input.selection.selection(),
-        layout: args.layout.options()?,
-        precision: args.precision.precision,
-        pyramid: args.pyramid.options(),
-        resources: args.resources.resources(),
-        reader: args.reader,
-        hash: args.hash,
-        remote: args.input.remote(),
-        overwrite: args.overwrite,
-        resume: args.resume,
-        skip_unsupported: args.skip_unsupported,
-        dry_run: args.dry_run,
-        verify: args.verify,
-        no_sync: args.no_sync,
-    };
+impl ConversionArgs {
+    pub fn options(&self) -> Result<ConvertOptions> {
+        Ok(ConvertOptions {
+            selection: self.input.selection.selection(),
+            layout: self.layout.options()?,
+            precision: self.precision.precision.clone(),
+            pyramid: self.pyramid.options(),
+            resources: self.resources.resources(),
+            reader: self.reader,
+            hash: self.hash,
+            remote: self.input.remote(),
+            overwrite: self.overwrite,
+            resume: self.resume,
+            skip_unsupported: self.skip_unsupported,
+            dry_run: self.dry_run,
+            verify: self.verify,
+            no_sync: self.no_sync,
+        })
+    }
+}
+
+pub fn run(Args { conversion: args }: Args, output: &Output) -> anyhow::Result<Status> {
+    let ((sources, destination), options) = (args.route.split()?, args.options()?);
     let source = args.input.open(sources)?;
     let location = source.location();
     output.catch_interrupts();
     let report = convert(source, destination, &options, output).map_err(|error| match error {
-        Error::Cancelled | Error::Io { .. } if output.has_started() => anyhow::anyhow!(
-            "{error}\nThe conversion of {location} is unfinished. Run the command again with --resume to go on, or with --overwrite to start again."
-        ),
+        Error::Cancelled | Error::Io { .. } if output.has_started() => with_advice(error, format!("The conversion of {location} is unfinished. Run the command again with --resume to go on, or with --overwrite to start again.")),
         other => other.into(),
     })?;
+    warn(&report, output);
+    output.summary(&report, || summary(&report))?;
+    Ok(Status::Done)
+}
+
+pub fn warn(report: &ConvertReport, output: &Output) {
     report.skipped.iter().for_each(|variable| output.warn(format_args!("left out {variable}")));
     report.warnings.iter().for_each(|warning| output.warn(warning));
-    output.summary(&report, || summary(&report))?;
-    Ok(ExitCode::SUCCESS)
 }
 
 fn row(array: &ArrayReport) -> Vec<String> {
@@ -121,7 +133,7 @@ fn row(array: &ArrayReport) -> Vec<String> {
     ]
 }
 
-fn summary(report: &ConvertReport) -> String {
+pub fn summary(report: &ConvertReport) -> String {
     let columns = headings(&[
         "array", "type", "shape", "chunks", "shards", "objects", "size", "stored", "passes", "reader",
     ]);
@@ -152,7 +164,15 @@ fn summary(report: &ConvertReport) -> String {
                 size(report.planned_memory_bytes)
             ),
         ],
-        None => vec![format!("{destination} was finished already.")],
+        None if report.verified => vec![format!("{destination} was finished already.")],
+        None => vec![
+            format!("Planned {destination} (Zarr v{zarr_format}): {arrays}, {bytes} in up to {objects}."),
+            format!(
+                "Each process uses {}, and {} of memory in a budget of {budget}.",
+                counted(report.threads as u64, "thread"),
+                size(report.planned_memory_bytes)
+            ),
+        ],
     };
     if let Some(join) = &report.join {
         let unpacked = join.unpacked.iter().map(|it| format!(" {it} is unpacked, as its packing differs."));

@@ -1,14 +1,12 @@
 //! `zarrsmith diff`
 
-use std::process::ExitCode;
-
 use serde_json::Value;
 use zarrsmith_converter::dataset::shown;
 use zarrsmith_converter::diff::{ArrayDiff, ChunkRange, DiffKind, MetadataDiff, diff};
 use zarrsmith_converter::store;
 
 use crate::options::ResourceArgs;
-use crate::output::Output;
+use crate::output::{Output, Status};
 use crate::remote::BucketArgs;
 use crate::table::counted;
 use crate::verify::listed;
@@ -38,7 +36,7 @@ pub struct Args {
     resources: ResourceArgs,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
     let first = store::open(&args.first, &args.buckets.source_options())?;
     let second = store::open(&args.second, &args.buckets.options())?;
     let (from, to) = (first.location(), second.location());
@@ -46,7 +44,7 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
     let report = diff(first, second, &args.resources.resources(), output)?;
     if report.equal {
         output.summary(&report, || format!("{from} and {to} have the same metadata and chunks.\n"))?;
-        return Ok(ExitCode::SUCCESS);
+        return Ok(Status::Done);
     }
     output.answer(&report, || {
         let metadata = (!report.metadata.is_empty())
@@ -54,7 +52,7 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
         let sections: String = metadata.into_iter().chain(report.arrays.iter().map(array_lines)).collect();
         format!("From {from} to {to}:\n{sections}")
     })?;
-    Ok(ExitCode::FAILURE)
+    Ok(Status::Failed)
 }
 
 fn brief(value: &Value) -> String {

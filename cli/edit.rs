@@ -8,7 +8,7 @@ use zarrsmith_converter::{Error, Result};
 
 use crate::input::InputArgs;
 use crate::options::ResourceArgs;
-use crate::output::Output;
+use crate::output::{Output, with_advice};
 use crate::precision;
 use crate::route::RouteArgs;
 use crate::table::{counted, headings, shape, size, table};
@@ -65,7 +65,9 @@ impl EditArgs {
                 .then(unfinished)
                 .flatten()
             {
-                Some(it) => anyhow::anyhow!("{error}\n{} has {it}. {}", destination.location(), it.remedy()),
+                Some(it) => {
+                    with_advice(error, format!("{} has {it}. {}", destination.location(), it.remedy()))
+                }
                 None => error.into(),
             }
         })

@@ -1,7 +1,6 @@
 //! `zarrsmith inspect`
 
 use std::collections::HashMap;
-use std::process::ExitCode;
 
 use serde_json::{Map, Value};
 use zarrsmith_converter::dataset::{Selection, ancestors, split_path};
@@ -11,7 +10,7 @@ use zarrsmith_converter::source::View;
 use zarrsmith_converter::{Inspection, inspect};
 
 use crate::input::InputArgs;
-use crate::output::Output;
+use crate::output::{Output, Status};
 use crate::table::{counted, headings, size, table};
 
 /// Show the tree, shapes, types, chunks and sizes of files or a store
@@ -30,7 +29,7 @@ pub struct Args {
     input: InputArgs,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
     let (source, selection) = (args.input.open(&args.sources)?, args.input.selection.selection());
     let found = if selection == Selection::default() {
         inspect(&*source)
@@ -39,7 +38,7 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
     }?;
     found.warnings.iter().for_each(|warning| output.warn(warning));
     output.answer(&found, || tree(&found, args.attributes))?;
-    Ok(ExitCode::SUCCESS)
+    Ok(Status::Done)
 }
 
 fn indented(path: &str) -> String {

@@ -1,12 +1,10 @@
 //! `zarrsmith manifest`
 
-use std::process::ExitCode;
-
 use zarrsmith_converter::destination::Destination;
 use zarrsmith_converter::manifest::{AdoptOptions, HashKind, adopt};
 
 use crate::options::ResourceArgs;
-use crate::output::Output;
+use crate::output::{Output, Status};
 use crate::remote::BucketArgs;
 use crate::table::{counted, size};
 
@@ -38,7 +36,7 @@ pub struct Args {
     resources: ResourceArgs,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
     let Args { hash, overwrite, no_sync, .. } = args;
     let options = AdoptOptions { hash, overwrite, no_sync, resources: args.resources.resources() };
     let destination = Destination::open(&args.store, &args.buckets.options())?;
@@ -52,5 +50,5 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
             size(report.stored_bytes)
         )
     })?;
-    Ok(ExitCode::SUCCESS)
+    Ok(Status::Done)
 }

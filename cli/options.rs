@@ -6,6 +6,8 @@ use zarrsmith_converter::dataset::{AxisNames, IndexRange, Selection};
 use zarrsmith_converter::layout::{Codec, LayoutOptions, ShapeSpec, Shuffle, ZarrFormat};
 use zarrsmith_converter::{Resources, Result};
 
+use crate::guest::Host;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Layout")]
 pub struct LayoutArgs {
@@ -83,22 +85,25 @@ pub struct ResourceArgs {
     /// [default: one a core; more for object storage]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    /// A folder for data between passes [default: the destination's disk, or the temporary folder]
+    /// A folder for data between passes; convert and plan also take a bucket [default: the destination's disk, or the temporary folder]
     #[arg(long, value_name = "DIR")]
     scratch: Option<PathBuf>,
     /// HDF5's chunk cache on the library path [default: sized from the chunks and the order of reads]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     chunk_cache: Option<u64>,
+    #[arg(skip = Host::current())]
+    host: Host,
 }
 
 impl ResourceArgs {
     pub fn resources(&self) -> Resources {
-        let Self { memory, threads, scratch, chunk_cache } = self;
+        let Self { memory, threads, scratch, chunk_cache, host } = self;
         Resources {
             memory: *memory,
             threads: threads.map(usize::from),
             scratch: scratch.clone(),
             chunk_cache: *chunk_cache,
+            host_bytes: host.resident_bytes,
         }
     }
 }

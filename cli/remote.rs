@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use zarrsmith_converter::source::OpenOptions;
 use zarrsmith_converter::store::RemoteOptions;
 
+use crate::guest::Host;
 use crate::options::parse_size;
 
 const HEADING: &str = "Object storage (credentials come from AWS_*, GOOGLE_* and AZURE_* variables)";
@@ -35,6 +36,8 @@ pub struct BucketArgs {
     /// How often to repeat a request after a fault that may pass
     #[arg(long, value_name = "N", default_value_t = RemoteOptions::RETRIES)]
     retries: u32,
+    #[arg(skip = Host::current())]
+    host: Host,
 }
 
 /// For one that also has files as sources.
@@ -83,6 +86,7 @@ impl BucketArgs {
             machine_identity: self.machine_identity,
             most_requests: self.max_requests.into(),
             retries: self.retries,
+            variables: self.host.variables.clone(),
         }
     }
 

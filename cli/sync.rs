@@ -1,14 +1,12 @@
 //! `zarrsmith sync`
 
-use std::process::ExitCode;
-
 use zarrsmith_converter::Error;
 use zarrsmith_converter::destination::Destination;
 use zarrsmith_converter::store;
 use zarrsmith_converter::sync::{SyncOptions, SyncReport, sync};
 
 use crate::options::ResourceArgs;
-use crate::output::Output;
+use crate::output::{Output, Status, with_advice};
 use crate::remote::BucketArgs;
 use crate::table::{counted, size};
 
@@ -46,7 +44,7 @@ pub struct Args {
     resources: ResourceArgs,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
     let Args { overwrite, verify, dry_run, no_sync, .. } = args;
     let options = SyncOptions { overwrite, verify, dry_run, no_sync, resources: args.resources.resources() };
     let source = store::open(&args.store, &args.buckets.source_options())?;
@@ -54,12 +52,12 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
     output.catch_interrupts();
     let report = sync(source, &destination, &options, output).map_err(|error| match error {
         Error::Cancelled | Error::Io { .. } if output.has_started() => {
-            anyhow::anyhow!("{error}\nRun the same command again to complete the sync.")
+            with_advice(error, "Run the same command again to complete the sync.")
         }
         other => other.into(),
     })?;
     output.summary(&report, || summary(&report))?;
-    Ok(ExitCode::SUCCESS)
+    Ok(Status::Done)
 }
 
 fn summary(report: &SyncReport) -> String {

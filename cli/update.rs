@@ -1,13 +1,11 @@
 //! `zarrsmith update`
 
-use std::process::ExitCode;
-
 use zarrsmith_converter::dataset::IndexRange;
 use zarrsmith_converter::edit::EditReport;
 use zarrsmith_converter::{UpdateOptions, update};
 
 use crate::edit::{self, EditArgs};
-use crate::output::Output;
+use crate::output::{Output, Status};
 use crate::table::counted;
 
 const EXAMPLES: &str = "\
@@ -27,13 +25,13 @@ pub struct Args {
     edit: EditArgs,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
     let report = args.edit.run(output, |sources, destination, edit| {
         update(sources, destination, &UpdateOptions { edit, region: args.region }, output)
     })?;
     report.warnings.iter().for_each(|warning| output.warn(warning));
     output.summary(&report, || edit::summary(&report, &headline(&report)))?;
-    Ok(ExitCode::SUCCESS)
+    Ok(Status::Done)
 }
 
 fn headline(report: &EditReport) -> String {

@@ -1,7 +1,6 @@
 //! `zarrsmith verify`
 
 use std::fmt::Display;
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use zarrsmith_converter::dataset::Selection;
@@ -12,7 +11,7 @@ use zarrsmith_converter::{Error, VerifyOptions, verify};
 
 use crate::input::InputArgs;
 use crate::options::ResourceArgs;
-use crate::output::Output;
+use crate::output::{Output, Status};
 use crate::precision;
 use crate::table::{counted, size};
 
@@ -38,10 +37,10 @@ pub struct Args {
     resources: ResourceArgs,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
     let selection = Some(args.input.selection.selection()).filter(|it| *it != Selection::default());
     let options = VerifyOptions { resources: args.resources.resources(), selection };
-    let Some((destination, sources)) = args.paths.split_last() else { return Ok(ExitCode::from(2)) };
+    let Some((destination, sources)) = args.paths.split_last() else { return Ok(Status::WrongUsage) };
     let store = store::open(destination, &args.input.remote())?;
     if sources.is_empty() {
         return against_manifest(store, &options, output);
@@ -60,10 +59,10 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<ExitCode> {
         output.summary(&report, || {
             format!("{errors}{to} equals {from}{proviso}: {arrays}, {values} and all attributes.\n{levels}")
         })?;
-        return Ok(ExitCode::SUCCESS);
+        return Ok(Status::Done);
     }
     output.answer(&report, || format!("{to} differs from {from}:\n{}", listed(report.differences.iter())))?;
-    Ok(ExitCode::FAILURE)
+    Ok(Status::Failed)
 }
 
 /// The first few of `items`, a line each.
@@ -77,7 +76,7 @@ fn against_manifest(
     store: Arc<dyn Store>,
     options: &VerifyOptions,
     output: &Output,
-) -> anyhow::Result<ExitCode> {
+) -> anyhow::Result<Status> {
     if options.selection.is_some() {
         let problem = "--vars, --drop, --group and --select choose from a source. Name it before the store.";
         return Err(Error::Usage(problem.into()).into());
@@ -94,7 +93,7 @@ fn against_manifest(
         output.summary(&report, || {
             format!("{location} matches its manifest: {arrays}, {objects} ({bytes}) and all metadata.\n")
         })?;
-        return Ok(ExitCode::SUCCESS);
+        return Ok(Status::Done);
     }
     output.answer(&report, || {
         let unfinished = report.unfinished.map(|it| format!("{location} has {it}. {}\n", it.remedy()));
@@ -104,5 +103,5 @@ fn against_manifest(
         });
         unfinished.into_iter().chain(faults).collect()
     })?;
-    Ok(ExitCode::FAILURE)
+    Ok(Status::Failed)
 }

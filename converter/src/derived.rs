@@ -148,7 +148,12 @@ impl Derived {
 
     /// For each array that is rounded, the errors in the values that have been read so far.
     pub fn losses(&self) -> Vec<Loss> {
-        self.rounders.iter().flatten().map(|rounder| rounder.loss()).collect()
+        self.rounders().map(Rounder::loss).collect()
+    }
+
+    /// One for each array that is rounded.
+    pub(crate) fn rounders(&self) -> impl Iterator<Item = &Rounder> {
+        self.rounders.iter().flatten().map(|rounder| &**rounder)
     }
 
     /// What [`Self::choose`] guessed or passed over.

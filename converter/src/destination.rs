@@ -4,6 +4,7 @@ mod change;
 mod lease;
 mod recipe;
 mod replace;
+mod shift;
 mod site;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ pub use change::{Change, ChangeKind, Intent, Unfinished};
 pub(crate) use lease::Watcher;
 pub use lease::{Lease, MARK};
 pub use recipe::Recipe;
+pub(crate) use shift::Shift;
 use site::{Holding, Site};
 pub use site::{OWN_FOLDER, ROOT_KEYS};
 
@@ -22,7 +24,7 @@ use crate::source::Stamp;
 use crate::store::{self, RemoteOptions, Store};
 use crate::{Error, Result};
 
-const WORK_FOLDER: &str = ".zarrsmith/work";
+pub(crate) const WORK_FOLDER: &str = ".zarrsmith/work";
 
 /// Where a store is to be written.
 pub struct Destination {
@@ -159,6 +161,7 @@ impl Destination {
         let may_take_over = permission.overwrite || permission.resume;
         let lease = Lease::acquire(work.store.clone(), &self.location, may_take_over)?;
         let mut claim = Claim { destination: self, approach, lease, sync, is_resumed: false };
+        shift::require_none(&work.store, &self.location)?;
         work.store.abort_uploads()?;
         let earlier = Recipe::read(&*work.store)?;
         if let Some(earlier) = earlier.as_ref().filter(|_| permission.resume) {
@@ -167,7 +170,9 @@ impl Destination {
                 return Err(self.refusal(format!("cannot resume: {change}"), remedy));
             }
             claim.is_resumed = true;
-            work.for_each("", site::is_temporary, |key, _| work.store.delete(key))?;
+            if work.folder.is_some() {
+                work.for_each("", site::is_temporary, |key, _| work.store.delete(key))?;
+            }
         } else if may_take_over {
             claim.forget_work()?;
             work.remove_data()?;
@@ -182,6 +187,12 @@ impl Destination {
         Ok(claim)
     }
 
+    /// The approach that was taken earlier, to go on with it.
+    pub(crate) fn approach_again(&self, is_replacement: bool) -> Approach {
+        let work = if is_replacement { replace::site_for(&self.site) } else { self.site.clone() };
+        Approach { work, is_replacement, permission: Permission { overwrite: false, resume: true } }
+    }
+
     /// A name for this destination's scratch folder that no other destination has.
     pub fn scratch_name(&self) -> String {
         format!("zarrsmith-{}", &blake3::hash(self.site.store.location().as_bytes()).to_hex()[..16])
@@ -192,6 +203,11 @@ impl Approach {
     /// The store that is written.
     pub fn store(&self) -> &Arc<dyn Store> {
         &self.work.store
+    }
+
+    /// Whether that is to take the place of another store.
+    pub fn is_replacement(&self) -> bool {
+        self.is_replacement
     }
 
     /// The folder for scratch files, unless the user names one.

@@ -14,12 +14,15 @@ use std::time::{Duration, Instant};
 pub use segment::Record;
 use segment::{Header, Segment};
 
+use crate::dataset::split_path;
 use crate::engine::{ScratchSpace, lock};
 use crate::sink::{Ledger, StoredObject};
 use crate::store::Store;
 use crate::{Result, machine};
 
 const FOLDER: &str = ".zarrsmith/work/journal";
+/// What was finished before a shared plan was made.
+const KEPT: &str = ".zarrsmith/work/journal/kept";
 const SEGMENT_BYTES: usize = 1 << 20;
 /// Records are saved after a hundredth of the time that has passed, within these bounds.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
@@ -52,6 +55,7 @@ struct State {
 /// The journal of one writer, which starts with what others have finished.
 pub struct Journal {
     store: Arc<dyn Store>,
+    folder: String,
     writer: String,
     state: Mutex<State>,
     /// Scratch files' serial numbers and their blocks.
@@ -85,8 +89,18 @@ impl Journal {
 
     /// Reads what `store` records of arrays with these numbers of objects. No other writer has this name.
     pub fn open(store: Arc<dyn Store>, writer: &str, objects: &[u64]) -> Result<Self> {
+        Self::open_in(store, &[FOLDER], writer, objects)
+    }
+
+    /// The same for one `part` of a shared plan, which does not see what other parts have done.
+    pub fn open_part(store: Arc<dyn Store>, part: &str, writer: &str, objects: &[u64]) -> Result<Self> {
+        Self::open_in(store, &[&format!("{FOLDER}/{part}"), KEPT], writer, objects)
+    }
+
+    /// New records go to the first of `folders`.
+    fn open_in(store: Arc<dyn Store>, folders: &[&str], writer: &str, objects: &[u64]) -> Result<Self> {
         let mut keys = Vec::new();
-        store.list(FOLDER, &mut |key, _| keys.push(key.to_owned()))?;
+        folders.iter().try_for_each(|it| store.list(it, &mut |key, _| keys.push(key.to_owned())))?;
         keys.sort();
         let progress = |count: &u64| ArrayProgress {
             finished: vec![0; count.div_ceil(64) as usize],
@@ -114,7 +128,24 @@ impl Journal {
             trusted.push(key);
         }
         let state = Mutex::new(State { arrays, unsaved: Vec::new() });
-        Ok(Self { store, writer: writer.to_owned(), state, staged, segments: Mutex::new(trusted) })
+        Ok(Self {
+            store,
+            folder: folders[0].into(),
+            writer: writer.to_owned(),
+            state,
+            staged,
+            segments: Mutex::new(trusted),
+        })
+    }
+
+    /// The store that the journal is about, and lies in.
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.store
+    }
+
+    /// How many objects of all arrays are finished.
+    pub fn finished(&self) -> u64 {
+        lock(&self.state).arrays.iter().map(|it| it.tally.finished).sum()
     }
 
     /// What is finished of an array.
@@ -159,11 +190,34 @@ impl Journal {
             scratch.sync()?;
             self.store.sync()?;
         }
-        let header = Header::new(&self.writer, flush.is_some());
-        let key = format!("{FOLDER}/{}-{:010}", self.writer, segments.len());
-        self.store.put(&key, &header.seal(&records))?;
+        self.put(&mut segments, &records, flush.is_some())
+    }
+
+    fn put(&self, segments: &mut Vec<String>, records: &[u8], is_flushed: bool) -> Result<()> {
+        let key = format!("{}/{}-{:010}", self.folder, self.writer, segments.len());
+        self.store.put(&key, &Header::new(&self.writer, is_flushed).seal(records))?;
         segments.push(key);
         Ok(())
+    }
+
+    /// Vouches for every record, those of earlier writers too, so that any machine will trust them. Without
+    /// `flush`, the user has taken the risk of a power cut.
+    pub fn seal(&self, flush: Option<&ScratchSpace>) -> Result<()> {
+        let keys = lock(&self.segments).clone();
+        for key in
+            keys.iter().filter(|key| !key.starts_with(KEPT) && !split_path(key).1.starts_with(&self.writer))
+        {
+            let segment = Segment::fetch(&*self.store, key)?;
+            segment.iter().flat_map(Segment::records).try_for_each(|record| self.note(&record))?;
+        }
+        self.save(flush)?;
+        self.put(&mut lock(&self.segments), &[], true)?;
+        flush.map_or(Ok(()), |_| self.store.sync())
+    }
+
+    /// Has every part of a shared plan see what is finished now.
+    pub fn hand_to_parts(self, flush: Option<&ScratchSpace>) -> Result<()> {
+        Self { folder: KEPT.into(), ..self }.seal(flush)
     }
 
     /// Runs `work`, saving records as it goes and if it fails. `flush` is as for [`Self::save`].

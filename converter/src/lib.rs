@@ -17,6 +17,7 @@
 pub mod append;
 pub mod block;
 mod blosc;
+pub mod cluster;
 pub mod convert;
 pub mod dataset;
 pub mod derived;

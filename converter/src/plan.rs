@@ -139,6 +139,11 @@ impl Step {
         self.region.elements_before(&self.task(position)) * (self.bytes / self.region.volume())
     }
 
+    /// The size of the scratch files that it reads and writes.
+    pub fn scratch_bytes(&self) -> u64 {
+        self.bytes.saturating_mul(u64::from(self.from.is_some()) + u64::from(self.to.is_some()))
+    }
+
     /// The size of the tasks to run.
     pub fn share_bytes(&self) -> u64 {
         self.bytes_before(self.share.end) - self.bytes_before(self.share.start)
@@ -242,8 +247,7 @@ impl Plan {
 
     /// The most scratch space that is taken at any time.
     pub fn scratch_bytes(&self) -> u64 {
-        let files = |step: &Step| u64::from(step.from.is_some()) + u64::from(step.to.is_some());
-        self.steps().map(|step| step.bytes.saturating_mul(files(step))).max().unwrap_or(0)
+        self.steps().map(Step::scratch_bytes).max().unwrap_or(0)
     }
 
     /// The most threads that any stage uses.

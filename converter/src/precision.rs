@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 pub use budget::Budget;
 pub use rounder::Loss;
-pub(crate) use rounder::Rounder;
+pub(crate) use rounder::{Errors, Rounder};
 
 use crate::dataset::{Array, DataType, Dataset, Finding};
 use crate::derived::PerVariable;

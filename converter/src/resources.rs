@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use crate::engine::ScratchSpace;
 use crate::machine;
 use crate::plan::Limits;
-use crate::store::NETWORK_BYTES;
+use crate::store::{NETWORK_BYTES, is_url};
 
 /// The page cache needs the other half, or every pass would wait for the disk.
 const DEFAULT_SHARE_OF_MEMORY: u64 = 2;
@@ -14,15 +16,18 @@ const FEWEST_REMOTE_THREADS: usize = 16;
 const MOST_THREADS: usize = 1024;
 
 /// The user's limits. Whatever is not given is sized from the machine and its cgroup.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Resources {
     /// A bound on the resident size of the whole process.
     pub memory: Option<u64>,
     pub threads: Option<usize>,
-    /// A folder for scratch files.
+    /// A folder for scratch files. A conversion also takes the URL of a bucket.
     pub scratch: Option<PathBuf>,
     /// The size of HDF5's chunk cache on the library path.
     pub chunk_cache: Option<u64>,
+    /// The memory of the program that calls us, such as Python, which the budget does not cover.
+    #[serde(skip)]
+    pub host_bytes: u64,
 }
 
 impl Resources {
@@ -33,7 +38,18 @@ impl Resources {
 
     /// The folder called `name` inside the user's scratch folder, or else inside `default`.
     pub fn scratch_space(&self, default: &Path, name: &str) -> ScratchSpace {
-        ScratchSpace::new(self.scratch.as_deref().unwrap_or(default).join(name))
+        let folder = self.scratch.as_deref().filter(|_| self.scratch_url().is_none());
+        ScratchSpace::new(folder.unwrap_or(default).join(name))
+    }
+
+    /// The user's scratch space, if it is in a bucket.
+    pub fn scratch_url(&self) -> Option<&str> {
+        self.scratch.as_deref()?.to_str().filter(|it| is_url(it))
+    }
+
+    /// The part of the budget that is taken now.
+    pub fn bytes_in_use(&self) -> u64 {
+        machine::resident_bytes().saturating_sub(self.host_bytes)
     }
 
     /// The limits for a plan that starts now, with `reserved` bytes of memory set aside.
@@ -43,7 +59,7 @@ impl Resources {
             if is_remote { (2 * machine::cores()).max(FEWEST_REMOTE_THREADS) } else { machine::cores() };
         Limits {
             memory: self.budget(),
-            memory_in_use: machine::resident_bytes() + reserved + if is_remote { NETWORK_BYTES } else { 0 },
+            memory_in_use: self.bytes_in_use() + reserved + if is_remote { NETWORK_BYTES } else { 0 },
             threads: self.threads.unwrap_or(default_threads).clamp(1, MOST_THREADS),
             chunk_cache: self.chunk_cache,
             scratch_bytes: scratch.available_bytes(),

@@ -4,6 +4,7 @@ mod faulty;
 mod local;
 mod memory;
 mod remote;
+mod subfolder;
 mod zarrs_adapter;
 
 use std::io;
@@ -14,6 +15,7 @@ pub use faulty::Faulty;
 pub use local::LocalStore;
 pub use memory::MemoryStore;
 pub use remote::{Connector, NETWORK_BYTES, RemoteOptions, RemoteStore, is_url, redact};
+pub use subfolder::Subfolder;
 pub use zarrs_adapter::ZarrsAdapter;
 
 use crate::{Error, Result};

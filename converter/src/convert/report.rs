@@ -1,9 +1,12 @@
 //! What a conversion did, or would do.
 
+use std::time::Instant;
+
 use serde::Serialize;
 
 use crate::dataset::Finding;
 use crate::layout::{Rectilinear, ZarrFormat};
+use crate::machine;
 use crate::precision::Loss;
 use crate::pyramid::Pyramid;
 use crate::source::{Joining, ReadPath};
@@ -66,4 +69,15 @@ pub struct ArrayReport {
     pub objects: u64,
     /// More than one if it goes through scratch files.
     pub passes: usize,
+}
+
+impl ConvertReport {
+    /// With the time since `started`, and the peak memory.
+    pub(crate) fn timed(self, started: Instant) -> Self {
+        Self {
+            seconds: started.elapsed().as_secs_f64(),
+            peak_memory_bytes: machine::peak_resident_bytes(),
+            ..self
+        }
+    }
 }

@@ -6,7 +6,8 @@ use super::*;
 use crate::layout::ZarrFormat;
 use crate::source::ZarrSource;
 use crate::source::formula::Formula;
-use crate::store::{Faulty, MemoryStore};
+use crate::store::{Faulty, MemoryStore, Store};
+use crate::Error;
 
 type Objects = BTreeMap<String, Vec<u8>>;
 

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::site::{Holding, OWN_FOLDER, ROOT_KEYS, Site, is_inside, remove};
-use crate::dataset::join_path;
-use crate::store::{ObjectWriter, Part, Store};
+use crate::store::{Part, Subfolder};
 use crate::{Error, Result};
 
 /// A bucket may have no room beside the store, or we no right to it.
@@ -23,7 +22,7 @@ fn sibling(folder: &Path, suffix: &str) -> PathBuf {
 pub fn site_for(old: &Site) -> Site {
     match &old.folder {
         Some(folder) => Site::local(sibling(folder, ".zarrsmith-new")),
-        None => Site { store: Arc::new(Inner(old.store.clone())), folder: None },
+        None => Site { store: Arc::new(Subfolder::new(old.store.clone(), INNER_FOLDER)), folder: None },
     }
 }
 
@@ -79,73 +78,4 @@ pub fn copy_over(old: &Site, new: &Site, last_keys: &[&str]) -> Result<()> {
         )?;
     }
     last_keys.iter().try_for_each(|key| copy(key, new.store.size(key)?.unwrap_or(0)))
-}
-
-/// The store in [`INNER_FOLDER`] of another.
-struct Inner(Arc<dyn Store>);
-
-fn outer(key: &str) -> String {
-    join_path(INNER_FOLDER, key).trim_end_matches('/').to_owned()
-}
-
-impl Store for Inner {
-    fn location(&self) -> String {
-        self.0.location()
-    }
-
-    fn get(&self, key: &str, part: Part) -> Result<Option<Vec<u8>>> {
-        self.0.get(&outer(key), part)
-    }
-
-    fn size(&self, key: &str) -> Result<Option<u64>> {
-        self.0.size(&outer(key))
-    }
-
-    fn put(&self, key: &str, bytes: &[u8]) -> Result<()> {
-        self.0.put(&outer(key), bytes)
-    }
-
-    fn put_many(&self, objects: &[(String, &[u8])]) -> Result<()> {
-        self.0.put_many(&objects.iter().map(|(key, bytes)| (outer(key), *bytes)).collect::<Vec<_>>())
-    }
-
-    fn abort_uploads(&self) -> Result<()> {
-        self.0.abort_uploads()
-    }
-
-    fn put_new(&self, key: &str, bytes: &[u8]) -> Result<bool> {
-        self.0.put_new(&outer(key), bytes)
-    }
-
-    fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>> {
-        self.0.create(&outer(key))
-    }
-
-    fn delete(&self, key: &str) -> Result<()> {
-        self.0.delete(&outer(key))
-    }
-
-    fn list(&self, folder: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
-        self.0.list(&outer(folder), &mut |key, size| visit(&key[INNER_FOLDER.len() + 1..], size))
-    }
-
-    fn folders(&self, folder: &str) -> Result<Vec<String>> {
-        self.0.folders(&outer(folder))
-    }
-
-    fn sync(&self) -> Result<()> {
-        self.0.sync()
-    }
-
-    fn concurrency(&self) -> usize {
-        self.0.concurrency()
-    }
-
-    fn buffer_bytes(&self) -> u64 {
-        self.0.buffer_bytes()
-    }
-
-    fn is_remote(&self) -> bool {
-        self.0.is_remote()
-    }
 }

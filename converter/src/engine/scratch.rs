@@ -39,6 +39,11 @@ impl ScratchSpace {
         &self.folder
     }
 
+    /// Where the files are.
+    pub fn store(&self) -> &dyn Store {
+        &*self.store
+    }
+
     /// The space that a new plan can count on, that of an earlier run's files included.
     pub fn available_bytes(&self) -> u64 {
         if self.store.is_remote() {

@@ -32,7 +32,7 @@ impl<'a> Allowance<'a> {
     /// The same, but an error if not even one fits.
     pub fn new(resources: &Resources, stores: &[&dyn Store], observer: &'a dyn Observer) -> Result<Self> {
         let buffers: u64 = stores.iter().map(|store| store.buffer_bytes()).sum();
-        let needed = crate::machine::resident_bytes() + (THREAD_BYTES + buffers) * 4 / 3;
+        let needed = resources.bytes_in_use() + (THREAD_BYTES + buffers) * 4 / 3;
         if needed > resources.budget() {
             let problem = format!("cannot be read within {}", bytesize::ByteSize(resources.budget()));
             let remedy = format!("Pass at least --memory {}MiB.", needed.div_ceil(1 << 20) + 1);

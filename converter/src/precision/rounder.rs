@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use half::f16;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::budget::{Budget, Rule};
 use crate::Result;
@@ -35,8 +35,9 @@ pub struct Loss {
     pub rms_error: f64,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Errors {
+/// What has been measured of a [`Loss`], in a form that adds up.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Errors {
     /// Missing ones included.
     elements: u64,
     values: u64,
@@ -102,6 +103,16 @@ impl Rounder {
     /// Rounds what `inner` reads.
     pub fn reader(self: Arc<Self>, inner: Box<dyn ArrayReader>) -> Box<dyn ArrayReader> {
         Box::new(RoundingReader { rounder: self, inner })
+    }
+
+    /// What this process has measured.
+    pub fn errors(&self) -> Errors {
+        *lock(&self.errors)
+    }
+
+    /// Adds what another has.
+    pub fn absorb(&self, errors: Errors) {
+        lock(&self.errors).merge(errors);
     }
 
     /// The errors so far.

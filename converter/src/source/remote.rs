@@ -15,7 +15,7 @@ use super::{Source, ZarrSource};
 use crate::dataset::join_path;
 use crate::destination::MARK;
 use crate::error::Place;
-use crate::store::{Connector, Part, RemoteOptions, RemoteStore, Store};
+use crate::store::{Connector, Part, RemoteOptions, RemoteStore, Store, is_url};
 use crate::{Error, Result};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
@@ -36,6 +36,7 @@ impl Remote {
     /// Copies of files go inside `scratch`, or else the temporary folder. Those that are not in use are kept
     /// within `room` bytes, or else half of the free space.
     pub fn new(options: RemoteOptions, scratch: Option<PathBuf>, room: Option<u64>) -> Self {
+        let scratch = scratch.filter(|it| !is_url(&it.to_string_lossy()));
         let downloads = Downloads::new(scratch.unwrap_or_else(std::env::temp_dir), room);
         Self { connector: Connector::new(options), downloads }
     }

@@ -11,6 +11,7 @@ mod download;
 mod failure;
 mod upload;
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow;
@@ -24,6 +25,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ListResult, ObjectMeta, ObjectStoreExt, PutMode};
+use serde::{Deserialize, Serialize};
 use upload::{BACKGROUND_PARTS, PART_BYTES, Upload};
 
 use super::{Fingerprint, ObjectWriter, Part, Store};
@@ -37,7 +39,7 @@ pub const NETWORK_BYTES: u64 = (BACKGROUND_PARTS * PART_BYTES) as u64 + (24 << 2
 const MOST_FINGERPRINTED: u64 = 100_000;
 
 /// How to reach URLs. Credentials come from the environment.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RemoteOptions {
     /// A server that takes the cloud's place.
     pub endpoint: Option<String>,
@@ -49,6 +51,9 @@ pub struct RemoteOptions {
     pub most_requests: usize,
     /// How often a request is repeated after a fault that may pass.
     pub retries: u32,
+    /// Take the place of environment variables of the same names. They may be secret, and are never saved.
+    #[serde(skip)]
+    pub variables: BTreeMap<String, String>,
 }
 
 impl RemoteOptions {
@@ -61,7 +66,7 @@ impl RemoteOptions {
 impl Default for RemoteOptions {
     fn default() -> Self {
         let (most_requests, retries) = (Self::MOST_REQUESTS, Self::RETRIES);
-        Self { endpoint: None, anonymous: false, machine_identity: false, most_requests, retries }
+        Self { endpoint: None, anonymous: false, machine_identity: false, most_requests, retries, variables: BTreeMap::new() }
     }
 }
 

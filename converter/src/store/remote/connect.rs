@@ -41,9 +41,16 @@ type Outcome<T> = Result<T, String>;
 
 impl Settings {
     /// A blank variable counts as unset, and a line end that came with a pasted key is dropped.
-    fn read(prefix: &str) -> Outcome<Self> {
+    fn read(prefix: &str, options: &RemoteOptions) -> Outcome<Self> {
         let mut settings = BTreeMap::new();
-        for (name, value) in std::env::vars_os() {
+        let given: Vec<_> = options.variables.iter().filter(|(name, _)| name.starts_with(prefix)).collect();
+        // A token of the environment's does not belong to a key that is given.
+        let has_key = given.iter().any(|(name, _)| is_secret(name));
+        let inherited =
+            std::env::vars_os().filter(|(name, _)| !(has_key && is_secret(&name.to_string_lossy())));
+        for (name, value) in
+            inherited.chain(given.into_iter().map(|(name, value)| (name.into(), value.into())))
+        {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy().trim().to_owned());
             if !name.starts_with(prefix) || value.is_empty() {
                 continue;
@@ -68,7 +75,6 @@ impl Settings {
     }
 
     fn secrets(&self) -> Vec<String> {
-        let is_secret = |name: &str| ["key", "secret", "token"].iter().any(|it| name.contains(it));
         self.0.iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| value.clone()).collect()
     }
 
@@ -77,6 +83,10 @@ impl Settings {
         let client = Arc::new(built.map_err(|error| unusable(&error, &secrets))?);
         Ok(Backend { objects: client.clone(), bucket: Some(client), secrets })
     }
+}
+
+fn is_secret(name: &str) -> bool {
+    ["key", "secret", "token", "connection_string"].iter().any(|it| name.to_lowercase().contains(it))
 }
 
 fn unusable(error: &object_store::Error, secrets: &[String]) -> String {
@@ -121,7 +131,7 @@ fn require_credentials(has_some: bool, options: &RemoteOptions, variables: &str)
 
 fn amazon(root: &Root, options: &RemoteOptions) -> Outcome<Backend> {
     use AmazonS3ConfigKey as Key;
-    let settings = Settings::read("AWS_")?;
+    let settings = Settings::read("AWS_", options)?;
     // One DELETE for each object, which every imitation of S3 has.
     let mut builder =
         AmazonS3Builder::new().with_client_options(client_options()).with_disable_bulk_delete(true);
@@ -150,7 +160,7 @@ fn amazon(root: &Root, options: &RemoteOptions) -> Outcome<Backend> {
 
 fn google(root: &Root, options: &RemoteOptions) -> Outcome<Backend> {
     use GoogleConfigKey as Key;
-    let settings = Settings::read("GOOGLE_")?;
+    let settings = Settings::read("GOOGLE_", options)?;
     let mut builder = GoogleCloudStorageBuilder::new().with_client_options(client_options());
     builder = settings.known().fold(builder, |builder, (key, value)| builder.with_config(key, value));
     let value = |key| builder.get_config_value(&key);
@@ -171,8 +181,8 @@ fn google(root: &Root, options: &RemoteOptions) -> Outcome<Backend> {
 }
 
 /// Adds the names of Azure's own tools, which object_store does not know.
-fn azure_settings(root: &Root) -> Outcome<Settings> {
-    let mut settings = Settings::read("AZURE_")?;
+fn azure_settings(root: &Root, options: &RemoteOptions) -> Outcome<Settings> {
+    let mut settings = Settings::read("AZURE_", options)?;
     let connection = settings.0.get("azure_storage_connection_string").cloned().unwrap_or_default();
     let fields: BTreeMap<_, _> = connection.split(';').filter_map(|it| it.trim().split_once('=')).collect();
     for (name, field, variable) in [
@@ -195,7 +205,7 @@ fn azure_settings(root: &Root) -> Outcome<Settings> {
 
 fn azure(root: &Root, options: &RemoteOptions) -> Outcome<Backend> {
     use AzureConfigKey as Key;
-    let settings = azure_settings(root)?;
+    let settings = azure_settings(root, options)?;
     let mut builder = MicrosoftAzureBuilder::new().with_client_options(client_options());
     builder = settings.known().fold(builder, |builder, (key, value)| builder.with_config(key, value));
     let value = |key| builder.get_config_value(&key);

@@ -1,0 +1,130 @@
+//! The `zarrsmith` command: a file for each subcommand, parsing and printing only.
+//!
+//! The binary enters at [`main`]. The Python package enters at [`call`], so both have the same options and checks.
+
+mod advise;
+mod append;
+mod bench;
+mod convert;
+mod crash;
+mod diff;
+mod edit;
+mod finish;
+mod guest;
+mod input;
+mod inspect;
+mod manifest;
+mod options;
+mod output;
+mod plan;
+mod precision;
+mod pyramid;
+mod remote;
+mod route;
+mod run;
+mod sync;
+mod table;
+mod update;
+mod verify;
+
+use std::ffi::OsString;
+
+use clap::{CommandFactory, Parser, Subcommand};
+pub use guest::{Failure, Host, call, options_of};
+use output::{Output, Status};
+use zarrsmith_converter::store::redact;
+
+const EXAMPLES: &str = "\
+Examples:
+  zarrsmith inspect sst.nc
+  zarrsmith convert sst.nc sst.zarr --chunks time=120,lat=10,lon=10 --verify
+  zarrsmith convert 'days/*.nc' s3://bucket/cube.zarr --shards auto --memory 2GB
+
+Exit status: 0 done or equal, 1 failed or different, 2 wrong usage.";
+
+/// Convert HDF5 and NetCDF files to Zarr: exactly, quickly and within a memory budget.
+#[derive(Parser)]
+#[command(name = "zarrsmith", version, after_help = EXAMPLES, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON document on stdout
+    #[arg(long, global = true, help_heading = "Output")]
+    json: bool,
+    /// Print no progress and no summary
+    #[arg(long, short, global = true, help_heading = "Output")]
+    quiet: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Inspect(inspect::Args),
+    Convert(convert::Args),
+    Verify(verify::Args),
+    Append(append::Args),
+    Update(update::Args),
+    Manifest(manifest::Args),
+    Bench(bench::Args),
+    Advise(advise::Args),
+    Plan(plan::Args),
+    Run(run::Args),
+    Finish(finish::Args),
+    Diff(diff::Args),
+    Sync(sync::Args),
+    /// Print a script that completes commands and options in a shell
+    #[command(after_help = "Example:\n  source <(zarrsmith completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+fn run(command: Command, output: &Output) -> anyhow::Result<Status> {
+    match command {
+        Command::Inspect(args) => inspect::run(args, output),
+        Command::Convert(args) => convert::run(args, output),
+        Command::Verify(args) => verify::run(args, output),
+        Command::Manifest(args) => manifest::run(args, output),
+        Command::Append(args) => append::run(args, output),
+        Command::Update(args) => update::run(args, output),
+        Command::Advise(args) => advise::run(args, output),
+        Command::Bench(args) => bench::run(args, output),
+        Command::Diff(args) => diff::run(args, output),
+        Command::Sync(args) => sync::run(args, output),
+        Command::Plan(args) => plan::run(args, output),
+        Command::Run(args) => run::run(args, output),
+        Command::Finish(args) => finish::run(args, output),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "zarrsmith", &mut script);
+            let script = String::from_utf8(script)?;
+            output.answer(&serde_json::json!({ "script": script }), || script.clone())?;
+            Ok(Status::Done)
+        }
+    }
+}
+
+/// Runs a command line, whose first word is the program, as the whole work of this process. Gives the exit status.
+pub fn main(words: Vec<OsString>) -> u8 {
+    let cli = match Cli::try_parse_from(&words).map_err(without_secrets) {
+        Ok(cli) => cli,
+        Err(error) => {
+            if error.use_stderr() && words.iter().any(|word| word == "--json") {
+                let _ = output::print_json(&serde_json::json!({ "error": error.to_string().trim() }));
+            }
+            let _ = error.print();
+            return error.exit_code() as u8;
+        }
+    };
+    crash::report_crashes(cli.json);
+    let output = Output::terminal(words, cli.json, cli.quiet);
+    run(cli.command, &output).unwrap_or_else(|error| output.fail(&error)) as u8
+}
+
+/// clap quotes the argument at fault, which may be a URL with a secret.
+fn without_secrets(error: clap::Error) -> clap::Error {
+    let message = redact(&error.to_string());
+    if message == error.to_string() {
+        return error;
+    }
+    clap::Error::raw(error.kind(), message.trim_start_matches("error: "))
+}

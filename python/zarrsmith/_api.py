@@ -1,0 +1,167 @@
+"""The public functions. Each runs the subcommand of its name, without the GIL."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Unpack
+
+from zarrsmith import options as keywords
+from zarrsmith import results
+from zarrsmith._arguments import locations
+from zarrsmith._session import Session
+from zarrsmith.errors import UsageError
+from zarrsmith.options import Location
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Sources = Location | Iterable[Location]
+StorageOptions = Mapping[str, Any] | None
+
+
+def _route(sources: Sources, *destination: Location) -> list[str]:
+    found = locations(sources)
+    if not found:
+        raise UsageError("the list of sources is empty. Check the pattern that made it.")
+    return [*found, *map(os.fsdecode, destination)]
+
+
+def convert(
+    sources: Sources,
+    destination: Location,
+    *,
+    client: "Client | None" = None,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+    **options: Unpack[keywords.ConvertOptions],
+) -> results.Conversion:
+    """Converts files, folders, globs or Zarr stores to one Zarr store.
+
+        convert("days/*.nc", "cube.zarr", chunks={"time": 96, "lat": 32, "lon": 32}, memory="2GB", verify=True)
+
+    With `client`, the workers of that Dask cluster do the work, and `memory` and `threads` are those of each task.
+    `storage_options` holds credentials, as for fsspec. `progress` defaults to on in terminals and notebooks.
+    After Ctrl-C or a failure, call it again with `resume=True`.
+    """
+    with Session(storage_options, progress) as session:
+        paths = _route(sources, destination)
+        if client is None:
+            return results.Conversion.from_json(session.run("convert", paths, options))
+        from zarrsmith import _dask
+
+        return results.Conversion.from_json(_dask.convert(client, session, paths, options))
+
+
+def inspect(
+    sources: Sources, *, storage_options: StorageOptions = None, **options: Unpack[keywords.InputOptions]
+) -> results.Inspection:
+    """Describes the groups, arrays and attributes of files or a store."""
+    with Session(storage_options, progress=False) as session:
+        return results.Inspection.from_json(session.run("inspect", _route(sources), options))
+
+
+def verify(
+    sources: Sources,
+    store: Location | None = None,
+    *,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+    **options: Unpack[keywords.VerifyOptions],
+) -> results.Verification | results.ManifestCheck:
+    """Compares every value and attribute of `store` with `sources`; given only a store, with its manifest.
+
+    A difference raises nothing. The result is false then, so write `assert verify(sources, store)`.
+    """
+    with Session(storage_options, progress) as session:
+        if store is not None:
+            return results.Verification.from_json(session.run("verify", _route(sources, store), options))
+        paths = _route(sources)
+        if len(paths) > 1:
+            raise UsageError("name the store too, as the second argument.")
+        return results.ManifestCheck.from_json(session.run("verify", paths, options))
+
+
+def append(
+    sources: Sources,
+    store: Location,
+    *,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+    **options: Unpack[keywords.AppendOptions],
+) -> results.Append:
+    """Adds the new steps of `sources` to the end of `store`. Steps that are there with the same values are skipped."""
+    with Session(storage_options, progress) as session:
+        return results.Append.from_json(session.run("append", _route(sources, store), options))
+
+
+def update(
+    sources: Sources,
+    store: Location,
+    *,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+    **options: Unpack[keywords.UpdateOptions],
+) -> results.Update:
+    """Replaces values in `store`, rewriting only the chunks in which any change.
+
+    update("corrected.nc", "map.zarr", region={"y": slice(600, 640), "x": slice(1000, 1050)})
+    """
+    with Session(storage_options, progress) as session:
+        return results.Update.from_json(session.run("update", _route(sources, store), options))
+
+
+def diff(
+    first: Location,
+    second: Location,
+    *,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+    **options: Unpack[keywords.StoreOptions],
+) -> results.Diff:
+    """Lists the metadata and chunks in which two stores differ, from their manifests."""
+    with Session(storage_options, progress) as session:
+        return results.Diff.from_json(session.run("diff", locations([first, second]), options))
+
+
+def sync(
+    store: Location,
+    destination: Location,
+    *,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+    **options: Unpack[keywords.SyncOptions],
+) -> results.Sync:
+    """Makes `destination` a copy of `store`, moving only what differs."""
+    with Session(storage_options, progress) as session:
+        return results.Sync.from_json(session.run("sync", locations([store, destination]), options))
+
+
+def advise(
+    sources: Sources,
+    *,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+    **options: Unpack[keywords.AdviseOptions],
+) -> results.Advice:
+    """Finds the chunks, shards and codec that suit a mix of queries.
+
+    advice = advise("sst.nc", mix={"timeseries": 3, "map": 1})
+    convert("sst.nc", "sst.zarr", **advice.options)
+    """
+    with Session(storage_options, progress) as session:
+        return results.Advice.from_json(session.run("advise", _route(sources), options))
+
+
+def bench(
+    sources: Sources,
+    out: Location,
+    *,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+    **options: Unpack[keywords.BenchOptions],
+) -> results.Benchmark:
+    """Measures layouts on a source, or runs a study file, and writes the report to the folder `out`.
+
+    bench("sst.nc", "report", layout=[(1, 721, 1440), (120, 10, 10)], workload=["timeseries", "map"]).to_pandas()
+    """
+    with Session(storage_options, progress) as session:
+        return results.Benchmark.from_json(session.run("bench", _route(sources), {**options, "out": out}))

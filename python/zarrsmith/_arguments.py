@@ -1,0 +1,141 @@
+"""Spells Python's forms as the command's words. The checks are the command's own."""
+
+import difflib
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from zarrsmith import _native
+from zarrsmith.errors import UsageError
+
+
+def locations(given: Any) -> list[str]:
+    """One path or URL, or any iterable of them."""
+    return [os.fsdecode(item) for item in ([given] if isinstance(given, str | bytes | os.PathLike) else given)]
+
+
+def flags(subcommand: str, options: Mapping[str, Any]) -> list[str]:
+    """The words for `options`. Values are attached with =, so that none is taken for an option."""
+    known, words = _native.options_of(subcommand), []
+    for keyword, value in options.items():
+        name = keyword.replace("_", "-")
+        if name not in known:
+            nearest = difflib.get_close_matches(name, known, n=1)
+            hint = f" Did you mean {nearest[0].replace('-', '_')!r}?" if nearest else ""
+            raise TypeError(f"{subcommand}() got an unexpected keyword argument {keyword!r}.{hint}")
+        if value is None:
+            continue
+        if known[name]:
+            texts = SPELLINGS.get(keyword, each)(value)
+            if not texts and keyword == "vars":
+                raise UsageError("vars is empty, which selects nothing. Pass None for every variable.")
+            words += [f"--{name}={text}" for text in texts]
+        elif value not in (True, False):
+            raise TypeError(f"{keyword} is True or False, not {value!r}")
+        elif value:
+            words.append(f"--{name}")
+    return words
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+
+
+def text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
+
+
+def each(value: Any) -> list[str]:
+    return [text(item) for item in (value if is_list(value) else [value])]
+
+
+def pairs(value: Any) -> list[str]:
+    return [",".join(f"{key}={text(it)}" for key, it in value.items())] if isinstance(value, Mapping) else each(value)
+
+
+def extent(value: Any) -> str:
+    return f"[{','.join(each(value))}]" if is_list(value) else "-1" if value is None else text(value)
+
+
+def shape(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ",".join(f"{name}={extent(it)}" for name, it in value.items())
+    # The comma keeps a single list of uneven lengths from reading as the shape itself.
+    return "".join(f"{extent(it)}," for it in value) if is_list(value) else text(value)
+
+
+def several(value: Any) -> list[Any]:
+    """The shapes in `value`, which is one shape or a list of them."""
+    if not is_list(value):
+        return [value]
+    items = list(value)
+    return items if all(isinstance(it, str | Mapping) or is_list(it) for it in items) else [items]
+
+
+def shapes(value: Any) -> list[str]:
+    """A key names a variable if it ends in a colon or has a mapping, and otherwise a dimension."""
+    if is_list(value):
+        value = list(value)
+        # Dask's form: the lengths of every chunk along each axis.
+        if value and all(map(is_list, value)):
+            return [shape(value)]
+    specs = []
+    for item in several(value):
+        if not isinstance(item, Mapping):
+            specs.append(shape(item))
+            continue
+        own = {key: it for key, it in item.items() if key.endswith(":") or isinstance(it, Mapping)}
+        shared = {key: it for key, it in item.items() if key not in own}
+        specs += [shape(shared)] if shared else []
+        specs += [f"{key.removesuffix(':')}:{shape(it)}" for key, it in own.items()]
+    return specs
+
+
+def layouts(value: Any) -> list[str]:
+    def layout(item: Any) -> str:
+        if isinstance(item, Mapping) and "chunks" in item and item.keys() <= {"chunks", "shards"}:
+            return f"{shape(item['chunks'])}/{shape(item.get('shards') or 'none')}"
+        return shape(item)
+
+    return [layout(item) for item in several(value)]
+
+
+def ranges(value: Any) -> list[str]:
+    def span(name: str, item: Any) -> str:
+        if isinstance(item, slice | range):
+            if item.step not in (None, 1):
+                raise UsageError(f"the range for {name} has a step. Give successive indices.")
+            item = (item.start, item.stop)
+        elif not isinstance(item, tuple) and is_list(item):
+            raise UsageError(f"the range for {name} is a list. Give an index, a slice, or a tuple (start, stop).")
+        return ":".join("" if it is None else text(it) for it in item) if isinstance(item, tuple) else text(item)
+
+    return [f"{name}={span(name, it)}" for name, it in value.items()] if isinstance(value, Mapping) else each(value)
+
+
+def per_variable(value: Any) -> list[str]:
+    """A key with a number is a kind of budget, and any other key names a variable."""
+    if is_list(value):
+        return [spec for item in value for spec in per_variable(item)]
+    if not isinstance(value, Mapping):
+        return [text(value)]
+    specs = []
+    for key, item in value.items():
+        is_variable = isinstance(item, str | Mapping)
+        specs += [f"{key}:{spec}" for spec in per_variable(item)] if is_variable else [f"{key}={text(item)}"]
+    return specs
+
+
+SPELLINGS: dict[str, Callable[[Any], list[str]]] = {
+    "axes": pairs,
+    "chunks": shapes,
+    "layout": layouts,
+    "mix": pairs,
+    "precision": per_variable,
+    "region": ranges,
+    "resampling": per_variable,
+    "select": ranges,
+    "shards": shapes,
+}
