@@ -71,7 +71,7 @@ data file: build
 
 # Run every test; with arguments, run only pytest on them
 [no-cd]
-test *args: build readers
+test *args: module readers
     #!/bin/sh
     set -eu
     [ $# -eq 0 ] || exec python -m pytest "$@"
@@ -82,6 +82,21 @@ test *args: build readers
 # Build target/release/zarrsmith
 build: tools
     @cargo build {{ cargo_flags }}
+
+# Puts the native module where the package in python/ finds it.
+[private]
+module: build
+    @for built in target/release/lib_native.so target/release/lib_native.dylib; do \
+        [ ! -e "$built" ] || ln -sf "../../$built" python/zarrsmith/_native.abi3.so; done
+
+# Install the committed code in three ways outside the checkout, and convert a file (default: a sample) with each
+[no-cd]
+try-install *file: (data "packaging/try-install.sh")
+    @sh "$ZARRSMITH_ROOT/packaging/try-install.sh" "${1:-$ZARRSMITH_ROOT/datasets/generated/sample.nc}"
+
+# Run one of the benchmarks in bench-harness/scripts (peers, scaling, changes, cluster, advisor) and update results/
+measure name *args: module readers
+    @name=$1; shift; PYTHONPATH=python python "bench-harness/scripts/$name.py" "$@"
 
 # Run everything that CI does
 check: lint test

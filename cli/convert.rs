@@ -113,6 +113,7 @@ pub fn warn(report: &ConvertReport, output: &Output) {
 
 fn row(array: &ArrayReport) -> Vec<String> {
     let reader = match (array.reader, &array.reader_reason) {
+        _ if array.copied => "copied".into(),
         (ReadPath::Parallel, _) => "parallel".into(),
         (ReadPath::Library, None) => "library".into(),
         (ReadPath::Library, Some(reason)) => format!("library ({reason})"),
@@ -129,7 +130,7 @@ fn row(array: &ArrayReport) -> Vec<String> {
         size(array.bytes),
         array.stored_bytes.map_or("-".into(), size),
         array.passes.to_string(),
-        reader,
+        reader + &array.copy_obstacle.as_ref().map(|it| format!("; not copied: {it}")).unwrap_or_default(),
     ]
 }
 

@@ -1,10 +1,11 @@
 //! Groups of options that several subcommands share.
 
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use zarrsmith_converter::dataset::{AxisNames, IndexRange, Selection};
 use zarrsmith_converter::layout::{Codec, LayoutOptions, ShapeSpec, Shuffle, ZarrFormat};
-use zarrsmith_converter::{Resources, Result};
+use zarrsmith_converter::{Error, Resources, Result};
 
 use crate::guest::Host;
 
@@ -22,9 +23,10 @@ pub struct LayoutArgs {
     /// none, auto, or a shape as for --chunks. Repeatable [default: none]
     #[arg(long, value_name = "SHAPE", allow_hyphen_values = true)]
     shards: Vec<ShapeSpec>,
-    /// blosc-zstd, blosc-lz4, zstd or gzip, with any level; or none
-    #[arg(long, value_name = "NAME:LEVEL", default_value_t)]
-    codec: Codec,
+    /// blosc-zstd, blosc-lz4, zstd or gzip, with any level; none; or source, which with --chunks source copies
+    /// chunks without decoding them [default: blosc-zstd:1]
+    #[arg(long, value_name = "NAME:LEVEL")]
+    codec: Option<CodecWish>,
     /// byte, bit or none, for blosc [default: byte]
     #[arg(long, value_name = "KIND")]
     shuffle: Option<Shuffle>,
@@ -33,13 +35,41 @@ pub struct LayoutArgs {
     axes: Option<AxisNames>,
 }
 
+#[derive(Clone, Copy)]
+enum CodecWish {
+    Named(Codec),
+    Source,
+}
+
+impl FromStr for CodecWish {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.trim().eq_ignore_ascii_case("source") {
+            Ok(Self::Source)
+        } else {
+            text.parse().map(Self::Named)
+        }
+    }
+}
+
 impl LayoutArgs {
     pub fn options(&self) -> Result<LayoutOptions> {
+        let codec = match (self.codec, self.shuffle) {
+            (Some(CodecWish::Source), Some(_)) => {
+                return Err(Error::Usage(
+                    "--codec source keeps the source's shuffle. Leave out --shuffle.".into(),
+                ));
+            }
+            (Some(CodecWish::Named(codec)), _) => codec,
+            _ => Codec::default(),
+        };
         Ok(LayoutOptions {
             format: self.zarr_format,
             chunks: self.chunks.clone(),
             shards: self.shards.clone(),
-            codec: self.shuffle.map_or(Ok(self.codec), |shuffle| self.codec.with_shuffle(shuffle))?,
+            codec: self.shuffle.map_or(Ok(codec), |shuffle| codec.with_shuffle(shuffle))?,
+            keeps_codec: matches!(self.codec, Some(CodecWish::Source)),
             axes: self.axes.clone().unwrap_or_default(),
         })
     }

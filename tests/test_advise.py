@@ -9,6 +9,7 @@ import h5py
 import netCDF4
 import pytest
 import zarr
+
 from support.binary import BINARY
 from support.judge import assert_same
 from support.sources import add_variable, noise, wave, write_climate
@@ -49,7 +50,9 @@ def test_the_figures_are_those_of_the_real_store(zarrsmith, cube, tmp_path):
     assert (advice["variable"], advice["modelled"], array.metadata.zarr_format) == ("t2m", False, 2)
     assert list(array.chunks) == advice["chunks"] == best["chunks"]
     assert array.nchunks == advice["objects"]
-    assert sum(path.stat().st_size for path in objects(tmp_path / "out/t2m")) == pytest.approx(best["stored_bytes"], 0.01)
+    assert sum(path.stat().st_size for path in objects(tmp_path / "out/t2m")) == pytest.approx(
+        best["stored_bytes"], 0.01
+    )
     steps, rows, columns = array.cdata_shape
     assert [it["chunks_touched"] for it in best["workloads"]] == pytest.approx([steps, rows * columns])
     assert best["latency_ms"] == pytest.approx(sum(it["latency_ms"] for it in best["workloads"]) / 2)
@@ -95,7 +98,12 @@ def test_names_stay_text_and_the_selection_is_passed_on(zarrsmith, tmp_path):
 
 @pytest.mark.parametrize(
     ("shape", "workloads"),
-    [((9, 20, 30), ["timeseries", "map"]), ((300, 280), ["tile"]), ((5000,), ["scan"]), ((1, 1, 1), ["timeseries", "map"])],
+    [
+        ((9, 20, 30), ["timeseries", "map"]),
+        ((300, 280), ["tile"]),
+        ((5000,), ["scan"]),
+        ((1, 1, 1), ["timeseries", "map"]),
+    ],
 )
 def test_plain_hdf5_gets_a_mix_that_suits_its_axes(zarrsmith, source, tmp_path, shape, workloads):
     with h5py.File(source, "w") as file:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+
 from support.days import CHUNKS, CUBE, FILL, LAYOUTS, rewritten, setting, temperatures, write_days
 from support.judge import assert_same
 from support.sources import add_variable, noise
@@ -261,7 +262,9 @@ def test_an_append_stays_inside_its_budget(zarrsmith, store, tmp_path):
     for name, steps in [("a.nc", range(2)), ("b.nc", range(2, 40))]:
         with netCDF4.Dataset(tmp_path / name, "w") as file:
             add_variable(file, "time", np.array(steps), ["time"])
-            add_variable(file, "v", noise((len(steps), 1024, 1024), "u4", seed=steps[0]), CUBE, chunksizes=(1, 1024, 1024))
+            add_variable(
+                file, "v", noise((len(steps), 1024, 1024), "u4", seed=steps[0]), CUBE, chunksizes=(1, 1024, 1024)
+            )
     layout = ["--chunks", "v:64,32,32", "--shards", "v:64,512,1024", "--codec", "none"]
     zarrsmith.convert("a.nc", store, *layout)
     assert "--memory" in refused(zarrsmith, store, "b.nc", "--memory", "20MiB")

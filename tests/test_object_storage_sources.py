@@ -108,7 +108,8 @@ def test_links_to_local_files_are_not_followed(zarrsmith, source, store, tmp_pat
     with h5py.File(source, "w") as file:
         file["v"] = h5py.ExternalLink(write_noise(tmp_path / "local.h5", mebibytes=1), "v")
     bucket.put({"a.h5": source.read_bytes()}, "in")
-    assert "links to other files" in zarrsmith.fails("convert", f"{bucket.url}/in/a.h5", store)
+    for options in [[], ["--allow-outside"]]:
+        assert "outside the source's folder" in zarrsmith.fails("convert", f"{bucket.url}/in/a.h5", store, *options)
 
 
 def test_resume_notices_a_changed_file_and_clears_old_copies(zarrsmith, climate, tmp_path, bucket, proxy):

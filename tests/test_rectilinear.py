@@ -103,7 +103,9 @@ def test_periods_follow_the_calendar_and_leave_room(zarrsmith, source, store, pe
 
 def test_dates_may_come_from_another_variable_and_from_a_selection(zarrsmith, source, store):
     with netCDF4.Dataset(source, "w") as file:
-        add_variable(file, "when", np.arange(40, dtype="i2"), ["step"], {"units": "d since 2001-1-1", "scale_factor": 2.0})
+        add_variable(
+            file, "when", np.arange(40, dtype="i2"), ["step"], {"units": "d since 2001-1-1", "scale_factor": 2.0}
+        )
         add_variable(file.createGroup("g"), "v", wave((3, 40)), ["station", "other"])
         file["g"].createVariable("w", "f4", ["station", "step"])[:] = wave((3, 40))
     zarrsmith.convert(source, store, "--chunks", "w:-1,month", "--select", "step=10:30", "--verify")
@@ -120,7 +122,8 @@ def test_each_file_gets_a_chunk(zarrsmith, tmp_path, store, newer_zarr):
 
 
 @pytest.mark.parametrize(
-    "spelling", ["time=7*2+10,lat=20,lon=30", "time = [7, 7, 10], lat=-1, lon=-1", "((7, 7, 10), 20, 30)", "7+7+10x20x30"]
+    "spelling",
+    ["time=7*2+10,lat=20,lon=30", "time = [7, 7, 10], lat=-1, lon=-1", "((7, 7, 10), 20, 30)", "7+7+10x20x30"],
 )
 def test_lengths_may_be_written_as_people_do(zarrsmith, climate, store, spelling):
     report = zarrsmith.convert(climate, store, "--chunks", spelling, "--dry-run")
@@ -224,5 +227,7 @@ def test_bench_counts_each_chunk_at_its_own_size(zarrsmith, source):
     assert report.figures("reads", *columns, shards="29..31x5x6") == (29, 2, 1)
     assert report.figures("reads", *columns, layout="31x5x3") == (2, 2, pytest.approx(31 / 29, 1e-5))
     assert report.figures("layouts", "objects", "edge_waste", layout="29..31x5x3") == (6, 0)
-    appended = report.figures("writes", "objects_rewritten", "write_amplification", layout="29..31x5x3", workload="append")
+    appended = report.figures(
+        "writes", "objects_rewritten", "write_amplification", layout="29..31x5x3", workload="append"
+    )
     assert appended == (2, 31)

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import time
-import zlib
 from contextlib import contextmanager
 
 import google_crc32c
@@ -13,10 +12,9 @@ import numpy as np
 import pytest
 import zarr
 
-from support.sources import wave
+from support.maps import write_maps
 from support.stores import assert_no_dataset, assert_same_bytes, objects
 
-SHAPE = (192, 256, 512)
 # A slow codec on one thread leaves time to interrupt.
 SLOW = ["--codec", "gzip:6", "--threads", 1]
 LAYOUTS = {
@@ -28,13 +26,7 @@ LAYOUTS = {
 
 @pytest.fixture(scope="module")
 def maps(tmp_path_factory):
-    path = tmp_path_factory.mktemp("resume") / "maps.h5"
-    stored = [zlib.compress(frame.tobytes(), 1) for frame in wave((7, *SHAPE[1:]), "<f4")]
-    with h5py.File(path, "w") as file:
-        dataset = file.create_dataset("v", SHAPE, "<f4", chunks=(1, *SHAPE[1:]), compression="gzip")
-        for step in range(SHAPE[0]):
-            dataset.id.write_direct_chunk((step, 0, 0), stored[step % 7])
-    return path
+    return write_maps(tmp_path_factory.mktemp("resume") / "maps.h5")
 
 
 def journal(store):

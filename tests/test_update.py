@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+
 from support.days import CHUNKS, CUBE, FILL, LAYOUTS, rewritten, setting, temperatures, write_days
 from support.judge import assert_same
 from support.sources import add_variable, wave

@@ -104,6 +104,7 @@ pub fn plan(
         remote: options.remote.clone(),
         resources: options.resources.clone(),
         format: options.layout.format,
+        keeps_codec: options.layout.keeps_codec,
         reader: options.reader,
         hash: options.hash,
         verify: options.verify,

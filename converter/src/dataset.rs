@@ -28,7 +28,7 @@ pub use selection::{IndexRange, Origin, Selection};
 use serde::{Deserialize, Serialize};
 pub use time::TimeUnits;
 
-use crate::layout::Rectilinear;
+use crate::layout::{Codec, Rectilinear};
 
 /// A tree of groups and arrays. Paths have no leading slash, and the root's is empty.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -103,6 +103,19 @@ pub struct Storage {
     /// HDF5's fill value, even where all is written.
     #[serde(skip)]
     pub fill: Option<Vec<u8>>,
+    /// The codec that reads its chunks as they are, if it has filters and Zarr has that.
+    #[serde(skip)]
+    pub codec: Option<Codec>,
+    /// Why its chunks cannot be copied as they are, whatever the layout.
+    #[serde(skip)]
+    pub no_copy: Option<String>,
+}
+
+impl Storage {
+    /// The codec that does what its filters do.
+    pub fn zarr_codec(&self) -> Option<Codec> {
+        self.codec.or(self.filters.is_empty().then_some(Codec::None))
+    }
 }
 
 /// Something that the user is told about one node.

@@ -80,6 +80,9 @@ impl Derived {
                     (DataType::Number(scalar), Some(fill)) => scalar.encode(fill),
                     _ => None,
                 };
+                if member.reduction.is_some() || provenance.precision.contains_key(path) {
+                    array.storage.no_copy = Some("its values are computed".into());
+                }
                 let budget = provenance.precision.get(path)?;
                 Rounder::adopt(array, *budget, &place).map(Arc::new)
             })

@@ -38,6 +38,11 @@ pub trait Drain: Send + Sync {
 
     /// Takes the next block of a task, and tells `crew` of its progress.
     fn drain(&self, block: &Block<'_>, crew: &mut Crew<'_>) -> Result<()>;
+
+    /// Takes what would be that block from the source itself, if it copies chunks, and tells whether it did.
+    fn copy(&self, _region: &Region, _source: &dyn ArrayReader, _crew: &mut Crew<'_>) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 /// Where the last pass over each array ends.
@@ -115,6 +120,9 @@ impl Engine<'_> {
                     continue;
                 }
                 for region in open.step.blocks.split(&task) {
+                    if open.step.from.is_none() && open.drain.copy(&region, &*open.reader, crew)? {
+                        continue;
+                    }
                     let mut block = Block::new(region, array.data_type.size(), &mut buffer);
                     let windows = block.windows(&open.cells, BATCH_BYTES / array.bytes_of(1));
                     crew.share(windows.count(), |_, scratch| {

@@ -15,7 +15,7 @@ mod uneven;
 use std::fmt;
 use std::str::FromStr;
 
-pub use codec::{Codec, Compressor, Shuffle};
+pub use codec::{Codec, Compressor, Packer, Shuffle};
 pub use cost::Prices;
 pub use count::{Counter, ReadCount, WriteCount};
 pub use grid::{Batches, Cuts, Grid};

@@ -17,7 +17,7 @@ use crate::engine::{Crew, Drain, Workers, lock};
 use crate::layout::{Grid, Layout, Region, ZarrFormat};
 use crate::manifest::HashKind;
 use crate::plan::{BATCH_BYTES, Demand};
-use crate::source::Access;
+use crate::source::{Access, ArrayReader, ChunkRequest};
 use crate::store::Store;
 use crate::{Result, metadata};
 
@@ -68,6 +68,15 @@ pub struct ArraySink<'a> {
     fill: Option<Vec<u8>>,
     encoders: Mutex<Vec<ChunkEncoder>>,
     shards: Mutex<HashMap<u64, Arc<Shard>>>,
+    copies: bool,
+}
+
+/// Where chunks come from.
+#[derive(Clone, Copy)]
+enum Feed<'a> {
+    Block(&'a Block<'a>),
+    /// A source that has most of them as they are to be stored.
+    Source(&'a dyn ArrayReader),
 }
 
 impl<'a> Target<'a> {
@@ -109,7 +118,14 @@ impl<'a> ArraySink<'a> {
             fill: metadata::fill_value(target.array, target.format),
             encoders: Mutex::default(),
             shards: Mutex::default(),
+            copies: false,
         }
+    }
+
+    /// The same sink, copying the chunks that the source has in the target's codec, or not.
+    #[must_use]
+    pub fn copying(self, copies: bool) -> Self {
+        Self { copies, ..self }
     }
 
     fn number(&self, object: &[u64]) -> u64 {
@@ -125,7 +141,32 @@ impl<'a> ArraySink<'a> {
         self.target.array.bytes_of(volume(&self.target.layout.chunks)) as usize
     }
 
-    /// Encodes the chunk at `cell` into the start of `out`.
+    /// Puts the stored form of the chunk at `cell` into the start of `out`.
+    fn take(
+        &self,
+        feed: Feed<'_>,
+        cell: &[u64],
+        encoder: &mut ChunkEncoder,
+        buffer: &mut Vec<u8>,
+        out: &mut [u8],
+    ) -> Result<Encoded> {
+        let source = match feed {
+            Feed::Block(block) => return self.encode(block, cell, encoder, buffer, out),
+            Feed::Source(source) => source,
+        };
+        let region = self.chunks.cell(cell);
+        let (inside, size) = (region.intersect(&self.whole), self.target.array.data_type.size());
+        let request =
+            ChunkRequest { cell: region, inside: inside.shape.clone(), codec: self.target.layout.codec };
+        if let Some(length) = source.copy(&request, &mut out[..ChunkEncoder::bound(self.chunk_bytes())])? {
+            return Ok(Some((length, self.target.hash.of(&out[..length]))));
+        }
+        let mut elements = vec![0; inside.volume() as usize * size];
+        let mut block = Block::new(inside, size, &mut elements);
+        source.read(&mut block.window(), &mut Scratch::default())?;
+        self.encode(&block, cell, encoder, buffer, out)
+    }
+
     fn encode(
         &self,
         block: &Block<'_>,
@@ -170,7 +211,7 @@ impl<'a> ArraySink<'a> {
     }
 
     /// The chunks of a batch are put together, so that a distant store costs one round trip for them all.
-    fn put_chunks(&self, block: &Block<'_>, cells: &Region, scratch: &mut Scratch) -> Result<()> {
+    fn put_chunks(&self, feed: Feed<'_>, cells: &Region, scratch: &mut Scratch) -> Result<()> {
         let bound = ChunkEncoder::bound(self.chunk_bytes());
         let mut room = sized(&mut scratch.back, cells.volume() as usize * bound);
         let (mut objects, mut finished) = (Vec::new(), Vec::new());
@@ -180,7 +221,7 @@ impl<'a> ArraySink<'a> {
                 if self.ledger.has(self.target.index, number) {
                     continue;
                 }
-                let (length, hash) = self.encode(block, &cell, encoder, &mut scratch.front, room)?.unzip();
+                let (length, hash) = self.take(feed, &cell, encoder, &mut scratch.front, room)?.unzip();
                 let bytes = length.and_then(|length| room.split_off_mut(..length));
                 objects.extend(bytes.map(|bytes| (self.key(&cell), &*bytes)));
                 finished
@@ -196,7 +237,7 @@ impl<'a> ArraySink<'a> {
 
     fn append_chunks(
         &self,
-        block: &Block<'_>,
+        feed: Feed<'_>,
         object: &[u64],
         cells: &Region,
         scratch: &mut Scratch,
@@ -210,7 +251,7 @@ impl<'a> ArraySink<'a> {
         let (mut encoded, mut length) = (Vec::new(), 0);
         self.with_encoder(|encoder| {
             for cell in cells.indices() {
-                let chunk = self.encode(block, &cell, encoder, &mut scratch.front, &mut out[length..])?;
+                let chunk = self.take(feed, &cell, encoder, &mut scratch.front, &mut out[length..])?;
                 length += chunk.map_or(0, |(length, _)| length);
                 encoded.push(chunk);
             }
@@ -234,6 +275,36 @@ impl<'a> ArraySink<'a> {
         }
         Ok(())
     }
+
+    /// Stores the chunks of `part`, on as many threads as are idle.
+    fn store(&self, part: &Region, feed: Feed<'_>, crew: &mut Crew<'_>) -> Result<()> {
+        let workers = crew.workers();
+        let is_sharded = self.target.layout.shards.is_some();
+        let batch = (BATCH_BYTES / self.chunk_bytes() as u64).clamp(1, MOST_CHUNKS_PER_BATCH)
+            * volume(&self.target.layout.chunks);
+        let advance =
+            |region: Region| workers.advance(region.volume() * self.target.array.data_type.size() as u64);
+        if !is_sharded {
+            let batches = self.chunks.batches(part, batch);
+            return crew.share(batches.count(), |number, scratch| {
+                self.put_chunks(feed, &batches.cells(number), scratch)
+                    .map(|()| advance(batches.region(number)))
+            });
+        }
+        let objects = self.objects.cells(part);
+        let batches_of =
+            |object: &[u64]| self.chunks.batches(&self.objects.cell(object).intersect(part), batch);
+        let per_object = objects.indices().map(|object| batches_of(&object).count()).max().unwrap_or(1);
+        crew.share(objects.volume() * per_object, |number, scratch| {
+            let object = objects.index_at(number / per_object);
+            let (batches, number) = (batches_of(&object), number % per_object);
+            if number < batches.count() {
+                self.append_chunks(feed, &object, &batches.cells(number), scratch, workers)?;
+                advance(batches.region(number));
+            }
+            Ok(())
+        })
+    }
 }
 
 impl Drain for ArraySink<'_> {
@@ -245,31 +316,14 @@ impl Drain for ArraySink<'_> {
     }
 
     fn drain(&self, block: &Block<'_>, crew: &mut Crew<'_>) -> Result<()> {
-        let workers = crew.workers();
-        let is_sharded = self.target.layout.shards.is_some();
-        let batch = (BATCH_BYTES / self.chunk_bytes() as u64).clamp(1, MOST_CHUNKS_PER_BATCH)
-            * volume(&self.target.layout.chunks);
-        let advance = |region: Region| workers.advance(region.volume() * block.element_size() as u64);
-        if !is_sharded {
-            let batches = self.chunks.batches(block.region(), batch);
-            return crew.share(batches.count(), |number, scratch| {
-                self.put_chunks(block, &batches.cells(number), scratch)
-                    .map(|()| advance(batches.region(number)))
-            });
-        }
-        let objects = self.objects.cells(block.region());
-        let batches_of =
-            |object: &[u64]| self.chunks.batches(&self.objects.cell(object).intersect(block.region()), batch);
-        let per_object = objects.indices().map(|object| batches_of(&object).count()).max().unwrap_or(1);
-        crew.share(objects.volume() * per_object, |number, scratch| {
-            let object = objects.index_at(number / per_object);
-            let (batches, number) = (batches_of(&object), number % per_object);
-            if number < batches.count() {
-                self.append_chunks(block, &object, &batches.cells(number), scratch, workers)?;
-                advance(batches.region(number));
-            }
-            Ok(())
-        })
+        self.store(block.region(), Feed::Block(block), crew)
+    }
+
+    fn copy(&self, region: &Region, source: &dyn ArrayReader, crew: &mut Crew<'_>) -> Result<bool> {
+        self.copies
+            .then(|| self.store(region, Feed::Source(source), crew))
+            .transpose()
+            .map(|done| done.is_some())
     }
 }
 

@@ -125,6 +125,8 @@ class ConvertedArray(Array):
     codec: str
     passes: int
     reader_reason: str | None
+    copied: bool
+    copy_obstacle: str | None
 
 
 @dataclass(frozen=True)

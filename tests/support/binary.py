@@ -48,7 +48,7 @@ class Zarrsmith:
 
     def json(self, *args, **options):
         """Runs a command with --json and returns the document."""
-        return json.loads(self.run(*args, "--json", **options).stdout)
+        return json.loads(self.run("--json", *args, **options).stdout)
 
     def fails(self, *args, status=1, **options):
         """Runs a command that must fail, and returns its message."""

@@ -38,6 +38,7 @@ pub fn stores(
         let spec =
             |shape: &Shape| vec![ShapeSpec { array: Some(format!("/{}", array.path)), shape: shape.clone() }];
         let options = LayoutOptions {
+            keeps_codec: false,
             format: wish.format,
             chunks: spec(&wish.chunks),
             shards: spec(&wish.shards),

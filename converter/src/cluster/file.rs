@@ -43,6 +43,7 @@ pub(super) struct Settings {
     pub remote: RemoteOptions,
     pub resources: Resources,
     pub format: ZarrFormat,
+    pub keeps_codec: bool,
     pub reader: ReadPath,
     pub hash: HashKind,
     pub verify: bool,
@@ -67,8 +68,8 @@ impl Settings {
     }
 
     pub fn options(&self) -> ConvertOptions {
-        let Self { format, reader, hash, verify, no_sync, .. } = *self;
-        let layout = LayoutOptions { format, ..LayoutOptions::default() };
+        let Self { format, keeps_codec, reader, hash, verify, no_sync, .. } = *self;
+        let layout = LayoutOptions { format, keeps_codec, ..LayoutOptions::default() };
         let (remote, resources) = (self.remote.clone(), self.resources.clone());
         ConvertOptions {
             layout,
@@ -153,6 +154,6 @@ impl Header {
     fn read(file: &mut impl BufRead) -> Option<Self> {
         let mut line = String::new();
         file.take(LONGEST_HEADER).read_line(&mut line).ok()?;
-        serde_json::from_str(&line).ok()
+        serde_json::from_str(line.trim_start_matches('\u{feff}')).ok()
     }
 }

@@ -11,7 +11,7 @@ use crate::layout::Layout;
 use crate::metadata::{self, Documents, Provenance};
 use crate::plan::{Limits, Plan};
 use crate::sink::Target;
-use crate::source::{Source, View};
+use crate::source::{ReadPath, Source, View};
 use crate::store::{self, Store};
 use crate::{Error, Result, verify};
 
@@ -74,6 +74,23 @@ impl<'a> Conversion<'a> {
         Target { index, array, layout: &self.layouts[index], format, hash, store }
     }
 
+    /// Why an array's chunks cannot be copied as they are.
+    fn copy_obstacle(&self, index: usize) -> Option<String> {
+        let (storage, layout) = (&self.source.dataset().arrays[index].storage, &self.layouts[index]);
+        let access = self.source.access(index, self.options.reader);
+        let is_aligned =
+            storage.chunks.as_ref() == Some(&layout.chunks) && access.grid == layout.chunk_grid();
+        storage.no_copy.clone().or(match access.path {
+            _ if storage.chunks.is_none() => Some("the source has no chunks".into()),
+            ReadPath::Library => Some("only the library reads it".into()),
+            ReadPath::Parallel => (!is_aligned).then(|| "its chunks are not the source's".into()),
+        })
+    }
+
+    pub fn copies(&self, index: usize) -> bool {
+        self.options.layout.keeps_codec && self.copy_obstacle(index).is_none()
+    }
+
     /// The user's folder or bucket, or else the destination's own place.
     pub fn scratch(&self, destination: &Destination, approach: &Approach) -> Result<ScratchSpace> {
         let (resources, name) = (&self.options.resources, destination.scratch_name());
@@ -100,7 +117,8 @@ impl<'a> Conversion<'a> {
     }
 
     pub fn recipe(&self, scratch: &ScratchSpace) -> Recipe {
-        let settings = format!("{} {}", self.source.settings(), self.options.hash);
+        let settings =
+            format!("{} {} {}", self.source.settings(), self.options.hash, self.options.layout.keeps_codec);
         let documents = self.documents.nodes.iter().chain(&self.documents.root).map(|(_, bytes)| &bytes[..]);
         Recipe::new(self.source.files(), documents.chain([settings.as_bytes()]), scratch.folder().into())
     }
@@ -124,6 +142,8 @@ impl<'a> Conversion<'a> {
                 codec: layout.codec.to_string(),
                 reader: access.path,
                 reader_reason: access.reason,
+                copied: self.copies(index),
+                copy_obstacle: options.layout.keeps_codec.then(|| self.copy_obstacle(index)).flatten(),
                 bytes: array.bytes(),
                 stored_bytes: None,
                 objects: self.objects[index],

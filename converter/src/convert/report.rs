@@ -64,6 +64,9 @@ pub struct ArrayReport {
     pub reader: ReadPath,
     /// Why only the library can read it.
     pub reader_reason: Option<String>,
+    /// Whether its chunks are copied without decoding; if that was asked for and is not possible, why.
+    pub copied: bool,
+    pub copy_obstacle: Option<String>,
     pub bytes: u64,
     pub stored_bytes: Option<u64>,
     pub objects: u64,

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::*;
+use crate::Error;
 use crate::layout::ZarrFormat;
 use crate::source::ZarrSource;
 use crate::source::formula::Formula;
 use crate::store::{Faulty, MemoryStore, Store};
-use crate::Error;
 
 type Objects = BTreeMap<String, Vec<u8>>;
 

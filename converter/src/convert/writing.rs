@@ -181,7 +181,8 @@ struct Writing<'a> {
 
 impl Outlet for Writing<'_> {
     fn open(&self, array: usize) -> Result<Box<dyn Drain + '_>> {
-        Ok(Box::new(ArraySink::new(self.conversion.target(array, &**self.journal.store()), self.journal)))
+        let sink = ArraySink::new(self.conversion.target(array, &**self.journal.store()), self.journal);
+        Ok(Box::new(sink.copying(self.conversion.copies(array))))
     }
 
     fn is_finished(&self, array: usize) -> bool {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Storage;
-use crate::layout::Rectilinear;
+use crate::layout::{Codec, Rectilinear};
 
 /// A map or a set as the list of its items, in their order.
 pub(crate) mod items {
@@ -54,6 +54,8 @@ pub(super) struct WholeStorage {
     stored_bytes: u64,
     objects: u64,
     fill: Option<Vec<u8>>,
+    codec: Option<Codec>,
+    no_copy: Option<String>,
 }
 
 /// A plan is loaded once, and has one such word for each array.

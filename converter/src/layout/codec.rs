@@ -11,9 +11,31 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Codec {
     None,
-    Gzip { level: i32 },
-    Zstd { level: i32 },
-    Blosc { compressor: Compressor, level: i32, shuffle: Shuffle },
+    Gzip {
+        level: i32,
+    },
+    Zstd {
+        level: i32,
+    },
+    Blosc {
+        compressor: Compressor,
+        level: i32,
+        shuffle: Shuffle,
+    },
+    /// HDF5's filters, for chunks that are copied: a shuffle of elements of so many bytes, then a compressor.
+    Piped {
+        shuffle: Option<u32>,
+        packer: Packer,
+    },
+}
+
+/// The compressor of [`Codec::Piped`], with its level.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Packer {
+    None,
+    Zlib(i32),
+    Zstd(i32),
+    Bzip2(i32),
 }
 
 /// The compressor inside Blosc.
@@ -89,6 +111,9 @@ impl Codec {
                 3 * blosc_block + zstd(2 * level - 1, blosc_block)
             }
             Self::Blosc { .. } => 3 * blosc_block + MIB,
+            Self::Piped { packer: Packer::Zstd(level), .. } => bytes + zstd(level, bytes),
+            Self::Piped { packer: Packer::Bzip2(_), .. } => bytes + 8 * MIB,
+            Self::Piped { .. } => bytes + MIB,
         }
     }
 }
@@ -133,6 +158,18 @@ impl fmt::Display for Codec {
             Self::Gzip { level } => write!(f, "gzip:{level}"),
             Self::Zstd { level } => write!(f, "zstd:{level}"),
             Self::Blosc { compressor, level, .. } => write!(f, "blosc-{}:{level}", compressor.name()),
+            Self::Piped { shuffle, packer } => {
+                let packer = match packer {
+                    Packer::None => None,
+                    Packer::Zlib(level) => Some(format!("zlib:{level}")),
+                    Packer::Zstd(level) => Some(format!("zstd:{level}")),
+                    Packer::Bzip2(level) => Some(format!("bz2:{level}")),
+                };
+                f.write_str(
+                    &Vec::from_iter(shuffle.map(|_| "shuffle".to_owned()).into_iter().chain(packer))
+                        .join("+"),
+                )
+            }
         }
     }
 }

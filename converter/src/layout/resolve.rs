@@ -9,6 +9,7 @@ use super::{Codec, Cuts, Divide, Extent, Layout, Period, Shape, ShapeSpec, ZarrF
 use crate::dataset::{Array, AxisFinder, AxisNames, Dataset, Finding, Role, volume};
 use crate::{Error, Result};
 
+const PIPED_READERS: &str = "HDF5's filters are outside the Zarr v3 standard, and few readers but zarr-python know them. More do with --zarr-format 2";
 /// Blosc's limit, which is also near numcodecs' for the other codecs.
 pub const LARGEST_CHUNK_BYTES: u64 = i32::MAX as u64 - 16;
 /// Its index is then 1 GiB, which every reader of the shard must fetch.
@@ -27,6 +28,8 @@ pub struct LayoutOptions {
     /// Empty means `none`.
     pub shards: Vec<ShapeSpec>,
     pub codec: Codec,
+    /// Give each array the codec of its source where Zarr has it, and copy its chunks where they stay the same.
+    pub keeps_codec: bool,
     pub axes: AxisNames,
 }
 
@@ -74,7 +77,14 @@ impl LayoutOptions {
         let pairs = || arrays.iter().zip(layouts);
         let uneven = pairs().find(|(_, layout)| layout.rectilinear.is_some());
         let readers = uneven.map(|(array, _)| Finding::new(&array.path, RECTILINEAR_READERS));
-        pairs().filter_map(|(array, layout)| self.warning(array, layout)).chain(readers).collect()
+        let piped =
+            pairs().find(|(_, it)| self.format == ZarrFormat::V3 && matches!(it.codec, Codec::Piped { .. }));
+        let piped = piped.map(|(array, _)| Finding::new(&array.path, PIPED_READERS));
+        pairs()
+            .filter_map(|(array, layout)| self.warning(array, layout))
+            .chain(readers)
+            .chain(piped)
+            .collect()
     }
 
     /// A warning, with the flag to try, if `layout` stores `array` as a great many tiny objects.
@@ -130,7 +140,8 @@ impl LayoutOptions {
                 name = array.dimensions[uneven.axis].name
             )));
         }
-        let layout = Layout::regular(chunks, shards, self.codec);
+        let codec = array.storage.zarr_codec().filter(|_| self.keeps_codec).unwrap_or(self.codec);
+        let layout = Layout::regular(chunks, shards, codec);
         let mut objects = layout.object_grid();
         uneven_chunks.into_iter().chain(uneven_shards).for_each(|it| objects.0[it.axis] = it.cuts);
         let layout = layout.with_objects(objects);

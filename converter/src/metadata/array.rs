@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::fill;
 use super::ledger::type_string;
 use crate::dataset::{Array, DataType};
-use crate::layout::{Codec, Layout, Shuffle, ZarrFormat};
+use crate::layout::{Codec, Layout, Packer, Shuffle, ZarrFormat};
 
 pub(super) fn document(array: &Array, layout: &Layout, format: ZarrFormat) -> Value {
     let fill_value = fill::field(array, format);
@@ -17,7 +17,7 @@ pub(super) fn document(array: &Array, layout: &Layout, format: ZarrFormat) -> Va
             "dtype": type_v2(&array.data_type),
             "fill_value": fill_value,
             "order": "C",
-            "filters": string_codec(&array.data_type).map(|id| json!([{"id": id}])),
+            "filters": filters_v2(&array.data_type, layout.codec),
             "compressor": compressor_v2(layout.codec),
             "dimension_separator": ".",
         }),
@@ -74,11 +74,24 @@ fn string_codec(data_type: &DataType) -> Option<&'static str> {
     }
 }
 
+fn filters_v2(data_type: &DataType, codec: Codec) -> Value {
+    let strings = string_codec(data_type).map(|id| json!({"id": id}));
+    let shuffle = match codec {
+        Codec::Piped { shuffle: Some(size), .. } => Some(json!({"id": "shuffle", "elementsize": size})),
+        _ => None,
+    };
+    Some(Vec::from_iter(strings.into_iter().chain(shuffle))).filter(|it| !it.is_empty()).into()
+}
+
 fn compressor_v2(codec: Codec) -> Value {
     match codec {
-        Codec::None => Value::Null,
+        Codec::None | Codec::Piped { packer: Packer::None, .. } => Value::Null,
+        Codec::Piped { packer: Packer::Zlib(level), .. } => json!({"id": "zlib", "level": level}),
+        Codec::Piped { packer: Packer::Bzip2(level), .. } => json!({"id": "bz2", "level": level}),
         Codec::Gzip { level } => json!({"id": "gzip", "level": level}),
-        Codec::Zstd { level } => json!({"id": "zstd", "level": level}),
+        Codec::Zstd { level } | Codec::Piped { packer: Packer::Zstd(level), .. } => {
+            json!({"id": "zstd", "level": level})
+        }
         Codec::Blosc { compressor, level, shuffle } => json!({
             "id": "blosc", "cname": compressor.name(), "clevel": level, "shuffle": shuffle as u8, "blocksize": 0,
         }),
@@ -88,10 +101,15 @@ fn compressor_v2(codec: Codec) -> Value {
 fn codecs_v3(data_type: &DataType, layout: &Layout) -> Value {
     let little_endian = || named("bytes", json!({"endian": "little"}));
     let mut codecs = vec![string_codec(data_type).map_or_else(little_endian, |name| named(name, json!({})))];
+    if let Codec::Piped { shuffle: Some(size), .. } = layout.codec {
+        codecs.push(named("numcodecs.shuffle", json!({"elementsize": size})));
+    }
     codecs.extend(match layout.codec {
-        Codec::None => None,
+        Codec::None | Codec::Piped { packer: Packer::None, .. } => None,
+        Codec::Piped { packer: Packer::Zlib(level), .. } => Some(named("numcodecs.zlib", json!({"level": level}))),
+        Codec::Piped { packer: Packer::Bzip2(level), .. } => Some(named("numcodecs.bz2", json!({"level": level}))),
         Codec::Gzip { level } => Some(named("gzip", json!({"level": level}))),
-        Codec::Zstd { level } => Some(named("zstd", json!({"level": level, "checksum": false}))),
+        Codec::Zstd { level } | Codec::Piped { packer: Packer::Zstd(level), .. } => Some(named("zstd", json!({"level": level, "checksum": false}))),
         Codec::Blosc { compressor, level, shuffle } => {
             let shuffle = match shuffle {
                 Shuffle::None => "noshuffle",

@@ -1,8 +1,8 @@
 //! Compresses chunks. zarrs makes a new context and new buffers for each, which costs as much as a fast codec.
 
 use super::frame::FrameWriter;
-use crate::block::sized;
-use crate::layout::{Codec, Compressor, Shuffle};
+use crate::block::{shuffle, sized};
+use crate::layout::{Codec, Compressor, Packer, Shuffle};
 use crate::{Error, Result, blosc};
 
 /// The largest element that Blosc can shuffle.
@@ -14,7 +14,7 @@ pub struct ChunkEncoder {
     element_size: usize,
     zstd: Option<zstd::bulk::Compressor<'static>>,
     frames: Option<FrameWriter>,
-    gzip: Option<libdeflater::Compressor>,
+    deflater: Option<libdeflater::Compressor>,
 }
 
 impl ChunkEncoder {
@@ -25,13 +25,14 @@ impl ChunkEncoder {
             element_size: if element_size > WIDEST_SHUFFLE { 1 } else { element_size },
             zstd: None,
             frames: None,
-            gzip: None,
+            deflater: None,
         }
     }
 
     /// Room enough for any codec's output from `bytes` of input.
     pub fn bound(bytes: usize) -> usize {
-        bytes + bytes / 128 + blosc::OVERHEAD + 112
+        // bzip2 can add the most: a hundredth, and 600 bytes.
+        bytes + bytes / 100 + 640
     }
 
     /// The encoded chunk, in `buffer`.
@@ -46,10 +47,7 @@ impl ChunkEncoder {
         // What a codec does must not depend on how much room happens to be left.
         let out = &mut out[..Self::bound(chunk.len())];
         let length = match self.codec {
-            Codec::None => {
-                out[..chunk.len()].copy_from_slice(chunk);
-                Some(chunk.len())
-            }
+            Codec::None => self.pack(Packer::None, chunk, out),
             Codec::Blosc { compressor: Compressor::Zstd, level: level @ 1.., shuffle: Shuffle::Byte }
                 if FrameWriter::suits(chunk.len(), self.element_size) =>
             {
@@ -64,20 +62,42 @@ impl ChunkEncoder {
                 shuffle,
                 self.element_size,
             ),
-            Codec::Zstd { level } => {
-                self.zstd = self.zstd.take().or_else(|| zstd::bulk::Compressor::new(level).ok());
-                self.zstd.as_mut().and_then(|zstd| zstd.compress_to_buffer(chunk, out).ok())
-            }
-            Codec::Gzip { level } => {
-                let new = || {
-                    libdeflater::Compressor::new(libdeflater::CompressionLvl::new(level).unwrap_or_default())
-                };
-                self.gzip.get_or_insert_with(new).gzip_compress(chunk, out).ok()
+            Codec::Zstd { level } => self.pack(Packer::Zstd(level), chunk, out),
+            Codec::Gzip { level } => self.deflater(level).gzip_compress(chunk, out).ok(),
+            Codec::Piped { shuffle: None, packer } => self.pack(packer, chunk, out),
+            Codec::Piped { shuffle: Some(size), packer } => {
+                let (mut planes, whole) = (chunk.to_vec(), chunk.len() / size as usize * size as usize);
+                shuffle(&chunk[..whole], size as usize, &mut planes[..whole]);
+                self.pack(packer, &planes, out)
             }
         };
         // With room enough, only a failed allocation stops a codec.
         length.ok_or_else(|| {
             Error::io("compress a chunk with", self.codec)(std::io::ErrorKind::OutOfMemory.into())
         })
+    }
+
+    fn deflater(&mut self, level: i32) -> &mut libdeflater::Compressor {
+        let new =
+            || libdeflater::Compressor::new(libdeflater::CompressionLvl::new(level).unwrap_or_default());
+        self.deflater.get_or_insert_with(new)
+    }
+
+    fn pack(&mut self, packer: Packer, chunk: &[u8], out: &mut [u8]) -> Option<usize> {
+        match packer {
+            Packer::None => {
+                out[..chunk.len()].copy_from_slice(chunk);
+                Some(chunk.len())
+            }
+            Packer::Zlib(level) => self.deflater(level).zlib_compress(chunk, out).ok(),
+            Packer::Zstd(level) => {
+                self.zstd = self.zstd.take().or_else(|| zstd::bulk::Compressor::new(level).ok());
+                self.zstd.as_mut()?.compress_to_buffer(chunk, out).ok()
+            }
+            Packer::Bzip2(level) => {
+                let mut packed = bzip2::bufread::BzEncoder::new(chunk, bzip2::Compression::new(level as u32));
+                std::io::copy(&mut packed, &mut &mut *out).ok().map(|length| length as usize)
+            }
+        }
     }
 }

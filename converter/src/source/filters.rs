@@ -2,10 +2,13 @@
 //!
 //! Identifiers and parameters are those of The HDF Group's list of registered filter plugins.
 
+mod as_codec;
 mod bitshuffle;
 mod szip;
 
 use std::io::Read;
+
+pub use as_codec::as_codec;
 
 use crate::block::{Scratch, sized, unshuffle};
 
@@ -181,7 +184,7 @@ fn lz4(mut input: &[u8], out: &mut Vec<u8>, limit: usize) -> Decoded<usize> {
 }
 
 /// The length without the checksum.
-fn check_fletcher32(input: &[u8]) -> Decoded<usize> {
+pub fn check_fletcher32(input: &[u8]) -> Decoded<usize> {
     let (data, stored) = input.split_last_chunk::<4>().ok_or(CUT_OFF)?;
     // HDF5 folds its sums, so that a multiple of 65535 other than 0 becomes 65535.
     let fold = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 65535 + 1 };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Access, ArrayReader, Joining, ReadPath, Source, Stamp};
+use super::{Access, ArrayReader, ChunkRequest, Joining, ReadPath, Source, Stamp};
 use crate::Result;
 use crate::block::{Scratch, Window};
 use crate::dataset::{Array, Dataset, Origin, Selection};
@@ -86,5 +86,11 @@ impl ArrayReader for Shifted {
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
         let start: Vec<_> = window.region().start.iter().zip(&self.offset).map(|(a, b)| a + b).collect();
         self.inner.read(&mut window.moved_to(&start), scratch)
+    }
+
+    fn copy(&self, chunk: &ChunkRequest, out: &mut [u8]) -> Result<Option<usize>> {
+        let mut chunk = chunk.clone();
+        chunk.cell.start.iter_mut().zip(&self.offset).for_each(|(start, offset)| *start += offset);
+        self.inner.copy(&chunk, out)
     }
 }

@@ -23,7 +23,6 @@ use describe::Description;
 use nodes::Tree;
 pub(crate) use nodes::if_listable;
 pub(crate) use objects::{Hierarchy, ObjectGrid, array_document, node_document};
-use reader::ZarrReader;
 
 use super::{Access, ArrayReader, ReadPath, Source, Stamp};
 use crate::Result;
@@ -202,6 +201,6 @@ impl Source for ZarrSource {
     }
 
     fn open(&self, array: usize, _: ReadPath, _: u64) -> Result<Box<dyn ArrayReader>> {
-        Ok(Box::new(ZarrReader::new(self.arrays[array].clone())))
+        Ok(Box::new(self.raw_chunks(array)))
     }
 }

@@ -66,7 +66,14 @@ impl RemoteOptions {
 impl Default for RemoteOptions {
     fn default() -> Self {
         let (most_requests, retries) = (Self::MOST_REQUESTS, Self::RETRIES);
-        Self { endpoint: None, anonymous: false, machine_identity: false, most_requests, retries, variables: BTreeMap::new() }
+        Self {
+            endpoint: None,
+            anonymous: false,
+            machine_identity: false,
+            most_requests,
+            retries,
+            variables: BTreeMap::new(),
+        }
     }
 }
 

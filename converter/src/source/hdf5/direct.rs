@@ -10,10 +10,10 @@ use super::variable::{Chunking, Placement, Variable};
 use crate::block::{Arrangement, Scratch, Window, sized, strides};
 use crate::dataset::{Array, volume};
 use crate::error::Place;
-use crate::layout::{Grid, Region};
+use crate::layout::{Codec, Grid, Region};
 use crate::source::filters::{self, SHUFFLE};
 use crate::source::strided::{self, StridedReader};
-use crate::source::{Access, ArrayReader, ReadPath};
+use crate::source::{Access, ArrayReader, ChunkRequest, ReadPath};
 use crate::{Error, Result};
 
 type IndexEntry = (u64, ChunkRecord);
@@ -79,7 +79,8 @@ pub fn open(root: &Object, array: &Array, variable: &Variable, place: Place) -> 
         return Err(place.damaged("its chunk index contradicts itself"));
     }
     let fill = variable.fill.clone();
-    Ok(Box::new(ChunkReader { file, place, chunking, grid, whole, cells, index, fill, swap }))
+    let codec = array.storage.codec.filter(|_| swap.is_none());
+    Ok(Box::new(ChunkReader { file, place, chunking, grid, whole, cells, index, fill, swap, codec }))
 }
 
 struct Unwritten(Vec<u8>);
@@ -102,9 +103,16 @@ struct ChunkReader {
     index: Vec<IndexEntry>,
     fill: Vec<u8>,
     swap: Option<usize>,
+    /// What its chunks can be copied as.
+    codec: Option<Codec>,
 }
 
 impl ChunkReader {
+    fn find(&self, cell: &[u64]) -> Option<ChunkRecord> {
+        let found = self.index.binary_search_by_key(&self.cells.position_of(cell), |(position, _)| *position);
+        found.ok().map(|found| self.index[found].1)
+    }
+
     /// Leaves the elements at the start of `scratch.front`, and tells whether they are still shuffled.
     fn decode(&self, chunk: ChunkRecord, region: &Region, scratch: &mut Scratch) -> Result<bool> {
         let (size, bytes) = (self.fill.len(), region.volume() as usize * self.fill.len());
@@ -134,16 +142,31 @@ impl ArrayReader for ChunkReader {
         self.place.enter();
         for cell in self.grid.cells(window.region()).indices() {
             let region = self.grid.cell(&cell);
-            let Ok(found) =
-                self.index.binary_search_by_key(&self.cells.position_of(&cell), |(position, _)| *position)
-            else {
+            let Some(record) = self.find(&cell) else {
                 window.part(&region).fill(&self.fill);
                 continue;
             };
-            let shuffled = self.decode(self.index[found].1, &region, scratch)?;
+            let shuffled = self.decode(record, &region, scratch)?;
             let bytes = &scratch.front[..region.volume() as usize * self.fill.len()];
             window.copy_from(bytes, &region, Arrangement { swap: self.swap, shuffled });
         }
         Ok(())
+    }
+
+    fn copy(&self, chunk: &ChunkRequest, out: &mut [u8]) -> Result<Option<usize>> {
+        let is_raw = self.chunking.raw_edges && chunk.inside != chunk.cell.shape;
+        let index =
+            chunk.index_in(&self.grid, &self.whole).filter(|_| !is_raw && self.codec == Some(chunk.codec));
+        let record = index.and_then(|it| self.find(&it)).filter(|it| it.skipped_filters == 0);
+        let Some((record, stored)) = record.and_then(|it| Some((it, out.get_mut(..it.bytes as usize)?)))
+        else {
+            return Ok(None);
+        };
+        self.file.read_exact_at(stored, record.address).map_err(|error| self.place.unreadable(error))?;
+        if self.chunking.filters.last().is_none_or(|it| it.id != filters::FLETCHER32) {
+            return Ok(Some(stored.len()));
+        }
+        let damaged = |problem| self.place.damaged(format_args!("chunk {}: {problem}", chunk.cell));
+        filters::check_fletcher32(stored).map(Some).map_err(damaged)
     }
 }

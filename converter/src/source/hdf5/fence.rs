@@ -21,7 +21,7 @@ impl Fence {
         match file.canonicalize() {
             Ok(real) if folders.iter().any(|folder| real.starts_with(folder)) => Ok(()),
             real => Err(format!(
-                "its data lies in {}, outside the source's folder; pass --allow-outside if you trust the file",
+                "its data lies in {}, outside the source's folder; if you trust the file, convert a local copy with --allow-outside",
                 real.as_deref().unwrap_or(file).display()
             )),
         }

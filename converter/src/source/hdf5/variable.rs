@@ -12,7 +12,7 @@ use super::walk::Node;
 use super::{Flavour, elsewhere, library};
 use crate::dataset::{Array, Attribute, Dimension, Scalar, Storage, volume};
 use crate::layout::div_ceil;
-use crate::source::filters::Filter;
+use crate::source::filters::{self, Filter};
 use crate::source::limits::{HIGHEST_RANK, LARGEST_CHUNK_BYTES, MOST_STRINGS};
 
 /// What it takes to read a dataset.
@@ -132,6 +132,13 @@ pub fn describe(
         array.unwritten = Some(fill.clone());
     }
     array.storage.fill = Some(fill.clone());
+    if let Placement::Chunked(chunking) = &placement {
+        let codec = filters::as_codec(&chunking.filters, size);
+        let is_swapped = matches!(element.encoding, Encoding::Swapped(_));
+        array.storage.no_copy = codec.clone().err().or(is_swapped.then(|| "it is big-endian".into()));
+        // The filters of strings work on their addresses.
+        array.storage.codec = codec.ok().filter(|_| !array.data_type.is_variable());
+    }
     let variable = Variable {
         link: node.link.clone(),
         file: node.file.clone(),

@@ -6,7 +6,7 @@ use super::downloads::Download;
 use crate::block::{Scratch, Window};
 use crate::dataset::Dataset;
 use crate::error::Place;
-use crate::source::{self, Access, ArrayReader, ReadPath, Source, Stamp};
+use crate::source::{self, Access, ArrayReader, ChunkRequest, ReadPath, Source, Stamp};
 use crate::{Error, Result};
 
 /// A source or a reader, and the copy that it needs.
@@ -62,5 +62,9 @@ impl Source for Downloaded<Arc<dyn Source>> {
 impl ArrayReader for Downloaded<Box<dyn ArrayReader>> {
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
         self.inner.read(window, scratch).map_err(|error| renamed(error, &self.download))
+    }
+
+    fn copy(&self, chunk: &ChunkRequest, out: &mut [u8]) -> Result<Option<usize>> {
+        self.inner.copy(chunk, out).map_err(|error| renamed(error, &self.download))
     }
 }

@@ -189,6 +189,9 @@ impl Column {
         storage.objects = storage.objects.saturating_add(array.storage.objects);
         unwritten.take_if(|it| Some(&*it) != array.unwritten.as_ref());
         storage.fill.take_if(|it| Some(&*it) != array.storage.fill.as_ref());
+        let is_alike = storage.codec == array.storage.codec && storage.chunks == array.storage.chunks;
+        let unlike = (!is_alike).then(|| "its chunks or filters differ between files".into());
+        storage.no_copy = storage.no_copy.take().or(array.storage.no_copy.clone()).or(unlike);
     }
 
     pub fn path(&self) -> &str {
@@ -249,7 +252,7 @@ impl Column {
         scratch: &mut Scratch,
     ) -> Result<()> {
         let Some(kept) = self.kept(holding).filter(|_| reading.path == ReadPath::Parallel) else {
-            return files.read(holding.file, reading, window, scratch);
+            return files.with_reader(holding.file, reading, |it| it.read(window, scratch));
         };
         window.copy_from(kept, &Region::whole(&self.form(holding).shape), Arrangement::default());
         Ok(())

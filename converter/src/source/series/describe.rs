@@ -73,6 +73,7 @@ pub(super) fn array(parts: &Parts<'_>, target: Option<&Encoding>, notes: &mut Ve
         array.mask = target.fill().map(|bits| target.bytes(bits));
     }
     if is_recoded || column.array.data_type != array.data_type {
+        array.storage.no_copy = Some("its type, packing, fill value or units differ between files".into());
         (array.unwritten, array.storage.fill) = (None, None);
     }
     for (name, text) in [("units", &target.units), ("calendar", &target.calendar)] {

@@ -6,7 +6,6 @@ use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::block::{Scratch, Window};
 use crate::error::Place;
 use crate::source::{ArrayReader, ReadPath, Source, Stamp};
 
@@ -101,17 +100,16 @@ impl Files {
         Place::file(self.name(file)).variable(variable)
     }
 
-    /// Fills `window` from one array of one file. It waits while other threads use every slot.
-    pub fn read(
+    /// Gives `work` the reader of one array of one file. It waits while other threads use every slot.
+    pub fn with_reader<T>(
         &self,
         file: u32,
         reading: Reading,
-        window: &mut Window<'_>,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
+        work: impl FnOnce(&dyn ArrayReader) -> Result<T>,
+    ) -> Result<T> {
         let lease = self.lease(file);
         let reader = self.reader(file, reading, &mut lock(&lease.opened))?;
-        reader.read(window, scratch)
+        work(&*reader)
     }
 
     /// Frees the indexes and caches of the readers that nobody is using.

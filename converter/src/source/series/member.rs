@@ -11,7 +11,7 @@ use super::files::{Files, Reading};
 use crate::block::{Block, Scratch, Window, sized, strides};
 use crate::dataset::{Encoding, Number, Recoder, volume};
 use crate::layout::{Cuts, Grid, Region};
-use crate::source::{Access, ArrayReader, ReadPath};
+use crate::source::{Access, ArrayReader, ChunkRequest, ReadPath};
 use crate::{Error, Result};
 
 /// How many elements are converted at a time, unless a chunk has more.
@@ -175,6 +175,34 @@ impl ArrayReader for MemberReader {
             }
         }
         Ok(())
+    }
+
+    fn copy(&self, chunk: &ChunkRequest, out: &mut [u8]) -> Result<Option<usize>> {
+        let (member, mut chunk) = (&*self.member, chunk.clone());
+        let step = member.axis.map_or(0, |(axis, _)| chunk.cell.start[axis]);
+        let position = member.pieces.partition_point(|it| it.start <= step).saturating_sub(1);
+        let Some(&Piece { start, first, holding: Some(holding) }) = member.pieces.get(position) else {
+            return Ok(None);
+        };
+        if let Some((axis, _)) = member.axis {
+            let is_new_axis = member.column.form(holding).shape.len() < member.rank;
+            if step + chunk.inside[axis] > member.steps(position).end
+                || (is_new_axis && chunk.cell.shape[axis] > 1)
+            {
+                return Ok(None);
+            }
+            chunk.cell.start[axis] = step - start + first;
+            if is_new_axis {
+                for lengths in [&mut chunk.cell.start, &mut chunk.cell.shape, &mut chunk.inside] {
+                    lengths.remove(axis);
+                }
+            }
+        }
+        if member.needs_buffer(holding) {
+            return Ok(None);
+        }
+        let reading = Reading { array: holding.array, path: self.path, cache_bytes: self.cache_bytes };
+        self.files.with_reader(holding.file, reading, |it| it.copy(&chunk, out))
     }
 }
 

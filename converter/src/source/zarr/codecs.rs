@@ -9,7 +9,7 @@ use zarrs::array::codec::{blosc_decompress_bytes, blosc_validate};
 use super::json;
 use super::numeric_filter::NumericFilter;
 use crate::block::unshuffle;
-use crate::layout::{Codec, Shuffle};
+use crate::layout::{Codec, Packer, Shuffle};
 
 const TOO_LARGE: &str = "it decodes to more bytes than a chunk holds";
 
@@ -195,4 +195,26 @@ pub fn as_ours(codec: &Value) -> Option<Codec> {
         }
         _ => None,
     }
+}
+
+/// The same for a chain that HDF5 would have.
+pub fn as_piped(mut chain: &[Value]) -> Option<Codec> {
+    let mut shuffle = None;
+    if let Some(Step::Shuffle(size)) = Step::parse(chain.first()?) {
+        (shuffle, chain) = (Some(size.try_into().ok()?), &chain[1..]);
+    }
+    let level = |codec, known: std::ops::RangeInclusive<i32>| {
+        json::named(codec).1["level"].as_i64()?.try_into().ok().filter(|it| known.contains(it))
+    };
+    let packer = match chain {
+        [] => Packer::None,
+        [only] => match (Step::parse(only)?, as_ours(only)) {
+            (Step::Zlib, _) => Packer::Zlib(level(only, 0..=9)?),
+            (Step::Bzip2, _) => Packer::Bzip2(level(only, 1..=9)?),
+            (_, Some(Codec::Zstd { level })) => Packer::Zstd(level),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    Some(Codec::Piped { shuffle, packer })
 }

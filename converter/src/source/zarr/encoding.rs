@@ -203,21 +203,30 @@ impl Encoding {
             shards: self.sharding.as_ref().map(|_| self.objects.largest_cell()),
             rectilinear: Rectilinear::of(self.objects.clone()),
             filters: transpose.into_iter().chain(self.codecs.iter().map(name)).collect(),
+            codec: self.codec(),
+            no_copy: self
+                .codec()
+                .is_none()
+                .then(|| "zarrsmith does not write its codecs, order or type".into()),
             ..Storage::default()
+        }
+    }
+
+    /// The codec under which we would write chunks that this array can read.
+    pub fn codec(&self) -> Option<Codec> {
+        let is_plain =
+            self.order.is_sorted() && self.element.swaps.is_empty() && self.element.form == Form::Same;
+        match &self.codecs[..] {
+            _ if !is_plain => None,
+            [] => Some(Codec::None),
+            [only] => codecs::as_ours(only).or_else(|| codecs::as_piped(&self.codecs)),
+            chain => codecs::as_piped(chain),
         }
     }
 
     /// The layout under which we would write objects that this array can read.
     pub fn layout(&self) -> Option<Layout> {
-        let codec = match &self.codecs[..] {
-            [] => Codec::None,
-            [only] => codecs::as_ours(only)?,
-            _ => return None,
-        };
-        let is_ours = self.order.is_sorted()
-            && self.element.swaps.is_empty()
-            && self.element.form == Form::Same
-            && self.sharding.as_ref().is_none_or(Sharding::is_ours);
+        let (codec, is_ours) = (self.codec()?, self.sharding.as_ref().is_none_or(Sharding::is_ours));
         let Storage { shards, rectilinear, .. } = self.storage();
         is_ours.then(|| Layout { chunks: self.chunks.clone(), shards, rectilinear, codec })
     }

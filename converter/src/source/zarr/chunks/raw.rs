@@ -1,14 +1,15 @@
-//! Single chunks as they are stored, for changing an array in place.
+//! Single chunks as they are stored, for copying them and for changing an array in place.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::StoredArray;
 use crate::Result;
-use crate::block::Window;
-use crate::layout::Grid;
+use crate::block::{Scratch, Window};
+use crate::layout::{Grid, Region};
 use crate::source::zarr::reader::ZarrReader;
 use crate::source::zarr::shard::IndexCache;
+use crate::source::{ArrayReader, ChunkRequest};
 use crate::store::Part;
 
 /// The stored chunks of one array, by their index in the grid of chunks.
@@ -99,5 +100,23 @@ impl RawChunks {
         let (key, region) = (self.key(&self.object_of(chunk)), self.chunks.cell(chunk));
         self.array
             .deliver(&key, &region, bytes, &mut |region, bytes| self.reader.place(window, region, bytes))
+    }
+}
+
+/// A reader that can also hand over chunks as they are.
+impl ArrayReader for RawChunks {
+    fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
+        self.reader.read(window, scratch)
+    }
+
+    fn copy(&self, chunk: &ChunkRequest, out: &mut [u8]) -> Result<Option<usize>> {
+        let encoding = &self.array.encoding;
+        let index = chunk.index_in(&self.chunks, &Region::whole(&encoding.shape));
+        let Some(index) = index.filter(|_| encoding.codec() == Some(chunk.codec)) else { return Ok(None) };
+        // An empty object is damage, which decoding reports.
+        let bytes = self.fetch(&[index], |_| true)?.pop().flatten().filter(|it| !it.is_empty());
+        Ok(bytes.and_then(|bytes| {
+            out.get_mut(..bytes.len()).map(|it| it.copy_from_slice(&bytes)).map(|()| bytes.len())
+        }))
     }
 }

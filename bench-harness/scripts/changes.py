@@ -71,7 +71,9 @@ def main(binary: str, folder: Path) -> None:
         if not all(stores[layout, size].exists() for layout in LAYOUTS):
             source = write_days(folder / "days.nc", range(size))
             for layout, options in LAYOUTS.items():
-                subprocess.run([binary, "convert", source, stores[layout, size], *options, "-q", "--overwrite"], check=True)
+                subprocess.run(
+                    [binary, "convert", source, stores[layout, size], *options, "-q", "--overwrite"], check=True
+                )
             source.unlink()
 
     costs: dict[tuple[str, str], dict[int, list[Cost]]] = {}
@@ -88,7 +90,9 @@ def main(binary: str, folder: Path) -> None:
     print("| Change | Layout | Time, ms | Ratio | Read, kB | Written, kB |\n|---|---|---|---|---|---|")
     for (change, layout), by_size in sorted(costs.items()):
         small, large = ([statistics.median(column) for column in zip(*by_size[size], strict=True)] for size in SIZES)
-        pairs = [f"{a * scale:,.0f} / {b * scale:,.0f}" for a, b, scale in zip(small, large, (1e3, 1e-3, 1e-3), strict=True)]
+        pairs = [
+            f"{a * scale:,.0f} / {b * scale:,.0f}" for a, b, scale in zip(small, large, (1e3, 1e-3, 1e-3), strict=True)
+        ]
         print(f"| {change} | {layout} | {pairs[0]} | {large[0] / small[0]:.2f} | {pairs[1]} | {pairs[2]} |")
     print(f"\nMedians of {ROUNDS} runs, on stores of {SIZES[0]} / {SIZES[1]} days.")
 
