@@ -1,6 +1,7 @@
 """`plan`, `run` and `finish` give the bytes of one process, however the parts are run."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -187,7 +188,9 @@ def test_the_size_of_a_plan_does_not_follow_the_chunks(zarrsmith, maps, tmp_path
 
 @pytest.mark.parametrize("scratch", [None, "scratch"])
 def test_a_bucket_holds_the_scratch_files_and_no_secret_is_planned(zarrsmith, maps, tmp_path, bucket, scratch):
-    options = [*STAGED[:2], "--memory", "120MiB", "--threads", 1]
+    refusal = zarrsmith.fails("plan", maps, f"{bucket.url}/cube", *STAGED[:2], "--memory=1MiB", "--out", "job.plan")
+    least = int(re.search(r"--memory (\d+)MiB", refusal)[1])
+    options = [*STAGED[:2], "--memory", f"{least + 12}MiB", "--threads", 1]
     options += ["--scratch", f"{bucket.url}/{scratch}"] if scratch else []
     planned = plan(zarrsmith, maps, f"{bucket.url}/cube", *options)
     assert bucket.environment["AWS_SECRET_ACCESS_KEY"] not in (tmp_path / "job.plan").read_text()

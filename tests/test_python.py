@@ -42,7 +42,7 @@ def python(*args, **keywords):
             "--chunks lat=4 --chunks t2m:time=3 --chunks time:5",
         ),
         ({"chunks": {"time": [10, 14]}}, "--chunks time=10+14"),
-        ({"chunks": ((10, 14), (10, 10), (30,))}, "--chunks 10+14,10,30"),
+        ({"chunks": ((10, 14), (10, 10), (30,))}, "--chunks 10+14,10+10,[30]"),
         ({"select": {"time": slice(-6, None), "lat": 3, "lon": range(2, 9)}}, "--select time=-6:,lat=3,lon=2:9"),
         ({"vars": ["t2m"], "precision": {"t2m": {"abs": 0.01}}}, "--vars t2m --precision t2m:abs=0.01"),
         (
@@ -143,9 +143,9 @@ def test_the_budget_is_what_a_call_adds_and_other_threads_run_meanwhile(tmp_path
 @pytest.mark.parametrize("entry", ["function", "command"])
 def test_ctrl_c_stops_in_good_order(source, store, entry):
     write_endless(source)
-    call = ["-c", "import sys, zarrsmith; zarrsmith.convert(*sys.argv[1:], zarr_format=2)", source, store]
+    call = ["-c", "import sys, zarrsmith; zarrsmith.convert(*sys.argv[1:], zarr_format=2, memory=1e8)", source, store]
     with python(
-        *call if entry == "function" else ["-m", "zarrsmith", "convert", source, store, "--zarr-format=2"]
+        *call if entry == "function" else ["-m", "zarrsmith", "convert", source, store, "--zarr-format=2", "--memory=200MB"]
     ) as run:
         wait_for_a_chunk(run, store)
         run.send_signal(signal.SIGINT)

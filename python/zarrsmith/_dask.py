@@ -129,7 +129,7 @@ def run_stages(client: Any, session: Session, plan: bytes, planned: Mapping[str,
             ]
             if session.shows_progress:
                 session.show(run, "converting", done, total)
-            for _, report in as_completed(futures, with_results=True):
+            for _, report in as_completed(futures, with_results=True):  # type: ignore[no-untyped-call]
                 done += report["bytes"]
                 if session.shows_progress:
                     session.show(run, "converting", done, total)

@@ -34,11 +34,11 @@ impl Snapshot {
         let (requests, hashes): (Vec<_>, Vec<_>) =
             hashes.into_iter().map(|(key, hash)| ((key, Part::Whole), hash)).unzip();
         let found = self.store.get_many(&requests)?;
-        let check = |(((key, _), hash), bytes): (((String, Part), Digest), Option<Vec<u8>>)| {
+        let check = |((key, hash), bytes): ((String, Digest), Option<Vec<u8>>)| {
             let bytes = bytes.filter(|bytes| self.outline.hash.digest(bytes) == hash);
             Ok((key.clone(), bytes.ok_or_else(|| self.stale(&key))?))
         };
-        requests.into_iter().zip(hashes).zip(found).map(check).collect()
+        requests.into_iter().map(|(key, _)| key).zip(hashes).zip(found).map(check).collect()
     }
 
     pub fn array(&self, path: &str) -> Result<Headed> {
