@@ -98,6 +98,12 @@ try-install *file: (data "packaging/try-install.sh")
 measure name *args: module readers
     @name=$1; shift; PYTHONPATH=python python "bench-harness/scripts/$name.py" "$@"
 
+# Fuzz our own parsers for so many seconds. It needs cargo-fuzz, and builds everything again
+fuzz seconds="300": tools
+    mkdir -p target/fuzz/corpus
+    cargo fuzz run --sanitizer none --features libfuzzer --codegen-units 16 --target-dir target/fuzz parsers \
+        target/fuzz/corpus fuzz/seeds -- -max_total_time="$1" -timeout=10 -max_len=8192
+
 # Run everything that CI does
 check: lint test
 

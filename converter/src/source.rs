@@ -3,7 +3,7 @@
 //! This is the only room with C libraries.
 
 mod classic;
-mod filters;
+pub mod filters;
 #[cfg(test)]
 pub(crate) mod formula;
 mod hdf5;

@@ -1,0 +1,4 @@
+//! The target of `./just fuzz`.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = zarrsmith_fuzz::parse(input));
