@@ -12,6 +12,7 @@ use zarrsmith_bench::workload::Workload;
 use zarrsmith_converter::dataset::{AxisNames, Selection};
 use zarrsmith_converter::layout::{Codec, Shape, Shuffle, ZarrFormat};
 use zarrsmith_converter::metadata::Provenance;
+use zarrsmith_converter::precision::Budget;
 use zarrsmith_converter::{Error, Result};
 
 use crate::input::InputArgs;
@@ -87,6 +88,9 @@ struct ContestArgs {
     /// Try each layout in these formats. Repeatable [default: 3]
     #[arg(long, value_name = "N", value_delimiter = ',')]
     zarr_format: Vec<ZarrFormat>,
+    /// Try each layout rounded to these budgets, as in lossless,bits=10,abs=0.01. Repeatable [default: lossless]
+    #[arg(long, value_name = "BUDGET", value_delimiter = ',')]
+    precision: Vec<Budget>,
     /// Also time the source itself, with three sizes of HDF5's chunk cache
     #[arg(long)]
     with_source: bool,
@@ -124,12 +128,12 @@ fn parse_seconds(text: &str) -> Result<f64, &'static str> {
 
 impl ContestArgs {
     fn is_empty(&self) -> bool {
-        let Self { var, layout, workload, codec, shuffle, zarr_format, with_source, axes } = self;
+        let Self { var, layout, workload, codec, shuffle, zarr_format, precision, with_source, axes } = self;
         var.is_none()
             && shuffle.is_none()
             && axes.is_none()
             && !with_source
-            && layout.len() + workload.len() + codec.len() + zarr_format.len() == 0
+            && layout.len() + workload.len() + codec.len() + zarr_format.len() + precision.len() == 0
     }
 
     fn dataset(&self, sources: &[String], selection: Selection) -> Result<DatasetWish> {
@@ -145,7 +149,10 @@ impl ContestArgs {
                 let formats = formats.filter(|&it| {
                     !self.layout.is_empty() || it == ZarrFormat::V3 || wish.shards == Shape::None
                 });
-                layouts.extend(formats.map(|format| LayoutWish { codec, format, ..wish.clone() }.into()));
+                for format in formats {
+                    let rounded = |precision| LayoutWish { codec, format, precision, ..wish.clone() }.into();
+                    layouts.extend(or(&self.precision, vec![wish.precision]).into_iter().map(rounded));
+                }
             }
         }
         // Commas part names, but they also part the ranges of one selection.

@@ -242,3 +242,13 @@ def test_a_series_of_files_is_a_source(zarrsmith, tmp_path):
     assert {row["objects"] for row in report.rows("layouts", zarr_format="")} == {"3"}
     touched = {(row["zarr_format"], row["chunks_touched"]) for row in report.rows("reads", workload="timeseries")}
     assert touched == {("3", "3"), ("", "6")}
+
+
+def test_rounded_layouts_are_checked_and_plotted_as_size_against_error(zarrsmith, climate):
+    budgets = ["--precision", "lossless,abs=0.01,abs=1"]
+    report = Report(zarrsmith, climate, "--var", "t2m", "--layout", "12,20,30", *budgets, "--workload", "map,edit_step")
+    exact, fine, coarse = report.rows("layouts")
+    assert [row["precision"] for row in (exact, fine, coarse)] == ["", "abs=0.01", "abs=1.0"]
+    assert int(exact["stored_bytes"]) > int(fine["stored_bytes"]) > int(coarse["stored_bytes"])
+    assert exact["max_abs_error"] == "" and 0 < float(fine["max_abs_error"]) <= 0.01 < float(coarse["rms_error"]) <= 1
+    assert "abs=0.01" in (report.folder / "plots/t2m-size-against-error.svg").read_text()

@@ -145,7 +145,9 @@ def test_ctrl_c_stops_in_good_order(source, store, entry):
     write_endless(source)
     call = ["-c", "import sys, zarrsmith; zarrsmith.convert(*sys.argv[1:], zarr_format=2, memory=1e8)", source, store]
     with python(
-        *call if entry == "function" else ["-m", "zarrsmith", "convert", source, store, "--zarr-format=2", "--memory=200MB"]
+        *call
+        if entry == "function"
+        else ["-m", "zarrsmith", "convert", source, store, "--zarr-format=2", "--memory=200MB"]
     ) as run:
         wait_for_a_chunk(run, store)
         run.send_signal(signal.SIGINT)

@@ -231,3 +231,27 @@ def test_bench_counts_each_chunk_at_its_own_size(zarrsmith, source):
         "writes", "objects_rewritten", "write_amplification", layout="29..31x5x3", workload="append"
     )
     assert appended == (2, 31)
+
+
+@pytest.mark.parametrize(
+    ("options", "lengths"),
+    [
+        (["--chunks", "time=month,y=2"], [31, 29, 31, 30, 31]),
+        (["--chunks", "time=1,y=2", "--shards", "time=month"], [31, 29, 31, 30, 31]),
+        (["--chunks", "time=month", "--pyramid", 2], [31, 29, 31, 30, 31]),
+        (["--chunks", "time=file"], [40, 1, 21, 3, 60]),
+        (["--chunks", "time=10+30"], [10, 30, 30, 30, 30]),
+    ],
+    ids=["chunks", "shards", "pyramid", "files", "listed"],
+)
+def test_appending_goes_on_with_the_pattern(zarrsmith, tmp_path, store, newer_zarr, options, lengths):
+    spans = [range(40), range(40, 41), range(41, 62), range(62, 65), range(65, 125)]
+    files = [write_steps(tmp_path / f"{span.start}.nc", span) for span in spans]
+    zarrsmith.convert(files[0], store, *options)
+    for more in (files[1:2], files[2:4], files):
+        zarrsmith.run("append", *more, store)
+    levels = ["0/v", "1/v"] if "--pyramid" in options else ["v"]
+    assert [listed(store / level) for level in levels] == [lengths] * len(levels)
+    assert_same_bits(cube(range(125)), newer_zarr.read(store)[0][levels[0]])
+    zarrsmith.run("verify", store)
+    zarrsmith.run("verify", write_steps(tmp_path / "all.nc", range(125)), store)

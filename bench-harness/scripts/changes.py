@@ -1,18 +1,15 @@
-"""Shows that a one-chunk edit and a one-day append cost the same on a store ten times as large.
-
-Usage: changes.py ZARRSMITH FOLDER. The stores in FOLDER are made once, and grow by ten days with each run.
-Bytes read and written are counted by Linux, and include the source, the manifest and the metadata.
-"""
+"""Shows that a one-chunk edit and a one-day append cost the same on a store ten times as large."""
 
 import json
+import shutil
 import statistics
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import netCDF4
 import numpy as np
+from timing import BINARY, DATA, publish, table
 
 ROWS, COLUMNS = 180, 360
 SIZES = (360, 3600)
@@ -64,17 +61,14 @@ def measure(*command: str | Path) -> Cost:
     return seconds, after[0] - before[0], after[1] - before[1]
 
 
-def main(binary: str, folder: Path) -> None:
+def main() -> None:
+    folder = DATA / "changes"
     folder.mkdir(parents=True, exist_ok=True)
     stores = {(layout, size): folder / f"{layout}-{size}.zarr" for layout in LAYOUTS for size in SIZES}
     for size in SIZES:
-        if not all(stores[layout, size].exists() for layout in LAYOUTS):
-            source = write_days(folder / "days.nc", range(size))
-            for layout, options in LAYOUTS.items():
-                subprocess.run(
-                    [binary, "convert", source, stores[layout, size], *options, "-q", "--overwrite"], check=True
-                )
-            source.unlink()
+        source = write_days(folder / "days.nc", range(size))
+        for layout, options in LAYOUTS.items():
+            subprocess.run([BINARY, "convert", source, stores[layout, size], *options, "-q", "--overwrite"], check=True)
 
     costs: dict[tuple[str, str], dict[int, list[Cost]]] = {}
     for _ in range(ROUNDS):
@@ -85,17 +79,24 @@ def main(binary: str, folder: Path) -> None:
                 "one-day append": ["append", write_days(folder / "day.nc", range(day, day + 1)), store],
             }
             for change, arguments in commands.items():
-                costs.setdefault((change, layout), {}).setdefault(size, []).append(measure(binary, *arguments))
+                costs.setdefault((change, layout), {}).setdefault(size, []).append(measure(BINARY, *arguments))
 
-    print("| Change | Layout | Time, ms | Ratio | Read, kB | Written, kB |\n|---|---|---|---|---|---|")
+    rows = []
     for (change, layout), by_size in sorted(costs.items()):
         small, large = ([statistics.median(column) for column in zip(*by_size[size], strict=True)] for size in SIZES)
         pairs = [
             f"{a * scale:,.0f} / {b * scale:,.0f}" for a, b, scale in zip(small, large, (1e3, 1e-3, 1e-3), strict=True)
         ]
-        print(f"| {change} | {layout} | {pairs[0]} | {large[0] / small[0]:.2f} | {pairs[1]} | {pairs[2]} |")
-    print(f"\nMedians of {ROUNDS} runs, on stores of {SIZES[0]} / {SIZES[1]} days.")
+        rows.append([change, layout, pairs[0], f"{large[0] / small[0]:.2f}", *pairs[1:]])
+    shutil.rmtree(folder)
+    publish(
+        "changes",
+        "What a small change costs",
+        f"Medians of {ROUNDS} runs with fsync on, in stores of {SIZES[0]} / {SIZES[1]:,} daily maps of {ROWS}x{COLUMNS}. "
+        "Bytes are counted by\nLinux, and include the source, the manifest and the metadata.",
+        table(["Change", "Layout", "Time, ms", "Ratio", "Read, kB", "Written, kB"], rows),
+    )
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    main()

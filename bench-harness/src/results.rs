@@ -7,6 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 use zarrsmith_converter::layout::{Rectilinear, grid_labels};
+use zarrsmith_converter::precision::Budget;
 
 /// Everything that one study measured.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -109,6 +110,9 @@ pub struct Layout {
     pub rectilinear: Option<Rectilinear>,
     /// The codec and its level, such as `blosc-zstd:1`.
     pub codec: String,
+    /// How values are rounded, if they are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub precision: Option<Budget>,
     /// 2 or 3; `None` for the source file.
     pub zarr_format: Option<u8>,
     /// HDF5's chunk cache; for the source file only.
@@ -139,6 +143,10 @@ pub struct Footprint {
     pub conversion_s: Option<f64>,
     /// Peak resident size of the conversion.
     pub conversion_peak_memory_bytes: Option<u64>,
+    /// What rounding has cost, in the variable's units; `None` if nothing is rounded.
+    pub max_abs_error: Option<f64>,
+    /// The root of the mean square of the same errors.
+    pub rms_error: Option<f64>,
 }
 
 /// Whether the operating system's page cache held the store when a query began.

@@ -15,6 +15,7 @@ use std::sync::Arc;
 pub use run::Outcome;
 use zarrsmith_converter::dataset::{AxisNames, Selection};
 use zarrsmith_converter::layout::{Codec, Shape, ZarrFormat};
+use zarrsmith_converter::precision::Budget;
 use zarrsmith_converter::source::Source;
 use zarrsmith_converter::store::RemoteOptions;
 use zarrsmith_converter::{Error, Observer, Resources, Result};
@@ -75,6 +76,7 @@ pub struct LayoutWish {
     pub shards: Shape,
     pub codec: Codec,
     pub format: ZarrFormat,
+    pub precision: Budget,
     pub label: Option<String>,
     /// The layout of the published study that it stands for.
     pub published: Option<String>,
@@ -143,6 +145,7 @@ impl LayoutWish {
             shards,
             codec: Codec::default(),
             format: ZarrFormat::default(),
+            precision: Budget::Lossless,
             label: None,
             published: None,
         }

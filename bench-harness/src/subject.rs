@@ -5,8 +5,11 @@ use std::sync::Arc;
 use zarrsmith_converter::dataset::{
     Array, AxisFinder, AxisNames, DataType, Role, Scalar, Selection, is_named,
 };
+use zarrsmith_converter::derived::Derived;
+use zarrsmith_converter::metadata::Provenance;
+use zarrsmith_converter::precision::{Budget, PrecisionSpec};
 use zarrsmith_converter::source::{Source, View};
-use zarrsmith_converter::{Error, Result};
+use zarrsmith_converter::{ConvertOptions, Error, Result};
 
 /// A variable of a source.
 pub struct Subject {
@@ -52,6 +55,20 @@ impl Subject {
         };
         let (index, roles, alone) = choose().map_err(|error| error.about(&file))?;
         Ok(Self { source: Arc::new(View::new(source, &alone)?), index, roles })
+    }
+
+    /// The option that rounds the variable, if there is a `budget`.
+    pub fn precision(&self, budget: Option<Budget>) -> Vec<PrecisionSpec> {
+        Vec::from_iter(
+            budget.map(|value| PrecisionSpec { variable: Some(format!("/{}", self.array().path)), value }),
+        )
+    }
+
+    /// The same variable with the values that a conversion with that option stores.
+    pub fn rounded(&self, budget: Option<Budget>) -> Result<Self> {
+        let options = ConvertOptions { precision: self.precision(budget), ..ConvertOptions::default() };
+        let source = Derived::choose(self.source.clone(), &options, &mut Provenance::default())?;
+        Ok(Self { source: Arc::new(source), index: self.index, roles: self.roles.clone() })
     }
 
     /// The variable.

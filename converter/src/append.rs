@@ -1,5 +1,6 @@
 //! Extends a store along one dimension.
 
+mod grids;
 mod steps;
 
 use serde::Serialize;
@@ -78,6 +79,7 @@ pub fn append(
     let (new, mut patches) = (Run { from: known, at: length, length: count - known }, Vec::new());
     if new.length > 0 {
         edit.extends(&dimension, first_step)?;
+        edit.regrid(grids::grown(edit.stored(), &*base, &incoming.fitted, &dimension, new)?)?;
         patches = extension.patches(new, length + new.length);
     }
     let drafts = edit.compare(&incoming, patches)?;

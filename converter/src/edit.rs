@@ -32,7 +32,7 @@ pub use sources::Sources;
 use crate::dataset::Selection;
 use crate::destination::{Change, ChangeKind, Destination, Intent};
 use crate::engine::Observer;
-use crate::layout::Region;
+use crate::layout::{Rectilinear, Region};
 use crate::manifest::{self, ArrayManifest};
 use crate::source::{JoinOptions, ReadPath, Source, ZarrSource};
 use crate::store::Store;
@@ -138,6 +138,20 @@ impl<'a> Edit<'a> {
     /// The arrays that sources are matched with, as they were found.
     pub fn base(&self) -> Arc<dyn Source> {
         self.base.clone()
+    }
+
+    /// All of the store.
+    pub fn stored(&self) -> &ZarrSource {
+        &self.stored
+    }
+
+    /// Goes on as if the arrays in these folders had longer `grids`, which are published with their new shapes.
+    pub fn regrid(&mut self, grids: BTreeMap<String, Rectilinear>) -> Result<()> {
+        if !grids.is_empty() {
+            self.stored = Arc::new(ZarrSource::regridded(self.store.clone(), &grids)?);
+            (self.base, self.record.grids) = (levels::full_resolution(&self.stored)?, grids);
+        }
+        Ok(())
     }
 
     /// An error about the store.

@@ -147,6 +147,7 @@ class BenchOptions(VerifyOptions, total=False):
     codec: Names | None
     shuffle: Literal["byte", "bit", "none"] | None
     zarr_format: int | Sequence[int] | None
+    precision: Budget | Sequence[Budget] | None
     with_source: bool
     axes: str | Mapping[str, str] | None
     storage: Names | None

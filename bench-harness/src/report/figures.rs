@@ -33,6 +33,7 @@ pub fn all(dataset: &Dataset, comparison: Option<&Comparison<'_>>) -> Vec<Figure
     }
     gallery.causes();
     gallery.store();
+    gallery.precision();
     gallery.writes();
     if let Some(comparison) = comparison {
         gallery.published(comparison);
@@ -85,8 +86,12 @@ impl<'a> Gallery<'a> {
             "Lower left is better. The best compromise lags least behind the fastest at either.",
         );
         let axes = trade_off.workloads.map(|workload| format!("{workload}, median time"));
-        let drawing =
-            Scatter { axes, points: trade_off.points.iter().enumerate().map(point).collect() }.draw(&caption);
+        let drawing = Scatter {
+            axes,
+            units: [Unit::Milliseconds; 2],
+            points: trade_off.points.iter().enumerate().map(point).collect(),
+        }
+        .draw(&caption);
         self.figures.push(Figure {
             name: format!("trade-off-{}", condition.stem()),
             topic: Topic::Speed,
@@ -149,6 +154,30 @@ impl<'a> Gallery<'a> {
         self.add_rows("objects", Topic::Store, &caption, objects);
         let caption = self.caption("Conversion", "From the source to each layout, on the local disk.");
         self.add_rows("conversion", Topic::Store, &caption, conversion);
+    }
+
+    /// An error of zero has no place on a log axis, so the least such size stands in the caption.
+    fn precision(&mut self) {
+        let figures = self.dataset.trials.iter().filter(|it| it.layout.zarr_format.is_some()).map(|trial| {
+            let Footprint { max_abs_error, stored_bytes, .. } = trial.footprint;
+            (trial.layout.label.as_str(), [max_abs_error.unwrap_or(0.0), stored_bytes as f64])
+        });
+        let (rounded, exact): (Vec<_>, Vec<_>) = figures.partition(|(_, at)| at[0] > 0.0);
+        if rounded.is_empty() {
+            return;
+        }
+        let point = |&(label, at): &(&'a str, [f64; 2])| {
+            let is_beaten =
+                rounded.iter().any(|(_, other)| *other != at && other[0] <= at[0] && other[1] <= at[1]);
+            Point { label, at, kind: if is_beaten { Kind::Other } else { Kind::Unbeaten } }
+        };
+        let lossless = exact.iter().map(|(_, at)| at[1]).reduce(f64::min);
+        let note = lossless.map(|it| format!("Without any error, it takes {}.", Unit::Bytes.show(it)));
+        let axes = ["largest error, in the variable's units", "stored size"].map(String::from);
+        let scatter =
+            Scatter { axes, units: [Unit::Plain, Unit::Bytes], points: rounded.iter().map(point).collect() };
+        let drawing = scatter.draw(&self.caption("Size against error", &note.unwrap_or_default()));
+        self.figures.push(Figure { name: "size-against-error".into(), topic: Topic::Store, drawing });
     }
 
     fn writes(&mut self) {

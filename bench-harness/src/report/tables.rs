@@ -16,6 +16,7 @@ const LAYOUT: &[Column<Layout>] = &[
     ("codec", |it| text(&it.codec)),
     ("zarr_format", |it| optional(it.zarr_format)),
     ("chunk_cache_bytes", |it| optional(it.chunk_cache_bytes)),
+    ("precision", |it| optional(it.precision)),
 ];
 
 const FOOTPRINT: &[Column<Footprint>] = &[
@@ -25,6 +26,8 @@ const FOOTPRINT: &[Column<Footprint>] = &[
     ("edge_waste", |it| number(it.edge_waste)),
     ("conversion_s", |it| number(it.conversion_s)),
     ("conversion_peak_memory_bytes", |it| optional(it.conversion_peak_memory_bytes)),
+    ("max_abs_error", |it| number(it.max_abs_error)),
+    ("rms_error", |it| number(it.rms_error)),
 ];
 
 const READ: &[Column<Read>] = &[

@@ -9,6 +9,8 @@ pub enum Unit {
     Count,
     /// A ratio.
     Times,
+    /// In the units of the data.
+    Plain,
 }
 
 impl Unit {
@@ -19,6 +21,8 @@ impl Unit {
             Self::Bytes => &[(1.0, " B"), (1e3, " kB"), (1e6, " MB"), (1e9, " GB"), (1e12, " TB")],
             Self::Count => &[(1.0, ""), (1e6, "M"), (1e9, "G")],
             Self::Times => &[(1.0, "×"), (1e6, "M×"), (1e9, "G×")],
+            Self::Plain if value.abs() < 1e-4 => return format!("{:e}", significant(value, 3)),
+            Self::Plain => &[(1.0, "")],
         };
         if !value.is_finite() {
             return "–".into();

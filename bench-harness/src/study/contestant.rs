@@ -5,6 +5,7 @@ use zarrsmith_converter::layout::{
     Codec, Counter, Layout, LayoutOptions, Shape, ShapeSpec, Shuffle, ZarrFormat, grid_labels,
 };
 use zarrsmith_converter::periods::Periods;
+use zarrsmith_converter::precision::Budget;
 use zarrsmith_converter::source::ReadPath;
 use zarrsmith_converter::{Error, Result};
 
@@ -64,7 +65,13 @@ pub fn stores(
         if wish.format == ZarrFormat::V2 && wishes.iter().any(|other| other.wish.format != wish.format) {
             label += " v2";
         }
+        let precision = Some(wish.precision).filter(|it| *it != Budget::Lossless);
+        if wishes.iter().any(|other| other.wish.precision != wish.precision) {
+            label = format!("{label} {}", wish.precision);
+        }
+        subject.rounded(precision).map_err(|it| written.blame(it))?;
         let described = results::Layout {
+            precision,
             label: wish.label.clone().unwrap_or(label),
             chunks: layout.chunks.clone(),
             shards: layout.shards.clone(),

@@ -210,6 +210,7 @@ impl File<'_> {
             parsed.map_err(|error| self.error(shape.span(), error))
         };
         let mut wish = LayoutWish::new(shape(table.chunks)?, table.shards.map_or(Ok(Shape::None), shape)?);
+        wish.precision = self.parse(table.precision)?.unwrap_or_default();
         wish.codec = self.parse(table.codec)?.unwrap_or_default();
         if let Some(shuffle) = self.parse(table.shuffle)? {
             wish.codec = wish.codec.with_shuffle(shuffle).map_err(|error| self.error(span, error))?;

@@ -16,6 +16,7 @@ use crate::measure::{Course, Task, Watch, page_cache};
 use crate::results::{self, Cache, Footprint, Hardware, Results, Trial};
 use crate::source_reader::SourceReader;
 use crate::storage::Storage;
+use crate::subject::Subject;
 use crate::workload::{Operations, Placed, Query};
 
 /// What the rows of a real object store are called.
@@ -105,7 +106,9 @@ impl<'a> Run<'a> {
         {
             let Some(written) = &contestant.store else { continue };
             let (layout, options) = &written.wish;
-            let plan = self.convert(entry, options, true).map_err(|error| written.blame(error))?;
+            let plan = self
+                .convert(entry, options, &contestant.described, true)
+                .map_err(|error| written.blame(error))?;
             let scratch = if self.resources.scratch.is_none() { plan.scratch_bytes } else { 0 };
             self.workspace.require_room(
                 &contestant.described.label,
@@ -121,23 +124,27 @@ impl<'a> Run<'a> {
         let total: usize = entries.iter().map(|entry| entry.contestants.len()).sum();
         let (mut datasets, mut done, mut measured) = (Vec::new(), 0, 0);
         for entry in entries {
-            let tasks = entry
-                .workloads
-                .iter()
-                .map(|placed| self.task(entry, placed, journal))
-                .collect::<Result<Vec<_>>>()?;
-            let course = Course {
-                subject: &entry.subject,
-                tasks: &tasks,
-                protocol: &self.study.protocol,
-                storages: &self.storages,
-                caches: &self.caches,
-                threads: self.threads(),
-                observer: self.setting.observer,
-            };
             let mut dataset = entry.described.clone();
             for contestant in &entry.contestants {
                 done += 1;
+                let precision = contestant.described.precision;
+                let subject = entry.subject.rounded(precision)?;
+                let identity =
+                    precision.map_or_else(|| entry.identity.clone(), |it| json!([entry.identity, it]));
+                let tasks = entry
+                    .workloads
+                    .iter()
+                    .map(|placed| self.task(&subject, &identity, placed, journal))
+                    .collect::<Result<Vec<_>>>()?;
+                let course = Course {
+                    subject: &subject,
+                    tasks: &tasks,
+                    protocol: &self.study.protocol,
+                    storages: &self.storages,
+                    caches: &self.caches,
+                    threads: self.threads(),
+                    observer: self.setting.observer,
+                };
                 dataset.trials.push(journal.once(&self.causes(entry, contestant), || {
                     measured += 1;
                     (self.setting.announce)(&format!(
@@ -167,14 +174,21 @@ impl<'a> Run<'a> {
     }
 
     /// The source's answers are worked out once, whatever the number of layouts and of runs.
-    fn task(&self, entry: &Entry, placed: &Placed, journal: &mut Journal) -> Result<Task> {
+    fn task(
+        &self,
+        subject: &Subject,
+        identity: &Value,
+        placed: &Placed,
+        journal: &mut Journal,
+    ) -> Result<Task> {
         let Operations::Reads(queries) = &placed.operations else {
             return Ok(Task { placed: placed.clone(), expected: Vec::new() });
         };
-        let (array, observer) = (entry.subject.array(), self.setting.observer);
-        let expected = journal.once(&json!([entry.identity, placed]), || {
-            observer.start(&format!("reading the source for {}", placed.name), wanted_bytes(entry, queries));
-            let reader = SourceReader::parallel(&entry.subject)?;
+        let (array, observer) = (subject.array(), self.setting.observer);
+        let expected = journal.once(&json!([identity, placed]), || {
+            observer
+                .start(&format!("reading the source for {}", placed.name), wanted_bytes(subject, queries));
+            let reader = SourceReader::parallel(subject)?;
             let of = |query: &Query| {
                 let found = fingerprint(&reader, &query.region, &array.shape, observer);
                 found.inspect(|_| observer.advance(array.bytes_of(query.region.volume())))
@@ -220,13 +234,15 @@ impl<'a> Run<'a> {
         trial: Trial,
     ) -> Result<Trial> {
         let watch = Watch::start();
-        let report = self.convert(entry, options, false)?;
+        let report = self.convert(entry, options, &trial.layout, false)?;
         let array = &report.arrays[entry.subject.index];
         let footprint = Footprint {
             objects: array.objects,
             stored_bytes: array.stored_bytes.unwrap_or_default(),
             conversion_s: Some(report.seconds),
             conversion_peak_memory_bytes: watch.rise(),
+            max_abs_error: report.precision.first().map(|it| it.max_abs_error),
+            rms_error: report.precision.first().map(|it| it.rms_error),
             ..trial.footprint
         };
         self.workspace.require_room(&trial.layout.label, footprint.stored_bytes, u64::MAX)?;
@@ -235,12 +251,19 @@ impl<'a> Run<'a> {
         Ok(Trial { layout: trial.layout, footprint, reads, writes })
     }
 
-    fn convert(&self, entry: &Entry, layout: &LayoutOptions, dry_run: bool) -> Result<ConvertReport> {
+    fn convert(
+        &self,
+        entry: &Entry,
+        layout: &LayoutOptions,
+        described: &results::Layout,
+        dry_run: bool,
+    ) -> Result<ConvertReport> {
         let (layout, resources) = (layout.clone(), self.resources.clone());
         let options = ConvertOptions {
             layout,
             resources,
             dry_run,
+            precision: entry.subject.precision(described.precision),
             skip_unsupported: true,
             ..ConvertOptions::default()
         };
@@ -263,6 +286,6 @@ impl<'a> Run<'a> {
     }
 }
 
-fn wanted_bytes(entry: &Entry, queries: &[Query]) -> u64 {
-    queries.iter().map(|query| entry.subject.array().bytes_of(query.region.volume())).sum()
+fn wanted_bytes(subject: &Subject, queries: &[Query]) -> u64 {
+    queries.iter().map(|query| subject.array().bytes_of(query.region.volume())).sum()
 }

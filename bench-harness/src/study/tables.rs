@@ -68,6 +68,7 @@ pub struct LayoutTable {
     pub shards: Option<Spanned<TextOr<Vec<i64>>>>,
     pub codec: Option<Text>,
     pub shuffle: Option<Text>,
+    pub precision: Option<Text>,
     #[serde(default)]
     pub zarr_format: ZarrFormat,
     pub label: Option<String>,

@@ -69,16 +69,22 @@ fn fetch<'a>(
     requests.into_iter().zip(found).filter_map(|((key, _), bytes)| Some((key, bytes?))).map(parse).collect()
 }
 
-fn set_shape(documents: &mut IndexMap<String, Document>, format: ZarrFormat, folder: &str, shape: &[u64]) {
-    if let Some(document) = documents.get_mut(&join_path(folder, files(format, true)[0])) {
+fn set_shape(documents: &mut IndexMap<String, Document>, stored: &ZarrSource, folder: &str, shape: &[u64]) {
+    if let Some(document) = documents.get_mut(&join_path(folder, files(stored.format(), true)[0])) {
         document.value["shape"] = shape.into();
+        stored.grid_document(folder).inspect(|grid| document.value["chunk_grid"] = (*grid).clone());
     }
 }
 
 /// The documents of the array in `folder` as they will be with `shape`.
-pub(super) fn resized(store: &dyn Store, format: ZarrFormat, folder: &str, shape: &[u64]) -> Result<Objects> {
-    let mut documents = fetch(store, format, [(folder, true)].into_iter())?;
-    set_shape(&mut documents, format, folder, shape);
+pub(super) fn resized(
+    store: &dyn Store,
+    stored: &ZarrSource,
+    folder: &str,
+    shape: &[u64],
+) -> Result<Objects> {
+    let mut documents = fetch(store, stored.format(), [(folder, true)].into_iter())?;
+    set_shape(&mut documents, stored, folder, shape);
     Ok(documents.into_iter().map(|(key, document)| (key, document.into_bytes())).collect())
 }
 
@@ -89,7 +95,7 @@ pub(super) fn reshaped<'a>(
     shapes: impl Iterator<Item = (&'a str, &'a [u64])>,
 ) -> Result<Documents> {
     let mut documents = fetch(store, stored.format(), stored.nodes())?;
-    shapes.for_each(|(folder, shape)| set_shape(&mut documents, stored.format(), folder, shape));
+    shapes.for_each(|(folder, shape)| set_shape(&mut documents, stored, folder, shape));
     let nodes = documents.into_iter().map(|(key, document)| (key, document.into_bytes())).collect();
     Ok(Documents { nodes, root: Vec::new() })
 }
@@ -102,7 +108,7 @@ impl Revision {
             return Ok(revision);
         }
         let mut documents = fetch(store, format, stored.nodes())?;
-        record.shapes.iter().for_each(|(folder, shape)| set_shape(&mut documents, format, folder, shape));
+        record.shapes.iter().for_each(|(folder, shape)| set_shape(&mut documents, stored, folder, shape));
         if let Some(dimension) = &record.dimension {
             open_selection(&mut documents, dimension);
         }

@@ -143,7 +143,7 @@ impl Edit<'_> {
     pub(super) fn resize(&mut self, array: usize, shape: &[u64]) -> Result<()> {
         let folder = self.stored.folder(array).to_owned();
         if shape != self.stored.dataset().arrays[array].shape || self.record.shapes.contains_key(&folder) {
-            let documents = documents::resized(&*self.store, self.stored.format(), &folder, shape)?;
+            let documents = documents::resized(&*self.store, &self.stored, &folder, shape)?;
             self.load_manifest(array)?.map(|manifest| manifest.describe(&documents)).transpose()?;
             self.record.shapes.insert(folder, shape.to_vec());
             self.touched.entry(array).or_default();

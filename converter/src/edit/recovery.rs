@@ -12,7 +12,7 @@ use super::report::Outcome;
 use super::{Draft, Edit, Patch};
 use crate::Result;
 use crate::destination::ChangeKind;
-use crate::layout::Region;
+use crate::layout::{Rectilinear, Region};
 use crate::source::Source;
 
 const VERSION: u32 = 1;
@@ -31,6 +31,8 @@ pub(super) struct Record {
     pub regions: BTreeMap<String, Region>,
     /// The shapes that change.
     pub shapes: BTreeMap<String, Vec<u64>>,
+    /// The rectilinear grids that grow with them.
+    pub grids: BTreeMap<String, Rectilinear>,
     /// Whether every object is in the store.
     pub is_written: bool,
 }
@@ -45,6 +47,7 @@ impl Record {
             first_step: None,
             regions: BTreeMap::new(),
             shapes: BTreeMap::new(),
+            grids: BTreeMap::new(),
             is_written: false,
         }
     }
@@ -64,6 +67,7 @@ impl Edit<'_> {
             })?;
         if earlier.is_written {
             self.record = earlier.clone();
+            self.regrid(earlier.grids.clone())?;
         }
         for array in 0..self.stored.dataset().arrays.len() {
             let folder = self.stored.folder(array);
@@ -84,7 +88,7 @@ impl Edit<'_> {
             self.unfinished = Some(earlier);
             return Ok(None);
         }
-        self.record = Record { shapes: BTreeMap::new(), ..earlier };
+        self.record = Record { shapes: BTreeMap::new(), grids: BTreeMap::new(), ..earlier };
         match self.record.dimension.clone() {
             Some(dimension) => self.trim(&dimension)?,
             None => self.catch_up()?,

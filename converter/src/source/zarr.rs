@@ -14,7 +14,7 @@ mod shard;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use chunks::RawChunks;
@@ -27,7 +27,7 @@ pub(crate) use objects::{Hierarchy, ObjectGrid, array_document, node_document};
 use super::{Access, ArrayReader, ReadPath, Source, Stamp};
 use crate::Result;
 use crate::dataset::{Dataset, Finding, ancestors};
-use crate::layout::{Layout, ZarrFormat};
+use crate::layout::{Layout, Rectilinear, ZarrFormat};
 use crate::metadata::{Documents, KeyStyle, Provenance};
 use crate::store::{MemoryStore, Store};
 
@@ -44,7 +44,15 @@ pub struct ZarrSource {
 impl ZarrSource {
     /// Reads all metadata, and measures the strings of varying length.
     pub fn open(store: Arc<dyn Store>) -> Result<Self> {
-        let tree = Tree::read(&*store)?;
+        Self::regridded(store, &BTreeMap::new())
+    }
+
+    /// The same, with these `grids` for the arrays in some folders.
+    pub(crate) fn regridded(store: Arc<dyn Store>, grids: &BTreeMap<String, Rectilinear>) -> Result<Self> {
+        let mut tree = Tree::read(&*store)?;
+        for (folder, grid) in grids {
+            tree.nodes.entry(folder.clone()).and_modify(|node| node.document["chunk_grid"] = grid.document());
+        }
         let (mut description, encodings) = describe::describe(&tree, &store.location())?;
         let mut arrays = Vec::new();
         for (array, (folder, encoding)) in description.dataset.arrays.iter_mut().zip(encodings) {
@@ -112,6 +120,11 @@ impl ZarrSource {
     /// The folder of each node, parents first, and whether it is an array.
     pub(crate) fn nodes(&self) -> impl Iterator<Item = (&str, bool)> {
         self.tree.nodes.iter().map(|(folder, node)| (folder.as_str(), node.is_array))
+    }
+
+    /// The `chunk_grid` of the v3 array in `folder`.
+    pub(crate) fn grid_document(&self, folder: &str) -> Option<&serde_json::Value> {
+        self.tree.nodes.get(folder)?.document.get("chunk_grid")
     }
 
     /// Whether netCDF-C wrote the store.

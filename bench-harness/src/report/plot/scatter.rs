@@ -1,4 +1,4 @@
-//! One time against another, on log axes.
+//! One figure against another, on log axes.
 
 use std::ops::Range;
 
@@ -26,7 +26,7 @@ pub enum Kind {
 /// One contestant.
 pub struct Point<'a> {
     pub label: &'a str,
-    /// Milliseconds along x and y.
+    /// Along x and y.
     pub at: [f64; 2],
     pub kind: Kind,
 }
@@ -34,6 +34,7 @@ pub struct Point<'a> {
 /// Named points, with a line through the best trade-offs.
 pub struct Scatter<'a> {
     pub axes: [String; 2],
+    pub units: [Unit; 2],
     pub points: Vec<Point<'a>>,
 }
 
@@ -47,7 +48,7 @@ pub(super) fn overlap(a: Bounds, b: Bounds) -> bool {
 impl Kind {
     const LEGEND: [(Self, &str); 4] = [
         (Self::Compromise, "best compromise"),
-        (Self::Unbeaten, "nothing is faster at both"),
+        (Self::Unbeaten, "nothing is better at both"),
         (Self::Other, "other layouts"),
         (Self::Source, "the source file"),
     ];
@@ -87,8 +88,13 @@ impl Scatter<'_> {
         );
         let title = HEADING.fit(&format!("{} →", self.axes[0]), room);
         drawing.text(&title, (across.end, down.end + 38), HEADING, HPos::Right);
-        let place =
-            frame(&mut drawing, &self.points.iter().map(|it| it.at).collect::<Vec<_>>(), &across, &down);
+        let place = frame(
+            &mut drawing,
+            &self.points.iter().map(|it| it.at).collect::<Vec<_>>(),
+            self.units,
+            &across,
+            &down,
+        );
 
         let mut front: Vec<_> =
             self.points.iter().filter(|it| it.kind <= Kind::Unbeaten).map(|it| place(it.at)).collect();
@@ -152,11 +158,11 @@ fn label_places((x, y): Pixel, width: i32) -> impl Iterator<Item = (Option<Pixel
 fn frame(
     drawing: &mut Drawing,
     points: &[[f64; 2]],
+    units: [Unit; 2],
     across: &Range<i32>,
     down: &Range<i32>,
 ) -> impl Fn([f64; 2]) -> Pixel + use<> {
-    let [x_scale, y_scale] =
-        [0, 1].map(|axis| Scale::around(points.iter().map(|it| it[axis]), Unit::Milliseconds));
+    let [x_scale, y_scale] = [0, 1].map(|axis| Scale::around(points.iter().map(|it| it[axis]), units[axis]));
     let (across, up) = (across.clone(), down.end..down.start);
     x_scale.draw_across(drawing, &across, down);
     for (y, label) in y_scale.ticks(&up, 30) {
@@ -179,7 +185,8 @@ pub fn small_multiples(caption: &Caption, panels: &[(&str, String, &[[f64; 2]])]
             let font = Font { size: 14, ..HEADING };
             drawing.text(&font.fit(title, width - 6), (left, down.start - 32), font, HPos::Left);
             drawing.text(remark, (left, down.start - 16), SMALL, HPos::Left);
-            let place = frame(&mut drawing, points, &(left + 52..left + width - 22), &down);
+            let place =
+                frame(&mut drawing, points, [Unit::Milliseconds; 2], &(left + 52..left + width - 22), &down);
             drawing.marks.extend(points.iter().map(|&it| Mark::Dot {
                 at: place(it),
                 radius: 3,

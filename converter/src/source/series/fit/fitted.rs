@@ -119,6 +119,10 @@ impl Source for Fitted {
         self.series.files()
     }
 
+    fn seams(&self, array: usize, axis: usize) -> Vec<u64> {
+        self.series.seams(array, axis)
+    }
+
     fn dataset(&self) -> &Dataset {
         self.series.dataset()
     }
