@@ -188,11 +188,13 @@ def test_the_size_of_a_plan_does_not_follow_the_chunks(zarrsmith, maps, tmp_path
 
 @pytest.mark.parametrize("scratch", [None, "scratch"])
 def test_a_bucket_holds_the_scratch_files_and_no_secret_is_planned(zarrsmith, maps, tmp_path, bucket, scratch):
-    refusal = zarrsmith.fails("plan", maps, f"{bucket.url}/cube", *STAGED[:2], "--memory=1MiB", "--out", "job.plan")
+    route = [maps, f"{bucket.url}/cube", *STAGED[:2], "--threads", 1, "--parts", 2]
+    route += ["--scratch", f"{bucket.url}/{scratch}"] if scratch else []
+    refusal = zarrsmith.fails("plan", *route, "--memory=1MiB", "--out", "job.plan")
     least = int(re.search(r"--memory (\d+)MiB", refusal)[1])
-    options = [*STAGED[:2], "--memory", f"{least + 12}MiB", "--threads", 1]
-    options += ["--scratch", f"{bucket.url}/{scratch}"] if scratch else []
-    planned = plan(zarrsmith, maps, f"{bucket.url}/cube", *options)
+    # Staging across a network pays only between too little memory and plenty.
+    budgets = (f"--memory={least + more}MiB" for more in range(4, 60, 4))
+    planned = plan(zarrsmith, *route, next(it for it in budgets if plan(zarrsmith, *route, it, "--dry-run")["passes"] > 1))
     assert bucket.environment["AWS_SECRET_ACCESS_KEY"] not in (tmp_path / "job.plan").read_text()
     assert planned["scratch_bytes"] > 0
     run_parts(zarrsmith, planned, 2)

@@ -146,3 +146,9 @@ def test_the_published_labels_have_longitude_first(zarrsmith, tmp_path, name, la
     # The whole file is read before its first task finds the array too small.
     study = generate(path, tmp_path, {"nguyen": "2x4x4"})
     assert "workload point_series" in zarrsmith.fails("bench", study, "--out", "report", status=2)
+
+
+def test_a_no_break_space_from_a_web_page_is_named(zarrsmith, tmp_path):
+    (tmp_path / "pasted.toml").write_text("version =\u00a01\n", encoding="utf-8")
+    message = zarrsmith.fails("bench", "pasted.toml", "--out", "report", status=2)
+    assert "line 1" in message and "no-break" in message

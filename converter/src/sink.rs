@@ -4,21 +4,21 @@
 mod encode;
 mod frame;
 mod shard;
+mod target;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 pub use encode::ChunkEncoder;
 pub(crate) use shard::{Encoded, Shard};
+pub use target::Target;
 
 use crate::block::{self, Block, Scratch, sized};
-use crate::dataset::{Array, volume};
+use crate::dataset::volume;
 use crate::engine::{Crew, Drain, Workers, lock};
-use crate::layout::{Grid, Layout, Region, ZarrFormat};
-use crate::manifest::HashKind;
-use crate::plan::{BATCH_BYTES, Demand};
-use crate::source::{Access, ArrayReader, ChunkRequest};
-use crate::store::Store;
+use crate::layout::{Grid, Region};
+use crate::plan::BATCH_BYTES;
+use crate::source::{ArrayReader, ChunkRequest};
 use crate::{Result, metadata};
 
 /// Keeps cancellation prompt and threads evenly loaded when chunks are tiny.
@@ -45,18 +45,6 @@ pub trait Ledger: Sync {
     fn add(&self, array: usize, object: u64, stored: StoredObject) -> Result<()>;
 }
 
-/// One array as it is to be stored.
-#[derive(Clone, Copy)]
-pub struct Target<'a> {
-    /// The array's number in its source.
-    pub index: usize,
-    pub array: &'a Array,
-    pub layout: &'a Layout,
-    pub format: ZarrFormat,
-    pub hash: HashKind,
-    pub store: &'a dyn Store,
-}
-
 /// The drain that stores one array.
 pub struct ArraySink<'a> {
     target: Target<'a>,
@@ -77,33 +65,6 @@ enum Feed<'a> {
     Block(&'a Block<'a>),
     /// A source that has most of them as they are to be stored.
     Source(&'a dyn ArrayReader),
-}
-
-impl<'a> Target<'a> {
-    /// What the planner must know to store all of the array.
-    pub fn demand(&self, access: Access) -> Demand<'a> {
-        let Self { index, array, layout, .. } = *self;
-        let chunk = array.bytes_of(volume(&layout.chunks));
-        let in_store =
-            self.store.buffer_bytes().min(array.bytes_of(volume(layout.object_shape())).saturating_mul(2));
-        let copies = if array.data_type.is_variable() { 4 } else { 2 };
-        // The index, the hashes as they grow, and their record in the journal.
-        let bookkeeping = layout.index_bytes().saturating_mul(10);
-        Demand {
-            index,
-            array,
-            region: Region::whole(&array.shape),
-            access,
-            chunks: layout.chunk_grid(),
-            objects: layout.object_grid(),
-            worker_bytes: copies * chunk + chunk / 64 + BATCH_BYTES + layout.codec.working_bytes(chunk),
-            shard_bytes: bookkeeping.saturating_add(if layout.shards.is_some() {
-                in_store
-            } else {
-                in_store.max(chunk * u64::from(in_store > 0))
-            }),
-        }
-    }
 }
 
 impl<'a> ArraySink<'a> {
