@@ -22,6 +22,9 @@ const SHARD_BYTES: u64 = 1 << 30;
 const CHUNKS_PER_SHARD: u64 = 1 << 20;
 /// What each doubling of the objects or the chunks adds to a cost, so that ties go to the simpler layout.
 const DOUBLING_PENALTY: f64 = 0.003;
+/// The same for each doubling of one side of the map over the other. The counts do not show that compact chunks
+/// compress better, and more often lie wholly under a mask.
+const ELONGATION_PENALTY: f64 = 0.015;
 
 /// The layouts that may be chosen.
 pub(super) struct Space {
@@ -30,12 +33,19 @@ pub(super) struct Space {
     pub codec: Codec,
 }
 
-/// `seconds`, made a little worse by many objects, many chunks and shards.
+/// `seconds`, made a little worse by many objects, many chunks, shards and thin strips.
 pub(super) fn with_penalty(seconds: f64, layout: &Layout, shape: &[u64]) -> f64 {
     let objects = layout.objects(shape) as f64;
     let chunks = objects * volume(&layout.chunks_per_object()) as f64;
     let for_shards = if layout.shards.is_some() { 4.0 } else { 0.0 };
-    seconds * (1.0 + DOUBLING_PENALTY * (objects.log2() + chunks.log2() + for_shards))
+    let elongation = match layout.chunks[..] {
+        [_, .., rows, columns] => (rows as f64 / columns as f64).log2().abs(),
+        _ => 0.0,
+    };
+    seconds
+        * (1.0
+            + DOUBLING_PENALTY * (objects.log2() + chunks.log2() + for_shards)
+            + ELONGATION_PENALTY * elongation)
 }
 
 impl Space {

@@ -95,7 +95,11 @@ impl File<'_> {
         let malformed =
             |error: toml::de::Error| self.error(error.span().unwrap_or_default(), error.message().trim());
         let versioned = toml::from_str::<Versioned>(self.text);
-        let hint = if self.text.contains('\u{a0}') { "Replace the no-break spaces with plain ones." } else { SYNTAX };
+        let hint = if self.text.contains('\u{a0}') {
+            "Replace the no-break spaces with plain ones."
+        } else {
+            SYNTAX
+        };
         match versioned.map_err(|error| Error::Usage(format!("{}. {hint}", malformed(error))))?.version {
             Some(version) if *version.get_ref() == VERSION => {}
             Some(other) => {
