@@ -98,7 +98,7 @@ try-install *file: (data "packaging/try-install.sh")
 measure name *args: module readers
     @name=$1; shift; PYTHONPATH=python python "bench-harness/scripts/$name.py" "$@"
 
-# Fuzz our own parsers for so many seconds. It needs cargo-fuzz, and builds everything again
+# Fuzz our own parsers for so many seconds. It needs `cargo install --locked cargo-fuzz`, and builds everything again
 fuzz seconds="300": tools
     mkdir -p target/fuzz/corpus
     cargo fuzz run --sanitizer none --features libfuzzer --codegen-units 16 --target-dir target/fuzz parsers \

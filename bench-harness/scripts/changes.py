@@ -9,6 +9,7 @@ from pathlib import Path
 
 import netCDF4
 import numpy as np
+
 from timing import BINARY, DATA, publish, table
 
 ROWS, COLUMNS = 180, 360
