@@ -57,11 +57,12 @@ def main() -> None:
     publish(
         "advisor",
         "How good the advisor is",
-        "For each dataset, `zarrsmith bench` measures 20 chunk shapes and the advised layouts in one run: on the local\n"
-        "disk, with a warm cache and blosc-zstd:1, at positions that the advisor has not seen. Times are the mean of the\n"
-        "mix, in milliseconds. A ratio below 1 means that the advice beats all 20.",
+        "For each dataset, `zarrsmith bench` measures 20 chunk shapes and the advised layouts in one run: on the "
+        "local disk, with a warm cache and blosc-zstd:1, at positions that the advisor has not seen. Times are the "
+        "mean of the mix, in milliseconds. A ratio below 1 means that the advice beats all 20.",
         table(["Dataset", "Mix", "Advised", "Time", "Best of the sweep", "Time", "Ratio"], rows),
-        f"On a variable of {large.report['bytes'] / 1e9:.1f} GB, with all its usual codecs, it answers in {large.seconds:.0f} s.",
+        f"On a variable of {large.report['bytes'] / 1e9:.1f} GB, with all its usual codecs, it answers in "
+        f"{large.seconds:.0f} s.",
     )
 
 

@@ -93,8 +93,8 @@ def main() -> None:
     publish(
         "changes",
         "What a small change costs",
-        f"Medians of {ROUNDS} runs with fsync on, in stores of {SIZES[0]} / {SIZES[1]:,} daily maps of {ROWS}x{COLUMNS}. "
-        "Bytes are counted by\nLinux, and include the source, the manifest and the metadata.",
+        f"Medians of {ROUNDS} runs with fsync on, in stores of {SIZES[0]} / {SIZES[1]:,} daily maps of "
+        f"{ROWS}x{COLUMNS}. Bytes are counted by Linux, and include the source, the manifest and the metadata.",
         table(["Change", "Layout", "Time, ms", "Ratio", "Read, kB", "Written, kB"], rows),
     )
 

@@ -49,9 +49,10 @@ def planning() -> str:
         ["`run --check`, the start-up of each part", f"{checked.seconds:.1f}", f"{checked.peak_mib:.0f}"],
     ]
     return (
-        f"{FILES:,} NetCDF-4 files in the page cache stand for {report['bytes'] / 1e15:.2f} PB. Their chunks were never "
-        f"written, so they have\nno chunk index to read. The plan takes {size:.0f} MB, for {report['objects']:,} objects in "
-        f"{len(report['stages'])} stage of {report['parts']:,} parts.\n\n{table(['Command', 'Seconds', 'Peak, MiB'], rows)}"
+        f"{FILES:,} NetCDF-4 files in the page cache stand for {report['bytes'] / 1e15:.2f} PB. Their chunks were "
+        f"never written, so they have no chunk index to read. The plan takes {size:.0f} MB, for "
+        f"{report['objects']:,} objects in {len(report['stages'])} stage of {report['parts']:,} "
+        f"parts.\n\n{table(['Command', 'Seconds', 'Peak, MiB'], rows)}"
     )
 
 
@@ -71,9 +72,9 @@ def dask_against_one_process(files: Path) -> str:
     least = {name: min(times) for name, times in seconds.items()}
     rows = [[name, f"{time:.2f}", f"{time / least['One process']:.2f}"] for name, time in least.items()]
     return (
-        f"{len(report.sources)} files ({report.bytes / 1e9:.1f} GB) go from maps to time series in {report.passes} passes: "
-        f"on {CORES} threads in 512 MiB, and on {CORES} worker\nprocesses with 256 MiB each. The best of three runs counts, "
-        f"without starting the cluster.\n\n{table(['Run', 'Seconds', 'Ratio'], rows)}"
+        f"{len(report.sources)} files ({report.bytes / 1e9:.1f} GB) go from maps to time series in {report.passes} "
+        f"passes: on {CORES} threads in 512 MiB, and on {CORES} worker processes with 256 MiB each. The best of "
+        f"three runs counts, without starting the cluster.\n\n{table(['Run', 'Seconds', 'Ratio'], rows)}"
     )
 
 

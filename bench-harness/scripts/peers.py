@@ -103,9 +103,10 @@ def main() -> None:
     publish(
         "peers",
         "Against other converters",
-        "The source is a synthetic float32 field of 120x721x1440 (498 MB) in NetCDF-4, a deflated chunk for each map.\n"
-        f"Each tool is a whole process with every core, a warm page cache, blosc-zstd:1 and no fsync. The best of {REPEATS}\n"
-        "runs counts, once zarr-python has found the layout and every value right. Only zarrsmith has a memory budget.",
+        "The source is a synthetic float32 field of 120x721x1440 (498 MB) in NetCDF-4, a deflated chunk for each "
+        "map. Each tool is a whole process with every core, a warm page cache, blosc-zstd:1 and no fsync. The best "
+        f"of {REPEATS} runs counts, once zarr-python has found the layout and every value right. Only zarrsmith has "
+        "a memory budget.",
         table(["Job", "Chunks / shards", "Tool", "Seconds", "Times ours", "Peak, MiB", "Stored, MB"], rows),
         f"Versions: {versions}.",
     )

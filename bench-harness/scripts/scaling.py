@@ -57,8 +57,8 @@ def main() -> None:
     publish(
         "scaling",
         "How time and memory grow",
-        "Each row sets two runs of `zarrsmith convert` side by side, with fsync and the manifest on. The sources are\n"
-        "synthetic NetCDF-4 files in the page cache. Short runs are the best of two or three.",
+        "Each row sets two runs of `zarrsmith convert` side by side, with fsync and the manifest on. The sources "
+        "are synthetic NetCDF-4 files in the page cache. Short runs are the best of two or three.",
         table(["Runs", "Seconds", "Ratio", "Peak, MiB"], rows),
     )
 

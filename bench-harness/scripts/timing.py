@@ -5,6 +5,7 @@ import os
 import platform
 import shutil
 import subprocess
+import textwrap
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -78,7 +79,8 @@ def publish(name: str, title: str, *blocks: str) -> None:
     cpu = cpus[0].split(": ")[1] if cpus else platform.machine()
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
     machine = f"{len(os.sched_getaffinity(0))} cores of an {cpu}, {memory:.0f} GB of memory, {platform.system()}"
-    text = "\n\n".join([f"# {title}", f"Written by `./just measure {name}` on {machine}.", *blocks]) + "\n"
+    parts = [f"# {title}", f"Written by `./just measure {name}` on {machine}.", *"\n\n".join(blocks).split("\n\n")]
+    text = "\n\n".join(part if part.startswith("|") else textwrap.fill(part, 120) for part in parts) + "\n"
     (ROOT / "results").mkdir(exist_ok=True)
     (ROOT / f"results/{name}.md").write_text(text)
     print(text)
