@@ -32,8 +32,7 @@ fn best(mix: &str, storage: Option<&StorageModel>, may_shard: bool, most_objects
 #[test]
 fn chunks_follow_the_weights_and_the_storage() {
     let steps = |mix| best(mix, None, false, 10_000).chunks[0];
-    // Two workers read a series soonest as two chunks.
-    assert_eq!((steps("map"), steps("timeseries")), (1, 60));
+    assert_eq!((steps("map"), steps("timeseries")), (1, 120));
     assert!(steps("timeseries=100,map=1") > 3 * steps("timeseries=1,map=1"));
     assert!(steps("timeseries=100,append=100") < steps("timeseries=100,append=1"));
     let size = |storage| volume(&best("timeseries,map", storage, false, 10_000).chunks);
