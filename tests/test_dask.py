@@ -3,6 +3,7 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from distributed import Client, LocalCluster
@@ -53,8 +54,17 @@ def test_a_staged_plan(client, maps, store, alone):
 
 
 def test_a_staged_plan_to_a_bucket_that_only_the_client_has_keys_for(client, maps, alone, bucket):
-    keywords = {"storage_options": bucket.storage_options, "memory": "108MiB", "threads": 1}
-    assert zs.convert(maps, f"{bucket.url}/a", client=client, **keywords, **SERIES).passes > 1
+    def convert(mebibytes, **keywords):
+        keywords |= {"storage_options": bucket.storage_options, "memory": mebibytes << 20, "threads": 1}
+        return zs.convert(maps, f"{bucket.url}/a", client=client, **keywords, **SERIES)
+
+    def stages(mebibytes):
+        with suppress(zs.BudgetError):
+            return convert(mebibytes, dry_run=True).passes > 1
+
+    # Staging across a network pays only between too little memory and plenty.
+    budgets = list(filter(stages, range(92, 140, 2)))
+    assert convert(budgets[len(budgets) // 2]).passes > 1
     zs.convert(maps, alone, **SERIES)
     assert bucket.contents("a") == contents(alone)
 

@@ -227,8 +227,9 @@ impl Plan {
         }
         if let Some((least, variable)) = greatest_need {
             // The next run may start with a little more in use than this one did.
-            let needed = least
-                .saturating_add((limits.memory_in_use + MIB).next_multiple_of(MEMORY_STEP) + RESERVE_BYTES);
+            let needed = least.saturating_add(
+                (limits.memory_in_use + 3 * MIB).next_multiple_of(MEMORY_STEP) + RESERVE_BYTES,
+            );
             return Err(Error::Budget {
                 file: file.into(),
                 variable: variable.clone(),
