@@ -16,13 +16,6 @@ pub struct Sources {
     pub open: Opener,
 }
 
-impl Sources {
-    /// Files or stores on this machine.
-    pub fn local(locations: Vec<String>) -> Self {
-        Self { locations, open: Box::new(|location| source::open(location.as_ref())) }
-    }
-}
-
 /// The sources, held against the store.
 pub struct Incoming {
     pub fitted: Arc<Fitted>,

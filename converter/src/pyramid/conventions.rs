@@ -27,7 +27,7 @@ const SINGLE_PRECISION_TOLERANCE: f64 = 0.05;
 /// The array that the conventions describe, with its y and x axes. It stays the same as a store grows.
 fn main_array<'a>(pyramid: &Pyramid, dataset: &'a Dataset) -> Option<(&'a Array, [usize; 2])> {
     let on_map = |array: &'a Array| {
-        let axis = |name: &str| array.dimensions.iter().position(|it| it.name == name);
+        let axis = |name: &str| array.axis_of(name);
         Some((array, [axis(&pyramid.y)?, axis(&pyramid.x)?]))
     };
     dataset.arrays.iter().rev().filter_map(on_map).max_by_key(|(array, axes)| {

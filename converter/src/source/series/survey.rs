@@ -136,7 +136,7 @@ impl Survey {
         self.add_tree(file, dataset);
         choice.arrays.iter().for_each(|&index| self.likelihoods.weigh(&dataset.arrays[index]));
         let dimension = self.dimension().unwrap_or_default();
-        let has_dimension = |array: &Array| array.dimensions.iter().any(|it| it.name == dimension);
+        let has_dimension = |array: &Array| array.axis_of(&dimension).is_some();
         let stacks =
             self.concat.is_some() && !choice.arrays.iter().any(|&it| has_dimension(&dataset.arrays[it]));
         for &index in &choice.arrays {
