@@ -6,7 +6,7 @@ mod window;
 
 use std::sync::{PoisonError, RwLock};
 
-pub use kernels::{Arrangement, fill, is_filled_with, strides};
+pub use kernels::{Arrangement, fill, is_filled_with, strides, swap};
 pub use planes::{shuffle, unshuffle};
 pub use window::{Window, Windows};
 

@@ -1,4 +1,4 @@
-//! c-blosc's two calls, without its global state. Sources and the sink both use them.
+//! c-blosc's two calls, without its global state, and the LZ4 that it is built with. Sources and the sink use them.
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
@@ -35,6 +35,16 @@ pub fn compress(
         )
     };
     (length > 0).then_some(length as usize)
+}
+
+/// Compresses `input` into one LZ4 block and gives its length, unless `out` is too short.
+pub fn compress_lz4(input: &[u8], out: &mut [u8], acceleration: i32) -> Option<usize> {
+    let (length, room) = (input.len().try_into().ok()?, out.len().try_into().ok()?);
+    // SAFETY: both buffers come with their true lengths.
+    let packed = unsafe {
+        lz4_sys::LZ4_compress_fast(input.as_ptr().cast(), out.as_mut_ptr().cast(), length, room, acceleration)
+    };
+    (packed > 0).then_some(packed as usize)
 }
 
 /// Decompresses a frame of up to `limit` bytes into the start of `out`, and gives the length.

@@ -97,7 +97,7 @@ pub(super) fn copy(from: &[u8], to: &mut [u8]) {
 
 /// Reverses each number of `width` bytes.
 #[inline]
-pub(super) fn swap(bytes: &mut [u8], width: usize) {
+pub fn swap(bytes: &mut [u8], width: usize) {
     match width {
         2 => bytes.as_chunks_mut().0.iter_mut().for_each(|it| *it = u16::from_be_bytes(*it).to_le_bytes()),
         4 => bytes.as_chunks_mut().0.iter_mut().for_each(|it| *it = u32::from_be_bytes(*it).to_le_bytes()),

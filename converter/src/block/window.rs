@@ -130,6 +130,16 @@ impl<'a> Window<'a> {
         );
     }
 
+    /// The window's bytes, if they lie in one piece.
+    pub fn as_one_run(&mut self) -> Option<&mut [u8]> {
+        let packed = kernels::strides(&self.region.shape, self.element_size);
+        let mut axes = self.region.shape.iter().zip(packed.iter().zip(&self.strides));
+        let length = self.region.volume() as usize * self.element_size;
+        // SAFETY: with these strides the bytes are exactly those of `region`, which this window alone may write.
+        axes.all(|(&length, (packed, stride))| length == 1 || packed == stride)
+            .then(|| unsafe { std::slice::from_raw_parts_mut(self.first, length) })
+    }
+
     /// Sets every element.
     pub fn fill(&mut self, element: &[u8]) {
         self.for_each_run(&self.strides.clone(), |_, run| kernels::fill(run, element));

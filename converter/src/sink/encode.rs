@@ -48,10 +48,13 @@ impl ChunkEncoder {
         let out = &mut out[..Self::bound(chunk.len())];
         let length = match self.codec {
             Codec::None => self.pack(Packer::None, chunk, out),
-            Codec::Blosc { compressor: Compressor::Zstd, level: level @ 1.., shuffle: Shuffle::Byte }
-                if FrameWriter::suits(chunk.len(), self.element_size) =>
-            {
-                self.frames = self.frames.take().or_else(|| FrameWriter::new(level, self.element_size));
+            Codec::Blosc {
+                compressor: compressor @ (Compressor::Zstd | Compressor::Lz4),
+                level: level @ 1..,
+                shuffle: Shuffle::Byte,
+            } if FrameWriter::suits(chunk.len(), self.element_size) => {
+                self.frames =
+                    self.frames.take().or_else(|| FrameWriter::new(compressor, level, self.element_size));
                 self.frames.as_mut().map(|it| it.write(chunk, &mut out[..chunk.len() + blosc::OVERHEAD]))
             }
             Codec::Blosc { compressor, level, shuffle } => blosc::compress(

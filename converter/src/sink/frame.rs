@@ -1,13 +1,17 @@
-//! Blosc 1 frames of shuffled zstd, the default codec (c-blosc, `README_CHUNK_FORMAT.rst`).
+//! Blosc 1 frames of shuffled zstd or LZ4 (c-blosc, `README_CHUNK_FORMAT.rst`).
 //!
 //! c-blosc makes a zstd context for every 32 KB, and gives it all byte planes at once, though their statistics have
-//! nothing in common. Its format also allows a stream for each plane, which is both faster and smaller.
+//! nothing in common. Its format also allows a stream for each plane, which is both faster and smaller. With LZ4 it
+//! does that itself, but allocates for each chunk and, as Cargo builds it, shuffles without AVX2.
 
 use crate::block::{shuffle, sized};
-use crate::blosc::OVERHEAD;
+use crate::blosc::{self, OVERHEAD};
+use crate::layout::Compressor;
 
 const FORMAT_VERSION: u8 = 2;
-const ZSTD_VERSION: u8 = 1;
+/// The same for both compressors.
+const STREAM_VERSION: u8 = 1;
+const LZ4_FLAG: u8 = 1 << 5;
 const ZSTD_FLAG: u8 = 4 << 5;
 const SHUFFLED_FLAG: u8 = 1;
 const COPIED_FLAG: u8 = 2;
@@ -16,13 +20,47 @@ const UNSPLIT_FLAG: u8 = 0x10;
 const WIDEST_SPLIT: usize = 16;
 /// Below this, the headers of separate streams cost more than they save.
 const SHORTEST_PLANE: usize = 1024;
-/// One block of zstd. The planes of a Blosc block still fit in a core's cache.
-const LONGEST_PLANE: usize = 128 << 10;
+/// The planes of a block fit in a core's cache.
 const LARGEST_BLOCK: usize = 1 << 20;
+
+/// What compresses a plane.
+enum Packer {
+    Zstd(zstd::bulk::Compressor<'static>),
+    Lz4 { acceleration: i32 },
+}
+
+impl Packer {
+    fn flag(&self) -> u8 {
+        match self {
+            Self::Zstd(_) => ZSTD_FLAG,
+            Self::Lz4 { .. } => LZ4_FLAG,
+        }
+    }
+
+    /// One block of zstd, and the most that c-blosc gives LZ4.
+    fn longest_plane(&self) -> usize {
+        match self {
+            Self::Zstd(_) => 128 << 10,
+            Self::Lz4 { .. } => 256 << 10,
+        }
+    }
+
+    /// None if `out` is too short.
+    fn pack(&mut self, plane: &[u8], out: &mut [u8]) -> Option<usize> {
+        match self {
+            Self::Zstd(zstd) => zstd.compress_to_buffer(plane, out).ok(),
+            Self::Lz4 { acceleration } => {
+                // With less room than the plane, LZ4 gives up on noise without copying it.
+                let room = out.len().min(plane.len());
+                blosc::compress_lz4(plane, &mut out[..room], *acceleration)
+            }
+        }
+    }
+}
 
 /// Writes one frame after another with the same context.
 pub struct FrameWriter {
-    zstd: zstd::bulk::Compressor<'static>,
+    packer: Packer,
     element_size: usize,
     planes: Vec<u8>,
 }
@@ -35,16 +73,24 @@ impl FrameWriter {
             && bytes / element_size >= SHORTEST_PLANE
     }
 
-    /// `level` is Blosc's, from 1 to 9.
-    pub fn new(level: i32, element_size: usize) -> Option<Self> {
-        let level = if level < 9 { 2 * level - 1 } else { *zstd::compression_level_range().end() };
-        Some(Self { zstd: zstd::bulk::Compressor::new(level).ok()?, element_size, planes: Vec::new() })
+    /// `level` is Blosc's, from 1 to 9, and means what it does there. None for another compressor.
+    pub fn new(compressor: Compressor, level: i32, element_size: usize) -> Option<Self> {
+        let packer = match compressor {
+            Compressor::Zstd => {
+                let level = if level < 9 { 2 * level - 1 } else { *zstd::compression_level_range().end() };
+                Packer::Zstd(zstd::bulk::Compressor::new(level).ok()?)
+            }
+            Compressor::Lz4 => Packer::Lz4 { acceleration: 10 - level },
+            _ => return None,
+        };
+        Some(Self { packer, element_size, planes: Vec::new() })
     }
 
     /// Compresses `chunk` into `out`, which is [`OVERHEAD`] longer, and gives the length.
     pub fn write(&mut self, chunk: &[u8], out: &mut [u8]) -> usize {
         let (size, elements) = (self.element_size, chunk.len() / self.element_size);
-        let block_bytes = plane_length(elements, LONGEST_PLANE.min(LARGEST_BLOCK / size)) * size;
+        let block_bytes =
+            plane_length(elements, self.packer.longest_plane().min(LARGEST_BLOCK / size)) * size;
         let (flags, length) = match self.write_blocks(chunk, block_bytes, out) {
             Some(length) => (0, length),
             None => {
@@ -54,8 +100,8 @@ impl FrameWriter {
         };
         out[..4].copy_from_slice(&[
             FORMAT_VERSION,
-            ZSTD_VERSION,
-            ZSTD_FLAG | SHUFFLED_FLAG | flags,
+            STREAM_VERSION,
+            self.packer.flag() | SHUFFLED_FLAG | flags,
             size as u8,
         ]);
         out[4..OVERHEAD].copy_from_slice([chunk.len(), block_bytes, length].map(field).as_flattened());
@@ -73,8 +119,8 @@ impl FrameWriter {
             let streams = if block.len() == block_bytes { self.element_size } else { 1 };
             for stream in planes.chunks(block.len() / streams) {
                 let (length, room) = out.get_mut(end..)?.split_first_chunk_mut::<4>()?;
-                let stored = match self.zstd.compress_to_buffer(stream, room) {
-                    Ok(packed) if packed < stream.len() => packed,
+                let stored = match self.packer.pack(stream, room) {
+                    Some(packed) if packed < stream.len() => packed,
                     // Readers know a raw stream by its length.
                     _ => room
                         .get_mut(..stream.len())
@@ -108,22 +154,20 @@ mod tests {
     fn c_blosc_reads_every_frame() {
         let mut random = SmallRng::seed_from_u64(4);
         let (mut copied, mut packed) = (0, 0);
-        for size in [1, 2, 3, 4, 8, 16] {
-            let mut writer = FrameWriter::new(1, size).unwrap();
-            for (elements, noisy_bytes) in [(1024, 0), (1500, size), (131_073, 1), (140_001, size / 2)] {
+        let writers = [1, 2, 3, 4, 8, 16].map(|size| [(Compressor::Zstd, size), (Compressor::Lz4, size)]);
+        for &(compressor, size) in writers.as_flattened() {
+            let mut writer = FrameWriter::new(compressor, 1, size).unwrap();
+            for (elements, noisy_bytes) in [(1024, 0), (1500, size), (131_073, 1), (270_001, size / 2)] {
                 let byte =
                     |at: usize| if at % size < noisy_bytes { random.random() } else { (at / 999) as u8 };
                 let chunk: Vec<u8> = (0..elements * size).map(byte).collect();
                 let (mut frame, mut back) = (vec![0; chunk.len() + OVERHEAD], Vec::new());
                 let length = writer.write(&chunk, &mut frame);
-                assert_eq!(
-                    crate::blosc::decompress(&frame[..length], &mut back, chunk.len()),
-                    Ok(chunk.len())
-                );
+                assert_eq!(blosc::decompress(&frame[..length], &mut back, chunk.len()), Ok(chunk.len()));
                 assert!(back == chunk, "{elements} elements of {size} bytes");
                 *(if length == frame.len() { &mut copied } else { &mut packed }) += 1;
             }
         }
-        assert!(copied >= 6 && packed >= 12, "{copied} copied and {packed} packed");
+        assert!(copied >= 12 && packed >= 24, "{copied} copied and {packed} packed");
     }
 }

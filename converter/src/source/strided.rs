@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Access, ArrayReader, PIECE_BYTES, ReadPath};
 use crate::Result;
-use crate::block::{Scratch, Window, sized};
+use crate::block::{Scratch, Window, sized, swap};
 use crate::dataset::Array;
 use crate::error::Place;
 use crate::layout::Grid;
@@ -69,10 +69,20 @@ impl ArrayReader for StridedReader {
                 return Ok(());
             }
         }
+        let start = self.start + distance(&mut region.start.iter().copied());
+        let read = |bytes: &mut [u8]| {
+            self.file.read_exact_at(bytes, start).map_err(|error| self.place.unreadable(error))
+        };
+        // Without gaps on either side, the file's bytes go straight to their place.
+        if let Some(bytes) = window.as_one_run().filter(|bytes| bytes.len() as u64 == span) {
+            read(bytes)?;
+            if let Some(width) = self.swap {
+                swap(bytes, width);
+            }
+            return Ok(());
+        }
         let bytes = sized(&mut scratch.front, span as usize);
-        self.file
-            .read_exact_at(bytes, self.start + distance(&mut region.start.iter().copied()))
-            .map_err(|error| self.place.unreadable(error))?;
+        read(bytes)?;
         window.copy_strided(bytes, &self.strides, self.swap);
         Ok(())
     }
