@@ -15,6 +15,7 @@ use zarrsmith_converter::Error;
 use zarrsmith_converter::dataset::AxisNames;
 use zarrsmith_converter::layout::{Codec, ZarrFormat};
 use zarrsmith_converter::source::{Source, View};
+use zarrsmith_converter::store::local_path;
 
 use crate::input::InputArgs;
 use crate::output::{Output, Status};
@@ -54,7 +55,7 @@ pub struct Args {
     #[arg(long, value_name = "DEST")]
     dest: Option<String>,
     /// A folder for the sample's stores, best on the disk that will hold the real one [default: the temporary folder]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = local_path)]
     scratch: Option<PathBuf>,
     #[command(flatten)]
     shared: Typed<SharedArgs>,
@@ -116,6 +117,8 @@ struct Answer<'a> {
     storage: &'a str,
     #[serde(flatten)]
     advice: Advice,
+    /// The variables on the advised one's grid, which get its layout.
+    variables: Vec<String>,
     /// For a POSIX shell.
     command: String,
     /// The same words, unquoted.
@@ -125,7 +128,8 @@ struct Answer<'a> {
 pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
     let (storage, model) = args.storage.model()?;
     let SharedArgs { axes, input } = &args.shared.parsed;
-    let (source, selection) = (input.open(&args.sources)?, input.selection.selection());
+    let (source, selection) =
+        (input.open(&args.sources, args.scratch.as_deref())?, input.selection.selection());
     let subject =
         Subject::new(source.clone(), args.var.as_deref(), &selection, &axes.clone().unwrap_or_default())?;
     let converted = View::new(source, &selection)?;
@@ -147,7 +151,11 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
         .for_each(|variable| output.warn(format_args!("the command leaves out {variable}")));
     let arguments = command::words(&args.sources, args.dest, &args.shared.words, dataset, &advice);
     let command = shlex::try_join(arguments.iter().map(String::as_str))?;
-    let answer = Answer { source: converted.location(), storage, advice, command, arguments };
-    output.summary(&answer, || summary::text(&answer, options.storage.as_ref()))?;
+    let variables = command::alike(dataset, &advice).map(|array| array.path.clone()).collect();
+    let answer = Answer { source: converted.location(), storage, advice, variables, command, arguments };
+    output.answer(&answer, || match output.quiet {
+        true => format!("{}\n", answer.command),
+        false => summary::text(&answer, options.storage.as_ref()),
+    })?;
     Ok(Status::Done)
 }

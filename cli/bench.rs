@@ -13,10 +13,11 @@ use zarrsmith_converter::dataset::{AxisNames, Selection};
 use zarrsmith_converter::layout::{Codec, Shape, Shuffle, ZarrFormat};
 use zarrsmith_converter::metadata::Provenance;
 use zarrsmith_converter::precision::Budget;
-use zarrsmith_converter::{Error, Result};
+use zarrsmith_converter::store::{local_path, redact};
+use zarrsmith_converter::{Error, Result, parse_size};
 
 use crate::input::InputArgs;
-use crate::options::{ResourceArgs, parse_size};
+use crate::options::ResourceArgs;
 use crate::output::{Output, Status, with_advice};
 use crate::table::{counted, headings, size, table};
 
@@ -37,7 +38,7 @@ pub struct Args {
     #[arg(value_name = "STUDY|SOURCE", required = true)]
     sources: Vec<String>,
     /// The report's folder
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = local_path)]
     out: PathBuf,
     /// Keep the trials that an earlier run into --out has finished. This is the default
     #[arg(long, conflicts_with = "overwrite")]
@@ -168,7 +169,11 @@ impl ContestArgs {
             with_source: self.with_source,
             layouts,
             workloads: workloads
-                .map(|text| text.parse::<Workload>().map(Into::into))
+                .map(|text| {
+                    text.parse::<Workload>()
+                        .map(Into::into)
+                        .map_err(|it| it.about(&format!("--workload {text}")))
+                })
                 .collect::<Result<_>>()?,
             ..DatasetWish::default()
         })
@@ -178,14 +183,7 @@ impl ContestArgs {
 impl MethodArgs {
     fn apply(&self, study: &mut Study) -> Result<()> {
         if !self.storage.is_empty() {
-            let storage = |name: &String| {
-                study
-                    .storages
-                    .iter()
-                    .find(|it| it.name == *name)
-                    .cloned()
-                    .map_or_else(|| Storage::named(name), Ok)
-            };
+            let storage = |name: &String| Storage::among(&study.models, name);
             study.storages = self.storage.iter().map(storage).collect::<Result<_>>()?;
         }
         if !self.cache.is_empty() {
@@ -235,7 +233,11 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
         resources: args.resources.resources(),
         remote: args.input.remote(),
         open: &|sources, selection| {
-            args.input.open_as(sources, Provenance { selection, ..Provenance::default() })
+            args.input.open_as(
+                sources,
+                args.resources.scratch(),
+                Provenance { selection, ..Provenance::default() },
+            )
         },
         observer: output,
         announce: &|line| output.note(line),
@@ -267,9 +269,9 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
     Ok(Status::Done)
 }
 
-/// The command as it can be pasted into a shell.
+/// The command as it can be pasted into a shell, but for the secrets in its URLs.
 fn command_line(output: &Output) -> String {
-    let arguments = output.words.iter().skip(1).map(|it| it.to_string_lossy().into_owned());
+    let arguments = output.words.iter().skip(1).map(|it| redact(&it.to_string_lossy()));
     let quoted = arguments.map(|it| shlex::try_quote(&it).map(Into::into).unwrap_or(it.clone()));
     ["zarrsmith".into()].into_iter().chain(quoted).collect::<Vec<_>>().join(" ")
 }

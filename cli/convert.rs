@@ -94,7 +94,7 @@ impl ConversionArgs {
 
 pub fn run(Args { conversion: args }: Args, output: &Output) -> anyhow::Result<Status> {
     let ((sources, destination), options) = (args.route.split()?, args.options()?);
-    let source = args.input.open(sources)?;
+    let source = args.input.open(sources, args.resources.scratch())?;
     let location = source.location();
     output.catch_interrupts();
     let report = convert(source, destination, &options, output).map_err(|error| match error {

@@ -29,6 +29,11 @@ extern "C" fn report(signal: c_int) {
         let mut room = [0; 2300];
         let mut line = Cursor::new(&mut room[..]);
         let _ = match file {
+            // Rust aborts when it gets no memory, and has said so by now.
+            Some(file) if signal == libc::SIGABRT => write!(
+                line,
+                "{file}: reading it ended in a crash (signal {signal}). If memory ran out, pass a smaller --memory. Otherwise get a fresh copy, or report this."
+            ),
             Some(file) => write!(
                 line,
                 "{file}: reading it ended in a crash (signal {signal}). It looks damaged: get a fresh copy. If other programs read it, report this."

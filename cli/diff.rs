@@ -8,8 +8,7 @@ use zarrsmith_converter::store;
 use crate::options::ResourceArgs;
 use crate::output::{Output, Status};
 use crate::remote::BucketArgs;
-use crate::table::counted;
-use crate::verify::listed;
+use crate::table::{counted, listed};
 
 const LONGEST_VALUE: usize = 60;
 

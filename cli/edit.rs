@@ -57,7 +57,7 @@ impl EditArgs {
             no_sync: self.no_sync,
         };
         let destination = Destination::open(destination, &self.input.remote())?;
-        let sources = self.input.sources(sources)?;
+        let sources = self.input.sources(sources, self.resources.scratch())?;
         output.catch_interrupts();
         work(sources, &destination, options).map_err(|error| {
             let unfinished = || Unfinished::of(&**destination.published()).ok().flatten();

@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use clap::{CommandFactory, Parser};
-use zarrsmith_converter::engine::lock;
+use zarrsmith_converter::lock;
 use zarrsmith_converter::store::redact;
 use zarrsmith_converter::{Error, Observer};
 
@@ -20,6 +21,8 @@ pub struct Host {
     pub variables: BTreeMap<String, String>,
     /// Its own memory, which `--memory` does not cover.
     pub resident_bytes: u64,
+    /// Set to stop the opening of sources, which no observer follows.
+    pub cancelled: Arc<AtomicBool>,
 }
 
 thread_local! {

@@ -1,12 +1,13 @@
 //! The options that say how sources are opened, which every subcommand with a SOURCE shares.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use zarrsmith_converter::Result;
 use zarrsmith_converter::dataset::Selection;
 use zarrsmith_converter::edit::Sources;
 use zarrsmith_converter::metadata::Provenance;
-use zarrsmith_converter::source::{Inputs, JoinOptions, OpenOptions, Overlap, Reach, Source};
+use zarrsmith_converter::source::{Inputs, JoinWishes, OpenOptions, Overlap, Reach, Source};
 use zarrsmith_converter::store::RemoteOptions;
 
 use crate::options::SelectionArgs;
@@ -47,42 +48,42 @@ impl InputArgs {
         self.remote.buckets.options()
     }
 
-    pub fn open_options(&self) -> OpenOptions {
+    /// Copies of remote files go to `scratch`.
+    pub fn open_options(&self, scratch: Option<&Path>) -> OpenOptions {
         let reach = if self.allow_outside { Reach::Anywhere } else { Reach::Folder };
-        OpenOptions { reach, ..self.remote.for_sources() }
+        OpenOptions { reach, scratch: scratch.map(Path::to_owned), ..self.remote.for_sources() }
     }
 
-    pub fn join(&self) -> JoinOptions {
-        self.join.over(JoinOptions::default())
+    pub fn join(&self) -> JoinWishes {
+        let JoinArgs { ref concat, overlap, tolerance, fill_missing } = self.join;
+        JoinWishes { concat: concat.clone(), overlap, tolerance, fill_missing }
     }
 
     /// The sources one by one, for a change of a store.
-    pub fn sources(&self, sources: &[String]) -> Result<Sources> {
-        let inputs = Inputs::new(&self.open_options());
+    pub fn sources(&self, sources: &[String], scratch: Option<&Path>) -> Result<Sources> {
+        let inputs = Inputs::new(&self.open_options(scratch));
         Ok(Sources { locations: inputs.expand(sources)?, open: inputs.opener() })
     }
 
     /// The sources as one, before the selection is applied.
-    pub fn open(&self, sources: &[String]) -> Result<Arc<dyn Source>> {
-        self.open_as(sources, Provenance::default())
+    pub fn open(&self, sources: &[String], scratch: Option<&Path>) -> Result<Arc<dyn Source>> {
+        self.open_as(sources, scratch, Provenance::default())
     }
 
     /// [`Self::open`], with what a store has `recorded` in place of the options that are not given.
-    pub fn open_as(&self, sources: &[String], recorded: Provenance) -> Result<Arc<dyn Source>> {
+    pub fn open_as(
+        &self,
+        sources: &[String],
+        scratch: Option<&Path>,
+        recorded: Provenance,
+    ) -> Result<Arc<dyn Source>> {
         let selection = Some(self.selection.selection()).filter(|it| *it != Selection::default());
-        let join = self.join.over(recorded.join.unwrap_or_default());
-        Inputs::new(&self.open_options()).open_all(sources, &selection.unwrap_or(recorded.selection), &join)
-    }
-}
-
-impl JoinArgs {
-    fn over(&self, defaults: JoinOptions) -> JoinOptions {
-        JoinOptions {
-            concat: self.concat.clone().or(defaults.concat),
-            overlap: self.overlap.unwrap_or(defaults.overlap),
-            tolerance: self.tolerance.unwrap_or(defaults.tolerance),
-            fill_missing: self.fill_missing || defaults.fill_missing,
-        }
+        let join = self.join().over(recorded.join);
+        Inputs::new(&self.open_options(scratch)).open_all(
+            sources,
+            &selection.unwrap_or(recorded.selection),
+            &join,
+        )
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
-    let (source, selection) = (args.input.open(&args.sources)?, args.input.selection.selection());
+    let (source, selection) = (args.input.open(&args.sources, None)?, args.input.selection.selection());
     let found = if selection == Selection::default() {
         inspect(&*source)
     } else {

@@ -1,11 +1,12 @@
 //! Groups of options that several subcommands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use zarrsmith_converter::dataset::{AxisNames, IndexRange, Selection};
 use zarrsmith_converter::layout::{Codec, LayoutOptions, ShapeSpec, Shuffle, ZarrFormat};
-use zarrsmith_converter::{Error, Resources, Result};
+use zarrsmith_converter::store::{is_url, local_path};
+use zarrsmith_converter::{Error, Resources, Result, parse_size};
 
 use crate::guest::Host;
 
@@ -20,7 +21,7 @@ pub struct LayoutArgs {
     /// Repeatable [default: auto]
     #[arg(long, value_name = "SHAPE", allow_hyphen_values = true)]
     chunks: Vec<ShapeSpec>,
-    /// none, auto, or a shape as for --chunks. Repeatable [default: none]
+    /// none, auto, source, or a shape as for --chunks. Repeatable [default: none]
     #[arg(long, value_name = "SHAPE", allow_hyphen_values = true)]
     shards: Vec<ShapeSpec>,
     /// blosc-zstd, blosc-lz4, zstd or gzip, with any level; none; or source, which with --chunks source copies
@@ -99,7 +100,10 @@ impl SelectionArgs {
         };
         Selection {
             group: self.group.clone(),
-            vars: names(&self.vars),
+            // `--vars "$UNSET"` must not mean all of them.
+            vars: Some(names(&self.vars))
+                .filter(|it: &Vec<_>| !it.is_empty())
+                .unwrap_or_else(|| self.vars.clone()),
             drop: names(&self.drop),
             ranges: self.select.clone(),
         }
@@ -116,7 +120,7 @@ pub struct ResourceArgs {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     /// A folder for data between passes; convert and plan also take a bucket [default: the destination's disk, or the temporary folder]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = parse_scratch)]
     scratch: Option<PathBuf>,
     /// HDF5's chunk cache on the library path [default: sized from the chunks and the order of reads]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
@@ -126,6 +130,9 @@ pub struct ResourceArgs {
 }
 
 impl ResourceArgs {
+    pub fn scratch(&self) -> Option<&Path> {
+        self.scratch.as_deref()
+    }
     pub fn resources(&self) -> Resources {
         let Self { memory, threads, scratch, chunk_cache, host } = self;
         Resources {
@@ -138,9 +145,6 @@ impl ResourceArgs {
     }
 }
 
-pub fn parse_size(text: &str) -> Result<u64, &'static str> {
-    text.trim()
-        .parse::<bytesize::ByteSize>()
-        .map(|size| size.0)
-        .map_err(|_| "write a size such as 512MiB or 2GB")
+fn parse_scratch(text: &str) -> Result<PathBuf> {
+    if is_url(text) { Ok(text.into()) } else { local_path(text) }
 }

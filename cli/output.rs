@@ -10,7 +10,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
-use zarrsmith_converter::engine::lock;
+use zarrsmith_converter::lock;
 use zarrsmith_converter::store::redact;
 use zarrsmith_converter::{Error, Observer};
 

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use zarrsmith_converter::cluster::{ClusterPlan, PlanOptions, PlanReport, plan};
 use zarrsmith_converter::plan::Part;
+use zarrsmith_converter::store::{anywhere, local_path};
 use zarrsmith_converter::{Error, Result};
 
 use crate::convert::{self, ConversionArgs};
@@ -28,7 +29,7 @@ It takes the options of convert. --memory and --threads are those of each part."
 #[command(after_help = EXAMPLES, override_usage = "zarrsmith plan [OPTIONS] <SOURCE>... <DEST> --out <PLAN>")]
 pub struct Args {
     /// The file to write the plan to
-    #[arg(long, value_name = "PLAN")]
+    #[arg(long, value_name = "PLAN", value_parser = local_path)]
     out: PathBuf,
     /// How many parts each stage is to have [default: one for 16 GiB, from 4 to 1000]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=Part::MOST))]
@@ -44,7 +45,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct PlanFile {
     /// What `zarrsmith plan --out` wrote
-    #[arg(value_name = "PLAN")]
+    #[arg(value_name = "PLAN", value_parser = local_path)]
     path: PathBuf,
     #[arg(skip = Host::current())]
     host: Host,
@@ -76,7 +77,10 @@ struct Draft<'a> {
 impl<'a> Draft<'a> {
     /// Only a file that `is_ours` is replaced: a slip of the hand may have named a source.
     fn begin(path: &'a Path, is_ours: fn(&Path) -> bool) -> Result<Self> {
-        if path.metadata().is_ok_and(|it| it.len() > 0) && !is_ours(path) {
+        if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            return Err(Error::Usage(format!("{}: name a file, not a folder.", path.display())));
+        }
+        if path.metadata().is_ok_and(|it| !it.is_file() || (it.len() > 0 && !is_ours(path))) {
             let problem = "exists, and `zarrsmith plan` did not write it. Choose another name.";
             return Err(Error::Usage(format!("{}: {problem}", path.display())));
         }
@@ -97,7 +101,8 @@ impl<'a> Draft<'a> {
 pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
     let (conversion, input) = (&args.conversion, &args.conversion.input);
     let (sources, destination) = conversion.route.split()?;
-    let (inputs, join, convert) = (input.open_options(), input.join(), conversion.options()?);
+    let convert = conversion.options()?;
+    let (inputs, join) = (input.open_options(convert.resources.scratch.as_deref()), input.join().over(None));
     if args.slurm.is_some() && convert.resources.memory.zip(convert.resources.threads).is_none() {
         let problem =
             "--slurm needs --memory and --threads for each job, as this machine says nothing of the nodes.";
@@ -109,6 +114,11 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
         args.slurm.map(|it| absolute(it.unwrap_or_else(|| path.with_added_extension("sh")))).transpose()?;
     if script.as_ref() == Some(&path) {
         return Err(Error::Usage("--slurm and --out name the same file. Choose two.".into()).into());
+    }
+    if [Some(&path), script.as_ref()].contains(&Some(&anywhere(destination)?.into())) {
+        return Err(
+            Error::Usage("the plan and its script need other names than the destination.".into()).into()
+        );
     }
     let plan_file = Draft::begin(&path, ClusterPlan::is_at)?;
     let script_file = script.as_deref().map(|it| Draft::begin(it, slurm::is_at)).transpose()?;

@@ -1,6 +1,6 @@
 //! The options that add coarser levels, and the report of how they are made.
 
-use zarrsmith_converter::derived::PerVariable;
+use zarrsmith_converter::dataset::PerVariable;
 use zarrsmith_converter::pyramid::{LevelCount, Method, Pyramid, PyramidOptions, Tile};
 
 use crate::table::counted;

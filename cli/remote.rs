@@ -1,12 +1,10 @@
 //! The options that say how URLs are reached.
 
-use std::path::PathBuf;
-
+use zarrsmith_converter::parse_size;
 use zarrsmith_converter::source::OpenOptions;
 use zarrsmith_converter::store::RemoteOptions;
 
 use crate::guest::Host;
-use crate::options::parse_size;
 
 const HEADING: &str = "Object storage (credentials come from AWS_*, GOOGLE_* and AZURE_* variables)";
 
@@ -49,32 +47,6 @@ pub struct RemoteArgs {
     /// Disk space for keeping copies of remote NetCDF and HDF5 files [default: half of what is free]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     download_cache: Option<u64>,
-    #[command(flatten)]
-    scratch: Scratch,
-}
-
-/// The subcommand's `--scratch`, if it has one. clap takes each value out as it reads it, so the options
-/// about resources must be declared after these.
-struct Scratch(Option<PathBuf>);
-
-impl clap::FromArgMatches for Scratch {
-    fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(matches.try_get_one("scratch").ok().flatten().cloned()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &clap::ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|new| *self = new)
-    }
-}
-
-impl clap::Args for Scratch {
-    fn augment_args(command: clap::Command) -> clap::Command {
-        command
-    }
-
-    fn augment_args_for_update(command: clap::Command) -> clap::Command {
-        command
-    }
 }
 
 impl BucketArgs {
@@ -102,11 +74,10 @@ impl BucketArgs {
 
 impl RemoteArgs {
     pub fn for_sources(&self) -> OpenOptions {
-        let (scratch, download_cache) = (self.scratch.0.clone(), self.download_cache);
         OpenOptions {
             remote: self.buckets.source_options(),
-            scratch,
-            download_cache,
+            download_cache: self.download_cache,
+            cancelled: self.buckets.host.cancelled.clone(),
             ..OpenOptions::default()
         }
     }

@@ -1,5 +1,6 @@
 //! The arguments `SOURCE... DEST`.
 
+use zarrsmith_converter::store::local_path;
 use zarrsmith_converter::{Error, Result};
 
 /// One list, because clap allows no option between a list and an argument that follows it.
@@ -15,8 +16,20 @@ impl RouteArgs {
     /// The sources and the destination.
     pub fn split(&self) -> Result<(&[String], &str)> {
         match self.paths.split_last() {
+            Some((destination, [_, .., meant])) if is_stray(destination, meant) => {
+                Err(Error::Usage(format!(
+                    "{meant} does not exist, and {destination:?} was taken for the destination. Start an option with two plain hyphens, and join its values with commas and no spaces."
+                )))
+            }
             Some((destination, sources @ [_, ..])) => Ok((sources, destination)),
             _ => Err(Error::Usage("give at least one SOURCE, and then the DEST.".into())),
         }
     }
+}
+
+/// Whether the `last` word follows what looks like the destination.
+fn is_stray(last: &str, before: &str) -> bool {
+    let is_store = |word: &str| word.trim_end_matches('/').ends_with(".zarr");
+    let is_new = || !before.contains(['*', '?', '[']) && local_path(before).is_ok_and(|it| !it.exists());
+    !is_store(last) && is_store(before) && is_new()
 }

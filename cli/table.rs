@@ -1,6 +1,10 @@
 //! Columns and quantities for summaries.
 
+use std::fmt::Display;
+
 use zarrsmith_converter::layout::shape_label;
+
+const MOST_SHOWN: usize = 20;
 
 /// Rows as aligned columns.
 pub fn table(rows: &[Vec<String>]) -> String {
@@ -33,4 +37,11 @@ pub fn shape(lengths: Option<&Vec<u64>>) -> String {
 /// `1 array`, `2 arrays`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The first few of `items`, a line each.
+pub fn listed(items: impl ExactSizeIterator<Item = impl Display>) -> String {
+    let more = items.len().saturating_sub(MOST_SHOWN);
+    let more = (more > 0).then(|| format!("  and {more} more, which --json lists\n"));
+    items.take(MOST_SHOWN).map(|it| format!("  {it}\n")).chain(more).collect()
 }

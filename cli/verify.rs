@@ -1,6 +1,5 @@
 //! `zarrsmith verify`
 
-use std::fmt::Display;
 use std::sync::Arc;
 
 use zarrsmith_converter::dataset::Selection;
@@ -13,9 +12,7 @@ use crate::input::InputArgs;
 use crate::options::ResourceArgs;
 use crate::output::{Output, Status};
 use crate::precision;
-use crate::table::{counted, size};
-
-const MOST_SHOWN: usize = 20;
+use crate::table::{counted, listed, size};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -46,7 +43,7 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
         return against_manifest(store, &options, output);
     }
     let recorded = ZarrSource::read_provenance(&*store)?;
-    let source = args.input.open_as(sources, recorded.unwrap_or_default())?;
+    let source = args.input.open_as(sources, args.resources.scratch(), recorded.unwrap_or_default())?;
     let (from, to) = (source.location(), store.location());
     output.catch_interrupts();
     let report = verify(source, store, &options, output)?;
@@ -63,13 +60,6 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
     }
     output.answer(&report, || format!("{to} differs from {from}:\n{}", listed(report.differences.iter())))?;
     Ok(Status::Failed)
-}
-
-/// The first few of `items`, a line each.
-pub fn listed(items: impl ExactSizeIterator<Item = impl Display>) -> String {
-    let more = items.len().saturating_sub(MOST_SHOWN);
-    let more = (more > 0).then(|| format!("  and {more} more, which --json lists\n"));
-    items.take(MOST_SHOWN).map(|it| format!("  {it}\n")).chain(more).collect()
 }
 
 fn against_manifest(

@@ -122,7 +122,7 @@ def test_a_store_is_a_source_and_nothing_is_left_behind(zarrsmith, climate, stor
     assert (advice["variable"], advice["arguments"][2:4]) == ("rain", ["out.zarr", "out-rechunked.zarr"])
     assert [it["codec"] for it in advice["codecs"]] == ["zstd:3", "none"]
     assert list((tmp_path / "scratch").iterdir()) == []
-    assert zarrsmith.run("advise", climate, "--quiet", *ONE_CODEC).stdout == ""
+    assert zarrsmith.run("advise", climate, "--quiet", *ONE_CODEC).stdout.startswith("zarrsmith convert ")
 
 
 @pytest.mark.parametrize(

@@ -129,3 +129,13 @@ def test_sync_to_a_bucket_puts_the_root_last(zarrsmith, versions, tmp_path, buck
     assert puts[-1] == "zarr.json" and sum("/c/" in key for key in puts) == report["copied_objects"]
     assert bucket.contents("cube") == contents(tmp_path / "b")
     assert zarrsmith.json("diff", "b", f"{bucket.url}/cube")["equal"]
+
+
+def test_sync_with_verify_sees_a_chunk_that_another_tool_filled_in(zarrsmith, tmp_path):
+    zarrsmith.convert(write_days(tmp_path / "days.nc", range(3)), "source.zarr", *CHUNKS)
+    zarrsmith.run("sync", "source.zarr", "copy.zarr")
+    zarr.open_array(tmp_path / "copy.zarr/t2m")[0, 0, 0] = 7
+    assert zarrsmith.json("sync", "source.zarr", "copy.zarr", "--verify")["deleted_objects"] == 1
+    assert_same_bytes(tmp_path / "source.zarr", tmp_path / "copy.zarr")
+    zarr.open_array(tmp_path / "source.zarr/t2m")[0, 0, 0] = 7
+    assert "t2m/c/0/0/0" in zarrsmith.fails("sync", "source.zarr", "copy.zarr", "--verify")

@@ -87,3 +87,21 @@ def test_unusual_file_names(zarrsmith, tmp_path, name, file_format):
     write_climate(tmp_path / "plain.nc", file_format=file_format).rename(tmp_path / name)
     zarrsmith.convert(name, f"{name}.zarr/", "--verify")
     assert open_seen(tmp_path / f"{name}.zarr").t2m.shape == (24, 20, 30)
+
+
+def test_a_dimension_with_a_slash_follows_its_coordinate(zarrsmith, source, store):
+    with scipy.io.netcdf_file(source, "w") as file:
+        file.createDimension("m/z", 2)
+        for name in ("m/z", "v"):
+            file.createVariable(name, "f4", ("m/z",))[:] = [1, 2]
+    zarrsmith.convert(source, store, "--verify")
+    assert list(open_seen(store)["v"].indexes) == ["m_z"]
+
+
+@pytest.mark.parametrize(("before", "after"), [("q\\c", "q_c"), ("/q\\c", "/q_c")])
+def test_ancillary_variables_follow_a_rename(zarrsmith, source, store, before, after):
+    with h5py.File(source, "w") as file:
+        file["v"], file["q\\c"] = [1], [2]
+        file["v"].attrs["ancillary_variables"] = before
+    zarrsmith.convert(source, store)
+    assert zarr.open_array(store / "v").attrs["ancillary_variables"] == after

@@ -196,3 +196,21 @@ def test_packed_values_and_times_stay_as_they_are_stored(zarrsmith, climate, sto
     assert root["rain"].dtype == "int16"
     assert (root["time"][0], root["time"].attrs["calendar"]) == (0.5, "noleap")
     assert str(open_seen(store).time_bnds.values[-1, 1]) == "2000-01-25 00:00:00"
+
+
+def test_h5py_with_tracked_order_and_a_scale_is_no_netcdf(zarrsmith, source, store):
+    with h5py.File(source, "w", track_order=True) as file:
+        time = file.create_dataset("t", data=np.arange(5.0), maxshape=(None,))
+        time.make_scale("t")
+        file.create_dataset("v", data=[0, 1, 2], maxshape=(None,)).dims[0].attach_scale(time)
+    zarrsmith.convert(source, store, "--verify")
+    assert zarr.open_array(store / "v")[...].tolist() == [0, 1, 2]
+
+
+def test_a_variable_that_is_left_out_still_lengthens_its_dimension(zarrsmith, source, store):
+    with netCDF4.Dataset(source, "w") as file:
+        file.createDimension("t", None)
+        file.createVariable("ragged", file.createVLType("i4", "row"), "t")[3] = np.arange(2, dtype="i4")
+        file.createVariable("v", "i2", "t", fill_value=-5)[:2] = 1
+    zarrsmith.convert(source, store, "--skip-unsupported", "--verify")
+    assert zarr.open_array(store / "v")[...].tolist() == [1, 1, -5, -5]

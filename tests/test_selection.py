@@ -1,5 +1,6 @@
 """--vars, --drop, --group and --select."""
 
+import h5py
 import netCDF4
 import numpy as np
 import pytest
@@ -98,3 +99,32 @@ def test_a_wrong_selection_is_a_usage_error(zarrsmith, climate, store, options, 
     message = zarrsmith.fails("convert", climate, store, *options, status=2)
     assert [word for word in words if word not in message] == [], message
     assert not store.exists()
+
+
+def test_a_group_inherits_no_coordinate_of_a_dimension_that_it_shadows(zarrsmith, source, store):
+    with netCDF4.Dataset(source, "w") as file:
+        add_variable(file, "x", np.arange(5), ["x"])
+        add_variable(file.createGroup("g"), "v", np.arange(3), ["x"])
+    zarrsmith.convert(source, store, "--group", "g", "--verify")
+    assert list(open_seen(store).variables) == ["v"]
+
+
+def test_a_coordinate_that_cannot_be_converted_is_not_dropped_silently(zarrsmith, source, store):
+    with h5py.File(source, "w") as file:
+        file["time"], file["v"] = np.arange(3, dtype=np.longdouble), np.arange(3)
+        file["time"].make_scale()
+        file["v"].dims[0].attach_scale(file["time"])
+    assert "  time: " in zarrsmith.fails("convert", source, store, "--vars", "v")
+
+
+@pytest.mark.parametrize(("reference", "meant"), [("../geo/lat", "geo/lat"), ("/lat", "lat"), ("lat", "g/lat")])
+def test_references_are_resolved_as_cf_says(zarrsmith, source, store, reference, meant):
+    with netCDF4.Dataset(source, "w") as file:
+        for path in ("lat", "geo/lat", "g/lat", "g/v"):
+            add_variable(file, path, [1.0, 2.0], ["n"])
+        file["g/v"].coordinates = reference
+    assert by_path(zarrsmith.convert(source, store, "--vars", "g/v")).keys() == {"g/v", meant}
+
+
+def test_an_empty_list_of_variables_does_not_mean_all(zarrsmith, climate, store):
+    assert 'no variable ""' in zarrsmith.fails("convert", climate, store, "--vars", "", status=2)

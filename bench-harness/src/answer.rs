@@ -10,8 +10,8 @@ pub use fingerprint::Fingerprint;
 pub use reduce::{Means, Reduction};
 use zarrsmith_converter::block::{Arrangement, Block};
 use zarrsmith_converter::dataset::Array;
-use zarrsmith_converter::engine::lock;
 use zarrsmith_converter::layout::Region;
+use zarrsmith_converter::lock;
 use zarrsmith_converter::{Error, Observer, Result};
 
 use crate::workload::Query;

@@ -19,6 +19,10 @@ use published::Published;
 
 use crate::results::Results;
 
+/// What a report puts in its folder.
+pub(crate) const FILES: [&str; 6] =
+    ["index.html", "reads.csv", "layouts.csv", "writes.csv", "correlations.csv", "plots"];
+
 /// Why a report could not be written.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -45,6 +49,7 @@ pub fn check_published(path: &Path) -> Result<(), Error> {
 pub fn write(results: &Results, out_dir: &Path, published_csv: Option<&Path>) -> Result<PathBuf, Error> {
     let plots = out_dir.join("plots");
     fs::create_dir_all(&plots).map_err(|cause| Error::Write { path: plots.clone(), cause })?;
+    remove_earlier(out_dir).map_err(|cause| Error::Write { path: out_dir.into(), cause })?;
     save(&out_dir.join("reads.csv"), tables::reads(results))?;
     save(&out_dir.join("layouts.csv"), tables::layouts(results))?;
     save(&out_dir.join("writes.csv"), tables::writes(results))?;
@@ -68,6 +73,17 @@ pub fn write(results: &Results, out_dir: &Path, published_csv: Option<&Path>) ->
     let index = out_dir.join("index.html");
     save(&index, Ok(page::render(results, &sections, published.is_some())))?;
     Ok(index)
+}
+
+/// Removes what an earlier report had and this one may lack: its correlations, and each plot, which has both forms.
+fn remove_earlier(out_dir: &Path) -> io::Result<()> {
+    let mut stale = vec![out_dir.join("correlations.csv")];
+    for entry in fs::read_dir(out_dir.join("plots"))? {
+        let path = entry?.path();
+        let forms = ["svg", "png"].map(|it| path.with_extension(it));
+        stale.extend((forms.contains(&path) && forms.iter().all(|it| it.exists())).then_some(path));
+    }
+    stale.iter().filter(|path| path.exists()).try_for_each(fs::remove_file)
 }
 
 fn save(path: &Path, content: io::Result<impl AsRef<[u8]>>) -> Result<(), Error> {

@@ -141,7 +141,7 @@ pub struct Footprint {
     pub edge_waste: f64,
     /// Wall time of the conversion, in seconds; `None` for the source file.
     pub conversion_s: Option<f64>,
-    /// Peak resident size of the conversion.
+    /// How far the resident size rises during the conversion.
     pub conversion_peak_memory_bytes: Option<u64>,
     /// What rounding has cost, in the variable's units; `None` if nothing is rounded.
     pub max_abs_error: Option<f64>,
@@ -242,9 +242,4 @@ impl Cache {
             Self::Cold => "cold",
         }
     }
-}
-
-/// A shape as reports write it: `20x10x10`.
-pub fn shape_label(shape: &[u64]) -> String {
-    shape.iter().map(u64::to_string).collect::<Vec<_>>().join("x")
 }

@@ -19,6 +19,10 @@ pub struct Storage {
 }
 
 impl Storage {
+    /// The one of `models` with this name, or else [`Self::named`].
+    pub fn among(models: &[Self], name: &str) -> Result<Self> {
+        models.iter().find(|it| it.name == name).cloned().map_or_else(|| Self::named(name), Ok)
+    }
     /// The name of the place where the stores really are.
     pub const DISK: &str = "disk";
 

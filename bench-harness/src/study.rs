@@ -5,6 +5,7 @@ mod entry;
 mod file;
 mod journal;
 mod run;
+mod sampled;
 mod tables;
 mod workspace;
 
@@ -33,6 +34,8 @@ pub struct Study {
     pub notes: Vec<String>,
     pub protocol: Protocol,
     pub storages: Vec<Storage>,
+    /// The study's own models, whether or not they are among its storages.
+    pub models: Vec<Storage>,
     pub caches: Vec<Cache>,
     /// The most that one store and its scratch files may take.
     pub disk_budget: Option<u64>,
@@ -108,6 +111,7 @@ impl Default for Study {
             notes: Vec::new(),
             protocol: Protocol::default(),
             storages: vec![Storage { name: Storage::DISK.into(), model: None }],
+            models: Vec::new(),
             caches: vec![Cache::Warm],
             disk_budget: None,
             memory: None,

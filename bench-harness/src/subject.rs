@@ -19,6 +19,8 @@ pub struct Subject {
     pub index: usize,
     /// What each of its axes means.
     pub roles: Vec<Option<Role>>,
+    /// How much of the variable is selected, from 0 to 1.
+    pub share: f64,
 }
 
 impl Subject {
@@ -31,7 +33,7 @@ impl Subject {
     ) -> Result<Self> {
         let file = source.location();
         let choose = || {
-            let (dataset, _) = selection.apply(source.dataset())?;
+            let (dataset, origins) = selection.apply(source.dataset())?;
             if let Some(found) =
                 dataset.unsupported.iter().find(|it| variable.is_some_and(|name| is_named(&it.path, name)))
             {
@@ -41,6 +43,8 @@ impl Subject {
                 .map_or_else(|| largest(&dataset.arrays), |name| named(&dataset.arrays, name.trim()))?;
             scalar_of(array)?;
             let roles = AxisFinder::new(&dataset, axes)?.roles(array);
+            let whole = origins[dataset.arrays.iter().take_while(|it| it.path != array.path).count()].array;
+            let share = array.bytes() as f64 / source.dataset().arrays[whole].bytes().max(1) as f64;
             // A view may rename arrays, but it keeps their order.
             let alone =
                 Selection { vars: vec![format!("/{}", array.path)], ranges: Vec::new(), ..selection.clone() };
@@ -50,11 +54,12 @@ impl Subject {
             Ok((
                 kept.iter().take_while(|it| it.path != array.path).count(),
                 roles,
+                share,
                 Selection { ranges, ..alone },
             ))
         };
-        let (index, roles, alone) = choose().map_err(|error| error.about(&file))?;
-        Ok(Self { source: Arc::new(View::new(source, &alone)?), index, roles })
+        let (index, roles, share, alone) = choose().map_err(|error| error.about(&file))?;
+        Ok(Self { source: Arc::new(View::new(source, &alone)?), index, roles, share })
     }
 
     /// The option that rounds the variable, if there is a `budget`.
@@ -68,7 +73,7 @@ impl Subject {
     pub fn rounded(&self, budget: Option<Budget>) -> Result<Self> {
         let options = ConvertOptions { precision: self.precision(budget), ..ConvertOptions::default() };
         let source = Derived::choose(self.source.clone(), &options, &mut Provenance::default())?;
-        Ok(Self { source: Arc::new(source), index: self.index, roles: self.roles.clone() })
+        Ok(Self { source: Arc::new(source), index: self.index, roles: self.roles.clone(), share: self.share })
     }
 
     /// The variable.

@@ -80,15 +80,19 @@ pub fn words(
     words
 }
 
-/// What to put before a shape, so that it reaches the variables on the advised one's grid and no others.
-fn targets(dataset: &Dataset, advice: &Advice) -> Vec<String> {
-    let is_alike = |array: &&Array| {
+/// The variables on the advised one's grid.
+pub fn alike<'a>(dataset: &'a Dataset, advice: &Advice) -> impl Iterator<Item = &'a Array> {
+    dataset.arrays.iter().filter(|array| {
         array.path == advice.variable
             || (array.shape == advice.shape
                 && array.dimension_names() == advice.dimensions
                 && !array.is_index_coordinate())
-    };
-    let alike: Vec<_> = dataset.arrays.iter().filter(is_alike).collect();
+    })
+}
+
+/// What to put before a shape, so that it reaches those variables and no others.
+fn targets(dataset: &Dataset, advice: &Advice) -> Vec<String> {
+    let alike: Vec<_> = alike(dataset, advice).collect();
     let of_that_rank = dataset
         .arrays
         .iter()

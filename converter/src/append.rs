@@ -3,6 +3,8 @@
 mod grids;
 mod steps;
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use steps::Steps;
 
@@ -70,7 +72,7 @@ pub fn append(
         Some(key) => {
             let steps = Steps::find(&*base, &incoming.fitted, key)?;
             extension.require_same(&mut edit, &steps)?;
-            steps.gap.iter().for_each(|gap| edit.warn(gap.clone()));
+            steps.warning.iter().for_each(|it| edit.warn(it.clone()));
             (steps.known.iter().map(|run| run.length).sum(), steps.first_new)
         }
         None if options.allow_repeats && !edit.has_completed_earlier() => (0, None),
@@ -197,14 +199,23 @@ impl Extension<'_> {
 
     /// Without a coordinate, only their values tell that the first steps of the sources are the store's last.
     fn count_repeats(&self, edit: &mut Edit<'_>, length: u64, count: u64) -> Result<u64> {
-        let shared = length.min(count);
-        let drafts = edit.compare(
-            self.incoming,
-            self.patches(Run { from: 0, at: length - shared, length: shared }, length),
-        )?;
-        if shared == 0 || drafts.iter().any(|draft| draft.difference.is_some()) {
-            return Ok(0);
-        }
+        // A few equal values can be chance, so only whole files count, or all that both sides have.
+        let seams = |(from, _, stored): (usize, usize, &Array)| {
+            Some(self.incoming.fitted.seams(from, stored.axis_of(self.dimension)?))
+        };
+        let most = length.min(count);
+        let mut candidates: BTreeSet<_> = self.twins().filter_map(seams).flatten().chain([most]).collect();
+        candidates.retain(|shared| (1..=most).contains(shared));
+        let mut repeats = |shared: u64, steps: u64| -> Result<bool> {
+            let patches = self.patches(Run { from: 0, at: length - shared, length: steps }, length);
+            Ok(edit.compare(self.incoming, patches)?.iter().all(|draft| draft.difference.is_none()))
+        };
+        let shared = loop {
+            let Some(shared) = candidates.pop_last() else { return Ok(0) };
+            if repeats(shared, 1)? && (shared == 1 || repeats(shared, shared)?) {
+                break shared;
+            }
+        };
         edit.warn(format!(
             "{} has no coordinate, and the store ends with the values of the first {shared} of these steps, so they are skipped. Pass --allow-repeats to append them.",
             self.dimension

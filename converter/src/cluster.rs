@@ -23,7 +23,7 @@ use crate::engine::ScratchSpace;
 use crate::journal::Journal;
 use crate::plan::{Part, Plan, Stage, Step};
 use crate::source::{Inputs, JoinOptions, OpenOptions, Source};
-use crate::store::{Subfolder, is_url};
+use crate::store::{Subfolder, anywhere};
 use crate::{ConvertOptions, ConvertReport, Error, Result};
 
 /// Unless the user says, a part has about this much data, within these counts. Slurm takes 1,000 tasks in an array.
@@ -134,14 +134,6 @@ impl StageReport {
         let bytes = steps().map(|it| it.bytes).fold(0, u64::saturating_add);
         Self { tasks: steps().map(|it| it.share.end - it.share.start).sum(), bytes }
     }
-}
-
-/// A path or URL that means the same in any working folder.
-fn anywhere(location: &str) -> Result<String> {
-    if is_url(location) {
-        return Ok(location.into());
-    }
-    Ok(std::path::absolute(location).map_err(Error::io("find", location))?.display().to_string())
 }
 
 /// A machine's temporary folder is not shared, so a bucket keeps its own scratch files.

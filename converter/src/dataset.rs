@@ -3,26 +3,33 @@
 mod attribute;
 mod axes;
 mod calendar;
+pub(crate) mod cf;
 mod data_type;
+pub(crate) mod element;
 mod encoding;
 mod mask;
 mod names;
 mod number;
+mod per_variable;
 mod recode;
+pub(crate) mod references;
 pub(crate) mod saved;
 mod selection;
 mod time;
 
 use std::fmt;
 
+pub(crate) use attribute::unpadded;
 pub use attribute::{Attribute, Attributes};
 pub use axes::{AxisFinder, AxisNames, Role};
 pub use calendar::Calendar;
 pub use data_type::{DataType, Field, Scalar};
 pub use encoding::{ENCODING_ATTRIBUTES, Encoding, VALID_RANGE_ATTRIBUTES};
-pub use mask::{FILL_VALUE, Rounding};
+pub use mask::{FILL_VALUE, Rounding, SOURCE_FILL_VALUE};
 pub use names::ORIGINAL_NAME;
 pub use number::Number;
+pub(crate) use number::nearest_half;
+pub use per_variable::PerVariable;
 pub use recode::Recoder;
 pub use selection::{IndexRange, Origin, Selection};
 use serde::{Deserialize, Serialize};
@@ -228,6 +235,11 @@ pub fn ancestors(group: &str) -> impl Iterator<Item = &str> {
 /// Whether a user's `name` means the node at `path`: its whole path, or a bare name in any group.
 pub fn is_named(path: &str, name: &str) -> bool {
     path == name.trim_matches('/') || split_path(path).1 == name
+}
+
+/// A name as text. Escapes keep names apart that are not UTF-8, and their backslashes have a node renamed.
+pub(crate) fn name_from_bytes(bytes: &[u8]) -> String {
+    str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), str::to_owned)
 }
 
 /// A path as messages show it.

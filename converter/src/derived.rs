@@ -1,15 +1,9 @@
 //! A source as a store holds it when the store is more than a copy: rounded to a precision, and with coarser levels.
 
-pub(crate) mod cf;
-pub(crate) mod element;
-mod spec;
-
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-pub use spec::PerVariable;
-
-use crate::dataset::{Array, DataType, Dataset, Finding};
+use crate::dataset::{Array, DataType, Dataset, Finding, element};
 use crate::error::Place;
 use crate::layout::{Grid, Layout};
 use crate::metadata::{Documents, Provenance};

@@ -11,17 +11,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use change::{Change, ChangeKind, Intent, Unfinished};
+pub use lease::Lease;
 pub(crate) use lease::Watcher;
-pub use lease::{Lease, MARK};
 pub use recipe::Recipe;
 pub(crate) use shift::Shift;
+pub use site::OWN_FOLDER;
 use site::{Holding, Site};
-pub use site::{OWN_FOLDER, ROOT_KEYS};
 
 use crate::engine::ScratchSpace;
 use crate::metadata::Documents;
 use crate::source::Stamp;
 use crate::store::{self, RemoteOptions, Store};
+pub use crate::store::{MARK, ROOT_KEYS};
 use crate::{Error, Result};
 
 pub(crate) const WORK_FOLDER: &str = ".zarrsmith/work";
@@ -44,6 +45,8 @@ pub struct Approach {
     /// Where it writes.
     work: Site,
     is_replacement: bool,
+    /// Whether there was unfinished work.
+    was_marked: bool,
     permission: Permission,
 }
 
@@ -62,17 +65,14 @@ impl Destination {
     pub fn open(location: &str, remote: &RemoteOptions) -> Result<Self> {
         match store::is_url(location) {
             true => Ok(Self::store(store::open_bucket(location, remote)?)),
-            false => Self::folder(Path::new(location)),
+            false => Self::folder(&store::local_path(location)?),
         }
     }
 
     /// A folder on this machine.
     pub fn folder(path: &Path) -> Result<Self> {
         // Through a link, it is the store that is replaced, not the link.
-        let folder = path
-            .canonicalize()
-            .or_else(|_| std::path::absolute(path))
-            .map_err(Error::io("write", path.display()))?;
+        let folder = store::resolved(path).map_err(Error::io("write", path.display()))?;
         Ok(Self { location: path.display().to_string(), site: Site::local(folder) })
     }
 
@@ -89,6 +89,16 @@ impl Destination {
     /// The store as readers see it.
     pub fn published(&self) -> &Arc<dyn Store> {
         &self.site.store
+    }
+
+    /// Whether it is a node of another store. In a bucket, only the names can tell.
+    pub(crate) fn lies_in_a_store(&self) -> bool {
+        match &self.site.folder {
+            Some(folder) => {
+                folder.parent().is_some_and(|it| ROOT_KEYS.iter().any(|key| it.join(key).is_file()))
+            }
+            None => self.location.trim_end_matches('/').contains(".zarr/"),
+        }
     }
 
     pub(crate) fn refusal(&self, problem: impl Into<String>, remedy: &str) -> Error {
@@ -109,7 +119,8 @@ impl Destination {
         let (holding, replacement) = (self.site.holding()?, replace::site_for(&self.site));
         let is_pending = replacement.store.size(MARK).is_ok_and(|size| size.is_some());
         let go = |work: &Site, is_replacement| {
-            Ok(Some(Approach { work: work.clone(), is_replacement, permission }))
+            let was_marked = if is_replacement { is_pending } else { holding == Holding::Unfinished };
+            Ok(Some(Approach { work: work.clone(), is_replacement, was_marked, permission }))
         };
         if holding == Holding::Unfinished {
             lease::require_no_writer(&*self.site.store, &self.location)?;
@@ -129,9 +140,11 @@ impl Destination {
         match holding {
             Holding::Unfinished if may_go_on => {
                 // It may be a whole store with an unfinished change, which is worth keeping until the end.
-                let is_open =
-                    site::ROOT_KEYS.iter().any(|key| self.site.store.size(key).is_ok_and(|it| it.is_some()));
-                if is_open && !permission.resume { go(&replacement, true) } else { go(&self.site, false) }
+                if !permission.resume && self.site.opens()? {
+                    go(&replacement, true)
+                } else {
+                    go(&self.site, false)
+                }
             }
             Holding::Nothing if is_pending && permission.resume => go(&replacement, true),
             Holding::Nothing => go(&self.site, false),
@@ -161,6 +174,11 @@ impl Destination {
         let may_take_over = permission.overwrite || permission.resume;
         let lease = Lease::acquire(work.store.clone(), &self.location, may_take_over)?;
         let mut claim = Claim { destination: self, approach, lease, sync, is_resumed: false };
+        // The approach was chosen without the lock. What is here now would be taken for stale work, and removed.
+        if claim.lease.is_first() && (approach.was_marked || (!approach.is_replacement && work.opens()?)) {
+            claim.withdraw()?;
+            return Err(self.refusal("another writer has just finished here", "Run the command again."));
+        }
         shift::require_none(&work.store, &self.location)?;
         work.store.abort_uploads()?;
         let earlier = Recipe::read(&*work.store)?;
@@ -190,7 +208,12 @@ impl Destination {
     /// The approach that was taken earlier, to go on with it.
     pub(crate) fn approach_again(&self, is_replacement: bool) -> Approach {
         let work = if is_replacement { replace::site_for(&self.site) } else { self.site.clone() };
-        Approach { work, is_replacement, permission: Permission { overwrite: false, resume: true } }
+        Approach {
+            work,
+            is_replacement,
+            was_marked: true,
+            permission: Permission { overwrite: false, resume: true },
+        }
     }
 
     /// A name for this destination's scratch folder that no other destination has.
@@ -234,6 +257,19 @@ impl Claim<'_> {
 
     fn forget_work(&self) -> Result<()> {
         Self::forget_work_at(&self.approach.work)
+    }
+
+    /// Takes the mark away, and touches nothing else.
+    fn withdraw(mut self) -> Result<()> {
+        let work = &self.approach.work;
+        self.lease.rest();
+        work.store.delete(MARK)?;
+        // These fail, as they should, unless the folders are empty.
+        let _ = work
+            .folder
+            .as_ref()
+            .map(|it| std::fs::remove_dir(it.join(OWN_FOLDER)).and_then(|()| std::fs::remove_dir(it)));
+        Ok(())
     }
 
     /// Makes the data durable, then writes the metadata of the nodes, then that of the root.

@@ -11,8 +11,9 @@ pub use metadata::MetadataDiff;
 use serde::Serialize;
 
 use crate::dataset::split_path;
-use crate::engine::{Observer, lock};
+use crate::engine::Observer;
 use crate::error::Place;
+use crate::lock;
 use crate::manifest::{Allowance, Document, Snapshot};
 use crate::store::Store;
 use crate::{Resources, Result};

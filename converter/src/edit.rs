@@ -34,7 +34,7 @@ use crate::destination::{Change, ChangeKind, Destination, Intent};
 use crate::engine::Observer;
 use crate::layout::{Rectilinear, Region};
 use crate::manifest::{self, ArrayManifest};
-use crate::source::{JoinOptions, ReadPath, Source, ZarrSource};
+use crate::source::{JoinWishes, ReadPath, Source, ZarrSource};
 use crate::store::Store;
 use crate::{Error, Resources, Result};
 
@@ -43,8 +43,8 @@ use crate::{Error, Resources, Result};
 pub struct EditOptions {
     /// Applied on top of the selection that the store records.
     pub selection: Selection,
-    /// What is left at its default is taken from the store's record.
-    pub join: JoinOptions,
+    /// What is not given is taken from the store's record.
+    pub join: JoinWishes,
     pub resources: Resources,
     pub reader: ReadPath,
     /// Compare with the objects of a remote store, also where its manifest says that they are equal.
@@ -179,6 +179,9 @@ impl<'a> Edit<'a> {
             let problem = "netCDF-C has recorded the dimensions' lengths here in its own way";
             return Err(self.refusal(problem, "Convert it to a new store, and append to that."));
         }
+        if self.destination.lies_in_a_store() {
+            self.warn(format!("{} lies in another store, whose consolidated metadata keeps the old lengths until you run zarr.consolidate_metadata on that", self.destination.location()));
+        }
         (self.record.dimension, self.record.first_step) = (Some(dimension.to_owned()), first_step);
         Ok(())
     }
@@ -214,7 +217,7 @@ impl<'a> Edit<'a> {
         let stale = self.take_over(drafts)?;
         let levels = self.follow(drafts, &stale)?;
         self.write(source, drafts, levels.as_ref())?;
-        source.files().iter().try_for_each(|stamp| stamp.require_unchanged())?;
+        source.require_unchanged()?;
         if !self.options.dry_run && !self.touched.is_empty() {
             self.change.iter().try_for_each(Change::flush)?;
             self.record.is_written = true;

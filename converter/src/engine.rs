@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex};
 
 use memmap2::MmapMut;
 pub use scratch::ScratchSpace;
-pub use workers::{Crew, Workers, lock};
+pub use workers::{Crew, Workers};
 
 use crate::block::Block;
 use crate::layout::{Grid, Region};
 use crate::plan::{BATCH_BYTES, Plan, Stage, Step};
 use crate::source::{ArrayReader, ReadPath, Source};
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 /// Follows a run, and can stop it. `()` does neither.
 pub trait Observer: Sync {

@@ -2,11 +2,12 @@
 //!
 //! It names objects, not tasks, so a run may be resumed with other threads and another budget. Flushing the
 //! disk for each record would be slow. Instead a record is trusted if the machine has not restarted since,
-//! or if its writer flushed everything later on.
+//! or if its writer flushed everything later on. A failed flush voids the records that it was to cover.
 
 mod segment;
 
 use std::collections::{HashMap, HashSet};
+use std::io::ErrorKind;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -15,10 +16,11 @@ pub use segment::Record;
 use segment::{Header, Segment};
 
 use crate::dataset::split_path;
-use crate::engine::{ScratchSpace, lock};
+use crate::engine::ScratchSpace;
+use crate::lock;
 use crate::sink::{Ledger, StoredObject};
 use crate::store::Store;
-use crate::{Result, machine};
+use crate::{Error, Result, machine};
 
 const FOLDER: &str = ".zarrsmith/work/journal";
 /// What was finished before a shared plan was made.
@@ -50,6 +52,10 @@ struct ArrayProgress {
 struct State {
     arrays: Vec<ArrayProgress>,
     unsaved: Vec<u8>,
+    /// The keys of the segments that no flush has covered yet.
+    unflushed: Vec<String>,
+    /// How a flush has failed. Linux reports lost writes only once, so nothing more may be recorded.
+    failure: Option<ErrorKind>,
 }
 
 /// The journal of one writer, which starts with what others have finished.
@@ -107,6 +113,7 @@ impl Journal {
             tally: Tally::default(),
         };
         let mut arrays: Vec<_> = objects.iter().map(progress).collect();
+        let mut unflushed = Vec::new();
         let (boot, mut staged, mut trusted, mut is_flushed) =
             (machine::boot(), HashSet::new(), Vec::new(), HashMap::new());
         for key in keys.into_iter().rev() {
@@ -125,9 +132,10 @@ impl Journal {
                     Record::Staged { file, block } => staged.extend(is_on_disk.then_some((file, block))),
                 }
             }
+            unflushed.extend((!*is_flushed).then(|| key.clone()));
             trusted.push(key);
         }
-        let state = Mutex::new(State { arrays, unsaved: Vec::new() });
+        let state = Mutex::new(State { arrays, unflushed, ..State::default() });
         Ok(Self {
             store,
             folder: folders[0].into(),
@@ -160,6 +168,7 @@ impl Journal {
 
     /// Adds a record, which is saved soon.
     pub fn note(&self, record: &Record) -> Result<()> {
+        self.require_sound()?;
         let mut state = lock(&self.state);
         if let Record::Object { array, object, stored } = record {
             state.arrays[*array].add(*object, stored.bytes);
@@ -182,20 +191,47 @@ impl Journal {
     /// Saves the records so far. With `flush`, it first makes the store and that scratch space durable.
     pub fn save(&self, flush: Option<&ScratchSpace>) -> Result<()> {
         let mut segments = lock(&self.segments);
+        self.require_sound()?;
         let records = std::mem::take(&mut lock(&self.state).unsaved);
         if records.is_empty() && flush.is_none() {
             return Ok(());
         }
         if let Some(scratch) = flush {
-            scratch.sync()?;
-            self.store.sync()?;
+            scratch
+                .sync()
+                .and_then(|()| self.store.sync())
+                .inspect_err(|error| _ = self.void_after(error))?;
+            lock(&self.state).unflushed.clear();
         }
         self.put(&mut segments, &records, flush.is_some())
+    }
+
+    /// Leaves the records as a later run may trust them, once this one has failed with `error`.
+    pub fn settle(&self, error: &Error) {
+        if !self.void_after(error) {
+            // The error that matters is the first, which may well stop this too.
+            let _ = self.save(None);
+        }
+    }
+
+    /// If `error` is a failed flush, removes the records of what the disk may have lost. That needs no free space.
+    fn void_after(&self, error: &Error) -> bool {
+        let Error::Io { action: "flush", cause, .. } = error else { return false };
+        let mut state = lock(&self.state);
+        state.failure = Some(cause.kind());
+        state.unflushed.drain(..).for_each(|key| drop(self.store.delete(&key)));
+        true
+    }
+
+    fn require_sound(&self) -> Result<()> {
+        let failure = lock(&self.state).failure;
+        failure.map_or(Ok(()), |kind| Err(Error::io("flush", self.store.location())(kind.into())))
     }
 
     fn put(&self, segments: &mut Vec<String>, records: &[u8], is_flushed: bool) -> Result<()> {
         let key = format!("{}/{}-{:010}", self.folder, self.writer, segments.len());
         self.store.put(&key, &Header::new(&self.writer, is_flushed).seal(records))?;
+        lock(&self.state).unflushed.extend((!is_flushed).then(|| key.clone()));
         segments.push(key);
         Ok(())
     }
@@ -239,8 +275,7 @@ impl Journal {
             let worked = work();
             drop(done);
             let kept = keeper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            // The error that matters is the first, which may well stop this too.
-            worked.and(kept).inspect_err(|_| drop(self.save(None)))
+            worked.and(kept).inspect_err(|error| self.settle(error))
         })
     }
 }
@@ -252,5 +287,29 @@ impl Ledger for Journal {
 
     fn add(&self, array: usize, object: u64, stored: StoredObject) -> Result<()> {
         self.note(&Record::Object { array, object, stored })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::MemoryStore;
+
+    #[test]
+    fn a_failed_flush_voids_the_records_since_the_last_that_succeeded() {
+        let (store, folder) = (Arc::new(MemoryStore::default()), tempfile::tempdir().unwrap());
+        let (journal, scratch) =
+            (Journal::open(store.clone(), "a", &[3]).unwrap(), ScratchSpace::new(folder.path().into()));
+        for (object, flush) in [(0, Some(&scratch)), (1, None)] {
+            journal.add(0, object, StoredObject::default()).unwrap();
+            journal.save(flush).unwrap();
+        }
+        journal.add(0, 2, StoredObject::default()).unwrap();
+        assert_eq!(Journal::open(store.clone(), "b", &[3]).unwrap().finished(), 2);
+
+        journal.settle(&Error::io("flush", "disk")(ErrorKind::StorageFull.into()));
+        assert!(journal.save(None).is_err());
+        let later = Journal::open(store, "b", &[3]).unwrap();
+        assert_eq!([0, 1, 2].map(|object| later.has(0, object)), [true, false, false]);
     }
 }

@@ -1,6 +1,7 @@
 //! Chunk and shard grids, codecs, and how the user's wishes become a layout for each array. Pure.
 
 mod auto;
+pub(crate) mod boxes;
 mod codec;
 mod cost;
 mod count;

@@ -1,5 +1,6 @@
 //! What this machine and this process have.
 
+use rustix::process::{Resource, getrlimit};
 use sysinfo::{MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 /// The cores that the process may use.
@@ -7,7 +8,7 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// The memory that the process may use: the machine's, or that of the tightest cgroup above it.
+/// The memory that the process may use: the machine's, or what `ulimit -v` or any cgroup above it allows.
 pub fn memory_limit() -> u64 {
     let mut system = System::new();
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
@@ -21,7 +22,7 @@ pub fn memory_limit() -> u64 {
         ]
     });
     let limits = files.filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok());
-    limits.fold(system.total_memory(), u64::min)
+    limits.chain(getrlimit(Resource::As).current).fold(system.total_memory(), u64::min)
 }
 
 fn with_process<T>(pid: u32, read: impl FnOnce(&sysinfo::Process) -> T) -> Option<T> {

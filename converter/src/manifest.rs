@@ -8,7 +8,7 @@ mod array;
 mod check;
 mod compare;
 mod format;
-mod hash;
+
 mod outline;
 mod pages;
 mod record;
@@ -21,14 +21,16 @@ pub(crate) use allowance::Allowance;
 pub use array::ArrayManifest;
 pub(crate) use array::{DOCUMENTS, fetch_documents, sweep_pages};
 pub use check::{Fault, FaultKind, StoreReport, verify_store};
-pub(crate) use compare::{coalesce, unit_box};
+
 pub(crate) use format::{Entry, HEAD, PAGES};
-pub(crate) use hash::Digest;
-pub use hash::HashKind;
+
 pub(crate) use outline::{GROUP_DOCUMENTS, OUTLINE, is_group_document, is_node_path};
 pub use outline::{Outline, record_documents};
 pub(crate) use record::record_conversion;
 pub(crate) use snapshot::{Headed, Snapshot};
+
+pub(crate) use crate::hash::Digest;
+pub use crate::hash::HashKind;
 
 /// The key of a metadata document in its store, and its bytes.
 pub type Document = (String, Vec<u8>);

@@ -9,9 +9,9 @@ pub use budget::Budget;
 pub use rounder::Loss;
 pub(crate) use rounder::{Errors, Rounder};
 
+use crate::dataset::PerVariable;
+use crate::dataset::cf;
 use crate::dataset::{Array, DataType, Dataset, Finding};
-use crate::derived::PerVariable;
-use crate::derived::cf;
 use crate::{Error, Result};
 
 /// One `--precision` value.

@@ -18,7 +18,7 @@ pub(crate) use reduction::Reduction;
 use serde::{Deserialize, Serialize};
 pub(crate) use tiles::layouts;
 
-use crate::derived::PerVariable;
+use crate::dataset::PerVariable;
 use crate::{Error, Result};
 
 /// What the user can ask of a pyramid.
@@ -81,6 +81,9 @@ pub struct Pyramid {
     /// The arrays of longitudes that jump by a full turn somewhere, or may.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub circular: BTreeSet<String>,
+    /// The arrays that lie on no map, though a dimension of theirs has the name of a halved one.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub apart: BTreeSet<String>,
 }
 
 impl FromStr for LevelCount {

@@ -30,6 +30,18 @@ pub struct Resources {
     pub host_bytes: u64,
 }
 
+/// The bytes in a size as users write it.
+///
+/// ```
+/// assert_eq!(zarrsmith_converter::parse_size("512MiB"), Ok(512 << 20));
+/// ```
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    text.trim()
+        .parse::<bytesize::ByteSize>()
+        .map(|size| size.0)
+        .map_err(|_| "write a size such as 512MiB or 2GB")
+}
+
 impl Resources {
     /// The memory budget.
     pub fn budget(&self) -> u64 {

@@ -15,17 +15,16 @@ pub use target::Target;
 
 use crate::block::{self, Block, Scratch, sized};
 use crate::dataset::volume;
-use crate::engine::{Crew, Drain, Workers, lock};
+use crate::engine::{Crew, Drain, Workers};
+pub use crate::hash::ChunkHash;
 use crate::layout::{Grid, Region};
+use crate::lock;
 use crate::plan::BATCH_BYTES;
 use crate::source::{ArrayReader, ChunkRequest};
 use crate::{Result, metadata};
 
 /// Keeps cancellation prompt and threads evenly loaded when chunks are tiny.
 pub(crate) const MOST_CHUNKS_PER_BATCH: u64 = 256;
-
-/// The hash of a chunk's stored bytes.
-pub type ChunkHash = [u8; 32];
 
 /// A chunk or a shard that is finished.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

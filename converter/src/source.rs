@@ -9,6 +9,7 @@ pub(crate) mod formula;
 mod hdf5;
 mod inputs;
 mod limits;
+mod pattern;
 mod remote;
 mod series;
 mod strided;
@@ -21,10 +22,10 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub use inputs::{Inputs, OpenOptions};
+pub use inputs::{Inputs, OpenOptions, argument_in};
 use serde::{Deserialize, Serialize};
 pub(crate) use series::{Fit, Fitted, likeliest_dimension};
-pub use series::{JoinOptions, Joining, Opener, Overlap, SavedSeries, Series};
+pub use series::{JoinOptions, JoinWishes, Joining, Opener, Overlap, SavedSeries, Series};
 pub use view::View;
 pub use zarr::ZarrSource;
 pub(crate) use zarr::{Hierarchy, ObjectGrid, RawChunks, array_document, if_listable, json, node_document};
@@ -33,7 +34,7 @@ use crate::block::{Block, Scratch, Window};
 use crate::dataset::Dataset;
 use crate::error::Place;
 use crate::layout::{Codec, Grid, Region};
-use crate::store::{LocalStore, is_url};
+use crate::store::{Fingerprint, LocalStore, Store, is_url};
 use crate::{Error, Result};
 
 /// An opened input. Arrays are numbered as in its dataset.
@@ -43,6 +44,11 @@ pub trait Source: Send + Sync {
 
     /// The files or stores that the input is read from.
     fn files(&self) -> Vec<Stamp>;
+
+    /// Fails if the input has changed since [`Self::files`] was first called, which may have given values of both.
+    fn require_unchanged(&self) -> Result<()> {
+        self.files().iter().try_for_each(Stamp::require_unchanged)
+    }
 
     /// Whatever besides [`Self::files`] and [`Self::dataset`] decides the values, such as how a series is joined.
     fn settings(&self) -> String {
@@ -89,6 +95,7 @@ pub trait Source: Send + Sync {
 pub struct Stamp {
     /// An absolute path, or a URL.
     pub location: String,
+    /// The size of the file, or of all objects.
     pub bytes: u64,
     /// Changes with the content: a modification time or an entity tag.
     pub version: String,
@@ -103,14 +110,43 @@ impl Stamp {
         Ok(Self { location: path.display().to_string(), bytes: metadata.len(), version })
     }
 
-    /// Fails if this is a local file that has been rewritten, which may have given values of both versions.
-    pub fn require_unchanged(&self) -> Result<()> {
-        let path = Path::new(&self.location);
-        if path.is_file() && Self::of_file(path).is_ok_and(|now| now != *self) {
-            let remedy = "Run the command again once it is complete.";
-            return Err(Place::file(&self.location).error("changed while it was read", remedy));
+    /// The stamp of a Zarr store.
+    fn of_store(store: &dyn Store, fingerprint: Fingerprint) -> Self {
+        let location = store.location();
+        let absolute = std::fs::canonicalize(&location).map(|path| path.display().to_string());
+        Self {
+            location: absolute.unwrap_or(location),
+            bytes: fingerprint.bytes,
+            version: format!("{:032x}", fingerprint.hash),
         }
-        Ok(())
+    }
+
+    /// Fails if this is a local file or store that has been rewritten. An open file may vanish, but the absent chunks
+    /// of a store would have read as fill.
+    fn require_unchanged(&self) -> Result<()> {
+        let (path, is_file) = (Path::new(&self.location), self.version.contains('.'));
+        match is_file {
+            _ if is_url(&self.location) => Ok(()),
+            true => Self::of_file(path).map_or(Ok(()), |now| self.require_equal(&now)),
+            false => self.require_same_objects(&LocalStore::new(path)),
+        }
+    }
+
+    /// Where the store could not be listed, no change will show.
+    fn require_same_objects(&self, store: &dyn Store) -> Result<()> {
+        if self.bytes == 0 {
+            Ok(())
+        } else {
+            self.require_equal(&Self::of_store(store, store.fingerprint()?))
+        }
+    }
+
+    fn require_equal(&self, now: &Self) -> Result<()> {
+        if now == self {
+            return Ok(());
+        }
+        Err(Place::file(&self.location)
+            .error("changed while it was read", "Run the command again once it is complete."))
     }
 }
 
@@ -221,7 +257,7 @@ pub fn open_within(path: &Path, reach: Reach) -> Result<Arc<dyn Source>> {
     // Opening a pipe would wait for its writer.
     let metadata = path.metadata().map_err(Error::io("open", path.display()))?;
     if metadata.is_dir() {
-        return Ok(Arc::new(ZarrSource::open(Arc::new(LocalStore::new(path)))?));
+        return Ok(Arc::new(ZarrSource::open_input(Arc::new(LocalStore::new(path)))?));
     }
     if !metadata.is_file() {
         return Err(place.error("is not a regular file", "Save the data to a file first."));

@@ -1,7 +1,9 @@
 //! Where objects live. Keys are relative paths with `/` between their parts.
 
+#[cfg(test)]
 mod faulty;
 mod local;
+mod location;
 mod memory;
 mod remote;
 mod subfolder;
@@ -11,14 +13,21 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use faulty::Faulty;
+#[cfg(test)]
+pub(crate) use faulty::Faulty;
 pub use local::LocalStore;
+pub use location::{anywhere, below, local_path, resolved};
 pub use memory::MemoryStore;
 pub use remote::{Connector, NETWORK_BYTES, RemoteOptions, RemoteStore, is_url, redact};
 pub use subfolder::Subfolder;
 pub use zarrs_adapter::ZarrsAdapter;
 
 use crate::{Error, Result};
+
+/// The key that marks a store as unfinished, and is its writer's lock.
+pub const MARK: &str = ".zarrsmith/unfinished.json";
+/// Without these, no reader opens a store.
+pub const ROOT_KEYS: [&str; 4] = ["zarr.json", ".zmetadata", ".zgroup", ".zarray"];
 
 /// The part of an object to fetch.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,7 +51,7 @@ impl Part {
     }
 }
 
-/// A set of named objects. Each method is one request; an absent object is `None`, never an error.
+/// A set of named objects. An absent object is `None`, never an error.
 pub trait Store: Send + Sync {
     /// The store's path or URL, for messages.
     fn location(&self) -> String;
@@ -133,7 +142,7 @@ impl Fingerprint {
 pub fn open(location: &str, options: &RemoteOptions) -> Result<Arc<dyn Store>> {
     match is_url(location) {
         true => Ok(Arc::new(Connector::new(options.clone()).open(location)?)),
-        false => Ok(Arc::new(LocalStore::new(location))),
+        false => Ok(Arc::new(LocalStore::new(local_path(location)?))),
     }
 }
 

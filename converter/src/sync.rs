@@ -61,13 +61,14 @@ pub struct SyncReport {
 struct Job<'a> {
     source: Snapshot,
     destination: &'a Destination,
+    target: Arc<dyn Store>,
     options: &'a SyncOptions,
     allowance: Allowance<'a>,
 }
 
 impl Job<'_> {
     fn target(&self) -> &Arc<dyn Store> {
-        self.destination.published()
+        &self.target
     }
 }
 
@@ -81,12 +82,15 @@ pub fn sync(
     let started = Instant::now();
     require_apart(&*source, destination)?;
     let allowance = Allowance::new(&options.resources, &[&*source, &**destination.published()], observer)?;
-    let job = Job { source: Snapshot::open(source)?, destination, options, allowance };
-    destination.admit(ChangeKind::Sync)?;
+    let source = Snapshot::open(source)?;
+    // Only an object that replaces another must be flushed on its own.
+    let target = destination.store_to_change(!destination.admit(ChangeKind::Sync)? && !options.no_sync);
+    let job = Job { source, destination, target, options, allowance };
     if options.verify {
         let verdict = verify_store(job.source.store.clone(), &options.resources, observer)?;
-        if let Some(fault) = verdict.faults.iter().find(|fault| fault.kind != FaultKind::Stray) {
-            return Err(job.source.stale(&fault.key));
+        let fault = verdict.faults.iter().find(|fault| fault.kind != FaultKind::Stray);
+        if let Some(key) = fault.map(|it| &it.key).or(verdict.stray_chunk.as_ref()) {
+            return Err(job.source.stale(key));
         }
     }
     let report = job.run()?;

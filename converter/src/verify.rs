@@ -1,11 +1,12 @@
-//! Proves that a store equals its source. The source is read by its own library, and the store by the Zarr
-//! reader, which shares no code with the sink.
+//! Proves that a store equals its source. The source's own library finds and inflates its chunks, and the store is
+//! read by the Zarr reader, which shares no code with the sink.
 
 mod description;
 mod values;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::Serialize;
 use values::Comparison;
@@ -91,7 +92,9 @@ pub fn verify(
         Some(values::demand(&source, index, access.grid, access.scratch_bytes, access.index_bytes))
     };
     let demands: Vec<_> = twins.iter().enumerate().filter_map(demand).collect();
-    let name = format!("zarrsmith-verify-{}", std::process::id());
+    // Python can run several at once in one process.
+    static STARTED: AtomicU64 = AtomicU64::new(0);
+    let name = format!("zarrsmith-verify-{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
     let scratch = options.resources.scratch_space(&std::env::temp_dir(), &name);
     let plan = source.plan(&demands, &options.resources.limits(&scratch, is_remote, 0))?;
     let comparison = Comparison::new(&source, &*stored, &twins);

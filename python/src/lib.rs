@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use zarrsmith::{Failure, Host};
-use zarrsmith_converter::engine::lock;
+use zarrsmith_converter::lock;
 use zarrsmith_converter::{Error, Observer, machine};
 
 /// How often signals are looked for and progress is shown.
@@ -23,7 +23,7 @@ struct Progress {
     /// The phase's number, label and total.
     phase: Mutex<Option<(u64, String, u64)>>,
     done: AtomicU64,
-    is_cancelled: AtomicBool,
+    is_cancelled: Arc<AtomicBool>,
 }
 
 impl Observer for Progress {
@@ -74,8 +74,12 @@ fn call(
     on_progress: Option<Bound<'_, PyAny>>,
 ) -> PyResult<(String, Vec<String>)> {
     machine::tighten_allocator();
-    let (host, progress) =
-        (Host { variables, resident_bytes: machine::resident_bytes() }, Arc::<Progress>::default());
+    let progress = Arc::<Progress>::default();
+    let host = Host {
+        variables,
+        resident_bytes: machine::resident_bytes(),
+        cancelled: progress.is_cancelled.clone(),
+    };
     let (observer, caller, is_over) = (progress.clone(), thread::current(), Arc::<AtomicBool>::default());
     let ended = is_over.clone();
     let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {

@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral, Real
 from typing import Any
 
 from zarrsmith import _native
@@ -51,6 +52,11 @@ def each(value: Any) -> list[str]:
     return [text(item) for item in (value if is_list(value) else [value])]
 
 
+def names(value: Any) -> list[str]:
+    """A mapping, such as xarray's `data_vars`, stands for its keys."""
+    return each(list(value) if isinstance(value, Mapping) else value)
+
+
 def pairs(value: Any) -> list[str]:
     return [",".join(f"{key}={text(it)}" for key, it in value.items())] if isinstance(value, Mapping) else each(value)
 
@@ -86,7 +92,7 @@ def shapes(value: Any) -> list[str]:
         if not isinstance(item, Mapping):
             specs.append(shape(item))
             continue
-        own = {key: it for key, it in item.items() if key.endswith(":") or isinstance(it, Mapping)}
+        own = {key: it for key, it in item.items() if str(key).endswith(":") or isinstance(it, Mapping)}
         shared = {key: it for key, it in item.items() if key not in own}
         specs += [shape(shared)] if shared else []
         specs += [f"{key.removesuffix(':')}:{shape(it)}" for key, it in own.items()]
@@ -110,7 +116,10 @@ def ranges(value: Any) -> list[str]:
             item = (item.start, item.stop)
         elif not isinstance(item, tuple) and is_list(item):
             raise UsageError(f"the range for {name} is a list. Give an index, a slice, or a tuple (start, stop).")
-        return ":".join("" if it is None else text(it) for it in item) if isinstance(item, tuple) else text(item)
+        bounds = item if isinstance(item, tuple) else (item,)
+        if any(isinstance(it, Real) and not isinstance(it, Integral) for it in bounds):
+            raise UsageError(f"the range for {name} takes indices, not coordinate values. Give whole numbers.")
+        return ":".join("" if it is None else text(it) for it in bounds)
 
     return [f"{name}={span(name, it)}" for name, it in value.items()] if isinstance(value, Mapping) else each(value)
 
@@ -131,6 +140,7 @@ def per_variable(value: Any) -> list[str]:
 SPELLINGS: dict[str, Callable[[Any], list[str]]] = {
     "axes": pairs,
     "chunks": shapes,
+    "drop": names,
     "layout": layouts,
     "mix": pairs,
     "precision": per_variable,
@@ -138,4 +148,5 @@ SPELLINGS: dict[str, Callable[[Any], list[str]]] = {
     "resampling": per_variable,
     "select": ranges,
     "shards": shapes,
+    "vars": names,
 }

@@ -29,8 +29,9 @@ WITHOUT_EFFECT = {"use_listings_cache", "skip_instance_cache", "default_block_si
 
 def split(storage_options: Mapping[str, Any] | None) -> tuple[dict[str, Any], dict[str, str]]:
     """The options, and what takes the place of environment variables. Only the latter may be secret."""
-    given = {name.lower(): value for name, value in (storage_options or {}).items() if value is not None}
-    given |= given.pop("client_kwargs", {})
+    given = dict(storage_options or {})
+    layers = (given, given.pop("client_kwargs", None) or {})
+    given = {name.lower(): value for layer in layers for name, value in layer.items() if value is not None}
     options: dict[str, Any] = {}
     variables: dict[str, str] = {}
     for name, value in given.items():

@@ -327,6 +327,7 @@ class Advice(Result):
     """The layout to choose. `layouts` starts with it. With `modelled`, times include an object store's model."""
 
     variable: str
+    variables: tuple[str, ...]
     dimensions: tuple[str, ...]
     zarr_format: int
     chunks: Shape
@@ -341,10 +342,15 @@ class Advice(Result):
 
     @property
     def options(self) -> dict[str, Any]:
-        """The keywords for `convert` that give the variable this layout."""
-        name = f"/{self.variable}:"
-        shapes = {"chunks": {name: self.chunks}, "shards": self.shards and {name: self.shards}}
-        return shapes | {"codec": self.codec, "shuffle": self.shuffle, "zarr_format": self.zarr_format}
+        """The keywords for `convert` that give this layout to `variables`, which share the advised one's grid."""
+        names = [f"/{variable}:" for variable in self.variables]
+        return {
+            "chunks": dict.fromkeys(names, self.chunks),
+            "shards": self.shards and dict.fromkeys(names, self.shards),
+            "codec": self.codec,
+            "shuffle": self.shuffle,
+            "zarr_format": self.zarr_format,
+        } | ({"skip_unsupported": True} if "--skip-unsupported" in self.json["arguments"] else {})
 
 
 @dataclass(frozen=True)

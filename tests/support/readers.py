@@ -17,6 +17,7 @@ def program(name, *arguments):
     tools = conda_bin("readers", "libgdal-core=3.12", "libnetcdf=4.10")
     # The netCDF4 wheel points this at plugins for its own HDF5.
     environment = {key: value for key, value in os.environ.items() if key != "HDF5_PLUGIN_PATH"}
+    environment["HDF5_PLUGIN_PATH"] = str(tools.parent / "lib/hdf5/plugin")
     command = [tools / name, *arguments]
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=True, timeout=60).stdout
 

@@ -101,3 +101,16 @@ def write_noise(path, mebibytes):
     with h5py.File(path, "w") as file:
         file["v"] = noise((4 * mebibytes, 1 << 16), "u4")
     return path
+
+
+def write_netcdf(path, **variables):
+    """Each variable is its dimensions in one text, its values, and perhaps attributes. Time is unlimited."""
+    with netCDF4.Dataset(path, "w") as file:
+        for name, (dimensions, values, *rest) in variables.items():
+            for dimension in dimensions.split():
+                if dimension.lower().startswith("time") and dimension not in file.dimensions:
+                    file.createDimension(dimension, None)
+            attributes = dict(*rest)
+            fill = attributes.pop("_FillValue", None)
+            add_variable(file, name, values, dimensions.split(), attributes, fill_value=fill)
+    return path

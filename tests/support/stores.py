@@ -4,7 +4,9 @@ import json
 import time
 from pathlib import Path
 
+import numpy as np
 import xarray as xr
+import zarr
 
 NODE_DOCUMENTS = {"zarr.json", ".zarray", ".zgroup", ".zmetadata"}
 MANIFEST_NAMES = {".zarrsmith-manifest.json", ".zarrsmith-outline.json", ".zarrsmith-pages"}
@@ -46,6 +48,11 @@ def open_seen(store, **options):
     """What xarray shows of one group, loaded."""
     with xr.open_zarr(store, chunks=None, consolidated=True, **options) as dataset:
         return dataset.load()
+
+
+def stored(store, path):
+    """The elements of an array, undecoded, as lists."""
+    return np.asarray(zarr.open_array(store, path=path, mode="r")[...]).tolist()
 
 
 def assert_no_dataset(folder):

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use zarrsmith_converter::block::{Arrangement, Block, Scratch, Window};
 use zarrsmith_converter::dataset::{Array, Dataset, Dimension, Group, volume};
 use zarrsmith_converter::layout::{Cuts, Grid, Region};
+use zarrsmith_converter::lock;
 use zarrsmith_converter::source::{Access, ArrayReader, ReadPath, Source, Stamp};
 use zarrsmith_converter::{Error, Observer, Result};
 
@@ -55,7 +56,7 @@ impl Sample {
             }
             let mut read = vec![0; batch.volume() as usize * size];
             reader.read(&mut Block::new(batch.clone(), size, &mut read).window(), scratch)?;
-            let mut bytes = bytes.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut bytes = lock(&bytes);
             let mut block = Block::new(held.clone(), size, &mut bytes);
             for (from, to) in patches.iter().filter(|(from, _)| from.intersect(batch).volume() > 0) {
                 block.window().part(to).moved_to(&from.start).copy_from(&read, batch, Arrangement::default());

@@ -233,7 +233,12 @@ fn a_store_with_one_wrong_value_fails_the_trial() {
         let expected = vec![Fingerprint::of(&whole, &whole, &case.cube.bytes(&whole), &whole.shape)];
         let operations = Operations::Reads(vec![Query { region: whole.clone(), mean, spread: false }]);
         let course = Course {
-            subject: &Subject { source: Arc::new(case.cube.clone()), index: 0, roles: Vec::new() },
+            subject: &Subject {
+                share: 1.0,
+                source: Arc::new(case.cube.clone()),
+                index: 0,
+                roles: Vec::new(),
+            },
             tasks: &[Task {
                 placed: Placed { name: "all".into(), description: String::new(), operations },
                 expected,

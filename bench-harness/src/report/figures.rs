@@ -1,10 +1,12 @@
 //! Which plots a dataset gets, and what goes in each.
 
+use zarrsmith_converter::layout::shape_label;
+
 use super::analysis::{Condition, TradeOff, distinct};
 use super::plot::{Caption, Drawing, Kind, Panel, Point, Scatter, Value, by_layout, small_multiples};
 use super::published::Comparison;
 use super::units::Unit;
-use crate::results::{Dataset, Footprint, Read, Trial, Write, shape_label};
+use crate::results::{Dataset, Footprint, Read, Trial, Write};
 
 /// The part of the page that shows a plot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,12 +1,13 @@
 //! `index.html`: one file that needs no network and runs no script. maud escapes every text.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use zarrsmith_converter::layout::shape_label;
 
 use super::analysis::{Condition, distinct, extremes, findings};
 use super::figures::Topic;
 use super::published::Comparison;
 use super::units::{Unit, duration, significant};
-use crate::results::{Dataset, Results, Timing, Trial, shape_label};
+use crate::results::{Dataset, Results, Timing, Trial};
 
 /// One dataset's part of the page.
 pub struct Section<'a> {

@@ -152,8 +152,9 @@ impl Drawing {
     }
 
     fn text(&mut self, text: &str, at: Pixel, font: Font, align: HPos) {
-        // XML cannot hold control characters, even escaped.
-        self.marks.push(Mark::Text { text: text.replace(char::is_control, " "), at, font, align });
+        // XML cannot hold these, even escaped.
+        let is_forbidden = |it: char| it.is_control() || ['\u{fffe}', '\u{ffff}'].contains(&it);
+        self.marks.push(Mark::Text { text: text.replace(is_forbidden, " "), at, font, align });
     }
 
     fn line(&mut self, path: impl Into<Vec<Pixel>>, colour: RGBColor, width: i32) {

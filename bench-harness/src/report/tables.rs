@@ -2,9 +2,11 @@
 
 use std::io;
 
+use zarrsmith_converter::layout::shape_label;
+
 use super::published::Comparison;
 use super::units::significant;
-use crate::results::{Dataset, Footprint, Layout, Read, Results, Timing, Trial, Write, shape_label};
+use crate::results::{Dataset, Footprint, Layout, Read, Results, Timing, Trial, Write};
 
 /// A column's name, and how a row fills it.
 type Column<T> = (&'static str, fn(&T) -> String);

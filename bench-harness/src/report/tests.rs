@@ -2,6 +2,8 @@
 
 use std::fmt::Write as _;
 
+use zarrsmith_converter::layout::shape_label;
+
 use super::*;
 use crate::results::*;
 

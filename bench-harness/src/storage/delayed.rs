@@ -4,6 +4,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use zarrsmith_converter::Result;
+use zarrsmith_converter::lock;
 use zarrsmith_converter::store::{ObjectWriter, Part, Store};
 
 use super::StorageModel;
@@ -22,11 +23,11 @@ struct Link {
 
 impl Link {
     fn carry(&self, bytes: usize) {
-        let busy = self.busy.lock().unwrap_or_else(PoisonError::into_inner);
+        let busy = lock(&self.busy);
         let all_taken = |busy: &mut u32| *busy >= self.model.concurrency;
         *self.freed.wait_while(busy, all_taken).unwrap_or_else(PoisonError::into_inner) += 1;
         std::thread::sleep(Duration::from_secs_f64(self.model.request_seconds(bytes as f64)));
-        *self.busy.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
+        *lock(&self.busy) -= 1;
         self.freed.notify_one();
     }
 }

@@ -1,8 +1,9 @@
 //! Counts requests where they leave for the store.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use zarrsmith_converter::Result;
+use zarrsmith_converter::lock;
 use zarrsmith_converter::store::{ObjectWriter, Part, Store};
 
 use super::{Flow, Traffic};
@@ -18,7 +19,7 @@ struct Tally(Arc<Mutex<Traffic>>);
 
 impl Tally {
     fn add(&self, kind: fn(&mut Traffic) -> &mut Flow, requests: u64, bytes: usize) {
-        let mut traffic = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut traffic = lock(&self.0);
         let flow = kind(&mut traffic);
         flow.requests += requests;
         flow.bytes += bytes as u64;
@@ -33,7 +34,7 @@ impl Metered {
 
     /// The traffic since the last call.
     pub fn take(&self) -> Traffic {
-        std::mem::take(&mut self.tally.0.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.tally.0))
     }
 }
 

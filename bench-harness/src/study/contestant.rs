@@ -102,7 +102,7 @@ pub fn stores(
 }
 
 /// The source itself: with three chunk caches if its library has one, the last tuned within `memory`.
-pub fn sources(subject: &Subject, workloads: &[Placed], memory: u64) -> Vec<Contestant> {
+pub fn sources(subject: &Subject, workloads: &[Placed], memory: u64) -> Result<Vec<Contestant>> {
     let (array, access) = (subject.array(), subject.source.access(subject.index, ReadPath::Library));
     let chunks = array.storage.chunks.clone();
     let layout = Layout {
@@ -111,6 +111,9 @@ pub fn sources(subject: &Subject, workloads: &[Placed], memory: u64) -> Vec<Cont
         rectilinear: array.storage.rectilinear.clone().filter(|_| array.storage.shards.is_none()),
         codec: Codec::None,
     };
+    let of_files = || (subject.source.files().len() as u64, array.storage.stored_bytes);
+    let (objects, stored_bytes) =
+        subject.source.count_objects()?.map_or_else(of_files, |all| all[subject.index]);
     let contestant = |label, chunk_cache_bytes| Contestant {
         described: results::Layout {
             label,
@@ -122,13 +125,15 @@ pub fn sources(subject: &Subject, workloads: &[Placed], memory: u64) -> Vec<Cont
             ..results::Layout::default()
         },
         footprint: Footprint {
-            objects: subject.source.files().len() as u64,
-            stored_bytes: array.storage.stored_bytes,
+            objects,
+            stored_bytes: (stored_bytes as f64 * subject.share) as u64,
             ..footprint(subject, &layout)
         },
         store: None,
     };
-    let Some(chunk_bytes) = access.cached_chunk_bytes else { return vec![contestant("source".into(), None)] };
+    let Some(chunk_bytes) = access.cached_chunk_bytes else {
+        return Ok(vec![contestant("source".into(), None)]);
+    };
 
     // The next slab of a reduction wants the chunks of the last one again.
     let queries = workloads.iter().flat_map(|workload| match &workload.operations {
@@ -142,7 +147,7 @@ pub fn sources(subject: &Subject, workloads: &[Placed], memory: u64) -> Vec<Cont
     let tuned = held.saturating_mul(chunk_bytes).min(memory);
     let usual =
         USUAL_CACHES.map(|bytes| contestant(format!("source, {} MiB cache", bytes >> 20), Some(bytes)));
-    usual.into_iter().chain([contestant("source, tuned cache".into(), Some(tuned))]).collect()
+    Ok(usual.into_iter().chain([contestant("source, tuned cache".into(), Some(tuned))]).collect())
 }
 
 fn footprint(subject: &Subject, layout: &Layout) -> Footprint {

@@ -92,7 +92,7 @@ impl Entry {
         let layouts = if wish.layouts.is_empty() { usual() } else { wish.layouts.clone() };
         let mut contestants = contestant::stores(&subject, &layouts, &wish.axes)?;
         if wish.with_source {
-            contestants.extend(contestant::sources(&subject, &workloads, memory));
+            contestants.extend(contestant::sources(&subject, &workloads, memory)?);
         }
         let describe =
             |it: &Placed| results::Workload { name: it.name.clone(), description: it.description.clone() };

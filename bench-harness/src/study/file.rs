@@ -5,11 +5,11 @@ use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 use std::str::FromStr;
 
-use bytesize::ByteSize;
 use toml::Spanned;
 use zarrsmith_converter::dataset::Selection;
 use zarrsmith_converter::layout::Shape;
-use zarrsmith_converter::{Error, Result};
+use zarrsmith_converter::source::argument_in;
+use zarrsmith_converter::{Error, Result, parse_size};
 
 use super::tables::{DatasetTable, LayoutTable, StudyTable, Text, TextOr, Versioned, WorkloadTable};
 use super::{DatasetWish, LayoutWish, Study, Written};
@@ -116,15 +116,17 @@ impl File<'_> {
             let taken = (name.get_ref() == Storage::DISK).then_some("a model needs another name than disk");
             taken.or(model.problem()).map_or(Ok(()), |problem| Err(self.error(name.span(), problem)))?;
         }
-        let storage = |name: Text| match table.models.get(name.get_ref().as_str()) {
-            Some(model) => Ok(Storage { name: name.into_inner(), model: Some(model.clone()) }),
-            None => Storage::named(name.get_ref())
-                .map_err(|error| self.error(name.span(), format_args!("{error}, or add it under [models]"))),
+        let models = table
+            .models
+            .into_iter()
+            .map(|(name, model)| Storage { name: name.into_inner(), model: Some(model) });
+        let models: Vec<_> = models.collect();
+        let storage = |name: Text| {
+            Storage::among(&models, name.get_ref())
+                .map_err(|error| self.error(name.span(), format_args!("{error}, or add it under [models]")))
         };
-        let size = |text: Text| match text.get_ref().trim().parse::<ByteSize>() {
-            Ok(size) => Ok(size.0),
-            Err(_) => Err(self.error(text.span(), "write a size such as 512MiB or 2GB")),
-        };
+        let size =
+            |text: Text| parse_size(text.get_ref()).map_err(|problem| self.error(text.span(), problem));
         let dataset = |table| self.written(table, |table, _| self.dataset(table));
         Ok(Study {
             title: table.title.unwrap_or(usual.title),
@@ -143,6 +145,7 @@ impl File<'_> {
             storages: table
                 .storages
                 .map_or(Ok(usual.storages), |names| self.some(names)?.into_iter().map(storage).collect())?,
+            models,
             caches: table.caches.map_or(Ok(usual.caches), |caches| self.some(caches))?,
             disk_budget: table.disk_budget.map(size).transpose()?,
             memory: table.memory.map(size).transpose()?,
@@ -157,13 +160,6 @@ impl File<'_> {
             TextOr::Long(several) => self.some(Spanned::new(span, several))?,
         };
         let folder = self.path.parent().unwrap_or(self.path);
-        let beside = |source: String| {
-            if source.contains("://") || source.starts_with("~/") {
-                source
-            } else {
-                folder.join(source).display().to_string()
-            }
-        };
         let ranges = |text: Text| {
             text.get_ref()
                 .split(',')
@@ -185,7 +181,7 @@ impl File<'_> {
         };
         Ok(DatasetWish {
             name: table.name,
-            sources: sources.into_iter().map(beside).collect(),
+            sources: sources.iter().map(|it| argument_in(folder, it)).collect(),
             variable: table.variable,
             selection: Selection {
                 group: table.group,

@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use zarrsmith_converter::store::ROOT_KEYS;
 use zarrsmith_converter::{Error, Result};
+
+use crate::report;
 
 const NAME: &str = ".journal.jsonl";
 const VERSION: u32 = 1;
@@ -31,14 +34,31 @@ impl Journal {
     pub fn open(folder: &Path, forget: bool) -> Result<Self> {
         let path = folder.join(NAME);
         let unwritable = || Error::io("write", folder.display());
+        let refusal = |problem: String, remedy: &str| Error::Destination {
+            location: folder.display().to_string(),
+            problem,
+            remedy: remedy.into(),
+        };
+        if ROOT_KEYS.iter().any(|key| folder.join(key).exists()) {
+            return Err(refusal("this is a Zarr store".into(), "Choose another --out."));
+        }
+        if let Some(name) =
+            report::FILES.iter().find(|it| !forget && !path.exists() && folder.join(it).exists())
+        {
+            return Err(refusal(
+                format!("{name} is here, and no study has left its record"),
+                "Pass --overwrite to replace it, or choose another --out.",
+            ));
+        }
         std::fs::create_dir_all(folder).map_err(unwritable())?;
         let mut file =
             File::options().read(true).append(true).create(true).open(&path).map_err(unwritable())?;
         // Some network file systems have no locks, which is no reason to stop.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            let (problem, remedy) =
-                ("another study is writing here".into(), "Wait for it, or choose another --out.".into());
-            return Err(Error::Destination { location: folder.display().to_string(), problem, remedy });
+            return Err(refusal(
+                "another study is writing here".into(),
+                "Wait for it, or choose another --out.",
+            ));
         }
         let mut bytes = Vec::new();
         if forget { file.set_len(0) } else { file.read_to_end(&mut bytes).map(drop) }.map_err(unwritable())?;
@@ -64,11 +84,10 @@ impl Journal {
             return Ok(result);
         }
         let result = work()?;
-        let line =
-            serde_json::json!(Line { version: VERSION, key: key(causes), value: serde_json::json!(result) });
-        self.file
-            .write_all(format!("\n{line}").as_bytes())
-            .map_err(Error::io("write", self.path.display()))?;
+        let line = Line { version: VERSION, key: key(causes), value: serde_json::json!(result) };
+        let text = format!("\n{}", serde_json::json!(line));
+        self.file.write_all(text.as_bytes()).map_err(Error::io("write", self.path.display()))?;
+        self.known.insert(line.key, line.value);
         Ok(result)
     }
 }

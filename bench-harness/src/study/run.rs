@@ -8,7 +8,8 @@ use zarrsmith_converter::{ConvertOptions, ConvertReport, Error, Resources, Resul
 use super::contestant::Contestant;
 use super::entry::Entry;
 use super::journal::Journal;
-use super::workspace::{Sampled, Workspace};
+use super::sampled::Sampled;
+use super::workspace::Workspace;
 use super::{Setting, Study};
 use crate::answer::{fingerprint, go_on};
 use crate::hardware;

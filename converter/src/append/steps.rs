@@ -13,7 +13,7 @@ use crate::source::{Fitted, ReadPath, Source};
 
 /// How many of the store's last steps are read at first, and by what factor that grows if it is not enough.
 const FIRST_LOOK: u64 = 16;
-/// An interval this many times the one before is a gap. Months differ by less.
+/// An interval this many times the usual one is a gap. Months differ by less.
 const GAP: f64 = 1.5;
 
 /// The coordinate of one step, in the store's encoding.
@@ -25,8 +25,8 @@ pub(super) struct Steps {
     /// The steps that it has already. All later steps of the sources are new.
     pub known: Vec<Run>,
     pub first_new: Option<String>,
-    /// A warning, if steps seem to be missing before the new ones.
-    pub gap: Option<String>,
+    /// That steps seem to be missing before the new ones, or that their order cannot be checked.
+    pub warning: Option<String>,
     keys: Vec<Key>,
     encoding: Option<Encoding>,
 }
@@ -51,6 +51,13 @@ fn read_keys(source: &dyn Source, array: usize, steps: Range<u64>) -> Result<Vec
     Ok(block.bytes().chunks_exact(width).map(key).collect())
 }
 
+/// Whether a label starts with a date as WRF spells it, so that it sorts as text does.
+fn is_date(label: &[u8]) -> bool {
+    let fits =
+        |(byte, wanted): (&u8, &u8)| if *wanted == b'-' { byte == wanted } else { byte.is_ascii_digit() };
+    label.len() >= 10 && label.iter().zip(b"0000-00-00").all(fits)
+}
+
 impl Steps {
     /// Reads no more of an ordered coordinate of the store than reaches back to the sources' first step.
     pub fn find(store: &dyn Source, incoming: &Fitted, key: usize) -> Result<Self> {
@@ -59,7 +66,7 @@ impl Steps {
         let (stored, keys) =
             (coordinate.shape[0], read_keys(incoming, key, 0..incoming.dataset().arrays[key].shape[0])?);
         let encoding = Encoding::of(coordinate, None);
-        let mut steps = Self { stored, known: Vec::new(), first_new: None, gap: None, keys, encoding };
+        let mut steps = Self { stored, known: Vec::new(), first_new: None, warning: None, keys, encoding };
         let Some(first) = steps.keys.first() else { return Ok(steps) };
         let mut count = FIRST_LOOK;
         let (tail, direction) = loop {
@@ -104,19 +111,27 @@ impl Steps {
                 return Err(incoming.place(key, &[misfit]).error(problem, remedy));
             }
         }
-        if let (Some(first), [.., before, last], Some(_)) = (first_new, &tail[..], direction) {
-            let interval = |a, b| steps.number(a).zip(steps.number(b)).map_or(0.0, |(a, b)| a.distance(b));
-            steps.gap =
-                (interval(last, &steps.keys[first as usize]) > GAP * interval(before, last)).then(|| {
-                    format!(
-                        "{}: a gap in the series between {} and {}",
-                        coordinate.path,
-                        steps.show_key(last),
-                        steps.show(first)
-                    )
-                });
-        }
+        let warning = first_new.and_then(|first| steps.doubt(&tail, first, direction));
+        steps.warning = warning.map(|it| format!("{}: {it}", coordinate.path));
         Ok(Self { first_new: first_new.map(|it| steps.show(it)), known, ..steps })
+    }
+
+    /// What may be wrong with the step `first` as the next after `tail`.
+    fn doubt(&self, tail: &[Key], first: u64, direction: Option<Ordering>) -> Option<String> {
+        let (last, step) = (tail.last()?, &self.keys[first as usize]);
+        if direction.is_none() {
+            self.encoding.as_ref()?.time()?;
+            return Some(format!(
+                "the store's times go up and down, so it is not checked that {} follows them",
+                self.show(first)
+            ));
+        }
+        let interval = |a: &Key, b: &Key| Some(self.number(a)?.distance(self.number(b)?));
+        let mut intervals: Vec<_> = tail.windows(2).filter_map(|pair| interval(&pair[0], &pair[1])).collect();
+        intervals.sort_by(f64::total_cmp);
+        let usual = intervals.get(intervals.len().checked_sub(1)? / 2)?;
+        (interval(last, step)? > GAP * usual)
+            .then(|| format!("a gap in the series between {} and {}", self.show_key(last), self.show(first)))
     }
 
     fn number(&self, key: &[u8]) -> Option<Number> {
@@ -125,16 +140,19 @@ impl Steps {
     }
 
     fn order(&self, a: &[u8], b: &[u8]) -> Option<Ordering> {
-        Some(self.number(a)?.order(self.number(b)?))
+        match self.encoding {
+            Some(_) => Some(self.number(a)?.order(self.number(b)?)),
+            None => (is_date(a) && is_date(b)).then(|| a.cmp(b)),
+        }
     }
 
-    /// How each key compares with the next. Labels, and numbers that go up and down, have no direction.
+    /// How each key compares with the next. Labels other than dates, and numbers that go up and down, have no direction.
     fn direction(&self, keys: &[Key]) -> Option<Ordering> {
         let goes =
             |wrong| keys.windows(2).all(|pair| self.order(&pair[0], &pair[1]).is_some_and(|it| it != wrong));
         [Ordering::Less, Ordering::Greater]
             .into_iter()
-            .find(|it| self.encoding.is_some() && goes(it.reverse()))
+            .find(|it| (self.encoding.is_some() || keys.iter().all(|key| is_date(key))) && goes(it.reverse()))
     }
 
     /// A step of the sources, as messages show it.

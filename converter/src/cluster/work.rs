@@ -11,7 +11,7 @@ use crate::engine::{Observer, ScratchSpace};
 use crate::journal::Journal;
 use crate::layout::Region;
 use crate::plan::{Part, Plan, Step};
-use crate::source::{Source, Stamp, read_region};
+use crate::source::read_region;
 use crate::{ConvertReport, Error, Result, machine};
 
 /// The outcome of [`ClusterPlan::run`].
@@ -189,7 +189,7 @@ impl Job<'_> {
             share.stages.iter().try_for_each(|stage| engine.run_stage(stage))
         })?;
         if conversion.original.joining().is_none() {
-            conversion.source.files().iter().try_for_each(Stamp::require_unchanged)?;
+            conversion.original.require_unchanged()?;
         }
         lease.confirm(self.destination.location())?;
         journal.seal((!conversion.options.no_sync).then_some(scratch))?;

@@ -96,9 +96,7 @@ impl<'a> Conversion<'a> {
         let (resources, name) = (&self.options.resources, destination.scratch_name());
         let space = resources.scratch_space(&approach.default_scratch(), &name);
         let Some(url) = resources.scratch_url() else { return Ok(space) };
-        let (folder, query) = url.split_at(url.find('?').unwrap_or(url.len()));
-        let url = format!("{}/{name}{query}", folder.trim_end_matches('/'));
-        Ok(space.kept_in(store::open_bucket(&url, &self.options.remote)?))
+        Ok(space.kept_in(store::open_bucket(&store::below(url, &name), &self.options.remote)?))
     }
 
     /// A plan for so many `processes`, each with the resources of the options.

@@ -10,7 +10,7 @@ use crate::journal::{Journal, Record};
 use crate::manifest::{self, Allowance};
 use crate::plan::Plan;
 use crate::sink::ArraySink;
-use crate::source::{Source, Stamp};
+use crate::source::Source;
 use crate::store::{Part, Store};
 use crate::{Error, Resources, Result, VerifyOptions, verify};
 
@@ -75,7 +75,7 @@ impl Conversion<'_> {
         report: &mut ConvertReport,
     ) -> Result<()> {
         scratch.clear()?;
-        self.source.files().iter().try_for_each(Stamp::require_unchanged)?;
+        self.original.require_unchanged()?;
         for (index, array) in report.arrays.iter_mut().enumerate() {
             let tally = journal.tally(index);
             if tally.finished != self.objects[index] {
@@ -92,14 +92,14 @@ impl Conversion<'_> {
         report.precision = self.source.losses();
         self.write_manifest(journal, observer)
             .and_then(|()| claim.describe(&self.documents))
-            .inspect_err(|_| drop(journal.save(None)))?;
+            .inspect_err(|error| journal.settle(error))?;
         if self.options.verify {
             let resources = Resources {
                 scratch: scratch.folder().parent().map(Path::to_owned),
                 ..self.options.resources.clone()
             };
             self.verify(journal.store().clone(), &report.destination, resources, observer)
-                .inspect_err(|_| drop(journal.save(None)))?;
+                .inspect_err(|error| journal.settle(error))?;
             report.verified = true;
         }
         Ok(())

@@ -44,7 +44,7 @@ impl Attribute {
     /// The text of attribute `name` of the node at `path`, without its padding.
     /// Bytes that are not UTF-8 have no JSON form, so a note keeps them.
     pub fn decode_text(bytes: &[u8], path: &str, name: &str, notes: &mut Vec<Finding>) -> String {
-        let bytes = &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
+        let bytes = unpadded(bytes);
         let text = String::from_utf8_lossy(bytes);
         if text.as_bytes() != bytes {
             let reason =
@@ -62,4 +62,9 @@ impl Attribute {
         }
         Self::untyped(text.replace('\0', ""))
     }
+}
+
+/// A fixed-length string without the zeros that fill it up.
+pub fn unpadded(text: &[u8]) -> &[u8] {
+    &text[..text.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }

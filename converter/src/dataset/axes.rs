@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::str::FromStr;
 
-use super::{Array, Dataset, ancestors, join_path};
+use super::{Array, Dataset, ancestors, cf, join_path};
 use crate::{Error, Result};
 
 /// What an axis means.
@@ -37,8 +37,7 @@ impl Role {
     pub(crate) fn from_coordinate(coordinate: &Array) -> Option<Self> {
         let text = |name| coordinate.text_attribute(name).unwrap_or_default().trim().to_lowercase();
         let (axis, standard_name, units) = (text("axis"), text("standard_name"), text("units"));
-        let direction =
-            units.strip_prefix("degree").map(|rest| rest.trim_start_matches('s').trim_start_matches('_'));
+        let direction = cf::after_degrees(&units);
         match (axis.as_str(), standard_name.as_str(), direction) {
             ("t", ..) | (_, "time", _) => Some(Self::Time),
             ("z", ..) => Some(Self::Vertical),

@@ -41,6 +41,11 @@ impl Calendar {
         })
     }
 
+    /// Whether it is one of the two that agree from 1582-10-15 on.
+    pub(super) fn is_gregorian(self) -> bool {
+        matches!(self, Self::Standard | Self::ProlepticGregorian)
+    }
+
     /// The number of a date's day, unless the calendar lacks the date.
     pub fn day(self, date: Date) -> Option<i64> {
         let (year, month, day) = date;

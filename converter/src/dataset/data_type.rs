@@ -146,7 +146,7 @@ impl Scalar {
     /// The little-endian bytes of `value`: the nearest for a float type, the exact one or none otherwise.
     pub fn encode(self, value: &Value) -> Option<Vec<u8>> {
         Some(match self {
-            Self::F16 => f16::from_f64(Self::json_to_float(value)?).to_le_bytes().to_vec(),
+            Self::F16 => super::nearest_half(Self::json_to_float(value)?).to_le_bytes().to_vec(),
             Self::F32 => (Self::json_to_float(value)? as f32).to_le_bytes().to_vec(),
             Self::F64 => Self::json_to_float(value)?.to_le_bytes().to_vec(),
             _ => {

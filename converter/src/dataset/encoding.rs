@@ -63,17 +63,24 @@ impl Encoding {
             Some([one]) => one.as_f64(),
             Some(_) => None,
         };
-        let text = |name| array.text_attribute(name).or_else(|| parent?.text_attribute(name)).map(Box::from);
+        let inherited = |name| parent?.text_attribute(name);
+        // GFDL's models give bounds in "days", and mean those since their time's epoch.
+        let unit = inherited("units").and_then(|it| it.split_once(" since ")).map(|(unit, _)| unit.trim());
+        let units = array
+            .text_attribute("units")
+            .filter(|it| unit.is_none_or(|unit| ![unit, ""].contains(&it.trim())));
         let mut encoding = Self {
             stored,
             scalar,
             missing: Box::default(),
             packing: (factor("scale_factor", 1.0)?, factor("add_offset", 0.0)?),
             valid: Self::UNBOUNDED,
-            units: text("units"),
-            calendar: text("calendar"),
+            units: units.or(inherited("units")).map(Box::from),
+            calendar: array.text_attribute("calendar").or(inherited("calendar")).map(Box::from),
         };
-        encoding.missing = encoding.masked_by(array);
+        // xarray writes NaT as the least int64, with no attribute that says so.
+        let has_nat = scalar == Scalar::I64 && units.is_some_and(|it| it.contains(" since "));
+        encoding.missing = encoding.masked_by(array, has_nat.then_some(Number::Integer(i64::MIN.into())));
         encoding.valid = encoding.valid_in(array);
         Some(encoding)
     }
@@ -83,11 +90,14 @@ impl Encoding {
         number.bits(self.scalar).or_else(|| number.bits(self.stored))
     }
 
-    fn masked_by(&self, array: &Array) -> Box<[u64]> {
+    fn masked_by(&self, array: &Array, implied: Option<Number>) -> Box<[u64]> {
         let fill = array.mask.as_ref().map(|mask| Number::read(self.stored, mask));
         let mut missing = Vec::new();
-        for number in
-            fill.into_iter().chain(numbers(array, "missing_value")).filter(|it| !it.to_f64().is_nan())
+        for number in fill
+            .into_iter()
+            .chain(numbers(array, "missing_value"))
+            .chain(implied)
+            .filter(|it| !it.to_f64().is_nan())
         {
             let other_zero = (number.to_f64() == 0.0).then(|| Number::Real(-number.to_f64()));
             for bits in [Some(number), other_zero].into_iter().flatten().filter_map(|it| self.element(it)) {
@@ -132,11 +142,15 @@ impl Encoding {
     /// The attribute, `calendar` or `units`, that keeps the values of `other` from being put in this encoding.
     pub fn conflict(&self, other: &Self) -> Option<&'static str> {
         let [ours, theirs] = [self, other].map(|it| Calendar::named(it.calendar.as_deref()));
-        if ours != theirs || (ours.is_none() && self.calendar != other.calendar) {
+        let are_times = self.time().zip(other.time()).is_some();
+        // xarray names the proleptic calendar where a file names none.
+        let are_gregorian =
+            are_times && [ours, theirs].iter().all(|it| it.is_some_and(Calendar::is_gregorian));
+        if (ours != theirs && !are_gregorian) || (ours.is_none() && self.calendar != other.calendar) {
             return Some("calendar");
         }
         let [ours, theirs] = [self, other].map(|it| it.units.as_deref().unwrap_or_default().trim());
-        (ours != theirs && self.time().zip(other.time()).is_none()).then_some("units")
+        (ours != theirs && !are_times).then_some("units")
     }
 
     /// Whether both mask the same elements.

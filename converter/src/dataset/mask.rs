@@ -8,7 +8,7 @@ use super::{Array, Attribute, DataType, Finding, Scalar};
 pub const FILL_VALUE: &str = "_FillValue";
 const MISSING_VALUE: &str = "missing_value";
 /// xarray refuses a `_FillValue` on text and records in Zarr v3, so theirs is kept under this name.
-const SOURCE_FILL_VALUE: &str = "source_FillValue";
+pub const SOURCE_FILL_VALUE: &str = "source_FillValue";
 
 /// What a `_FillValue` means that a float array's type cannot hold exactly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

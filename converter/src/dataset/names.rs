@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Attribute, Attributes, Dataset, Finding, ancestors, join_path, split_path};
+use super::references::{meanings, naming_attributes};
+use super::{Attribute, Attributes, Dataset, Finding, join_path, split_path};
 
 /// The attribute in which a renamed node keeps the name that it had.
 pub const ORIGINAL_NAME: &str = "zarrsmith_original_name";
@@ -11,10 +12,6 @@ const METADATA_KEYS: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", 
 const OWN_PREFIX: &str = ".zarrsmith";
 /// What common file systems allow in one name.
 const LONGEST_NAME: usize = 255;
-/// Attributes by which a variable names others (CF 1.11, appendix A).
-pub(super) const REFERRING_ATTRIBUTES: [&str; 7] =
-    ["coordinates", "bounds", "climatology", "grid_mapping", "cell_measures", "formula_terms", "geometry"];
-
 /// zarr-python reads a backslash as a slash.
 fn is_forbidden(character: char) -> bool {
     character == '\\' || character.is_control()
@@ -73,9 +70,13 @@ impl Renamer {
         }
     }
 
-    /// The new name of the node that `name` means inside `group`.
-    fn new_name(&self, group: &str, name: &str) -> Option<&str> {
-        ancestors(group).find_map(|it| self.moved.get(&join_path(it, name))).map(|path| split_path(path).1)
+    /// What names the node that `name` meant inside `group`, if that has moved.
+    fn new_name(&self, group: &str, name: &str) -> Option<String> {
+        // A classic file can have a slash in a name, for which its variable has a backslash until now.
+        if let Some(path) = meanings(group, &name.replace('/', "\\")).find_map(|it| self.moved.get(&it)) {
+            return Some(split_path(path).1.to_owned());
+        }
+        meanings(group, name).find_map(|it| self.moved.get(&it)).map(|path| format!("/{path}"))
     }
 }
 
@@ -94,11 +95,11 @@ impl Dataset {
             renamer.rename(&mut array.path, &mut array.attributes);
         }
         for (array, group) in self.arrays.iter_mut().zip(&old_groups).filter(|_| !renamer.moved.is_empty()) {
-            let follow = |name: &str| renamer.new_name(group, name).unwrap_or(name).to_owned();
+            let follow = |name: &str| renamer.new_name(group, name).unwrap_or_else(|| name.to_owned());
             for dimension in &mut array.dimensions {
                 dimension.name = follow(&dimension.name);
             }
-            for key in REFERRING_ATTRIBUTES {
+            for key in naming_attributes() {
                 if let Some(names) = array.text_attribute(key) {
                     let names: Vec<_> = names.split(' ').map(follow).collect();
                     array.attributes.insert(key.into(), Attribute::untyped(names.join(" ")));

@@ -52,7 +52,7 @@ impl Number {
     /// The bits of the element that equals this number, if the type has one.
     pub fn bits(self, scalar: Scalar) -> Option<u64> {
         let bits = match scalar {
-            Scalar::F16 => f16::from_f64(self.real()?).to_bits().into(),
+            Scalar::F16 => nearest_half(self.real()?).to_bits().into(),
             Scalar::F32 => (self.real()? as f32).to_bits().into(),
             Scalar::F64 => self.real()?.to_bits(),
             Scalar::Bool => self.whole()? as u64 & 1,
@@ -94,6 +94,18 @@ impl fmt::Display for Number {
             Self::Real(number) => write!(f, "{number:?}"),
         }
     }
+}
+
+/// The nearest float16. `f16::from_f64` rounds twice on x86, so this first rounds to an odd float32, which is harmless.
+pub fn nearest_half(value: f64) -> f16 {
+    let single = value as f32;
+    let (bits, back) = (single.to_bits(), f64::from(single));
+    let is_settled = back == value || !single.is_finite() || bits & 1 == 1;
+    f16::from_f32(match back.abs() > value.abs() {
+        _ if is_settled => single,
+        true => f32::from_bits(bits - 1),
+        false => f32::from_bits(bits + 1),
+    })
 }
 
 #[cfg(test)]

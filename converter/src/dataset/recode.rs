@@ -24,7 +24,9 @@ impl Scalar {
 impl<'a> Recoder<'a> {
     /// The caller has checked that the two have no [`Encoding::conflict`].
     pub fn new(from: &'a Encoding, to: &'a Encoding) -> Self {
-        let times = (from.units != to.units).then(|| from.time().zip(to.time())).flatten();
+        let times = ((&from.units, &from.calendar) != (&to.units, &to.calendar))
+            .then(|| from.time().zip(to.time()))
+            .flatten();
         Self { from, to, rebasing: times.filter(|(from, to)| from != to) }
     }
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::names::REFERRING_ATTRIBUTES;
+use super::references::{PLACING, meanings, named_in};
 use super::{Array, Dataset, Finding, Group, ancestors, is_named, join_path, split_path};
 use crate::{Error, Result};
 
@@ -86,9 +86,10 @@ impl Selection {
         view.check_names(source)?;
 
         let mut dataset = Dataset { format: source.format.clone(), ..Dataset::default() };
-        let mut origins = Vec::new();
-        for (index, path) in view.arrays(source) {
-            let array = Array { path, ..source.arrays[index].clone() };
+        let (mut origins, new_paths) = (Vec::new(), view.variables(source));
+        for (index, array) in source.arrays.iter().enumerate() {
+            let Some(&path) = new_paths.get(array.path.as_str()) else { continue };
+            let array = Array { path: path.to_owned(), ..array.clone() };
             origins.push(Origin { array: index, offset: vec![0; array.shape.len()] });
             dataset.arrays.push(array);
         }
@@ -103,10 +104,13 @@ impl Selection {
                 dataset.groups.push(Group { path: path.to_owned(), attributes: group.attributes.clone() });
             }
         }
-        kept.extend(dataset.arrays.iter().map(|array| array.path.clone()));
         let findings = |all: &[Finding]| {
-            let inside = all.iter().filter_map(|it| Some(Finding::new(view.relative(&it.path)?, &it.reason)));
-            inside.filter(|it| view.wants(&it.path) || kept.contains(&it.path)).collect()
+            let moved = |it: &Finding| {
+                let inside =
+                    || view.relative(&it.path).filter(|path| view.wants(path) || kept.contains(*path));
+                Some(Finding::new(new_paths.get(it.path.as_str()).copied().or_else(inside)?, &it.reason))
+            };
+            all.iter().filter_map(moved).collect()
         };
         (dataset.unsupported, dataset.notes) = (findings(&source.unsupported), findings(&source.notes));
         self.cut(&mut dataset, &mut origins)?;
@@ -176,37 +180,43 @@ impl Chooser<'_> {
         Ok(())
     }
 
-    /// The wanted arrays and those that they refer to, in the source's order, each with its new path.
-    fn arrays(&self, source: &Dataset) -> Vec<(usize, String)> {
-        let by_path: HashMap<_, _> =
-            source.arrays.iter().enumerate().map(|(i, it)| (it.path.as_str(), i)).collect();
-        let mut taken: HashSet<_> =
-            (by_path.keys().copied().chain(source.groups.iter().map(|it| it.path.as_str())))
-                .filter_map(|path| self.relative(path))
-                .collect();
-        let mut paths: Vec<_> =
-            source.arrays.iter().map(|it| self.relative(&it.path).filter(|path| self.wants(path))).collect();
-        let mut pending: Vec<_> = (0..paths.len()).filter(|&index| paths[index].is_some()).collect();
-        while let Some(index) = pending.pop() {
-            let array = &source.arrays[index];
-            let referred = REFERRING_ATTRIBUTES.iter().filter_map(|key| array.text_attribute(key));
-            let referred = referred.flat_map(str::split_whitespace).map(|name| name.trim_matches([':', '/']));
+    /// The new path of each wanted variable and of those that they refer to, supported or not, by the old one.
+    fn variables<'s>(&self, source: &'s Dataset) -> HashMap<&'s str, &'s str> {
+        let unsupported = source.unsupported.iter().map(|it| (it.path.as_str(), None));
+        let all: HashMap<_, _> =
+            source.arrays.iter().map(|it| (it.path.as_str(), Some(it))).chain(unsupported).collect();
+        let nodes = all.keys().copied().chain(source.groups.iter().map(|it| it.path.as_str()));
+        let mut taken: HashSet<_> = nodes.filter_map(|path| self.relative(path)).collect();
+        let wanted = |path: &'s str| Some((path, self.relative(path).filter(|it| self.wants(it))?));
+        let mut paths: HashMap<_, _> = all.keys().copied().filter_map(wanted).collect();
+        let mut pending: Vec<_> = source.arrays.iter().filter(|it| paths.contains_key(&*it.path)).collect();
+        while let Some(array) = pending.pop() {
+            let referred = PLACING.iter().flat_map(|key| named_in(&array.attributes, key));
             for name in array.dimensions.iter().map(|it| it.name.as_str()).chain(referred) {
-                let found =
-                    ancestors(array.group()).find_map(|group| by_path.get(join_path(group, name).as_str()));
-                let Some(&other) = found.filter(|&&other| paths[other].is_none()) else { continue };
-                let old_path = &source.arrays[other].path;
+                let found = meanings(array.group(), name).find_map(|it| all.get_key_value(it.as_str()));
+                let Some((&old_path, &other)) = found.filter(|(path, _)| !paths.contains_key(*path)) else {
+                    continue;
+                };
+                if other.is_some_and(|other| !agree_in_lengths(array, other)) {
+                    continue;
+                }
                 // A coordinate from above the new root moves into it.
                 let inherited = || Some(split_path(old_path).1).filter(|name| taken.insert(name));
-                paths[other] = self
-                    .relative(old_path)
-                    .or_else(inherited)
-                    .filter(|it| !self.is_listed(&self.selection.drop, it));
-                pending.extend(paths[other].map(|_| other));
+                let path = self.relative(old_path).or_else(inherited);
+                if let Some(path) = path.filter(|it| !self.is_listed(&self.selection.drop, it)) {
+                    paths.insert(old_path, path);
+                    pending.extend(other);
+                }
             }
         }
-        paths.into_iter().enumerate().filter_map(|(index, path)| Some((index, path?.to_owned()))).collect()
+        paths
     }
+}
+
+/// A group can have its own dimension with the name of one above it.
+fn agree_in_lengths(array: &Array, other: &Array) -> bool {
+    let mut axes = other.dimensions.iter().zip(&other.shape);
+    axes.all(|(dimension, length)| array.length_along(&dimension.name).is_none_or(|own| own == *length))
 }
 
 #[cfg(test)]

@@ -54,19 +54,36 @@ impl TimeUnits {
         std::iter::once(units.to_owned()).chain(shorter.map(|(name, ..)| format!("{name}{since}"))).collect()
     }
 
-    /// The instant that a value stands for. A double stands for the whole second, millisecond or microsecond
-    /// that rounds to it, as 1/24 of a day does for an hour, or else for the nearest nanosecond.
+    /// The instant that a value stands for. A double stands for the whole second, millisecond or microsecond that
+    /// rounds to it, as 1/24 of a day does for an hour, or else for the nearest nanosecond. Only cftime reads the
+    /// models' calendars, and it stops at microseconds.
     pub fn instant(&self, value: Number) -> Option<i128> {
+        let real = value.to_f64().abs();
+        self.instant_within(value, real.next_up() - real, &[SECOND, 1_000_000, 1_000])
+    }
+
+    /// The instant that the writer of a float32 most likely meant, which can be minutes from what readers show.
+    pub fn likely_instant(&self, single: Number) -> Option<i128> {
+        let real = single.to_f64().abs() as f32;
+        self.instant_within(
+            single,
+            (real.next_up() - real).into(),
+            &[3_600 * SECOND, 60 * SECOND, SECOND, 1_000_000],
+        )
+    }
+
+    /// The first whole number of `grains` that lies within half a `spacing` of `value`.
+    fn instant_within(&self, value: Number, spacing: f64, grains: &[i128]) -> Option<i128> {
         let elapsed = match value.whole() {
             Some(whole) => whole.checked_mul(self.unit)?,
             None => {
                 let (real, unit) = (value.to_f64(), self.unit as f64);
                 let whole = Number::Real(real.trunc()).whole()?;
                 let nearest = whole.checked_mul(self.unit)? + (real.fract() * unit).round() as i128;
-                let slack = (real.abs().next_up() - real.abs()) / 2.0 * unit + 0.5;
-                let rounded =
-                    [SECOND, 1_000_000, 1_000].map(|grain| (nearest + grain / 2).div_euclid(grain) * grain);
-                rounded.into_iter().find(|it| it.abs_diff(nearest) as f64 <= slack).unwrap_or(nearest)
+                let round = |grain: &i128| (nearest + grain / 2).div_euclid(*grain) * grain;
+                let is_near = |it: &i128| it.abs_diff(nearest) as f64 <= spacing / 2.0 * unit + 0.5;
+                let finest = if self.calendar.is_gregorian() || self.unit < 1_000 { 1 } else { 1_000 };
+                grains.iter().map(round).find(is_near).unwrap_or(round(&finest))
             }
         };
         (-LONGEST..LONGEST).contains(&elapsed).then(|| self.epoch + elapsed)
@@ -74,6 +91,11 @@ impl TimeUnits {
 
     /// The integer or double that means in `other` exactly what `value` means here, if there is one.
     pub fn rebase(&self, value: Number, other: &Self) -> Option<Number> {
+        if self.calendar != other.calendar
+            && self.date(self.instant(value)?) != other.date(self.instant(value)?)
+        {
+            return None;
+        }
         let shift = self.epoch - other.epoch;
         if let (Number::Real(real), true) = (value, self.unit == other.unit && shift % self.unit == 0) {
             let shift = Number::Integer(shift / self.unit).real()?;

@@ -147,8 +147,7 @@ impl Destination {
 
     /// Whether a reader finds a store here.
     pub fn opens(&self) -> Result<bool> {
-        let requests = site::ROOT_KEYS.map(|key| (key.to_owned(), Part::Whole));
-        Ok(self.site.store.get_many(&requests)?.iter().any(Option::is_some))
+        self.site.opens()
     }
 
     /// What unfinished changes have announced.
@@ -184,6 +183,9 @@ impl Destination {
         }
         let is_new_folder = self.site.folder.as_ref().is_some_and(|folder| !folder.exists());
         let lease = Lease::acquire_for(Some(kind), store.clone(), &self.location, true)?;
+        if !lease.is_first() {
+            store.abort_uploads()?;
+        }
         let earlier = self.announced()?;
         let (recorded, keeps_mark) = (earlier.clone(), earlier.is_some());
         Ok(Change { destination: self, kind, lease, sync, earlier, recorded, keeps_mark, is_new_folder })
@@ -212,7 +214,9 @@ impl Change<'_> {
         }
         let record = Record { version: VERSION, kind: self.kind, intent };
         self.keeps_mark = true;
-        self.destination.site.store.put(INTENT, serde_json::json!(record).to_string().as_bytes())?;
+        self.destination
+            .store_to_change(self.sync)
+            .put(INTENT, serde_json::json!(record).to_string().as_bytes())?;
         self.recorded = Some(record.intent);
         self.flush()
     }

@@ -13,12 +13,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::ChangeKind;
-use crate::engine::{Observer, lock};
-use crate::store::{Part, Store};
+use crate::engine::Observer;
+use crate::lock;
+use crate::store::{MARK, Part, Store};
 use crate::{Error, Result, machine};
 
-/// The key of the mark.
-pub const MARK: &str = ".zarrsmith/unfinished.json";
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// A holder on another machine that misses this many beats is taken for dead.
 const MISSED_BEATS: u32 = 6;
@@ -50,6 +49,7 @@ struct Holder {
 pub struct Lease {
     store: Arc<dyn Store>,
     token: String,
+    is_first: bool,
     is_lost: Arc<AtomicBool>,
     heartbeat: Option<(Sender<()>, JoinHandle<()>)>,
 }
@@ -144,14 +144,20 @@ impl Lease {
         };
         let mut mark = Mark::new(Some(holder), change);
         lock(&HELD).push(token.clone());
-        let mut lease =
-            Self { store: store.clone(), token: token.clone(), is_lost: Arc::default(), heartbeat: None };
+        let mut lease = Self {
+            store: store.clone(),
+            token: token.clone(),
+            is_first: true,
+            is_lost: Arc::default(),
+            heartbeat: None,
+        };
         if !store.put_new(MARK, &mark.bytes())? {
             require_no_writer(&*store, location)?;
             let found = super::Unfinished::of(&*store)?;
             if !take_over || found.is_some_and(|found| !found.may_be_completed_by(change)) {
                 return Err(taken(location, "it started just now"));
             }
+            lease.is_first = found.is_none();
             mark.change = found.map_or(change, super::Unfinished::change);
             store.put(MARK, &mark.bytes())?;
             // Of two that take over at once, the later put wins.
@@ -171,6 +177,11 @@ impl Lease {
         };
         lease.heartbeat = Some((stop, thread::spawn(beat)));
         Ok(lease)
+    }
+
+    /// Whether the store had no mark.
+    pub(super) fn is_first(&self) -> bool {
+        self.is_first
     }
 
     /// A name that no other writer has.

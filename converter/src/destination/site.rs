@@ -5,16 +5,15 @@ use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::lease::MARK;
 use crate::dataset::split_path;
-use crate::engine::{Workers, lock};
-use crate::store::{LocalStore, Part, Store};
+use crate::engine::Workers;
+use crate::lock;
+use crate::store::{LocalStore, MARK, Part, ROOT_KEYS, Store};
 use crate::{Error, Result};
 
 /// Our own folder at the root of an unfinished store.
 pub const OWN_FOLDER: &str = ".zarrsmith";
-/// Without these, no reader opens a store.
-pub const ROOT_KEYS: [&str; 4] = ["zarr.json", ".zmetadata", ".zgroup", ".zarray"];
+
 const PARALLEL_REQUESTS: usize = 8;
 const KEYS_IN_MEMORY_BYTES: usize = 1 << 20;
 
@@ -61,6 +60,12 @@ impl Site {
     /// Its own disk if it has one, since the system's temporary folder is often small or in memory.
     pub fn default_scratch(&self) -> PathBuf {
         self.folder.as_ref().map_or_else(std::env::temp_dir, |folder| folder.join(super::WORK_FOLDER))
+    }
+
+    /// Whether a reader finds a store here.
+    pub fn opens(&self) -> Result<bool> {
+        let requests = ROOT_KEYS.map(|key| (key.to_owned(), Part::Whole));
+        Ok(self.store.get_many(&requests)?.iter().any(Option::is_some))
     }
 
     pub fn holding(&self) -> Result<Holding> {

@@ -7,8 +7,9 @@ use serde::Serialize;
 use super::DiffKind;
 use crate::Result;
 use crate::engine::Workers;
+use crate::layout::boxes::{coalesce, unit_box};
 use crate::layout::{Grid, Region};
-use crate::manifest::{ArrayManifest, Entry, coalesce, unit_box};
+use crate::manifest::{ArrayManifest, Entry};
 
 /// What a range takes, in the report and in its text.
 const RANGE_BYTES: u64 = 1024;

@@ -6,8 +6,9 @@ use std::sync::Mutex;
 use super::array::LiveArray;
 use super::{Draft, Patch};
 use crate::block::{Block, Scratch, sized};
-use crate::engine::{Crew, Drain, lock};
+use crate::engine::{Crew, Drain};
 use crate::layout::Region;
+use crate::lock;
 use crate::sink::ChunkEncoder;
 use crate::{Error, Result};
 

@@ -1,6 +1,7 @@
 //! Which chunks of an array a change replaces.
 
 use super::Patch;
+use crate::layout::boxes::hull;
 use crate::layout::{Grid, Region};
 
 /// A patch, and the chunks that it would change.
@@ -19,13 +20,6 @@ pub struct Draft {
     pub(super) bounds: Option<Region>,
     /// Dirty chunks that keep old values although they were not as the manifest has them.
     pub(super) suspects: u64,
-}
-
-/// The least box that holds all of `boxes`, if there are any.
-pub(super) fn hull(boxes: impl IntoIterator<Item = Region>) -> Option<Region> {
-    boxes.into_iter().reduce(|a, b| {
-        Region::from_ranges(a.ranges().zip(b.ranges()).map(|(a, b)| a.start.min(b.start)..a.end.max(b.end)))
-    })
 }
 
 impl Draft {

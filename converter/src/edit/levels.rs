@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::draft::hull;
 use super::{Draft, Edit, Patch, documents};
 use crate::Result;
 use crate::dataset::Selection;
 use crate::derived::Derived;
 use crate::error::Place;
 use crate::layout::Region;
+use crate::layout::boxes::hull;
 use crate::pyramid::{Method, Pyramid};
 use crate::source::{Source, View, ZarrSource};
 

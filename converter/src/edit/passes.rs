@@ -12,8 +12,9 @@ use super::{ArrayEdit, Draft, Edit, Incoming, Patch, Written};
 use crate::Result;
 use crate::dataset::volume;
 use crate::destination::Watcher;
-use crate::engine::{Drain, Engine, Observer, Outlet, ScratchSpace, lock};
+use crate::engine::{Drain, Engine, Observer, Outlet, ScratchSpace};
 use crate::layout::{Layout, Region};
+use crate::lock;
 use crate::manifest::ArrayManifest;
 use crate::plan::{BATCH_BYTES, Demand, Plan};
 use crate::sink::Target;
@@ -152,7 +153,7 @@ impl Edit<'_> {
     }
 
     fn layout(&self, array: usize) -> Result<Layout> {
-        self.stored.layout_to_change(array).ok_or_else(|| {
+        self.stored.layout(array).ok_or_else(|| {
             let array = &self.stored.dataset().arrays[array];
             let problem = format!(
                 "array {} has a type, byte order or codec that zarrsmith reads but does not write ({})",

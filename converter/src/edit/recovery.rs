@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::draft::hull;
 use super::report::Outcome;
 use super::{Draft, Edit, Patch};
 use crate::Result;
 use crate::destination::ChangeKind;
+use crate::layout::boxes::hull;
 use crate::layout::{Rectilinear, Region};
 use crate::source::Source;
 

@@ -6,7 +6,7 @@ use super::Edit;
 use crate::dataset::{Array, Dataset, IndexRange, Selection, is_named};
 use crate::derived::Derived;
 use crate::metadata::Provenance;
-use crate::source::{self, Fit, Fitted, JoinOptions, Opener, Overlap, Source, View};
+use crate::source::{self, Fit, Fitted, JoinOptions, Opener, Source, View};
 use crate::{Error, Result};
 
 /// The files or stores that bring new values.
@@ -26,17 +26,10 @@ pub struct Incoming {
 impl Edit<'_> {
     /// The user's options for joining, and the store's where there are none.
     pub fn join_options(&self) -> JoinOptions {
-        let (asked, recorded) = (&self.options.join, self.stored.provenance().and_then(|it| it.join.clone()));
-        let recorded = recorded.unwrap_or_default();
+        let join = self.options.join.over(self.stored.provenance().and_then(|it| it.join.clone()));
         JoinOptions {
-            concat: asked
-                .concat
-                .clone()
-                .or(recorded.concat)
-                .or_else(|| source::likeliest_dimension(self.base().dataset())),
-            overlap: if asked.overlap == Overlap::Refuse { recorded.overlap } else { asked.overlap },
-            tolerance: if asked.tolerance == 0.0 { recorded.tolerance } else { asked.tolerance },
-            fill_missing: asked.fill_missing || recorded.fill_missing,
+            concat: join.concat.or_else(|| source::likeliest_dimension(self.base().dataset())),
+            ..join
         }
     }
 

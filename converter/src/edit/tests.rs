@@ -184,7 +184,7 @@ impl World {
         let seen = consolidated_steps(&self.store, after.time);
         assert!(seen == [before.steps(); 2] || (seen == [after.steps(); 2] && found.region == after.region));
         let report = verify_store(Arc::new(self.store.clone()), &self.options.resources, &()).unwrap();
-        let is_settled = report.is_intact() && (found == *before || found == *after);
+        let is_settled = report.intact && (found == *before || found == *after);
         assert!(report.unfinished.is_some() || is_settled, "{report:?}");
         found
     }

@@ -1,17 +1,12 @@
 //! Threads. Each lane works through tasks alone, and borrows whatever threads are idle for a large block.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use super::Observer;
 use crate::block::Scratch;
-use crate::{Error, Result};
-
-/// Locks `mutex`. A panic in its holder ends the run anyway, so poisoning adds nothing.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::{Error, Result, lock};
 
 /// What the lanes of a stage share.
 pub struct Workers<'a> {

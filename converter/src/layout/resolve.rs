@@ -1,10 +1,10 @@
 //! From the user's wishes to one layout for each array.
 
-use super::auto::Auto;
 use std::collections::BTreeMap;
 
+use super::auto::Auto;
 use super::spec::Wish;
-use super::uneven::UnevenAxis;
+use super::uneven::{UnevenAxis, even_out};
 use super::{Codec, Cuts, Divide, Extent, Layout, Period, Shape, ShapeSpec, ZarrFormat, shape_label};
 use crate::dataset::{Array, AxisFinder, AxisNames, Dataset, Finding, Role, volume};
 use crate::{Error, Result};
@@ -110,6 +110,7 @@ impl LayoutOptions {
         divide: &Divide<'_>,
     ) -> Result<Layout> {
         let (mut chunk_wish, mut shard_wish) = (Wish::of(array, &self.chunks), Wish::of(array, &self.shards));
+        [&mut chunk_wish, &mut shard_wish].into_iter().for_each(|wish| even_out(array, wish));
         let uneven_chunks = UnevenAxis::all(array, &chunk_wish, "--chunks", self.format, divide)?;
         let mut uneven_shards = UnevenAxis::all(array, &shard_wish, "--shards", self.format, divide)?;
         for it in &uneven_chunks {
@@ -117,6 +118,12 @@ impl LayoutOptions {
         }
         for it in &uneven_shards {
             shard_wish.extents[it.axis] = Some(Extent::Length(it.grain()));
+        }
+        // Chunks that are left to us must divide the shards that are taken over.
+        if let (Some(shards), Some(Shape::Source)) = (&array.storage.shards, shard_wish.keyword) {
+            for (extent, &length) in shard_wish.extents.iter_mut().zip(shards) {
+                extent.get_or_insert(Extent::Length(length));
+            }
         }
         let chunks = chunk_shape(auto, array, roles, &chunk_wish, &shard_wish);
         for it in &mut uneven_shards {
@@ -215,12 +222,11 @@ fn shard_shape(
     chunk_wish: &Wish<'_>,
     wish: &Wish<'_>,
 ) -> Result<Option<Vec<u64>>> {
-    let inherited = array.storage.shards.as_ref().filter(|_| wish.keyword == Some(&Shape::Source));
     let mut counts = Vec::new();
     for (axis, &chunk) in chunks.iter().enumerate() {
         let length = array.shape[axis].max(1);
         let asked = chunk_wish.length(axis);
-        counts.push(match wish.extents[axis].clone().or(inherited.map(|shards| Extent::Length(shards[axis]))) {
+        counts.push(match wish.extents[axis].clone() {
             None => None,
             Some(Extent::Whole | Extent::Lengths(_) | Extent::Each(_)) => Some(length.div_ceil(chunk)),
             Some(Extent::Length(shard)) if shard.is_multiple_of(chunk) => Some(shard / chunk),

@@ -90,6 +90,20 @@ impl UnevenAxis {
     }
 }
 
+/// Takes lengths such as 3, 3 and 2 for a regular grid, which every reader opens. Dask spells one that way.
+pub(super) fn even_out(array: &Array, wish: &mut Wish<'_>) {
+    for (extent, &length) in wish.extents.iter_mut().zip(&array.shape) {
+        let Some(Extent::Lengths(cuts)) = extent else { continue };
+        let (step, lengths) = (cuts.longest(), cuts.lengths());
+        if cuts.end() == length
+            && lengths.iter().rev().skip(1).all(|it| *it == step)
+            && lengths.first() == Some(&step)
+        {
+            *extent = Some(Extent::Length(step));
+        }
+    }
+}
+
 fn common_divisor(lengths: &[u64]) -> u64 {
     fn of_two(a: u64, b: u64) -> u64 {
         if b == 0 { a } else { of_two(b, a % b) }

@@ -13,7 +13,8 @@ use super::rounds::{Round, in_rounds};
 use super::{Allowance, ArrayManifest, HashKind, Outline};
 use crate::dataset::{join_path, shown, volume};
 use crate::destination::{ChangeKind, Destination, Intent};
-use crate::engine::{Crew, Observer, lock};
+use crate::engine::{Crew, Observer};
+use crate::lock;
 use crate::source::Hierarchy;
 use crate::{Resources, Result};
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::format::{self, Entry, HEAD, Head, PAGES, VERSION};
-use super::hash::Digest;
 use super::pages::{self, Pages};
 use super::scan::Scan;
 use super::{Document, HashKind, REBUILD};
@@ -14,6 +13,7 @@ use crate::Result;
 use crate::dataset::{join_path, shown, split_path};
 use crate::engine::Workers;
 use crate::error::Place;
+use crate::hash::Digest;
 use crate::layout::{Cuts, Region};
 use crate::sink::{ChunkHash, StoredObject};
 use crate::source::{ObjectGrid, array_document};
@@ -240,16 +240,7 @@ impl ArrayManifest {
         self.pages.with_entry(&object, |entry| Some(entry?.chunk(slot)?.0))
     }
 
-    /// An object, with the chunks that lie inside the array as it is now described.
-    pub fn object(&self, object: &[u64]) -> Result<StoredObject> {
-        let (slots, inside) = (self.grid.slots(object), self.grid.chunks_inside(object));
-        self.pages.with_entry(object, |entry| StoredObject {
-            bytes: entry.map_or(0, |entry| entry.bytes),
-            hashes: inside.indices().map(|chunk| Some(entry?.chunk(slots.position_of(&chunk))?.0)).collect(),
-        })
-    }
-
-    /// The reverse of [`Self::object`].
+    /// Records an object, with the chunks that lie inside the array as it is now described.
     pub fn set(&self, object: &[u64], stored: &StoredObject) -> Result<()> {
         self.pages.set(object, Entry::of(&self.grid, object.to_vec(), stored))
     }

@@ -7,13 +7,14 @@ use std::sync::{Arc, Mutex};
 use serde::Serialize;
 
 use super::format::{Entry, HEAD, Index, page_key, page_of};
-use super::hash::Digest;
 use super::outline::{self, OUTLINE};
 use super::rounds::{Round, in_rounds};
 use super::{Allowance, ArrayManifest, HashKind, Outline};
 use crate::dataset::{ancestors, join_path, split_path};
 use crate::destination::{OWN_FOLDER, Unfinished};
-use crate::engine::{Crew, Observer, Workers, lock};
+use crate::engine::{Crew, Observer, Workers};
+use crate::hash::Digest;
+use crate::lock;
 use crate::source::{Hierarchy, if_listable};
 use crate::store::{Part, Store};
 use crate::{Error, Resources, Result};
@@ -36,6 +37,9 @@ pub struct StoreReport {
     pub fault_count: u64,
     /// By key.
     pub faults: BTreeSet<Fault>,
+    /// One of the stray objects that readers take for a chunk.
+    #[serde(skip)]
+    pub(crate) stray_chunk: Option<String>,
 }
 
 /// An object that is not as the manifest says.
@@ -53,13 +57,6 @@ pub enum FaultKind {
     Missing,
     Damaged,
     Stray,
-}
-
-impl StoreReport {
-    /// Whether the store is finished, and holds what its manifest says and nothing else.
-    pub fn is_intact(&self) -> bool {
-        self.intact
-    }
 }
 
 impl fmt::Display for Fault {
@@ -226,6 +223,8 @@ impl Check<'_> {
                     check_batch(std::mem::take(&mut batch))?;
                 }
                 let mut report = lock(&self.report);
+                report.stray_chunk =
+                    report.stray_chunk.take().or(listed.keys().next().map(|index| manifest.key(index)));
                 report.objects += page.len() as u64;
                 report.stored_bytes =
                     page.iter().fold(report.stored_bytes, |sum, it| sum.saturating_add(it.bytes));

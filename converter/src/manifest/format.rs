@@ -7,10 +7,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::hash::Digest;
 use super::{HashKind, REBUILD};
 use crate::dataset::join_path;
 use crate::error::Place;
+use crate::hash::Digest;
 use crate::sink::StoredObject;
 use crate::source::ObjectGrid;
 use crate::store::Store;

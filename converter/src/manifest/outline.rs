@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::format::{self, VERSION};
-use super::hash::Digest;
 use super::{Document, HashKind};
 use crate::dataset::{join_path, split_path};
 use crate::destination::OWN_FOLDER;
 use crate::error::Place;
+use crate::hash::Digest;
 use crate::source::Hierarchy;
 use crate::store::{Part, Store};
 use crate::{Error, Result};
@@ -128,10 +128,9 @@ pub(super) fn absent(store: &dyn Store) -> Error {
 pub fn record_documents(store: &dyn Store, array_paths: &[String], documents: &[Document]) -> Result<()> {
     let mut paths = array_paths.to_vec();
     paths.sort();
-    let old = match Outline::find_in(store, &paths)? {
-        Some(outline) => outline,
-        None => Outline::require(store)?,
-    };
+    let found = Outline::find_in(store, &paths)?.map_or_else(|| Outline::find(store), |it| Ok(Some(it)))?;
+    // Its array may have been deleted, or this is a group inside a store. Failing now would leave the change half made.
+    let Some(old) = found else { return Ok(()) };
     let mut new = old.clone();
     new.add(documents.iter().filter(|(key, _)| !array_paths.iter().any(|path| path == split_path(key).0)));
     if new == old { Ok(()) } else { new.write(store) }

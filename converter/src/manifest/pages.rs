@@ -7,9 +7,9 @@ use indexmap::IndexMap;
 
 use super::HashKind;
 use super::format::{self, Entry, Index, Page, page_key, page_of};
-use super::hash::Digest;
 use crate::Result;
-use crate::engine::lock;
+use crate::hash::Digest;
+use crate::lock;
 use crate::store::{Part, Store};
 
 /// What the pages in memory may take, unless one is larger.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::HashKind;
 use super::format::Entry;
-use super::hash::Hasher;
+use crate::hash::Hasher;
 use crate::source::ObjectGrid;
 use crate::store::{Part, Store};
 use crate::{Error, Result};

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::format::HEAD;
-use super::hash::Digest;
 use super::{ArrayManifest, Document, Outline, REBUILD};
 use crate::dataset::{join_path, split_path};
 use crate::destination::Unfinished;
 use crate::error::Place;
+use crate::hash::Digest;
 use crate::store::{Part, Store};
 use crate::{Error, Result};
 

@@ -80,7 +80,8 @@ fn number(scalar: Scalar, value: &Value) -> Option<Vec<u8>> {
         Some(digits) if scalar.is_float() && digits.len() == 2 * scalar.size() => {
             Some(u64::from_str_radix(digits, 16).ok()?.to_le_bytes()[..scalar.size()].to_vec())
         }
-        _ => scalar.encode(value),
+        // Some writers quote a number.
+        _ => scalar.encode(value).or_else(|| scalar.encode(&Value::Number(value.as_str()?.parse().ok()?))),
     }
 }
 

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::budget::{Budget, Rule};
 use crate::Result;
 use crate::block::{Scratch, Window, strides};
+use crate::dataset::element::{Element, Validity};
 use crate::dataset::{Array, Attribute, DataType, Scalar, volume};
-use crate::derived::element::{Element, Validity};
-use crate::engine::lock;
 use crate::error::Place;
+use crate::lock;
 use crate::source::ArrayReader;
 
 /// The attribute of an array that records its budget.

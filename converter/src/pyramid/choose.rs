@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::conventions::axis_values;
 use super::{LevelCount, Method, Pyramid, PyramidOptions};
-use crate::dataset::{Array, AxisFinder, AxisNames, Dataset, Encoding, Finding, Role, volume};
-use crate::derived::PerVariable;
-use crate::derived::cf;
+use crate::dataset::references::referred;
+use crate::dataset::{
+    Array, AxisFinder, AxisNames, Dataset, Encoding, Finding, PerVariable, Role, cf, volume,
+};
 use crate::source::Source;
 use crate::{Error, Result};
 
@@ -40,6 +41,7 @@ impl PyramidOptions {
             halved: halved(dataset, &maps),
             methods: BTreeMap::new(),
             circular: BTreeSet::new(),
+            apart: apart(dataset, &maps),
         };
         self.choose_methods(source, &mut pyramid)?;
         let is_left_out = |it: &&Array| pyramid.levels > 1 && pyramid.leaves_out(it);
@@ -64,11 +66,10 @@ impl PyramidOptions {
 
     fn choose_methods(&self, source: &dyn Source, pyramid: &mut Pyramid) -> Result<()> {
         let dataset = source.dataset();
-        let (bounds, measures) =
-            (cf::referred(dataset, &["bounds"]), cf::referred(dataset, &["cell_measures"]));
+        let (bounds, measures) = (referred(dataset, &["bounds"]), referred(dataset, &["cell_measures"]));
         let coordinates = cf::coordinates(dataset);
         for (index, array) in dataset.arrays.iter().enumerate() {
-            let is_bounds = bounds.contains_key(&index) || array.name().ends_with("_bnds");
+            let is_bounds = bounds.contains_key(&index) || cf::is_named_like_bounds(array);
             let is_area = measures.contains_key(&index) || cf::word(array, "standard_name") == "cell_area";
             let is_axis = array.is_index_coordinate()
                 || (coordinates[index] && cf::scalar(array).is_some_and(|it| it.is_float()));
@@ -99,7 +100,7 @@ impl PyramidOptions {
             }
             pyramid.methods.insert(array.path.clone(), method);
             // Coarse cells of an axis that never jumps can be half a turn apart, which would look like a jump.
-            let is_circular = cf::is_longitude(array)
+            let is_circular = cf::may_be_longitude(array)
                 && match method {
                     Method::Centres => {
                         axis_values(source, index)?.windows(2).any(|it| (it[0] - it[1]).abs() > 270.0)
@@ -118,7 +119,8 @@ impl PyramidOptions {
 impl Pyramid {
     /// The axes of `array` that are dimensions of a map.
     pub(crate) fn map_axes(&self, array: &Array) -> Vec<usize> {
-        (0..array.shape.len()).filter(|&axis| self.halved.contains(&array.dimensions[axis].name)).collect()
+        let is_halved = |axis: &usize| self.halved.contains(&array.dimensions[*axis].name);
+        (0..array.shape.len()).filter(|axis| is_halved(axis) && !self.apart.contains(&array.path)).collect()
     }
 
     /// How `array` is halved, if it is. The record may come from a store that this source does not fit.
@@ -185,11 +187,9 @@ fn usual_method(array: &Array) -> Method {
         "code",
     ]
     .contains(&units.as_str());
-    let is_direction = units.starts_with("deg")
-        && ["standard_name", "long_name"].iter().any(|key| cf::word(array, key).contains("direction"));
     match () {
         () if cf::is_flag(array) => Method::Mode,
-        () if is_direction => Method::Nearest,
+        () if cf::is_direction(array) => Method::Nearest,
         () if scalar.is_float() || has_units || cf::is_packed(array) => Method::Mean,
         () => Method::Mode,
     }
@@ -248,4 +248,17 @@ fn halved(dataset: &Dataset, maps: &[Map<'_>]) -> BTreeSet<String> {
     let all = dataset.arrays.iter().flat_map(Array::dimension_names);
     all.filter(|name| own.contains(name) || name.strip_suffix("_stag").is_some_and(|it| own.contains(it)))
         .collect()
+}
+
+/// The arrays in other groups that have a dimension of their own under the name of a map's.
+fn apart(dataset: &Dataset, maps: &[Map<'_>]) -> BTreeSet<String> {
+    let mut known: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for (name, length) in maps.iter().flat_map(|map| names(map).into_iter().zip(lengths(map))) {
+        known.entry(name).or_default().insert(length);
+    }
+    let is_apart = |array: &&Array| {
+        let mut axes = array.dimensions.iter().zip(&array.shape);
+        axes.any(|(dimension, length)| known.get(&dimension.name).is_some_and(|it| !it.contains(length)))
+    };
+    dataset.arrays.iter().filter(is_apart).map(|array| array.path.clone()).collect()
 }

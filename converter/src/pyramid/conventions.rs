@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{Method, Pyramid};
 use crate::Result;
-use crate::dataset::{Array, Attribute, Attributes, Dataset, Encoding, ancestors, join_path};
-use crate::derived::cf;
+use crate::dataset::references::{Lookup, named_in};
+use crate::dataset::{Array, Attribute, Attributes, Dataset, Encoding, cf};
 use crate::layout::Region;
 use crate::source::{Source, read_region};
 
@@ -47,9 +47,39 @@ fn scale(length: u64, level: usize) -> u64 {
 }
 
 /// [`scale`] along y and x.
-pub fn scales(pyramid: &Pyramid, dataset: &Dataset, level: usize) -> [f64; 2] {
+fn scales(pyramid: &Pyramid, dataset: &Dataset, level: usize) -> [f64; 2] {
     main_array(pyramid, dataset)
         .map_or([1.0; 2], |(array, axes)| axes.map(|axis| scale(array.shape[axis], level) as f64))
+}
+
+/// One axis of the main array's map.
+#[derive(Clone, Copy)]
+pub struct MapAxis {
+    length: u64,
+    /// From the first value of its coordinate to the last; zero if it has none.
+    span: f64,
+}
+
+impl MapAxis {
+    /// Along y and x.
+    pub fn both(pyramid: &Pyramid, source: &dyn Source) -> Result<[Self; 2]> {
+        let (dataset, mut both) = (source.dataset(), [Self { length: 1, span: 0.0 }; 2]);
+        let Some((array, axes)) = main_array(pyramid, dataset) else { return Ok(both) };
+        for ((own, axis), coordinate) in both.iter_mut().zip(axes).zip(coordinates(pyramid, dataset, array)) {
+            let values = coordinate.map(|index| axis_values(source, index)).transpose()?.unwrap_or_default();
+            let span = values.last().zip(values.first()).map_or(0.0, |(last, first)| last - first);
+            *own = Self { length: array.shape[axis], span };
+        }
+        Ok(both)
+    }
+
+    /// How many cells of the source one cell of `level` spans, and how many the level adds before the origin of a
+    /// transform with this `step`. It does so where the data runs the other way, as in GDAL's NetCDF files.
+    pub fn in_level(self, level: usize, step: f64) -> (f64, f64) {
+        let scale = scale(self.length, level);
+        let padding = self.length.next_multiple_of(scale) - self.length;
+        (scale as f64, if step * self.span < 0.0 { padding as f64 } else { 0.0 })
+    }
 }
 
 /// The unpacked values of a coordinate.
@@ -75,10 +105,11 @@ fn spacing(values: &[f64]) -> Option<(f64, f64)> {
     (is_even && step.is_normal()).then_some((first - step / 2.0, step))
 }
 
-/// The array that `name` means to `array`.
-fn neighbour(dataset: &Dataset, array: &Array, name: &str) -> Option<usize> {
-    let find = |path: String| dataset.arrays.iter().position(|it| it.path == path);
-    ancestors(array.group()).find_map(|group| find(join_path(group, name.trim_start_matches('/'))))
+/// The y and x coordinates of `array`.
+fn coordinates(pyramid: &Pyramid, dataset: &Dataset, array: &Array) -> [Option<usize>; 2] {
+    let lookup = Lookup::new(dataset);
+    let find = |name: &String| lookup.find(array.group(), name);
+    [&pyramid.y, &pyramid.x].map(|name| find(name).filter(|&it| dataset.arrays[it].is_index_coordinate()))
 }
 
 /// The name and value of the `proj` attribute for `array`, whose y and x coordinates are `axes`.
@@ -89,8 +120,8 @@ fn reference_system(
 ) -> Option<(&'static str, String)> {
     let is_geographic = axes[0].is_some_and(cf::is_latitude) && axes[1].is_some_and(cf::is_longitude);
     let wgs84 = is_geographic.then(|| ("proj:code", "EPSG:4326".to_owned()));
-    let Some(name) = array.text_attribute("grid_mapping") else { return wgs84 };
-    let mapping = &dataset.arrays[neighbour(dataset, array, name.trim().split([':', ' ']).next()?)?];
+    let Some(name) = named_in(&array.attributes, "grid_mapping").next() else { return wgs84 };
+    let mapping = &dataset.arrays[Lookup::new(dataset).find(array.group(), name)?];
     let Some(wkt) =
         ["crs_wkt", "spatial_ref"].iter().find_map(|key| mapping.text_attribute(key)).map(str::trim)
     else {
@@ -132,8 +163,7 @@ fn common_method(pyramid: &Pyramid) -> Option<String> {
 pub fn attributes(pyramid: &Pyramid, source: &dyn Source) -> Result<Attributes> {
     let dataset = source.dataset();
     let Some((array, axes)) = main_array(pyramid, dataset) else { return Ok(Attributes::new()) };
-    let coordinates = [&pyramid.y, &pyramid.x]
-        .map(|name| neighbour(dataset, array, name).filter(|&it| dataset.arrays[it].is_index_coordinate()));
+    let coordinates = coordinates(pyramid, dataset, array);
     let system = reference_system(dataset, array, coordinates.map(|it| Some(&dataset.arrays[it?])));
     // A transform is in the units of the reference system, which kilometres and scan angles seldom are.
     let is_in_system = |index: &usize| {

@@ -2,9 +2,8 @@
 
 use super::{Method, Reduction};
 use crate::block::strides;
-use crate::dataset::{Array, Encoding};
-use crate::derived::cf;
-use crate::derived::element::{Element, Validity, with_element};
+use crate::dataset::element::{Element, Validity, with_element};
+use crate::dataset::{Array, Encoding, cf};
 use crate::layout::Region;
 
 const TURN: f64 = 360.0;
@@ -123,6 +122,9 @@ fn combining<T: Element>(
             let mut result = combine(&values[..count]);
             // Values on both sides of a fill must not turn into it.
             while validity.sentinels.contains(&result) {
+                if result == T::HIGHEST {
+                    return values[0];
+                }
                 result = result.above();
             }
             // Opposite infinities give a NaN, whose bits differ between processors.

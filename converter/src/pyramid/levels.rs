@@ -2,10 +2,10 @@
 
 use super::{Method, Pyramid, Reduction, conventions};
 use crate::Result;
+use crate::dataset::references::{naming_attributes, referred};
 use crate::dataset::{
-    Array, Attribute, Attributes, DataType, Dataset, Group, Scalar, VALID_RANGE_ATTRIBUTES,
+    Array, Attribute, Attributes, DataType, Dataset, Group, Scalar, VALID_RANGE_ATTRIBUTES, cf,
 };
-use crate::derived::cf;
 use crate::source::Source;
 
 /// Attributes that hold for the cells of level 0 alone.
@@ -39,14 +39,14 @@ impl Pyramid {
         let base = source.dataset();
         let root = Group { path: String::new(), attributes: conventions::attributes(self, source)? };
         let mut dataset = Dataset { groups: vec![root], arrays: Vec::new(), ..base.clone() };
-        let bounds = cf::referred(base, &["bounds"]);
+        let bounds = referred(base, &["bounds"]);
         let unbounded: Vec<_> =
             bounds.iter().filter(|(it, _)| self.leaves_out(&base.arrays[**it])).map(|(_, it)| *it).collect();
         let (mut members, mut latest) = (Vec::new(), vec![0; base.arrays.len()]);
+        let axes = conventions::MapAxis::both(self, source)?;
         for level in 0..usize::from(self.levels) {
-            let scales = conventions::scales(self, base, level);
             for group in &base.groups {
-                let attributes = moved(group.attributes.clone(), level, scales);
+                let attributes = moved(group.attributes.clone(), level, &axes);
                 dataset.groups.push(Group { path: path_in(level, &group.path), attributes });
             }
             for (index, original) in
@@ -64,7 +64,7 @@ impl Pyramid {
                     array.attributes.shift_remove("bounds");
                 }
                 (array.path, array.attributes) =
-                    (path_in(level, &array.path), moved(array.attributes, level, scales));
+                    (path_in(level, &array.path), moved(array.attributes, level, &axes));
                 latest[index] = dataset.arrays.len();
                 dataset.arrays.push(array);
                 members.push(Member { level, base: index, reduction });
@@ -92,14 +92,14 @@ fn adapt(array: &mut Array, method: Method) {
     }
 }
 
-/// The attributes of a node inside a level, whose cells are `[rows, columns]` times as large as the source's.
-fn moved(mut attributes: Attributes, level: usize, [rows, columns]: [f64; 2]) -> Attributes {
+/// The attributes of a node inside a level.
+fn moved(mut attributes: Attributes, level: usize, [y, x]: &[conventions::MapAxis; 2]) -> Attributes {
     let mut rewrite = |name: &str, change: &dyn Fn(&str) -> Option<String>| {
         if let Some(text) = attributes.get(name).and_then(|it| change(it.value.as_str()?)) {
             attributes.insert(name.into(), Attribute::untyped(text));
         }
     };
-    for name in cf::PLACING.into_iter().chain(["ancillary_variables"]) {
+    for name in naming_attributes() {
         let inside =
             |word: &str| if word.starts_with('/') { format!("/{level}{word}") } else { word.to_owned() };
         rewrite(name, &|text| Some(text.split(' ').map(inside).collect::<Vec<_>>().join(" ")));
@@ -108,11 +108,18 @@ fn moved(mut attributes: Attributes, level: usize, [rows, columns]: [f64; 2]) ->
         // GDAL's order: the left edge, its change by column and by row, then the same for the top.
         rewrite("GeoTransform", &|text| {
             let terms: Vec<f64> = text.split_whitespace().map(|it| it.parse().ok()).collect::<Option<_>>()?;
-            let scaled = terms
-                .iter()
-                .zip([1.0, columns, rows].into_iter().cycle())
-                .map(|(a, b)| format!("{:?}", a * b));
-            Some(scaled.collect::<Vec<_>>().join(" "))
+            let [left, across, x_by_row, top, y_by_column, down] = terms[..] else { return None };
+            let ((columns, more_left), (rows, more_top)) =
+                (x.in_level(level, across), y.in_level(level, down));
+            let terms = [
+                left - across * more_left - x_by_row * more_top,
+                across * columns,
+                x_by_row * rows,
+                top - down * more_top - y_by_column * more_left,
+                y_by_column * columns,
+                down * rows,
+            ];
+            Some(terms.map(|it| format!("{it:?}")).join(" "))
         });
         attributes.retain(|name, _| !OF_ONE_GRID.contains(&name.as_str()));
     }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::{ChunkHash, StoredObject};
 use crate::Result;
-use crate::engine::{Workers, lock};
+use crate::engine::Workers;
 use crate::layout::Region;
+use crate::lock;
 use crate::store::{ObjectWriter, Store};
 
 /// How often a thread that waits for its turn looks whether the run has stopped.

@@ -1,8 +1,8 @@
 //! An array with its place in a store, and the memory that writing it takes.
 
 use crate::dataset::{Array, volume};
+use crate::hash::HashKind;
 use crate::layout::{Layout, Region, ZarrFormat};
-use crate::manifest::HashKind;
 use crate::plan::{BATCH_BYTES, Demand};
 use crate::source::Access;
 use crate::store::Store;

@@ -29,7 +29,7 @@ pub const ZSTD: u32 = 32015;
 type Decoded<T> = Result<T, String>;
 
 const CUT_OFF: &str = "it ends too soon";
-const TOO_LARGE: &str = "it inflates beyond the size of a chunk";
+pub(super) const TOO_LARGE: &str = "it inflates beyond the size of a chunk";
 
 /// One step of a dataset's filter chain.
 #[derive(Clone, Debug)]
@@ -87,9 +87,7 @@ impl Filter {
                 .map_err(|it| it.to_string()),
             SHUFFLE => {
                 let size = self.values.first().map_or(1, |&size| size.max(1) as usize);
-                let (whole, out) = (input.len() / size * size, sized(out, input.len()));
-                unshuffle(&input[..whole], size, 0, &mut out[..whole]);
-                out[whole..].copy_from_slice(&input[whole..]);
+                unshuffle_with_rest(input, size, sized(out, input.len()));
                 Ok(input.len())
             }
             SZIP => szip::decode(&self.values, input, out, limit),
@@ -142,12 +140,19 @@ pub fn decode_chain<'a>(
     }
 }
 
+/// Bytes behind the last whole element, such as a checksum, stay as they are.
+pub(super) fn unshuffle_with_rest(input: &[u8], size: usize, out: &mut [u8]) {
+    let whole = input.len() / size * size;
+    unshuffle(&input[..whole], size, 0, &mut out[..whole]);
+    out[whole..].copy_from_slice(&input[whole..]);
+}
+
 /// Space in `out` for the `length` that a header declares.
 fn room(out: &mut Vec<u8>, length: u64, limit: usize) -> Decoded<&mut [u8]> {
     if length > limit as u64 { Err(TOO_LARGE.into()) } else { Ok(sized(out, length as usize)) }
 }
 
-fn read_all(reader: impl Read, out: &mut Vec<u8>, limit: usize) -> Decoded<usize> {
+pub(super) fn read_all(reader: impl Read, out: &mut Vec<u8>, limit: usize) -> Decoded<usize> {
     out.clear();
     let length = reader.take(limit as u64 + 1).read_to_end(out).map_err(|it| it.to_string())?;
     if length > limit { Err(TOO_LARGE.into()) } else { Ok(length) }

@@ -11,6 +11,7 @@ mod elsewhere;
 mod fence;
 mod ffi;
 mod library;
+mod open_files;
 mod variable;
 mod walk;
 
@@ -56,7 +57,6 @@ pub(super) struct Hdf5Source {
     /// The file's own, then those of the files that it takes data from.
     stamps: Vec<Stamp>,
     root: Arc<Object>,
-    flavour: Flavour,
     dataset: Dataset,
     variables: Vec<Variable>,
 }
@@ -76,7 +76,8 @@ impl Hdf5Source {
             ..Dataset::default()
         };
         let mut files: BTreeSet<_> = tree.nodes.iter().map(|node| node.file.clone()).collect();
-        let (mut variables, mut all_hints, mut scales) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut variables, mut all_hints, mut scales, mut left_out) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for node in &tree.nodes {
             let mut describe = || -> Result<(), Failure> {
                 let object = root.open(&node.link)?;
@@ -101,7 +102,10 @@ impl Hdf5Source {
                         variables.push(variable);
                         all_hints.push(hints);
                     }
-                    Err(reason) => dataset.unsupported.push(Finding::new(&path, reason)),
+                    Err(reason) => {
+                        dataset.unsupported.push(Finding::new(&path, reason));
+                        left_out.push((path, extent, hints));
+                    }
                 }
                 Ok(())
             };
@@ -113,7 +117,7 @@ impl Hdf5Source {
             })?;
         }
         let groups: Vec<_> = dataset.groups.iter().map(|group| group.path.as_str()).collect();
-        dimensions::name_axes(&mut dataset.arrays, &all_hints, &scales, &groups, flavour);
+        dimensions::name_axes(&mut dataset.arrays, &all_hints, &left_out, &scales, &groups, flavour);
         let rounding = if flavour == Flavour::NetCdf { Rounding::Exact } else { Rounding::Nearest };
         for (array, variable) in dataset.arrays.iter_mut().zip(&mut variables) {
             array.take_mask(rounding, &mut dataset.notes);
@@ -127,7 +131,7 @@ impl Hdf5Source {
         let mut stamps = files.iter().map(|file| Stamp::of_file(file)).collect::<Result<Vec<_>>>()?;
         stamps.retain(|other| other.location != stamp.location);
         stamps.insert(0, stamp);
-        Ok(Self { path: path.to_owned(), stamps, root: Arc::new(root), flavour, dataset, variables })
+        Ok(Self { path: path.to_owned(), stamps, root: Arc::new(root), dataset, variables })
     }
 
     fn is_parallel(&self, array: usize, preferred: ReadPath) -> bool {
@@ -148,17 +152,23 @@ fn refusal(place: &Place, problem: &str) -> Error {
 
 /// Files from before netCDF-C 4.4.1 have no `_NCProperties`, and show by other marks.
 fn flavour(root: &Object, tree: &Tree) -> Called<Flavour> {
-    let mut is_netcdf = root.has_attribute(c"_NCProperties") || root.has_attribute(c"_nc3_strict");
-    let tracks_order = root.tracks_order()?;
-    for node in tree.nodes.iter().filter(|node| node.kind == Kind::Dataset) {
-        if is_netcdf {
-            break;
-        }
-        let dataset = root.open(&node.link)?;
-        is_netcdf = [c"_Netcdf4Dimid", c"_Netcdf4Coordinates"].iter().any(|name| dataset.has_attribute(name))
-            || (tracks_order && dataset.has_attribute(c"DIMENSION_LIST"));
+    if root.has_attribute(c"_NCProperties") || root.has_attribute(c"_nc3_strict") {
+        return Ok(Flavour::NetCdf);
     }
-    Ok(if is_netcdf { Flavour::NetCdf } else { Flavour::Plain })
+    // The oldest have no mark at all. But netCDF-C tracks every order, and attaches a scale to every axis.
+    let (mut is_alike, mut has_scales) = (root.tracks_order()?, false);
+    for node in tree.nodes.iter().filter(|node| node.kind == Kind::Dataset) {
+        let dataset = root.open(&node.link)?;
+        if [c"_Netcdf4Dimid", c"_Netcdf4Coordinates"].iter().any(|name| dataset.has_attribute(name)) {
+            return Ok(Flavour::NetCdf);
+        }
+        if is_alike && dataset.has_attribute(c"DIMENSION_LIST") {
+            (is_alike, has_scales) = (dataset.tracks_attribute_order()?, true);
+        } else if is_alike {
+            is_alike = dataset.has_attribute(c"CLASS") || dataset.extent()?.0.is_empty();
+        }
+    }
+    Ok(if is_alike && has_scales { Flavour::NetCdf } else { Flavour::Plain })
 }
 
 fn is_short(array: &Array, variable: &Variable) -> bool {
@@ -189,7 +199,7 @@ impl Source for Hdf5Source {
         place.enter();
         let inner = match self.is_parallel(index, preferred) {
             true => direct::open(&self.root, array, variable, place)?,
-            false => library::open(&self.root, array, variable, self.flavour, cache_bytes, place)?,
+            false => library::open(&self.root, array, variable, cache_bytes, place)?,
         };
         if !is_short(array, variable) {
             return Ok(inner);

@@ -7,23 +7,23 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(super) use order::natural_order;
 use serde::{Deserialize, Serialize};
 
+use super::pattern::{self, Listing, is_pattern};
 use super::remote::Remote;
 use super::{JoinOptions, Opener, Overlap, Reach, Series, Source, has_hdf5_signature};
 use crate::dataset::Selection;
 use crate::error::Place;
-use crate::store::{RemoteOptions, is_url};
+use crate::store::{MARK, ROOT_KEYS, RemoteOptions, is_url, local_path};
 use crate::{Error, Result};
 
 /// In a folder these are taken whatever they hold, so that a failed download is an error and not a gap.
 const DATA_EXTENSIONS: [&str; 9] = ["nc", "nc3", "nc4", "cdf", "h5", "hdf", "hdf5", "he5", "nxs"];
 const WRAPPER_EXTENSIONS: [&str; 5] = ["gz", "bz2", "xz", "zst", "zip"];
 const LIST_EXTENSIONS: [&str; 3] = ["txt", "list", "lst"];
-/// What marks a folder as a Zarr store, finished or not.
-const STORE_MARKS: [&str; 5] = ["zarr.json", ".zgroup", ".zarray", ".zmetadata", ".zarrsmith"];
 
 /// How sources are reached. It holds no secret.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,6 +34,9 @@ pub struct OpenOptions {
     pub scratch: Option<PathBuf>,
     /// The disk space for copies that are not in use, if not half of what is free.
     pub download_cache: Option<u64>,
+    /// Once another thread sets it, downloads stop and no more sources are opened.
+    #[serde(skip)]
+    pub cancelled: Arc<AtomicBool>,
 }
 
 /// Finds and opens sources, on this machine and at URLs.
@@ -41,19 +44,21 @@ pub struct OpenOptions {
 pub struct Inputs {
     reach: Reach,
     remote: Arc<Remote>,
+    cancelled: Arc<AtomicBool>,
 }
 
 impl Inputs {
     /// Makes no request.
     pub fn new(options: &OpenOptions) -> Self {
-        let OpenOptions { reach, remote, scratch, download_cache } = options.clone();
-        Self { reach, remote: Arc::new(Remote::new(remote, scratch, download_cache)) }
+        let OpenOptions { reach, remote, scratch, download_cache, cancelled } = options.clone();
+        Self { reach, remote: Arc::new(Remote::new(remote, scratch, download_cache)), cancelled }
     }
 
     /// Opens the one file or store at a path or a URL.
     pub fn open(&self, location: &str) -> Result<Arc<dyn Source>> {
         match is_url(location) {
-            true => self.remote.open(location),
+            _ if self.cancelled.load(Ordering::Relaxed) => Err(Error::Cancelled),
+            true => self.remote.open(location, &self.cancelled),
             false => super::open_within(location.as_ref(), self.reach),
         }
     }
@@ -100,6 +105,18 @@ impl Inputs {
     }
 }
 
+/// The argument that means from the working folder what `argument` means from `folder`.
+pub fn argument_in(folder: &Path, argument: &str) -> String {
+    match argument.strip_prefix('@').filter(|_| !folder.join(argument).exists()) {
+        _ if is_url(argument) || argument.starts_with("~/") => argument.into(),
+        Some(list) => format!("@{}", folder.join(list).display()),
+        None if is_pattern(argument) && !folder.join(argument).exists() => {
+            Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(argument).display().to_string()
+        }
+        None => folder.join(argument).display().to_string(),
+    }
+}
+
 /// URLs stand for themselves.
 fn expand_locally(argument: &str) -> Result<Vec<String>> {
     match list_named(argument) {
@@ -114,10 +131,6 @@ fn expand_locally(argument: &str) -> Result<Vec<String>> {
             _ => Ok(vec![argument.into()]),
         },
     }
-}
-
-fn is_pattern(name: &str) -> bool {
-    name.contains(['*', '?', '['])
 }
 
 fn has_extension(path: &Path, among: &[&str]) -> bool {
@@ -135,12 +148,9 @@ fn list_named(argument: &str) -> Option<PathBuf> {
 
 /// What `name` stands for when it is looked up from `base`. A name that exists is never a pattern.
 fn find(base: &Path, name: &str) -> Result<Vec<String>> {
-    // Inside quotes and lists no shell has done this.
-    let home = name.strip_prefix("~/").and_then(|rest| Some((std::env::home_dir()?, rest)));
-    let (base, name) = home.unwrap_or((base.to_owned(), name));
-    let mut matches = vec![base.join(name)];
+    let mut matches = vec![base.join(local_path(name)?)];
     if matches[0].symlink_metadata().is_err() {
-        matches = if is_pattern(name) { glob(&base, name)? } else { Vec::new() };
+        matches = if is_pattern(name) { glob(base, name)? } else { Vec::new() };
     }
     let mut found = Vec::new();
     for path in matches {
@@ -156,17 +166,36 @@ fn find(base: &Path, name: &str) -> Result<Vec<String>> {
 }
 
 fn glob(base: &Path, name: &str) -> Result<Vec<PathBuf>> {
-    let pattern = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(name);
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let paths = glob::glob_with(&pattern.to_string_lossy(), options)
-        .map_err(|error| Error::Usage(format!("{name} is no file, and no valid pattern: {}", error.msg)))?;
-    paths
-        .map(|it| it.map_err(|error| Error::io("list", error.path().display().to_string())(error.into())))
-        .collect()
+    let (top, pattern) = match name.split_once('/') {
+        Some((top @ ("" | "~"), rest)) => (local_path(&format!("{top}/"))?, rest),
+        _ => (base.to_owned(), name),
+    };
+    // A folder stands for all below it anyway.
+    let pattern = pattern.trim_end_matches('/');
+    let found = match pattern.strip_suffix("**").filter(|it| it.is_empty() || it.ends_with('/')) {
+        Some("") => return Ok(vec![top.join(".")]),
+        folders => pattern::matches(&top.to_string_lossy(), folders.unwrap_or(pattern), &list_folder)?,
+    };
+    Ok(found.into_iter().map(PathBuf::from).collect())
 }
 
+/// A name that is not UTF-8 is mangled, so that opening it fails if it matches.
+fn list_folder(folder: &str) -> Result<Listing> {
+    let (path, mut listing) = (Path::new(if folder.is_empty() { "." } else { folder }), Listing::default());
+    if path.is_dir() {
+        let entries = std::fs::read_dir(path).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+        for entry in entries.map_err(Error::io("list", path.display()))? {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            listing.folders.extend(entry.path().is_dir().then(|| name.clone()));
+            listing.entries.push(name);
+        }
+    }
+    Ok(listing)
+}
+
+/// Whether a Zarr store is there, finished or not.
 fn is_store(folder: &Path) -> bool {
-    STORE_MARKS.iter().any(|mark| folder.join(mark).exists())
+    ROOT_KEYS.iter().chain(&[MARK]).any(|mark| folder.join(mark).exists())
 }
 
 /// The data files at any depth of `folder`. Stores are passed over: they are likely to be our own output.

@@ -58,6 +58,28 @@ pub struct JoinOptions {
     pub fill_missing: bool,
 }
 
+/// The [`JoinOptions`] that the user gave.
+#[derive(Clone, Debug, Default)]
+pub struct JoinWishes {
+    pub concat: Option<String>,
+    pub overlap: Option<Overlap>,
+    pub tolerance: Option<f64>,
+    pub fill_missing: bool,
+}
+
+impl JoinWishes {
+    /// With the options that a store has `recorded`, if any, in place of those that are not given.
+    pub fn over(&self, recorded: Option<JoinOptions>) -> JoinOptions {
+        let recorded = recorded.unwrap_or_default();
+        JoinOptions {
+            concat: self.concat.clone().or(recorded.concat),
+            overlap: self.overlap.unwrap_or(recorded.overlap),
+            tolerance: self.tolerance.unwrap_or(recorded.tolerance),
+            fill_missing: self.fill_missing || recorded.fill_missing,
+        }
+    }
+}
+
 /// What happens to a step that a variable has more than once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -125,7 +147,7 @@ impl Series {
         let mut survey = Survey::take(locations, open, selection, &[], options.concat.as_deref())?;
         let mut notes = std::mem::take(&mut survey.notes);
         let frame = Frame::new(&survey, options)?;
-        let keys = Keys::choose(&survey, &frame, &mut notes)?;
+        let keys = Keys::choose(&survey, &frame, &|_| Ok(Vec::new()), &mut notes)?;
         let key = keys.column().map(|it| it.path());
         let timeline = Timeline::new(&survey, &frame, &keys, options.overlap, &mut notes)?;
         let assembler = Assembler { files: &survey.files, frame: &frame, timeline: &timeline, options };
@@ -152,8 +174,10 @@ impl Series {
             survey.columns.into_values().zip(&frame.axes).zip(outcomes)
         {
             column.slim();
-            let (axis, hole) =
-                (axis.map(|it| (it, timeline.length)), describe::hole(&array, target.as_ref()));
+            let (axis, hole) = (
+                axis.map(|it| (it, timeline.length)),
+                describe::hole(&array, target.as_ref()).unwrap_or(vec![0; array.data_type.size()]),
+            );
             members.push(Arc::new(Member {
                 column,
                 axis,

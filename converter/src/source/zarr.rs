@@ -28,7 +28,7 @@ use super::{Access, ArrayReader, ReadPath, Source, Stamp};
 use crate::Result;
 use crate::dataset::{Dataset, Finding, ancestors};
 use crate::layout::{Layout, Rectilinear, ZarrFormat};
-use crate::metadata::{Documents, KeyStyle, Provenance};
+use crate::metadata::{Documents, Provenance};
 use crate::store::{MemoryStore, Store};
 
 /// A Zarr group with all below it, or a lone array, which is shown inside a group.
@@ -47,12 +47,29 @@ impl ZarrSource {
         Self::regridded(store, &BTreeMap::new())
     }
 
-    /// The same, with these `grids` for the arrays in some folders.
+    /// [`Self::open`] for a store to convert: it is read as its writer meant it, and keeps our earlier findings.
+    pub(super) fn open_input(store: Arc<dyn Store>) -> Result<Self> {
+        let mut tree = Tree::read(&*store)?;
+        let found = tree.regularise(&*store)?;
+        let mut source = Self::of_tree(store, tree)?;
+        let Description { dataset, skipped, notes, .. } = &mut source.description;
+        let left_out =
+            |it: &Finding| Finding::new(&it.path, format!("left out of the source: {}", it.reason));
+        dataset.notes.extend(notes.iter().cloned().chain(skipped.iter().map(left_out)).chain(found.notes));
+        dataset.unsupported.extend(found.unsupported);
+        Ok(source)
+    }
+
+    /// [`Self::open`], with these `grids` for the arrays in some folders.
     pub(crate) fn regridded(store: Arc<dyn Store>, grids: &BTreeMap<String, Rectilinear>) -> Result<Self> {
         let mut tree = Tree::read(&*store)?;
         for (folder, grid) in grids {
             tree.nodes.entry(folder.clone()).and_modify(|node| node.document["chunk_grid"] = grid.document());
         }
+        Self::of_tree(store, tree)
+    }
+
+    fn of_tree(store: Arc<dyn Store>, tree: Tree) -> Result<Self> {
         let (mut description, encodings) = describe::describe(&tree, &store.location())?;
         let mut arrays = Vec::new();
         for (array, (folder, encoding)) in description.dataset.arrays.iter_mut().zip(encodings) {
@@ -106,10 +123,9 @@ impl ZarrSource {
         &self.description.notes
     }
 
-    /// The layout of an array, if we could have written its chunks.
+    /// The layout of an array, if we could have written its chunks, however they are named.
     pub fn layout(&self, array: usize) -> Option<Layout> {
-        self.layout_to_change(array)
-            .filter(|_| self.arrays[array].encoding.keys == KeyStyle::of(self.format()))
+        self.arrays[array].encoding.layout()
     }
 
     /// The folder of an array's objects, which is empty if it is the whole store.
@@ -143,11 +159,6 @@ impl ZarrSource {
         RawChunks::new(self.arrays[array].clone())
     }
 
-    /// [`Self::layout`], however the objects are named.
-    pub(crate) fn layout_to_change(&self, array: usize) -> Option<Layout> {
-        self.arrays[array].encoding.layout()
-    }
-
     /// The element, or the string, that an absent chunk reads as. In v2 there may be none.
     pub fn fill_value(&self, array: usize) -> Option<&[u8]> {
         self.arrays[array].encoding.fill.as_deref()
@@ -173,16 +184,13 @@ impl Source for ZarrSource {
         &self.description.dataset
     }
 
-    /// Where the store cannot be listed, only a change of its metadata will show.
     fn files(&self) -> Vec<Stamp> {
-        let take = || {
-            let (location, fingerprint) =
-                (self.store.location(), self.store.fingerprint().unwrap_or_default());
-            let absolute = std::fs::canonicalize(&location).map(|path| path.display().to_string());
-            let version = format!("{:032x}", fingerprint.hash);
-            Stamp { location: absolute.unwrap_or(location), bytes: fingerprint.bytes, version }
-        };
+        let take = || Stamp::of_store(&*self.store, self.store.fingerprint().unwrap_or_default());
         vec![self.stamp.get_or_init(take).clone()]
+    }
+
+    fn require_unchanged(&self) -> Result<()> {
+        self.stamp.get().map_or(Ok(()), |stamp| stamp.require_same_objects(&*self.store))
     }
 
     /// Where the store cannot be listed, both stay zero.

@@ -89,6 +89,10 @@ impl Store for Faulty {
     fn buffer_bytes(&self) -> u64 {
         self.inner.buffer_bytes()
     }
+
+    fn is_remote(&self) -> bool {
+        self.inner.is_remote()
+    }
 }
 
 struct FaultyWriter {

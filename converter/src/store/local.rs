@@ -2,10 +2,11 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::IntoRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
 use super::{Fingerprint, ObjectWriter, Part, Store};
 use crate::{Error, Result};
@@ -74,7 +75,13 @@ fn unless_absent<T>(result: io::Result<T>, action: &'static str, path: &Path) ->
 }
 
 fn read_part(path: &Path, part: Part) -> io::Result<Vec<u8>> {
-    let file = File::open(path)?;
+    let file = File::open(path).map_err(|error| match error.kind() {
+        // An absent chunk would read as fill.
+        ErrorKind::NotFound if path.is_symlink() => {
+            io::Error::other("it is a link to nothing, as in a dataset that git-annex has not fetched")
+        }
+        _ => error,
+    })?;
     let range = part.within(file.metadata()?.len())?;
     let mut bytes = vec![0; (range.end - range.start) as usize];
     file.read_exact_at(&mut bytes, range.start)?;
@@ -107,9 +114,10 @@ impl Store for LocalStore {
     fn put_new(&self, key: &str, bytes: &[u8]) -> Result<bool> {
         let mut writer = self.start(key)?;
         writer.append(bytes)?;
-        match writer.file.persist_noclobber(&writer.path) {
+        let path = writer.path.clone();
+        match writer.close()?.persist_noclobber(&path) {
             Err(failure) if failure.error.kind() == ErrorKind::AlreadyExists => Ok(false),
-            other => other.map(|_| true).map_err(|it| Error::io("write", writer.path.display())(it.error)),
+            other => other.map(|()| true).map_err(|it| Error::io("write", path.display())(it.error)),
         }
     }
 
@@ -171,12 +179,23 @@ impl ObjectWriter for LocalWriter {
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
+        let path = self.path.clone();
+        self.close()?.persist(&path).map_err(|it| Error::io("write", path.display())(it.error))
+    }
+}
+
+impl LocalWriter {
+    /// NFS may report a full disk or quota only here, and dropping a file would hide that.
+    #[allow(unsafe_code)]
+    fn close(self) -> Result<TempPath> {
+        let (file, temporary) = self.file.into_parts();
         if self.flushes {
-            self.file.as_file().sync_data().map_err(Error::io("flush", self.path.display()))?;
+            file.sync_data().map_err(Error::io("flush", self.path.display()))?;
         }
-        self.file
-            .persist(&self.path)
-            .map(drop)
-            .map_err(|it| Error::io("write", self.path.display())(it.error))
+        // SAFETY: the file gives up its descriptor, so nothing else uses or closes it.
+        match unsafe { libc::close(file.into_raw_fd()) } {
+            0 => Ok(temporary),
+            _ => Err(io::Error::last_os_error()).map_err(Error::io("write", self.path.display())),
+        }
     }
 }

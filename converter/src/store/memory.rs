@@ -1,7 +1,7 @@
 //! A store in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{ObjectWriter, Part, Store};
 use crate::{Error, Result};
@@ -15,7 +15,7 @@ pub struct MemoryStore {
 
 impl MemoryStore {
     fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Vec<u8>>> {
-        self.objects.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.objects)
     }
 
     /// The same objects, treated as if they lay across a network.

@@ -11,8 +11,7 @@ mod download;
 mod failure;
 mod upload;
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
@@ -29,7 +28,7 @@ use serde::{Deserialize, Serialize};
 use upload::{BACKGROUND_PARTS, PART_BYTES, Upload};
 
 use super::{Fingerprint, ObjectWriter, Part, Store};
-use crate::engine::lock;
+use crate::lock;
 use crate::{Error, Result};
 
 /// The memory that a process takes for the network, besides each unfinished object's buffer: parts on their
@@ -123,6 +122,11 @@ impl RemoteStore {
         &self.prefix
     }
 
+    /// The query of its URL, if that is an Azure signature.
+    pub fn signature(&self) -> Option<&str> {
+        self.client.root.signature.as_deref()
+    }
+
     /// The names of the objects and of the folders directly inside `folder`.
     pub fn entries(&self, folder: &str) -> Result<(Vec<String>, BTreeSet<String>)> {
         let (mut objects, mut folders) = (Vec::new(), BTreeSet::new());
@@ -205,7 +209,7 @@ impl RemoteStore {
             }
             Ok(bytes)
         };
-        let found = unless_absent(self.client.request(attempt).await)?;
+        let found = unless_absent(self.client.request_for(key, attempt).await)?;
         if found.as_ref().zip(length).is_some_and(|(bytes, length)| bytes.len() as u64 != length) {
             return Err(io::Error::new(ErrorKind::UnexpectedEof, "the object is cut off"));
         }
@@ -215,7 +219,7 @@ impl RemoteStore {
     /// `bytes` is called once the request has its turn, so that waiting ones hold no copy.
     async fn send(&self, key: &str, bytes: impl Fn() -> Bytes) -> io::Result<()> {
         let path = self.client.bucket().and(self.path(key))?;
-        self.client.request(|| self.client.objects().put(&path, bytes().into())).await?;
+        self.client.request_for(key, || self.client.objects().put(&path, bytes().into())).await?;
         Ok(())
     }
 
@@ -235,7 +239,12 @@ impl RemoteStore {
                 Ok(self.client.request(|| bucket.list_paginated(prefix.as_deref(), options.clone())).await?)
             })?;
             // Some tools mark a folder with an empty object of its name and a slash.
-            page.result.objects.retain(|it| it.location.as_ref() != own);
+            let keys: Vec<_> = page.result.objects.iter().map(|it| it.location.clone()).collect();
+            let mut following = keys.iter().skip(1);
+            page.result.objects.retain(|it| {
+                let is_parent = following.next().is_some_and(|next| next.prefix_matches(&it.location));
+                it.location.as_ref() != own && !(it.size == 0 && is_parent)
+            });
             options.page_token = page.page_token.filter(|token| !token.is_empty());
             if visit(page.result).is_break() || options.page_token.is_none() {
                 return Ok(());
@@ -328,7 +337,11 @@ impl Store for RemoteStore {
         let mut fingerprint = Fingerprint::default();
         self.visit_pages("", false, &mut |page| {
             for object in page.objects.iter().take((MOST_FINGERPRINTED - fingerprint.objects) as usize) {
-                fingerprint.add(self.key(&object.location), object.size, &download::version(object));
+                fingerprint.add(
+                    self.key(&object.location),
+                    object.size,
+                    &download::version(object).unwrap_or_default(),
+                );
             }
             if fingerprint.objects < MOST_FINGERPRINTED {
                 ControlFlow::Continue(())

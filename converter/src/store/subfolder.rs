@@ -32,6 +32,11 @@ impl Store for Subfolder {
         self.outer.get(&self.key(key), part)
     }
 
+    fn get_many(&self, requests: &[(String, Part)]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.outer
+            .get_many(&requests.iter().map(|(key, part)| (self.key(key), part.clone())).collect::<Vec<_>>())
+    }
+
     fn size(&self, key: &str) -> Result<Option<u64>> {
         self.outer.size(&self.key(key))
     }

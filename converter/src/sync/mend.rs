@@ -59,6 +59,16 @@ fn rehash(
                 scan(&entry.index, Some(entry.bytes))
             })
         })?;
+        // Another tool may have written a chunk that was omitted as fill.
+        let mut outcome = Ok(());
+        job.target().list(path, &mut |key, bytes| {
+            if let Some(index) = manifest.index_of(key).filter(|it| outcome.is_ok() && manifest.is_inside(it))
+            {
+                let is_known = manifest.pages.with_entry(&index, |entry| entry.is_some());
+                outcome = is_known.and_then(|it| if it { Ok(()) } else { scan(&index, Some(bytes)) });
+            }
+        })?;
+        outcome?;
     }
     // Others were announced for the array that this one replaces, or is to be replaced by.
     let rank = manifest.shape().len();

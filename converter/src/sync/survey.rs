@@ -7,11 +7,13 @@ use super::mend::Doubt;
 use super::{Job, Owned, SyncReport};
 use crate::dataset::{join_path, shown, split_path};
 use crate::destination::Intent;
-use crate::engine::{Workers, lock};
+use crate::engine::Workers;
 use crate::layout::Region;
+use crate::layout::boxes::{coalesce, unit_box};
+use crate::lock;
 use crate::manifest::{
-    ArrayManifest, DOCUMENTS, Digest, Document, Entry, GROUP_DOCUMENTS, HEAD, Headed, coalesce,
-    fetch_documents, is_group_document, unit_box,
+    ArrayManifest, DOCUMENTS, Digest, Document, Entry, GROUP_DOCUMENTS, HEAD, Headed, fetch_documents,
+    is_group_document,
 };
 use crate::store::Part;
 use crate::{Error, Result};

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::block::strides;
 use crate::dataset::{
     Array, Attribute, Attributes, DataType, Dataset, Dimension, Finding, Group, ORIGINAL_NAME, Rounding,
-    Scalar, Storage, volume,
+    Scalar, Storage, name_from_bytes, volume,
 };
 use crate::error::Place;
 use crate::source::limits::{self, HIGHEST_RANK, MOST_NODES};
@@ -144,8 +144,7 @@ impl<R: Read> Parser<'_, R> {
         }
         let bytes = self.bytes(length)?;
         let bytes = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
-        // Escapes keep names apart that are not UTF-8.
-        Ok(str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), str::to_owned))
+        Ok(name_from_bytes(bytes))
     }
 
     fn list<T>(&mut self, tag: u64, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {

@@ -8,7 +8,7 @@ use super::element::{Element, Form};
 use super::ffi::{Cursor, Object};
 use super::walk::{Node, Tree};
 use super::{Failure, Flavour};
-use crate::dataset::{Attribute, Attributes, Finding, Scalar, volume};
+use crate::dataset::{Attribute, Attributes, Finding, Scalar, name_from_bytes, volume};
 use crate::source::limits;
 
 /// netCDF-C's bookkeeping, and the list of a scale's users, which can be long and says nothing new.
@@ -48,8 +48,7 @@ impl AttributeReader<'_> {
     pub(super) fn read_all(&mut self, object: &Object) -> Result<Attributes, Failure> {
         let mut attributes = Attributes::new();
         for name in object.attribute_names()?.iter().filter(|name| !NEVER_SHOWN.contains(&name.as_c_str())) {
-            let shown =
-                name.to_str().map_or_else(|_| name.to_bytes().escape_ascii().to_string(), str::to_owned);
+            let shown = name_from_bytes(name.to_bytes());
             let (stored, shape) = object.attribute(name)?;
             let mut element = match Element::of(&stored, self.flavour) {
                 Ok(element) => element,
@@ -122,10 +121,14 @@ impl AttributeReader<'_> {
             Form::Opaque(length) => cursor.take(*length).into(),
             Form::Reference => {
                 let address = cursor.take(8).first_chunk().map_or(0, |bytes| u64::from_ne_bytes(*bytes));
-                self.tree
-                    .referent(self.node, address)
-                    .map(|node| format!("/{}", self.tree.nodes[node].path))
-                    .into()
+                let found = self.tree.referent(self.node, address);
+                if found.is_none() && address != 0 {
+                    let reason = format!(
+                        "attribute {name} refers to something that is no group or dataset here, and has null for it"
+                    );
+                    self.notes.push(Finding::new(&self.node.path, reason));
+                }
+                found.map(|node| format!("/{}", self.tree.nodes[node].path)).into()
             }
             Form::Record(fields) => {
                 fields.iter().map(|(key, form)| (key.clone(), self.value(form, cursor, name))).collect()

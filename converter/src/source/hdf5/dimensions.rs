@@ -75,26 +75,35 @@ pub fn variable_path(path: &str, flavour: Flavour) -> String {
 }
 
 /// Names every axis of `arrays`, whose names are still empty. In NetCDF, it also lengthens arrays to
-/// their unlimited dimensions. `groups` has parents before children.
-pub fn name_axes(arrays: &mut [Array], hints: &[Hints], scales: &[Scale], groups: &[&str], flavour: Flavour) {
+/// their unlimited dimensions, which count the paths and shapes that are `left_out` too. `groups` has parents first.
+pub fn name_axes(
+    arrays: &mut [Array],
+    hints: &[Hints],
+    left_out: &[(String, Vec<u64>, Hints)],
+    scales: &[Scale],
+    groups: &[&str],
+    flavour: Flavour,
+) {
     let by_path: HashMap<_, _> =
         scales.iter().enumerate().map(|(index, it)| (it.path.as_str(), index)).collect();
     let by_number: HashMap<_, _> =
         scales.iter().enumerate().map(|(index, it)| (it.number.unwrap_or(index as u64), index)).collect();
-    let scale_of = |array: &Array, hints: &Hints, axis: usize| {
+    let scale_of = |path: &str, shape: &[u64], hints: &Hints, axis: usize| {
         let attached = || by_path.get(hints.scales.get(axis)?.as_str()?.trim_start_matches('/'));
         let numbered = || by_number.get(&hints.numbers.get(axis)?.as_u64()?);
-        let is_own = hints.is_scale && axis == 0 && (flavour == Flavour::NetCdf || array.shape.len() == 1);
-        by_path.get(array.path.as_str()).filter(|_| is_own).or_else(attached).or_else(numbered).copied()
+        let is_own = hints.is_scale && axis == 0 && (flavour == Flavour::NetCdf || shape.len() == 1);
+        by_path.get(path).filter(|_| is_own).or_else(attached).or_else(numbered).copied()
     };
     let mut lengths: Vec<_> = scales
         .iter()
         .map(|it| if it.unlimited && flavour == Flavour::NetCdf { 0 } else { it.length })
         .collect();
-    for (array, hints) in arrays.iter().zip(hints).filter(|_| flavour == Flavour::NetCdf) {
-        for axis in 0..array.shape.len() {
-            if let Some(scale) = scale_of(array, hints, axis).filter(|&scale| scales[scale].unlimited) {
-                lengths[scale] = lengths[scale].max(array.shape[axis]);
+    let converted = arrays.iter().zip(hints).map(|(array, hints)| (&array.path, &array.shape, hints));
+    let all = converted.chain(left_out.iter().map(|(path, shape, hints)| (path, shape, hints)));
+    for (path, shape, hints) in all.filter(|_| flavour == Flavour::NetCdf) {
+        for (axis, &length) in shape.iter().enumerate() {
+            if let Some(scale) = scale_of(path, shape, hints, axis).filter(|&scale| scales[scale].unlimited) {
+                lengths[scale] = lengths[scale].max(length);
             }
         }
     }
@@ -114,7 +123,7 @@ pub fn name_axes(arrays: &mut [Array], hints: &[Hints], scales: &[Scale], groups
         for &index in &members {
             let (array, hints) = (&mut arrays[index], &hints[index]);
             for axis in 0..array.shape.len() {
-                let scale = scale_of(array, hints, axis);
+                let scale = scale_of(&array.path, &array.shape, hints, axis);
                 if let Some(scale) =
                     scale.filter(|&scale| scales[scale].unlimited && flavour == Flavour::NetCdf)
                 {

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use hdf5_sys::h5d::H5D_layout_t;
 
@@ -12,6 +13,8 @@ use super::ffi::{Called, Creation, Mapping, Object};
 use crate::dataset::volume;
 
 const DEEPEST_VIRTUAL_NESTING: usize = 8;
+/// How far behind the end of a numbered series of sources we look for more.
+const WIDEST_GAP: u64 = 100;
 const VIRTUAL_PREFIX: &str = "HDF5_VDS_PREFIX";
 
 /// The raw files that hold a dataset.
@@ -25,8 +28,8 @@ pub struct External {
 #[derive(Default)]
 pub struct Sources {
     pub count: usize,
-    /// The elements of the smallest.
-    pub smallest: Option<u64>,
+    /// Its own mappings, without those of sources that are virtual themselves.
+    pub mappings: Arc<[Mapping]>,
     /// The shape of the largest chunk in any of them.
     pub largest_chunk: Option<Vec<u64>>,
     /// The most bytes that a chunk of any of them inflates to.
@@ -68,8 +71,8 @@ pub fn check_external(object: &Object, creation: &Creation, file: &Path) -> Call
 /// The sources of a virtual dataset, or what is wrong with one.
 pub fn check_virtual(object: &Object, creation: &Creation) -> Called<Result<Sources, String>> {
     let (mut sources, mappings) = (Sources::default(), creation.mappings()?);
-    sources.smallest = mappings.iter().filter_map(|it| it.elements).filter(|&elements| elements > 0).min();
-    Ok(sources.add_all(&object.file()?, &mappings, 0, &mut HashSet::new()).map(|()| sources))
+    let checked = sources.add_all(&object.file()?, &mappings, 0, &mut HashSet::new());
+    Ok(checked.map(|()| Sources { mappings: mappings.into(), ..sources }))
 }
 
 /// The datasets that have been found sound.
@@ -88,21 +91,31 @@ impl Sources {
         }
         for mapping in mappings {
             let names = |block| (expand(&mapping.file, block), expand(mapping.dataset.to_bytes(), block));
-            // A numbered series of sources ends where the next is missing.
-            let is_numbered = names(0) != names(1);
-            for block in 0..if is_numbered { u64::MAX } else { 1 } {
+            let locate = |block| {
                 let (file, dataset) = names(block);
                 let (file, dataset) =
                     (Path::new(OsStr::from_bytes(&file)), CString::new(dataset).unwrap_or_default());
                 let name = format!("its virtual source {} in {}", dataset.to_string_lossy(), file.display());
                 let found =
                     if file == Path::new(".") { Some(referrer.to_owned()) } else { find(file, referrer) };
-                match found.as_ref().map(|file| Object::open_file(file).map(|root| root.open(&dataset))) {
+                let opened =
+                    found.as_ref().map(|file| Object::open_file(file).map(|root| root.open(&dataset)));
+                (name, found, opened)
+            };
+            let is_numbered = names(0) != names(1);
+            for block in 0..if is_numbered { u64::MAX } else { 1 } {
+                let (name, found, opened) = locate(block);
+                match opened {
                     Some(Ok(Ok(source))) => self
                         .add(&source, mapping, depth, seen)
                         .map_err(|problem| format!("{name}: {problem}"))?,
                     Some(Err(problem)) => return Err(format!("{name} is unreadable ({problem})")),
-                    _ if is_numbered => break,
+                    // HDF5 ends a numbered series at the first that is missing, even if others follow.
+                    _ if block > 0
+                        && !(1..=WIDEST_GAP).any(|it| matches!(locate(block + it).2, Some(Ok(Ok(_))))) =>
+                    {
+                        break;
+                    }
                     _ => return Err(format!("{name} is missing")),
                 }
                 self.files.extend(found);

@@ -3,9 +3,8 @@
 use std::ffi::CString;
 use std::sync::Arc;
 
-use super::Flavour;
-use super::element::Element;
-use super::ffi::{Called, Object, Type};
+use super::ffi::{Called, Mapping, Object, Type};
+use super::open_files::{self, MOST_OPEN_SOURCES, require_spare_files};
 use super::variable::{Placement, Variable};
 use crate::Result;
 use crate::block::{Arrangement, Scratch, Window};
@@ -16,8 +15,6 @@ use crate::source::{Access, ArrayReader, PIECE_BYTES, ReadPath, pieces, strided}
 
 /// HDF5 needs some kilobytes for each chunk that one call touches.
 const MOST_CHUNKS_PER_CALL: u64 = 128;
-/// HDF5 keeps the sources of a virtual dataset open, and takes one that it cannot open for missing.
-const MOST_OPEN_SOURCES: usize = 16;
 /// Opening a virtual source can inflate a block of link names, through the same filters as a chunk.
 const LINK_HEAP_BYTES: u64 = 1 << 20;
 /// HDF5's buffers for converting types.
@@ -46,7 +43,7 @@ impl Calls {
                 let chunk = sources.largest_chunk.iter().flatten().rev().copied().chain(std::iter::repeat(1));
                 let mut cell: Vec<_> = chunk.take(rank).collect();
                 cell.reverse();
-                (cell, sources.smallest.map_or(u64::MAX, |it| it.saturating_mul(MOST_OPEN_SOURCES as u64)))
+                (cell, u64::MAX)
             }
             _ => (vec![1; rank], u64::MAX),
         };
@@ -87,18 +84,13 @@ pub fn access(array: &Array, variable: &Variable) -> Access {
 }
 
 /// Finds how long an array's strings are, and whether all are UTF-8, by reading them once.
-pub fn measure_strings(
-    dataset: &Object,
-    element: &Element,
-    variable: &Variable,
-    array: &mut Array,
-) -> Called<()> {
+pub fn measure_strings(dataset: &Object, variable: &Variable, array: &mut Array) -> Called<()> {
     let (mut buffer, mut calls) = (Vec::new(), Calls::new(array, variable));
     // Their lengths are not known yet, so few are read at a time; but each call may inflate a whole chunk.
     calls.elements = calls.elements.min(256);
     let parts = |batch: Region| pieces(&batch, (batch.volume() / 16).max(16));
     for region in calls.over(&Region::whole(&variable.extent)).flat_map(parts) {
-        let values = dataset.read(&region, &element.memory, calls.chunk_bytes, &mut buffer)?;
+        let values = dataset.read(&region, &variable.memory, calls.chunk_bytes, &mut buffer)?;
         let mut cursor = values.cursor();
         for _ in 0..region.volume() * volume(&variable.inner) {
             let (text, size) = (cursor.string(), &mut array.text_size);
@@ -109,14 +101,14 @@ pub fn measure_strings(
             }
         }
     }
-    Ok(())
+    if let Placement::Virtual(_) = variable.placement { require_spare_files() } else { Ok(()) }
 }
 
 pub fn open(
     root: &Arc<Object>,
     array: &Array,
     variable: &Variable,
-    flavour: Flavour,
+
     cache_bytes: u64,
     place: Place,
 ) -> Result<Box<dyn ArrayReader>> {
@@ -133,11 +125,11 @@ pub fn open(
     let dataset = root
         .open_for_reading(&variable.link, slots, cache_bytes as usize, beside)
         .map_err(|it| place.damaged(it))?;
-    let memory =
-        dataset.datatype().and_then(|it| Element::of(&it, flavour)).map_err(|it| place.damaged(it))?.memory;
+    // A read sorts the fields of the open dataset's type, so that cannot give the type again.
+    let memory = variable.memory.clone();
     let dataset = match &variable.placement {
         Placement::Virtual(sources) if sources.count > MOST_OPEN_SOURCES => {
-            Handle::PerCall(root.clone(), variable.link.clone())
+            Handle::PerCall(root.clone(), variable.link.clone(), sources.mappings.clone())
         }
         _ => Handle::Kept(dataset),
     };
@@ -148,12 +140,12 @@ pub fn open(
 
 enum Handle {
     Kept(Object),
-    PerCall(Arc<Object>, CString),
+    PerCall(Arc<Object>, CString, Arc<[Mapping]>),
 }
 
 struct LibraryReader {
     dataset: Handle,
-    memory: Type,
+    memory: Arc<Type>,
     calls: Calls,
     inner: Vec<u64>,
     has_strings: bool,
@@ -164,26 +156,28 @@ impl ArrayReader for LibraryReader {
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
         self.place.enter();
         let outer = Region::from_ranges(window.region().ranges().take(self.calls.grid.0.len()));
-        for piece in self.calls.over(&outer) {
+        let mappings: Vec<_> = match &self.dataset {
+            Handle::PerCall(.., mappings) => mappings.iter().collect(),
+            Handle::Kept(_) => Vec::new(),
+        };
+        for piece in self.calls.over(&outer).flat_map(|batch| open_files::parts(batch, &mappings)) {
             let values = match &self.dataset {
-                Handle::Kept(dataset) => {
-                    dataset.read(&piece, &self.memory, self.calls.chunk_bytes, &mut scratch.front)
-                }
+                Handle::Kept(dataset) => dataset
+                    .read(&piece, &self.memory, self.calls.chunk_bytes, &mut scratch.front)
+                    .map(|it| (it, Ok(()))),
                 // Under one lock, or another thread's handle would keep the sources open.
-                Handle::PerCall(root, link) => {
+                Handle::PerCall(root, link, _) => {
                     let buffer = &mut scratch.front;
                     hdf5::sync::sync(|| {
-                        root.open_for_reading(link, 1, 0, false)?.read(
-                            &piece,
-                            &self.memory,
-                            self.calls.chunk_bytes,
-                            buffer,
-                        )
+                        let dataset = root.open_for_reading(link, 1, 0, false)?;
+                        let values = dataset.read(&piece, &self.memory, self.calls.chunk_bytes, buffer)?;
+                        Ok((values, require_spare_files()))
                     })
                 }
             };
-            let values = values
+            let (values, had_files) = values
                 .map_err(|problem| self.place.damaged(format_args!("cannot read {piece}: {problem}")))?;
+            had_files.map_err(|problem| self.place.error(problem, "Raise that limit."))?;
             let piece = Region::from_ranges(piece.ranges().chain(self.inner.iter().map(|&length| 0..length)));
             if self.has_strings {
                 let (mut cursor, heap) = (values.cursor(), window.heap());

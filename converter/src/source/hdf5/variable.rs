@@ -2,12 +2,13 @@
 
 use std::ffi::CString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use hdf5_sys::h5d::H5D_layout_t;
 
 use super::element::{Element, Encoding, Form};
 use super::fence::Fence;
-use super::ffi::{Called, Creation, Object};
+use super::ffi::{Called, Creation, Object, Type};
 use super::walk::Node;
 use super::{Flavour, elsewhere, library};
 use crate::dataset::{Array, Attribute, Dimension, Scalar, Storage, volume};
@@ -24,6 +25,8 @@ pub struct Variable {
     /// The axes that an element adds, if it is itself an array.
     pub inner: Vec<u64>,
     pub encoding: Encoding,
+    /// What the library is to convert elements to.
+    pub memory: Arc<Type>,
     pub placement: Placement,
     /// Why only the library can read it, if so.
     pub needs_library: Option<String>,
@@ -146,12 +149,13 @@ pub fn describe(
         extent,
         inner,
         encoding: element.encoding,
+        memory: Arc::new(element.memory),
         placement,
         needs_library,
         fill,
     };
     if array.data_type.is_variable() {
-        library::measure_strings(object, &element, &variable, &mut array)?;
+        library::measure_strings(object, &variable, &mut array)?;
     }
     Ok(Ok((array, variable)))
 }

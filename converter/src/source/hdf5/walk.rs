@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::fence::Fence;
 use super::ffi::{Called, Kind, Object};
 use crate::Result;
-use crate::dataset::{Finding, join_path};
+use crate::dataset::{Finding, join_path, name_from_bytes};
 use crate::error::Place;
 use crate::source::limits::{self, DEEPEST_NESTING, MOST_ALIASES, MOST_NODES};
 
@@ -19,6 +19,16 @@ pub struct Node {
     pub kind: Kind,
     /// The file that holds it.
     pub file: PathBuf,
+    is_symbolic: bool,
+}
+
+/// How a node is reached.
+#[derive(Default)]
+struct Way {
+    path: String,
+    link: Vec<u8>,
+    /// Whether a soft or an external link is part of it.
+    is_symbolic: bool,
 }
 
 /// All nodes: the root first, and parents before their children.
@@ -28,22 +38,21 @@ pub struct Tree {
     pub notes: Vec<Finding>,
     /// Links to what exists, but may not or cannot be read.
     pub unreachable: Vec<Finding>,
-    /// The first node at each address of each file.
+    /// The first node at each address of each file, but one behind hard links before any other.
     pub by_address: HashMap<(PathBuf, u64), usize>,
 }
 
 impl Tree {
     pub fn walk(root: &Object, fence: &Fence, place: &Place) -> Result<Self> {
         let mut tree = Self::default();
-        tree.visit(root, String::new(), Vec::new(), &mut Vec::new(), fence, place)?;
+        tree.visit(root, Way::default(), &mut Vec::new(), fence, place)?;
         Ok(tree)
     }
 
     fn visit(
         &mut self,
         object: &Object,
-        path: String,
-        link: Vec<u8>,
+        Way { path, link, is_symbolic }: Way,
         above: &mut Vec<(u64, u64)>,
         fence: &Fence,
         place: &Place,
@@ -55,10 +64,13 @@ impl Tree {
             self.unreachable.push(Finding::new(&path, reason));
             return Ok(());
         }
-        self.by_address.entry((file.clone(), object.identity.1)).or_insert(self.nodes.len());
+        let known = self.by_address.entry((file.clone(), object.identity.1)).or_insert(self.nodes.len());
+        if !is_symbolic && self.nodes.get(*known).is_some_and(|node| node.is_symbolic) {
+            *known = self.nodes.len();
+        }
         let own_link =
             CString::new(if link.is_empty() { b"/".to_vec() } else { link.clone() }).unwrap_or_default();
-        self.nodes.push(Node { path: path.clone(), link: own_link, kind: object.kind, file });
+        self.nodes.push(Node { path: path.clone(), link: own_link, kind: object.kind, file, is_symbolic });
         for (count, limit, what) in [
             (above.len() - usize::from(object.kind != Kind::Group), DEEPEST_NESTING, "levels of groups"),
             (self.nodes.len(), MOST_NODES, "groups and datasets"),
@@ -76,9 +88,7 @@ impl Tree {
         above.push(object.identity);
         let mut names = HashSet::new();
         for name in object.links().map_err(damaged)? {
-            // Escapes keep names apart that are not UTF-8. Their backslashes have the node renamed later.
-            let mut text =
-                name.to_str().map_or_else(|_| name.to_bytes().escape_ascii().to_string(), str::to_owned);
+            let mut text = name_from_bytes(name.to_bytes());
             while !names.insert(text.clone()) {
                 text.push('\\');
             }
@@ -91,15 +101,21 @@ impl Tree {
                         "left out: this link leads back to a group above it (a cycle)",
                     ));
                 }
-                Ok(child) if child.kind == Kind::Other => {}
-                Ok(child) => self.visit(
-                    &child,
-                    child_path,
-                    [&link, &b"/"[..], name.to_bytes()].concat(),
-                    above,
-                    fence,
-                    place,
-                )?,
+                Ok(child) if child.kind == Kind::Other => {
+                    if !child.attribute_names().map_err(damaged)?.is_empty() {
+                        self.notes.push(Finding::new(
+                            &child_path,
+                            "left out with its attributes: it is a named type",
+                        ));
+                    }
+                }
+                Ok(child) => {
+                    let (link, is_symbolic) = (
+                        [&link, &b"/"[..], name.to_bytes()].concat(),
+                        is_symbolic || object.is_symbolic(&name),
+                    );
+                    self.visit(&child, Way { path: child_path, link, is_symbolic }, above, fence, place)?;
+                }
                 Err(problem) if object.is_symbolic(&name) && !is_absence(&problem) => {
                     self.unreachable.push(Finding::new(
                         &child_path,
@@ -128,7 +144,7 @@ impl Tree {
 
 /// Whether HDF5's reason for not following a link is that nothing is there.
 fn is_absence(problem: &str) -> bool {
-    ["not found", "doesn't exist", "can't open file", "too many links"]
-        .iter()
-        .any(|words| problem.contains(words))
+    let signs = ["not found", "doesn't exist", "can't open file", "too many links"];
+    // "file signature not found" is about a file that exists.
+    !problem.contains("signature") && signs.iter().any(|words| problem.contains(words))
 }

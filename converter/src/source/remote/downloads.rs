@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use bytesize::ByteSize;
 use tempfile::TempDir;
 
-use crate::engine::lock;
+use crate::lock;
 use crate::source::Stamp;
 use crate::store::{RemoteStore, Store};
 use crate::{Error, Result, machine};
@@ -76,7 +77,12 @@ impl Downloads {
     }
 
     /// A copy of the object at `url`, which is `store`'s own; none if there is no such object.
-    pub fn get(&self, url: &str, store: &RemoteStore) -> Result<Option<Arc<Download>>> {
+    pub fn get(
+        &self,
+        url: &str,
+        store: &RemoteStore,
+        cancelled: &AtomicBool,
+    ) -> Result<Option<Arc<Download>>> {
         let failed = || Error::io("download to", self.parent.display());
         let folder = {
             let State { folder, kept, clock, .. } = &mut *lock(&self.state);
@@ -91,9 +97,14 @@ impl Downloads {
         let own_folder = TempDir::new_in(&folder.path).map_err(failed())?;
         let path = own_folder.path().join("copy");
         let file = File::create_new(&path).map_err(failed())?;
-        let Some((bytes, version)) = store.download(&file, |bytes| self.make_room(bytes, store))? else {
+        let Some((bytes, version)) =
+            store.download(&file, cancelled, |bytes| self.make_room(bytes, store))?
+        else {
             return Ok(None);
         };
+        // The location has no query, so otherwise nothing would tell `get?f=a.nc` from `get?f=b.nc`.
+        let hash = || Ok(blake3::Hasher::new().update_reader(&file)?.finalize().to_string());
+        let version = version.map_or_else(hash, Ok).map_err(failed())?;
         let stamp = Stamp { location: store.location(), bytes, version };
         let download = Arc::new(Download { path, stamp, _own_folder: own_folder, _folder: folder });
         let state = &mut *lock(&self.state);

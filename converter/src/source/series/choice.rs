@@ -1,9 +1,10 @@
 //! Which of one file's arrays take part, and what each is to the others.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use crate::Result;
-use crate::dataset::{Array, Dataset, Finding, Role, Selection, ancestors, is_named, join_path};
+use crate::dataset::references::{Lookup, named_in};
+use crate::dataset::{Array, Dataset, Finding, Role, Selection, is_named};
 
 /// Attributes that name the variables which locate another's values.
 const LOCATING: [&str; 6] =
@@ -82,12 +83,7 @@ impl Choice {
 }
 
 fn relations(dataset: &Dataset) -> (Vec<bool>, Vec<Option<usize>>) {
-    let by_path: HashMap<_, _> =
-        dataset.arrays.iter().enumerate().map(|(index, it)| (it.path.as_str(), index)).collect();
-    let find = |group: &str, name: &str| {
-        ancestors(group)
-            .find_map(|it| by_path.get(join_path(it, name.trim_matches([':', '/'])).as_str()).copied())
-    };
+    let lookup = Lookup::new(dataset);
     let locates = |array: &Array| {
         array.is_index_coordinate()
             || is_grid_mapping(|name| array.attributes.contains_key(name))
@@ -97,8 +93,8 @@ fn relations(dataset: &Dataset) -> (Vec<bool>, Vec<Option<usize>>) {
     let mut parents = vec![None; is_data.len()];
     for (index, array) in dataset.arrays.iter().enumerate() {
         for key in LOCATING {
-            let names = array.text_attribute(key).unwrap_or_default().split_whitespace();
-            for other in names.filter_map(|name| find(array.group(), name)) {
+            for other in named_in(&array.attributes, key).filter_map(|name| lookup.find(array.group(), name))
+            {
                 is_data[other] = false;
                 if matches!(key, "bounds" | "climatology") && other != index {
                     parents[other] = Some(index);
@@ -107,8 +103,9 @@ fn relations(dataset: &Dataset) -> (Vec<bool>, Vec<Option<usize>>) {
         }
     }
     for group in &dataset.groups {
-        let names = group.attributes.get("coordinates").and_then(|it| it.value.as_str()).unwrap_or_default();
-        for other in names.split_whitespace().filter_map(|name| find(&group.path, name)) {
+        for other in
+            named_in(&group.attributes, "coordinates").filter_map(|name| lookup.find(&group.path, name))
+        {
             is_data[other] = false;
         }
     }

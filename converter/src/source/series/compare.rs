@@ -3,7 +3,9 @@
 use super::choice::is_grid_mapping;
 use super::column::{Column, Form, Holding, Slab};
 use super::files::Files;
-use crate::dataset::{DataType, ENCODING_ATTRIBUTES, Encoding, Number, TimeUnits, VALID_RANGE_ATTRIBUTES};
+use crate::dataset::{
+    DataType, ENCODING_ATTRIBUTES, Encoding, Number, TimeUnits, VALID_RANGE_ATTRIBUTES, unpadded,
+};
 use crate::layout::Region;
 use crate::{Error, Result};
 
@@ -189,11 +191,6 @@ fn values<'a>(column: &'a Column, holding: Holding, slab: &'a Slab) -> impl Iter
         let Some(number) = encoding.unpack(number) else { return Value::Raw(element) };
         time.and_then(|it| it.instant(number)).map_or(Value::Number(number), Value::Instant)
     })
-}
-
-/// A fixed-length string without the zeros that fill it up.
-pub(super) fn unpadded(text: &[u8]) -> &[u8] {
-    &text[..text.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }
 
 fn show(value: &Value<'_>, data_type: &DataType, time: Option<TimeUnits>) -> String {

@@ -53,12 +53,19 @@ pub(super) fn decide(
         if let Some(axis) = frame.axes[index] {
             describe::set_axis(&mut array, column, axis, &frame.dimension, timeline.length);
         }
+        if parts.has_holes && describe::hole(&array, target.as_ref()).is_none() {
+            let problem = format!("is absent from some files, and no {} means missing", array.data_type);
+            return Err(survey
+                .files
+                .place(parts.holdings[0].file, column.path())
+                .error(problem, "Leave it out with --drop."));
+        }
         let is_unpacked = target
             .as_ref()
             .is_some_and(|target| parts.encodings().iter().any(|it| it.packing != target.packing));
-        Outcome { array, pieces, target, earliest: parts.holdings[0], is_unpacked }
+        Ok(Outcome { array, pieces, target, earliest: parts.holdings[0], is_unpacked })
     };
-    Ok(all_parts.into_iter().zip(all_pieces).enumerate().map(outcome).collect())
+    all_parts.into_iter().zip(all_pieces).enumerate().map(outcome).collect()
 }
 
 /// The encoding of each numeric column, by its position.

@@ -40,6 +40,10 @@ pub(super) fn array(parts: &Parts<'_>, target: Option<&Encoding>, notes: &mut Ve
         attributes: column.attributes.agreed(),
         ..column.array.clone()
     };
+    if has_holes && is_boolean(&array) {
+        array.attributes.shift_remove("dtype");
+        notes.push(Finding::new(column.path(), "is kept as 0 and 1, as booleans cannot be missing"));
+    }
     let Some(target) = target else {
         for other in holdings.iter().map(|&it| column.form(it)) {
             if other.data_type.size() > array.data_type.size() {
@@ -47,8 +51,8 @@ pub(super) fn array(parts: &Parts<'_>, target: Option<&Encoding>, notes: &mut Ve
             }
             array.mask.take_if(|it| Some(&*it) != other.mask.as_ref());
         }
-        if let (DataType::Complex(part), None, true) = (&array.data_type, &array.mask, has_holes) {
-            array.mask = part.encode(&"NaN".into()).map(|nan| nan.repeat(2));
+        if has_holes && matches!(array.data_type, DataType::Complex(_)) {
+            array.mask = hole(&array, None);
         }
         array.mask.take_if(|_| array.data_type != form.data_type);
         if column.forms().iter().any(|it| it.data_type != array.data_type) {
@@ -78,7 +82,9 @@ pub(super) fn array(parts: &Parts<'_>, target: Option<&Encoding>, notes: &mut Ve
     }
     for (name, text) in [("units", &target.units), ("calendar", &target.calendar)] {
         // Bounds that never had units go on inheriting them.
-        if let Some(text) = text.as_deref().filter(|_| column.attributes.mentions(name)) {
+        let is_outdated =
+            column.attributes.mentions(name) && (is_recoded || !array.attributes.contains_key(name));
+        if let Some(text) = text.as_deref().filter(|_| is_outdated) {
             array.attributes.insert(name.into(), Attribute::untyped(text));
         }
     }
@@ -162,9 +168,19 @@ pub(super) fn set_axis(array: &mut Array, column: &Column, axis: usize, name: &s
     }
 }
 
-/// The element that stands in steps which no file has.
-pub(super) fn hole(array: &Array, target: Option<&Encoding>) -> Vec<u8> {
-    let fill = target.and_then(|it| Some(it.bytes(it.fill()?)));
+/// The element that stands in steps which no file has, unless readers would take any for a value.
+pub(super) fn hole(array: &Array, target: Option<&Encoding>) -> Option<Vec<u8>> {
     let mask = array.mask.clone().filter(|_| !array.data_type.is_variable());
-    mask.or(fill).unwrap_or_else(|| vec![0; array.data_type.size()])
+    match &array.data_type {
+        DataType::Number(_) if is_boolean(array) => None,
+        DataType::Number(_) => mask.or_else(|| Some(target?.bytes(target?.fill()?))),
+        DataType::Complex(part) => mask.or_else(|| Some(part.encode(&"NaN".into())?.repeat(2))),
+        DataType::Record(_) => None,
+        _ => Some(mask.unwrap_or_else(|| vec![0; array.data_type.size()])),
+    }
+}
+
+/// xarray's mark on the int8 that it writes. It then shows a masked element as true.
+fn is_boolean(array: &Array) -> bool {
+    array.text_attribute("dtype") == Some("bool")
 }

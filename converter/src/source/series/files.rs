@@ -1,12 +1,13 @@
 //! The files of a series, of which only a few are open at a time.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::error::Place;
+use crate::lock;
 use crate::source::{ArrayReader, ReadPath, Source, Stamp};
 
 /// Opens the input at a path or URL.
@@ -59,10 +60,6 @@ struct Lease<'a> {
     files: &'a Files,
     file: u32,
     opened: Arc<Mutex<Opened>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Files {

@@ -13,16 +13,22 @@ use super::column::{Column, Content, Holding};
 use super::compare::{self, show_grid};
 use super::files::{Files, Opener};
 use super::frame::Frame;
-use super::keys::Keys;
+use super::keys::{Keys, key};
 use super::member::Member;
 use super::survey::Survey;
 use super::timeline::Timeline;
 use super::{JoinOptions, Joining, Series, describe};
 use crate::Result;
-use crate::dataset::{Array, DataType, Dataset, Encoding, Finding, Selection};
+use crate::dataset::{
+    Array, DataType, Dataset, ENCODING_ATTRIBUTES, Encoding, Finding, Number, Selection,
+    VALID_RANGE_ATTRIBUTES,
+};
 use crate::error::Place;
-use crate::layout::Grid;
-use crate::source::{Access, ArrayReader, ReadPath, Source, Stamp};
+use crate::layout::{Grid, Region};
+use crate::source::{Access, ArrayReader, ReadPath, Source, Stamp, read_region};
+
+/// Enough to show that a counter starts again in each file.
+const MOST_STORED_KEYS: u64 = 1 << 16;
 
 /// How files are held against a store.
 pub struct Fit<'a> {
@@ -133,8 +139,9 @@ impl Fit<'_> {
             column.add(store_file, &*reference, index, target.clone(), Content::Unread);
             let own = column.holdings[column.holdings.len() - 1];
             check(&files, &column, own, &dimension, &mut notes)?;
+            let hole = describe::hole(twin, target.as_ref());
             if pieces.iter().any(|it| it.holding.is_none()) {
-                if self.is_partial || target.as_ref().is_some_and(|it| it.fill().is_none()) {
+                if self.is_partial || hole.is_none() {
                     let problem =
                         format!("is absent at some steps, which cannot be marked as missing in {name}");
                     return Err(place.error(problem, "Convert all files again, with --fill-missing."));
@@ -148,7 +155,7 @@ impl Fit<'_> {
             if let Some(axis) = axis {
                 shape.splice(axis..axis + usize::from(shape.len() == twin.shape.len()), [length]);
             }
-            let (axis, hole) = (axis.map(|it| (it, length)), describe::hole(twin, target.as_ref()));
+            let (axis, hole) = (axis.map(|it| (it, length)), hole.unwrap_or(vec![0; twin.data_type.size()]));
             dataset.arrays.push(Array { shape, text_size, ..twin.clone() });
             members.push(Arc::new(Member {
                 column,
@@ -178,11 +185,12 @@ impl Fit<'_> {
     /// Leaves out what the store has no array for. Steps of a variable are never dropped unasked.
     fn remove_strangers(&self, survey: &mut Survey, notes: &mut Vec<Finding>) -> Result<()> {
         let known: HashSet<_> = self.store.dataset().arrays.iter().map(|it| it.path.as_str()).collect();
+        let is_along =
+            |column: &Column| self.join.concat.as_ref().is_some_and(|it| column.array.axis_of(it).is_some());
+        let are_single_steps = !survey.columns.values().any(is_along);
         for column in survey.columns.values().filter(|it| !known.contains(it.path())) {
             let problem = format!("is not in {}", self.store.location());
-            if !self.is_partial
-                && self.join.concat.as_ref().is_some_and(|it| column.array.axis_of(it).is_some())
-            {
+            if !self.is_partial && (is_along(column) || (are_single_steps && column.is_data)) {
                 let remedy = "Leave it out with --drop, or convert all files again, with --fill-missing.";
                 return Err(survey
                     .files
@@ -193,6 +201,20 @@ impl Fit<'_> {
         }
         survey.columns.retain(|path, _| known.contains(path.as_str()));
         Ok(())
+    }
+
+    /// The last keys that the store has in a numeric array of one axis.
+    fn stored_keys(&self, path: &str) -> Result<Vec<Number>> {
+        let mut arrays = self.store.dataset().arrays.iter().enumerate();
+        let Some((index, array)) = arrays.find(|(_, it)| it.path == path) else { return Ok(Vec::new()) };
+        let (&[length], Some(encoding)) = (&array.shape[..], Encoding::of(array, None)) else {
+            return Ok(Vec::new());
+        };
+        let count = length.min(MOST_STORED_KEYS);
+        let bytes =
+            read_region(&*self.store, index, &Region { start: vec![length - count], shape: vec![count] })?;
+        let time = encoding.time();
+        Ok(bytes.chunks_exact(encoding.stored.size()).filter_map(|it| key(&encoding, time, it)).collect())
     }
 
     fn join(&self, survey: &Survey, notes: &mut Vec<Finding>) -> Result<Joined> {
@@ -223,7 +245,7 @@ impl Fit<'_> {
                     .error(problem, compare::MAKE_ALIKE));
             }
         }
-        let keys = Keys::choose(survey, &frame, notes)?;
+        let keys = Keys::choose(survey, &frame, &|path| self.stored_keys(path), notes)?;
         let key = keys.column().map(|it| it.path().to_owned());
         let timeline = Timeline::new(survey, &frame, &keys, self.join.overlap, notes)?;
         let assembler =
@@ -273,5 +295,17 @@ fn check(files: &Files, column: &Column, own: Holding, joined: &str, notes: &mut
             "the valid range is wider than the store's, which stays; some readers mask the values outside it";
         notes.push(Finding::new(column.path(), reason));
     }
-    compare::check_attributes(files, column)
+    compare::check_attributes(files, column)?;
+    let is_handled = |name: &&str| {
+        ENCODING_ATTRIBUTES.contains(name) || VALID_RANGE_ATTRIBUTES.contains(name) || *name == "actual_range"
+    };
+    let others: Vec<_> =
+        column.attributes.conflicts().map(|(name, ..)| name).filter(|it| !is_handled(it)).collect();
+    if !others.is_empty() {
+        notes.push(Finding::new(
+            column.path(),
+            format!("attributes differ from the store's, which stay: {}", others.join(", ")),
+        ));
+    }
+    Ok(())
 }

@@ -1,14 +1,16 @@
 //! What the steps of a series are ordered by.
 
+use std::collections::HashMap;
+
 use indexmap::IndexSet;
 
 use super::column::{Column, Holding};
-use super::compare::unpadded;
+
 use super::files::Files;
 use super::frame::{Frame, is_per_step, stands_for};
 use super::survey::Survey;
 use crate::Result;
-use crate::dataset::{DataType, Encoding, Finding, Number, TimeUnits};
+use crate::dataset::{DataType, Encoding, Finding, Number, Scalar, TimeUnits, unpadded};
 use crate::layout::Region;
 use crate::source::inputs::natural_order;
 
@@ -30,6 +32,17 @@ struct Overview {
     is_rising: bool,
     /// Whether all keys of all files are the same.
     is_constant: bool,
+    beside_store: BesideStore,
+}
+
+/// What a store shows of a coordinate that a single file cannot. The first is the best to order steps by.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum BesideStore {
+    Distinct,
+    /// A file starts where the store does.
+    StartsAlike,
+    /// The store has a key twice.
+    Repeats,
 }
 
 /// The files that have steps.
@@ -39,7 +52,13 @@ pub(super) fn stepped(frame: &Frame) -> impl Iterator<Item = u32> + '_ {
 
 impl<'a> Keys<'a> {
     /// The dimension's coordinate; else an auxiliary one; else names, or for a new dimension the arguments.
-    pub fn choose(survey: &'a Survey, frame: &'a Frame, notes: &mut Vec<Finding>) -> Result<Self> {
+    /// `stored` gives the keys that a store has of a variable, if the files are to join one.
+    pub fn choose(
+        survey: &'a Survey,
+        frame: &'a Frame,
+        stored: &dyn Fn(&str) -> Result<Vec<Number>>,
+        notes: &mut Vec<Finding>,
+    ) -> Result<Self> {
         let (files, dimension) = (&survey.files, &*frame.dimension);
         let is_time =
             |column: &Column| column.encoding(column.holdings[0]).and_then(Encoding::time).is_some();
@@ -65,26 +84,28 @@ impl<'a> Keys<'a> {
             );
         let auxiliaries: Vec<_> = auxiliaries.collect();
 
-        let survey_keys =
-            |column| Self::of(files, frame, column).and_then(|keys| Ok((keys.overview(files, frame)?, keys)));
+        let survey_keys = |column: &'a Column| -> Result<_> {
+            let keys = Self::of(files, frame, column)?;
+            Ok((keys.overview(files, frame, stored(column.path())?)?, keys))
+        };
         let own = match index {
             Some(column) if auxiliaries.is_empty() => return Self::of(files, frame, column),
-            Some(column) => match survey_keys(column) {
-                // A counter that starts again in each file, as NEMO's does, orders nothing.
-                Ok((overview, keys))
-                    if is_time(column) || overview.firsts.windows(2).all(|it| it[0].0 != it[1].0) =>
-                {
-                    return Ok(keys);
-                }
-                other => Some(other.map(|(_, keys)| keys)),
-            },
+            Some(column) => Some((is_time(column), survey_keys(column))),
             None => None,
         };
         let mut usable: Vec<_> =
             auxiliaries.into_iter().filter_map(|column| Some((column, survey_keys(column).ok()?))).collect();
         // A reference time may be the same throughout, and observations may share a time without being repeats.
-        usable.sort_by_key(|(_, (overview, _))| (overview.is_constant, !overview.is_rising));
-        if let Some((column, (overview, keys))) = usable.into_iter().next() {
+        usable.sort_by_key(|(_, (it, _))| (it.beside_store, it.is_constant, !it.is_rising));
+        let keeps_own = own.as_ref().is_some_and(|(is_time, surveyed)| {
+            surveyed.as_ref().is_ok_and(|(own, _)| {
+                let is_better = |other: &Overview| other.is_rising && other.beside_store < own.beside_store;
+                // A counter that starts again in each file, as NEMO's does, orders nothing.
+                let restarts = own.firsts.windows(2).any(|it| it[0].0 == it[1].0);
+                *is_time || !(restarts || usable.iter().any(|(_, (other, _))| is_better(other)))
+            })
+        });
+        if let Some((column, (overview, keys))) = usable.into_iter().next().filter(|_| !keeps_own) {
             notes.push(Finding::new(
                 "",
                 format!("{dimension} has no usable coordinate, so {} orders it", column.path()),
@@ -96,8 +117,8 @@ impl<'a> Keys<'a> {
                 Self::positions(survey, frame, order.collect())
             });
         }
-        if let Some(outcome) = own {
-            return outcome;
+        if let Some((_, surveyed)) = own {
+            return surveyed.map(|(_, keys)| keys);
         }
         let mut order: Vec<_> = stepped(frame).collect();
         order.sort_by(|&a, &b| match frame.is_new {
@@ -129,15 +150,22 @@ impl<'a> Keys<'a> {
         Ok(Self::Labels(column, labels))
     }
 
-    /// Each file goes after the last that has any of its data variables, so other variables are merged.
+    /// Each file goes after the last that has any of its data variables, so other variables are merged. Along a new
+    /// dimension, files that share only some of theirs are each a step.
     fn positions(survey: &Survey, frame: &Frame, order: Vec<u32>) -> Self {
         let has_data = frame.joined(survey).any(|it| it.is_data);
         let mut ends: Vec<_> =
             frame.joined(survey).filter(|it| it.is_data || !has_data).map(|it| (it, 0)).collect();
+        let (mut sets, mut is_mixed) = (HashMap::new(), false);
+        for &file in order.iter().filter(|_| frame.is_new) {
+            let held: Vec<_> = (0..ends.len()).filter(|&it| ends[it].0.holding(file).is_some()).collect();
+            is_mixed |=
+                held.iter().any(|&column| *sets.entry(column).or_insert_with(|| held.clone()) != held);
+        }
         let (mut starts, mut last_end) = (vec![0; frame.lengths.len()], 0);
         for file in order {
             let held = ends.iter().filter(|(column, _)| column.holding(file).is_some());
-            let start = held.map(|(_, end)| *end).max().unwrap_or(last_end);
+            let start = held.map(|(_, end)| *end).max().filter(|_| !is_mixed).unwrap_or(last_end);
             last_end = start + frame.lengths[file as usize].unwrap_or_default();
             ends.iter_mut()
                 .filter(|(column, _)| column.holding(file).is_some())
@@ -147,8 +175,13 @@ impl<'a> Keys<'a> {
         Self::Positions(starts)
     }
 
-    fn overview(&self, files: &Files, frame: &Frame) -> Result<Overview> {
-        let mut overview = Overview { firsts: Vec::new(), is_rising: true, is_constant: true };
+    fn overview(&self, files: &Files, frame: &Frame, mut stored: Vec<Number>) -> Result<Overview> {
+        let mut overview = Overview {
+            firsts: Vec::new(),
+            is_rising: true,
+            is_constant: true,
+            beside_store: BesideStore::Distinct,
+        };
         for file in stepped(frame) {
             let keys = self.read(files, frame, file)?;
             overview.firsts.extend(keys.iter().min_by(|a, b| a.order(**b)).map(|&least| (least, file)));
@@ -156,6 +189,12 @@ impl<'a> Keys<'a> {
             overview.is_constant &= keys.iter().all(|&key| key == overview.firsts[0].0);
         }
         overview.firsts.sort_by(|a, b| a.0.order(b.0));
+        stored.sort_by(|a, b| a.order(*b));
+        if stored.windows(2).any(|pair| pair[0] == pair[1]) {
+            overview.beside_store = BesideStore::Repeats;
+        } else if overview.firsts.iter().any(|(first, _)| Some(first) == stored.first()) {
+            overview.beside_store = BesideStore::StartsAlike;
+        }
         Ok(overview)
     }
 
@@ -217,15 +256,25 @@ fn labels(files: &Files, frame: &Frame, column: &Column, file: u32) -> Result<Ve
     Ok((0..steps).map(label).collect())
 }
 
+/// What an element of a numeric coordinate is sorted by.
+pub(super) fn key(encoding: &Encoding, time: Option<TimeUnits>, element: &[u8]) -> Option<Number> {
+    let number = encoding.unpack(encoding.number(element)?)?;
+    match time {
+        None => Some(number),
+        // Under two epochs, float32 gives one hour as two instants.
+        Some(time) if encoding.scalar == Scalar::F32 && encoding.packing == Encoding::UNPACKED => {
+            time.likely_instant(number).map(Number::Integer)
+        }
+        Some(time) => time.instant(number).map(Number::Integer),
+    }
+}
+
 fn values(files: &Files, column: &Column, file: u32) -> Result<Vec<Number>> {
     let holding = holding(files, column, file)?;
     let slab = column.read(files, holding, &Region::whole(&column.form(holding).shape))?;
     let encoding = column.encoding(holding);
     let time = encoding.and_then(Encoding::time);
-    let key = |element| {
-        let number = encoding?.unpack(encoding?.number(element)?)?;
-        time.map_or(Some(number), |it| it.instant(number).map(Number::Integer))
-    };
+    let key = |element| key(encoding?, time, element);
     let refusal = |step| {
         let problem = format!("has no valid value at step {step}, so the steps cannot be ordered");
         files.place(file, column.path()).error(problem, "Repair the file, or leave it out.")

@@ -29,7 +29,7 @@ pub(super) struct Member {
     pub axis: Option<(usize, u64)>,
     pub pieces: Vec<Piece>,
     pub target: Option<Encoding>,
-    /// The element of the steps that no file has.
+    /// The element of the steps that no file has. Its length is that of every element.
     pub hole: Vec<u8>,
     pub rank: usize,
     /// Whether `target` was chosen to hold every value. If not, it is a store's.

@@ -9,7 +9,7 @@ use super::member::Member;
 use super::{Joining, Series};
 use crate::dataset::Dataset;
 use crate::source::{Source, Stamp};
-use crate::store::is_url;
+use crate::store::anywhere;
 use crate::{Error, Result};
 
 /// All that was learnt from the headers of a series. Paths are absolute, and URLs are as they were given.
@@ -25,13 +25,12 @@ pub struct SavedSeries {
 
 impl SavedSeries {
     pub(super) fn of(series: &Series) -> Self {
-        let anywhere = |input: &Input| {
-            let path = std::path::absolute(&*input.location).ok().filter(|_| !is_url(&input.location));
-            let location = path.as_ref().and_then(|it| it.to_str()).unwrap_or(&input.location);
+        let absolute = |input: &Input| {
+            let location = anywhere(&input.location).unwrap_or_else(|_| input.location.to_string());
             Input { location: location.into(), ..input.clone() }
         };
         Self {
-            inputs: series.files.inputs.iter().map(anywhere).collect(),
+            inputs: series.files.inputs.iter().map(absolute).collect(),
             unused: series.unused.clone(),
             dataset: series.dataset.clone(),
             members: series.members.iter().map(|it| Member::clone(it)).collect(),

@@ -116,8 +116,8 @@ impl StoredArray {
             if_listable(self.store.list(&self.folder, &mut |key, _| listed.extend(self.index_of(key))))?;
         let unlisted = listing.is_none().then(|| grid.split(&whole)).into_iter().flatten();
         let mut largest = 0;
-        for object in listed.iter().map(|index| grid.cell(index).intersect(&whole)).chain(unlisted) {
-            let measured = self.visit_chunks(&object, &cache, &mut |chunk, bytes| {
+        let mut measure = |region: &Region| {
+            let measured = self.visit_chunks(region, &cache, &mut |chunk, bytes| {
                 largest = largest.max(bytes.map_or(0, <[u8]>::len));
                 for string in bytes.and_then(|bytes| split_strings(bytes, chunk.volume())).unwrap_or_default()
                 {
@@ -126,9 +126,12 @@ impl StoredArray {
                 }
                 Ok(())
             });
-            // Damage is reported when the array is read, so that --drop can get past it.
-            if !matches!(measured, Err(Error::Source { .. })) {
-                measured?;
+            // Damage is reported when it is read, so that --drop and --select can get past it.
+            if let Err(Error::Source { .. }) = measured { Ok(false) } else { measured.map(|()| true) }
+        };
+        for object in listed.iter().map(|index| grid.cell(index).intersect(&whole)).chain(unlisted) {
+            if !measure(&object)? && self.encoding.sharding.is_some() {
+                self.encoding.chunk_grid().split(&object).try_for_each(|chunk| measure(&chunk).map(drop))?;
             }
         }
         self.chunk_bytes = largest;

@@ -1,17 +1,14 @@
 //! Undoes the codecs that turn bytes into bytes. Each is given a limit, so a damaged chunk cannot exhaust memory.
 
-use std::io::Read;
-
 use libdeflater::{DecompressionError, Decompressor};
 use serde_json::Value;
 use zarrs::array::codec::{blosc_decompress_bytes, blosc_validate};
 
 use super::json;
 use super::numeric_filter::NumericFilter;
-use crate::block::unshuffle;
-use crate::layout::{Codec, Packer, Shuffle};
 
-const TOO_LARGE: &str = "it decodes to more bytes than a chunk holds";
+use crate::layout::{Codec, Packer, Shuffle};
+use crate::source::filters::{self, TOO_LARGE};
 
 /// One codec of an array.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +20,7 @@ pub enum Step {
     Bzip2,
     Lz4,
     Shuffle(usize),
+    Fletcher32,
     Checksum {
         kind: Checksum,
         at_start: bool,
@@ -37,7 +35,6 @@ pub enum Checksum {
     Crc32c,
     Crc32,
     Adler32,
-    Fletcher32,
 }
 
 impl Checksum {
@@ -46,15 +43,6 @@ impl Checksum {
             Self::Crc32c => crc32c::crc32c(bytes),
             Self::Crc32 => libdeflater::crc32(bytes),
             Self::Adler32 => libdeflater::adler32(bytes),
-            Self::Fletcher32 => {
-                // Ones' complement sums of big-endian words, as in HDF5.
-                let add = |a: u32, b: u32| ((a + b) & 0xffff) + ((a + b) >> 16);
-                let (low, high) = bytes.chunks(2).fold((0, 0), |(low, high), word| {
-                    let low = add(low, u16::from_be_bytes([word[0], *word.get(1).unwrap_or(&0)]).into());
-                    (low, add(high, low))
-                });
-                high << 16 | low
-            }
         }
     }
 }
@@ -78,7 +66,7 @@ impl Step {
             "crc32c" => checksum(Checksum::Crc32c, "end"),
             "crc32" => checksum(Checksum::Crc32, "start"),
             "adler32" => checksum(Checksum::Adler32, "start"),
-            "fletcher32" => checksum(Checksum::Fletcher32, "end"),
+            "fletcher32" => Self::Fletcher32,
             "bitround" => Self::BitRound,
             name => Self::Numeric(NumericFilter::parse(name, configuration)?),
         })
@@ -88,7 +76,7 @@ impl Step {
     pub fn encoded_bound(self, bytes: usize) -> usize {
         match self {
             Self::Shuffle(_) | Self::BitRound => bytes,
-            Self::Checksum { .. } => bytes.saturating_add(4),
+            Self::Checksum { .. } | Self::Fletcher32 => bytes.saturating_add(4),
             Self::Numeric(filter) => (bytes / filter.decoded.size()).saturating_mul(filter.encoded.size()),
             _ => bytes.saturating_add(bytes / 64 + 1024),
         }
@@ -117,21 +105,22 @@ impl Step {
             Self::Zlib => inflate(&bytes, limit, Decompressor::zlib_decompress),
             Self::Bzip2 => {
                 let mut out = Vec::new();
-                let mut decoder = bzip2::read::MultiBzDecoder::new(&bytes[..]).take(limit as u64 + 1);
-                within_limit(decoder.read_to_end(&mut out).map_err(|error| error.to_string())?)?;
-                Ok(out)
+                filters::read_all(bzip2::read::MultiBzDecoder::new(&bytes[..]), &mut out, limit).map(|_| out)
             }
             Self::Lz4 => {
                 let (size, block) = bytes.split_first_chunk().ok_or("it is cut off")?;
                 let size = within_limit(u32::from_le_bytes(*size) as usize)?;
                 lz4_flex::block::decompress(block, size).map_err(|error| format!("lz4: {error}"))
             }
-            Self::Shuffle(size) if bytes.len().is_multiple_of(size) && !bytes.is_empty() => {
+            Self::Shuffle(size) => {
                 let mut out = vec![0; bytes.len()];
-                unshuffle(&bytes, size, 0, &mut out);
+                filters::unshuffle_with_rest(&bytes, size, &mut out);
                 Ok(out)
             }
-            Self::Shuffle(size) => Err(format!("it is no whole number of {size}-byte elements")),
+            Self::Fletcher32 => {
+                bytes.truncate(filters::check_fletcher32(&bytes)?);
+                Ok(bytes)
+            }
             Self::Checksum { kind, at_start } => {
                 let rest = bytes.len().checked_sub(4).ok_or("it is cut off")?;
                 let stated: Vec<_> = bytes.drain(if at_start { 0..4 } else { rest..rest + 4 }).collect();

@@ -1,6 +1,6 @@
 //! From a store's documents to a dataset, with the masks and dimensions that xarray sees.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -11,8 +11,8 @@ use super::json;
 use super::nodes::{Node, Tree};
 use crate::Result;
 use crate::dataset::{
-    Array, Attribute, Attributes, DataType, Dataset, Dimension, FILL_VALUE, Finding, Group, Rounding, Scalar,
-    shown, split_path,
+    Array, Attribute, Attributes, DataType, Dataset, Dimension, FILL_VALUE, Finding, Group, Rounding,
+    SOURCE_FILL_VALUE, Scalar, shown, split_path,
 };
 use crate::error::Place;
 use crate::layout::ZarrFormat;
@@ -33,8 +33,13 @@ pub struct Description {
 
 /// The description, and the folder and encoding of each of its arrays.
 pub fn describe(tree: &Tree, location: &str) -> Result<(Description, Vec<(String, Encoding)>)> {
-    let mut describer =
-        Describer { format: tree.format, description: Description::default(), unnamed: Vec::new() };
+    let given = tree.nodes.values().filter_map(dimension_names).flatten().filter_map(Value::as_str);
+    let mut describer = Describer {
+        format: tree.format,
+        description: Description::default(),
+        taken: given.map(str::to_owned).collect(),
+        unnamed: HashMap::new(),
+    };
     describer.description.dataset.format = format!("Zarr v{}", tree.format);
     let (mut ledgers, mut encodings) = (HashMap::new(), Vec::new());
     for (folder, node) in &tree.nodes {
@@ -59,6 +64,14 @@ pub fn describe(tree: &Tree, location: &str) -> Result<(Description, Vec<(String
         }
     }
     Ok((describer.description, encodings))
+}
+
+fn dimension_names(node: &Node) -> Option<&Vec<Value>> {
+    node.document
+        .get("dimension_names")
+        .filter(|it| !it.is_null())
+        .or(node.attributes.get(DIMENSIONS))?
+        .as_array()
 }
 
 /// An array that is a whole store is named after its folder.
@@ -93,8 +106,10 @@ fn take_findings(values: &mut Map<String, Value>, name: &str) -> Vec<Finding> {
 struct Describer {
     format: ZarrFormat,
     description: Description,
-    /// For each `phony_dim_N`: its length, and how many such axes come before it in an array.
-    unnamed: Vec<(u64, usize)>,
+    /// The names of dimensions, given or invented.
+    taken: HashSet<String>,
+    /// Each `phony_dim_N` by its length, and by how many such axes come before it in an array.
+    unnamed: HashMap<(u64, usize), String>,
 }
 
 impl Describer {
@@ -133,9 +148,8 @@ impl Describer {
 
     fn add_array(&mut self, path: &str, node: &Node, encoding: &Encoding, entry: ArrayEntry) {
         let mut values = self.own_attributes(node);
-        let listed = values.shift_remove(DIMENSIONS);
-        let names = node.document.get("dimension_names").filter(|it| !it.is_null()).or(listed.as_ref());
-        let names = names.and_then(Value::as_array).filter(|names| names.len() == encoding.shape.len());
+        values.shift_remove(DIMENSIONS);
+        let names = dimension_names(node).filter(|names| names.len() == encoding.shape.len());
         let dimensions = self.dimensions(&encoding.shape, names, &entry.unlimited);
         let data_type = encoding.element.data_type.clone();
         let mut array = Array::new(path.to_owned(), encoding.shape.clone(), dimensions, data_type);
@@ -165,11 +179,11 @@ impl Describer {
             let given = names.and_then(|names| names[axis].as_str()).filter(|name| !name.is_empty());
             let name = given.map(str::to_owned).unwrap_or_else(|| {
                 let key = (length, shape[..axis].iter().filter(|&&earlier| earlier == length).count());
-                let number = self.unnamed.iter().position(|it| *it == key).unwrap_or_else(|| {
-                    self.unnamed.push(key);
-                    self.unnamed.len() - 1
-                });
-                format!("phony_dim_{number}")
+                let invent = || {
+                    let mut names = (0_u64..).map(|number| format!("phony_dim_{number}"));
+                    names.find(|name| self.taken.insert(name.clone())).unwrap_or_default()
+                };
+                self.unnamed.entry(key).or_insert_with(invent).clone()
             });
             Dimension { name, unlimited: unlimited.contains(&axis) }
         };
@@ -179,9 +193,17 @@ impl Describer {
     /// A `fill` that is a mask overrides the attribute, as in xarray.
     fn set_mask(&mut self, array: &mut Array, fill: Option<Vec<u8>>) {
         let attribute = array.attributes.get(FILL_VALUE);
-        let mask = fill.or_else(|| fill::from_attribute(&array.data_type, &attribute?.value));
-        if mask.is_some() {
-            array.attributes.shift_remove(FILL_VALUE);
+        let stated = attribute.and_then(|it| fill::from_attribute(&array.data_type, &it.value));
+        let is_overridden = fill.is_some() && stated.is_some() && fill != stated;
+        let mask = fill.or(stated);
+        let removed = mask.as_ref().and_then(|_| array.attributes.shift_remove(FILL_VALUE));
+        if let Some(attribute) = removed.filter(|_| is_overridden) {
+            let reason = format!(
+                "xarray masks its fill_value and not its _FillValue {}; kept in {SOURCE_FILL_VALUE}",
+                attribute.value
+            );
+            self.description.dataset.notes.push(Finding::new(&array.path, reason));
+            array.attributes.insert(SOURCE_FILL_VALUE.into(), attribute);
         }
         if !self.is_ours() || array.attributes.contains_key(FILL_VALUE) {
             array.take_mask(Rounding::Nearest, &mut self.description.dataset.notes);

@@ -118,12 +118,16 @@ impl Encoding {
         let strings = codecs.first().and_then(string_type);
         codecs.drain(..usize::from(strings.is_some()));
         codecs.extend(Some(document["compressor"].clone()).filter(|it| !it.is_null()));
-        let steps = parse_steps(&codecs)?;
         let element =
             strings.map(|it| Element::new(it, false)).or_else(|| Element::parse_v2(&document["dtype"]));
-        let chunks = tile(&document["chunks"], &shape)?;
+        let element = element.ok_or_else(|| unreadable("data type", &document["dtype"]))?;
+        // netCDF-C writes a zero, as a number or as text, and means the size of the type.
+        let is_implied =
+            |it: &&mut Value| it["id"] == "shuffle" && (it["elementsize"] == 0 || it["elementsize"] == "0");
+        codecs.iter_mut().filter(is_implied).for_each(|it| it["elementsize"] = element.size().into());
+        let (steps, chunks) = (parse_steps(&codecs)?, tile(&document["chunks"], &shape)?);
         Ok(Self {
-            element: element.ok_or_else(|| unreadable("data type", &document["dtype"]))?,
+            element,
             objects: Grid::regular(&chunks),
             chunks,
             sharding: None,

@@ -1,5 +1,7 @@
 //! Finds a store's groups and arrays, and fetches their documents.
 
+mod irregular;
+
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
@@ -61,6 +63,8 @@ pub struct Tree {
     pub nodes: Nodes,
     /// The v3 root's consolidated metadata.
     inline: Value,
+    /// The folders in groups that are no nodes. None if the store cannot be listed.
+    bare: Option<Vec<String>>,
 }
 
 /// The result of a listing, unless the store has none or keeps it private.
@@ -136,11 +140,11 @@ impl Tree {
             Some(mut root) => {
                 let inline = root["consolidated_metadata"].take();
                 let nodes = [(String::new(), require_v3(store, "", root)?)].into();
-                Self { format: ZarrFormat::V3, nodes, inline }
+                Self { format: ZarrFormat::V3, nodes, inline, bare: None }
             }
             None => {
                 let nodes = fetch_nodes(store, ZarrFormat::V2, vec![String::new()])?;
-                Self { format: ZarrFormat::V2, nodes, inline: Value::Null }
+                Self { format: ZarrFormat::V2, nodes, inline: Value::Null, bare: None }
             }
         };
         let place = Place::file(store.location());
@@ -174,7 +178,9 @@ impl Tree {
             return Err(Place::file(store.location()).error(problem, "Check it for a cycle of links."));
         }
         let paths = names.iter().map(|name| join_path(group, name)).filter(|path| path != OWN_FOLDER);
-        for (path, node) in fetch_nodes(store, self.format, paths.collect())? {
+        let found = fetch_nodes(store, self.format, paths.clone().collect())?;
+        self.bare.get_or_insert_default().extend(paths.filter(|path| !found.contains_key(path)));
+        for (path, node) in found {
             if !node.is_array {
                 self.descend(store, &path, store.folders(&path)?)?;
             }

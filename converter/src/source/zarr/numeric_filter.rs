@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::dataset::Scalar;
+use crate::dataset::{Scalar, nearest_half};
 
 /// A filter whose input is `decoded` and whose output is `encoded`, both little-endian.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +38,7 @@ impl NumericFilter {
                 Operation::Cast
             }
             "delta" if is_integer || decoded == encoded => Operation::Delta,
-            "fixedscaleoffset" if !encoded.is_float() || encoded == Scalar::F64 => Operation::Scale {
+            "fixedscaleoffset" if encoded != Scalar::F16 => Operation::Scale {
                 scale: configuration["scale"].as_f64()?,
                 offset: configuration["offset"].as_f64()?,
             },
@@ -58,6 +58,9 @@ impl NumericFilter {
             let integer = self.encoded.to_integer(number).filter(|_| !self.decoded.is_float());
             let float = || self.encoded.to_f64(number);
             let bits = match (self.operation, integer) {
+                (Operation::Scale { scale, offset }, _) if self.encoded == Scalar::F32 => {
+                    self.bits_of((float() as f32 / scale as f32 + offset as f32).into())
+                }
                 (Operation::Scale { scale, offset }, _) => self.bits_of(float() / scale + offset),
                 (Operation::Cast, Some(integer)) => integer as u64,
                 (Operation::Delta, Some(integer)) => sum.wrapping_add(integer as u64),
@@ -74,7 +77,7 @@ impl NumericFilter {
 
     fn bits_of(self, number: f64) -> u64 {
         match self.decoded {
-            Scalar::F16 => half::f16::from_f64(number).to_bits().into(),
+            Scalar::F16 => nearest_half(number).to_bits().into(),
             Scalar::F32 => (number as f32).to_bits().into(),
             Scalar::F64 => number.to_bits(),
             _ => number as i128 as u64,

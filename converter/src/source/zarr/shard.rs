@@ -3,7 +3,7 @@
 //! <https://zarr-specs.readthedocs.io/en/latest/v3/codecs/sharding-indexed/>
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
 use serde_json::Value;
@@ -14,6 +14,7 @@ use super::json;
 use crate::Result;
 use crate::dataset::volume;
 use crate::layout::Grid;
+use crate::lock;
 use crate::store::Part;
 
 const ENTRY_BYTES: u64 = 16;
@@ -120,14 +121,14 @@ impl IndexCache {
         fetch: impl FnOnce() -> Result<Option<Index>>,
     ) -> Result<Option<Arc<Index>>> {
         let slot = {
-            let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut slots = lock(&self.0);
             let cached = slots.len();
             if cached as u64 >= sharding.cached_indexes() && !slots.contains_key(key) {
                 slots.drain(..cached.div_ceil(4));
             }
             slots.entry(key.to_owned()).or_default().clone()
         };
-        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = lock(&slot);
         if slot.is_none() {
             *slot = Some(fetch()?.map(Arc::new));
         }

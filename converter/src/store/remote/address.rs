@@ -73,11 +73,12 @@ fn split_query(url: &str) -> (&str, Option<&str>) {
 impl Address {
     pub fn parse(location: &str) -> Result<Self> {
         let (scheme, rest) = location.trim().split_once("://").unwrap_or(("", location));
-        let scheme = scheme.to_lowercase();
+        // One spelling, so that URLs can be compared.
+        let scheme = scheme.to_lowercase().replace("gcs", "gs");
         let shown = format!("{scheme}://{}", split_query(without_user(rest)).0.trim_end_matches('/'));
         let parsed = match scheme.as_str() {
             "s3" => Self::in_bucket(Service::S3, rest, &shown),
-            "gs" | "gcs" => Self::in_bucket(Service::Google, rest, &shown),
+            "gs" => Self::in_bucket(Service::Google, rest, &shown),
             "az" => Self::in_bucket(Service::Azure, rest, &shown),
             "http" | "https" => Self::on_web(location.trim()),
             _ => Err("give a path, or a URL that starts with s3://, gs://, az:// or https://"),
@@ -106,8 +107,9 @@ impl Address {
         url.set_fragment(None);
         url.set_path(url.clone().path().trim_end_matches('/'));
         let shown = format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'));
-        // A signature covers the path as it is spelled, so a URL with a query is sent as it is.
-        let path = Path::from_url_path(url.path()).ok().filter(|_| url.query().is_none());
+        // A signature covers the path as it is spelled, so a URL with a query is sent as it is. So is an escaped slash.
+        let is_plain = url.query().is_none() && !url.path().to_lowercase().contains("%2f");
+        let path = Path::from_url_path(url.path()).ok().filter(|_| is_plain);
         if path.is_some() {
             url.set_path("");
         }

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use object_store::ObjectStore;
@@ -16,7 +16,8 @@ use super::RemoteOptions;
 use super::address::{Address, Root};
 use super::connect::{Backend, Bucket};
 use super::failure::Failure;
-use crate::{Error, Result, machine};
+use crate::store::MARK;
+use crate::{Error, Result, lock, machine};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
@@ -27,10 +28,21 @@ const MOST_NETWORK_THREADS: usize = 4;
 /// A source and a destination may each have their sockets, and files need descriptors too.
 const DESCRIPTORS_PER_REQUEST: u64 = 6;
 
-static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
+/// The runtime of this process. After a fork, as in Python's multiprocessing, the parent's has no threads.
+fn runtime() -> io::Result<&'static Runtime> {
+    static LATEST: Mutex<Option<(u32, &Runtime)>> = Mutex::new(None);
+    let (mut latest, process) = (lock(&LATEST), std::process::id());
+    if let Some((_, runtime)) = latest.filter(|(owner, _)| *owner == process) {
+        return Ok(runtime);
+    }
     let threads = machine::cores().min(MOST_NETWORK_THREADS);
-    Builder::new_multi_thread().worker_threads(threads).max_blocking_threads(threads).enable_all().build()
-});
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(threads)
+        .max_blocking_threads(threads)
+        .enable_all()
+        .build()?;
+    Ok(latest.insert((process, Box::leak(Box::new(runtime)))).1)
+}
 
 pub struct Client {
     pub root: Root,
@@ -47,7 +59,7 @@ impl Client {
     pub fn new(address: &Address, options: &RemoteOptions) -> Result<Arc<Self>> {
         let backend = Backend::new(&address.root, options);
         let backend = backend.map_err(|problem| Error::Usage(format!("{}: {problem}.", address.shown)))?;
-        let runtime = RUNTIME.as_ref().map_err(|it| Error::io("reach", &address.shown)(it.kind().into()))?;
+        let runtime = runtime().map_err(Error::io("reach", &address.shown))?;
         let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / DESCRIPTORS_PER_REQUEST;
         let most_requests =
             allowed.min(options.most_requests.min(RemoteOptions::MOST_REQUESTS) as u64).max(1);
@@ -78,10 +90,18 @@ impl Client {
     where
         F: Future<Output = object_store::Result<T>>,
     {
+        self.request_for("", attempt).await
+    }
+
+    /// The same, but a request for a writer's lock does not wait its turn: a late heartbeat would look like a death.
+    pub async fn request_for<T, F>(&self, key: &str, attempt: impl Fn() -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = object_store::Result<T>>,
+    {
         let mut attempts = 0;
         loop {
             let outcome = {
-                let _permit = self.requests.acquire().await;
+                let _permit = if key.ends_with(MARK) { None } else { Some(self.requests.acquire().await) };
                 attempt().await.map_err(|error| Failure::new(&error, &self.backend.secrets))
             };
             attempts += 1;

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
@@ -17,25 +18,29 @@ use crate::Result;
 const PIECE_BYTES: u64 = 8 << 20;
 const PIECES_AT_ONCE: usize = 8;
 
-/// What tells one content of an object from the next.
-pub fn version(object: &ObjectMeta) -> String {
-    object.e_tag.clone().unwrap_or_else(|| object.last_modified.to_string())
+/// What tells one content of an object from the next. object_store dates one of unknown age to 1970.
+pub fn version(object: &ObjectMeta) -> Option<String> {
+    object
+        .e_tag
+        .clone()
+        .or_else(|| (object.last_modified.timestamp() != 0).then(|| object.last_modified.to_string()))
 }
 
 impl RemoteStore {
-    /// Copies the object at the store's own URL to `file`, and gives its size and version. `make_room` hears
+    /// Copies the object at the store's own URL to `file`, and gives its size and any version. `make_room` hears
     /// the size once a first piece has told it. There is no HEAD request, which a presigned URL would refuse.
     pub fn download(
         &self,
         file: &File,
+        cancelled: &AtomicBool,
         make_room: impl FnOnce(u64) -> Result<()>,
-    ) -> Result<Option<(u64, String)>> {
+    ) -> Result<Option<(u64, Option<String>)>> {
         let first = self.run("download", "", async {
             let path = self.path("")?;
-            let first = match self.copy_piece(&path, Some(0..PIECE_BYTES), file).await {
+            let first = match self.copy_piece(&path, Some(0..PIECE_BYTES), file, cancelled).await {
                 // The server has no ranges, or the object no bytes.
                 Err(it) if matches!(it.kind(), ErrorKind::Unsupported | ErrorKind::UnexpectedEof) => {
-                    self.copy_piece(&path, None, file).await
+                    self.copy_piece(&path, None, file, cancelled).await
                 }
                 other => other,
             };
@@ -45,8 +50,9 @@ impl RemoteStore {
         make_room(object.size)?;
         let (object, path) = (&object, &object.location);
         let copy = |start: u64| async move {
-            let (now, _) =
-                self.copy_piece(path, Some(start..object.size.min(start + PIECE_BYTES)), file).await??;
+            let (now, _) = self
+                .copy_piece(path, Some(start..object.size.min(start + PIECE_BYTES)), file, cancelled)
+                .await??;
             let is_same = (now.size, version(&now)) == (object.size, version(object));
             if is_same { Ok(()) } else { Err(io::Error::other("it changed during the download")) }
         };
@@ -61,6 +67,7 @@ impl RemoteStore {
         path: &Path,
         range: Option<Range<u64>>,
         file: &File,
+        cancelled: &AtomicBool,
     ) -> Result<io::Result<(ObjectMeta, u64)>, Failure> {
         let attempt = || async {
             let options = GetOptions::new().with_range(range.clone());
@@ -68,6 +75,9 @@ impl RemoteStore {
             let (object, Range { mut start, end }) = (answer.meta.clone(), answer.range.clone());
             let mut body = answer.into_stream();
             while let Some(bytes) = body.try_next().await? {
+                if cancelled.load(Ordering::Relaxed) {
+                    return Ok(Err(ErrorKind::Interrupted.into()));
+                }
                 if let Err(error) = file.write_all_at(&bytes, start) {
                     return Ok(Err(error));
                 }

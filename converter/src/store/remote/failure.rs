@@ -97,7 +97,13 @@ impl From<Failure> for io::Error {
         // Error::Io gives a remedy for each kind, and a refusal by a server has other ones than a file's.
         let hint = match (failure.kind, failure.status) {
             (ErrorKind::PermissionDenied, _) => "; the credentials are wrong, expired or not enough",
-            (_, Some(301)) => "; AWS_REGION may be wrong",
+            // S3 answers 301 without a location, for which object_store gives no status.
+            (_, status) if status == Some(301) || failure.message.contains("redirect without LOCATION") => {
+                "; AWS_REGION may be wrong"
+            }
+            _ if failure.message.contains("Content-Length Header missing") => {
+                "; download the file, and convert the copy"
+            }
             _ => "",
         };
         Self::new(failure.kind, failure.message + hint)

@@ -64,8 +64,8 @@ unsafe extern "C" fn keep_name<Info>(
     0
 }
 
-fn index_for(creation_order_flags: u32) -> H5_index_t {
-    if creation_order_flags == 0 { H5_index_t::H5_INDEX_NAME } else { H5_index_t::H5_INDEX_CRT_ORDER }
+fn index_for(tracks_order: bool) -> H5_index_t {
+    if tracks_order { H5_index_t::H5_INDEX_CRT_ORDER } else { H5_index_t::H5_INDEX_NAME }
 }
 
 impl Object {
@@ -147,7 +147,7 @@ impl Object {
 
     /// A group's links, in the order in which they were made if it knows that.
     pub fn links(&self) -> Called<Vec<CString>> {
-        let (index, mut names) = (index_for(self.tracks_order()?.into()), Vec::<CString>::new());
+        let (index, mut names) = (index_for(self.tracks_order()?), Vec::<CString>::new());
         let order = H5_iter_order_t::H5_ITER_INC;
         call!(H5Literate2(self.id(), index, order, null_mut(), Some(keep_name), (&raw mut names).cast()))?;
         Ok(names)
@@ -158,10 +158,17 @@ impl Object {
         call!(hdf5_sys::h5l::H5Lget_val(self.id(), name.as_ptr(), null_mut(), 0, H5P_DEFAULT)).is_ok()
     }
 
-    pub fn attribute_names(&self) -> Called<Vec<CString>> {
-        let (list, mut flags, mut names) = (self.creation_list()?, 0, Vec::<CString>::new());
+    /// Whether a group or a dataset remembers the order in which its attributes were made.
+    pub fn tracks_attribute_order(&self) -> Called<bool> {
+        let (list, mut flags) = (self.creation_list()?, 0);
         call!(H5Pget_attr_creation_order(list.0, &mut flags))?;
-        let (index, order) = (index_for(flags), H5_iter_order_t::H5_ITER_INC);
+        Ok(flags != 0)
+    }
+
+    pub fn attribute_names(&self) -> Called<Vec<CString>> {
+        let is_ordered = self.kind != Kind::Other && self.tracks_attribute_order()?;
+        let (index, order, mut names) =
+            (index_for(is_ordered), H5_iter_order_t::H5_ITER_INC, Vec::<CString>::new());
         call!(H5Aiterate2(self.id(), index, order, null_mut(), Some(keep_name), (&raw mut names).cast()))?;
         Ok(names)
     }

@@ -8,16 +8,19 @@ use std::ptr::null_mut;
 use hdf5_sys::h5d::*;
 use hdf5_sys::h5p::*;
 use hdf5_sys::h5s::{
-    H5S_sel_type, H5Sget_select_bounds, H5Sget_select_npoints, H5Sget_select_type, H5Sget_simple_extent_ndims,
+    H5S_sel_type, H5Sget_select_bounds, H5Sget_select_npoints, H5Sget_select_type,
+    H5Sget_simple_extent_ndims, H5Sselect_intersect_block,
 };
 
 use super::{Called, Id, Object, Type, fetch_name};
 use crate::dataset::volume;
+use crate::layout::Region;
 use crate::source::filters::Filter;
 
 /// `H5D_CHUNK_IDX_EARRAY`
 const EXTENSIBLE_ARRAY: u32 = 4;
-const HIGHEST_RANK: usize = 32;
+/// `H5S_MAX_RANK`
+const MOST_AXES: usize = 32;
 const LONGEST_PATH: usize = 4096;
 
 /// A dataset's creation properties.
@@ -41,9 +44,19 @@ pub struct Mapping {
     pub elements: Option<u64>,
     /// The highest index that is taken from the source along each axis, unless all of it is.
     last: Option<Vec<u64>>,
+    /// The elements of the virtual dataset that it gives.
+    space: Id,
 }
 
 impl Mapping {
+    /// Whether it is limited, and gives any element of `region`, which is not empty.
+    pub fn touches(&self, region: &Region) -> bool {
+        let last: Vec<_> = region.ranges().map(|range| range.end - 1).collect();
+        let intersects =
+            || call!(H5Sselect_intersect_block(self.space.0, region.start.as_ptr(), last.as_ptr()));
+        let has_rank = call!(H5Sget_simple_extent_ndims(self.space.0)) == Ok(last.len() as i32);
+        self.elements.is_some() && has_rank && intersects() != Ok(0)
+    }
     /// Whether a source of this shape has all that is taken from it.
     pub fn fits(&self, shape: &[u64]) -> bool {
         match (self.elements, &self.last) {
@@ -61,7 +74,7 @@ fn last_selected(space: &Id) -> Called<Option<Vec<u64>>> {
     if hdf5::sync::sync(|| unsafe { H5Sget_select_type(space.0) }) != H5S_sel_type::H5S_SEL_HYPERSLABS {
         return Ok(None);
     }
-    let (mut first, mut last) = ([0; HIGHEST_RANK], [0; HIGHEST_RANK]);
+    let (mut first, mut last) = ([0; MOST_AXES], [0; MOST_AXES]);
     call!(H5Sget_select_bounds(space.0, first.as_mut_ptr(), last.as_mut_ptr()))?;
     Ok(Some(last.into_iter().take(call!(H5Sget_simple_extent_ndims(space.0))? as usize).collect()))
 }
@@ -73,8 +86,8 @@ impl Creation {
     }
 
     pub fn chunks(&self) -> Called<Vec<u64>> {
-        let mut shape = [0; HIGHEST_RANK];
-        let rank = call!(H5Pget_chunk(self.0.0, HIGHEST_RANK as i32, shape.as_mut_ptr()))?;
+        let mut shape = [0; MOST_AXES];
+        let rank = call!(H5Pget_chunk(self.0.0, MOST_AXES as i32, shape.as_mut_ptr()))?;
         Ok(shape.into_iter().take(rank as usize).collect())
     }
 
@@ -164,7 +177,7 @@ impl Creation {
                 Some(1..) => last_selected(&Id(call!(H5Pget_virtual_srcspace(self.0.0, index))?))?,
                 _ => None,
             };
-            Ok(Mapping { file, dataset: CString::new(dataset).unwrap_or_default(), elements, last })
+            Ok(Mapping { file, dataset: CString::new(dataset).unwrap_or_default(), elements, last, space })
         };
         let mut count = 0;
         call!(H5Pget_virtual_count(self.0.0, &mut count))?;

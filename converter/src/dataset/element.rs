@@ -3,8 +3,7 @@
 use half::f16;
 use serde_json::Value;
 
-use super::cf;
-use crate::dataset::{Array, DataType};
+use super::{Array, DataType, Encoding, cf, nearest_half};
 
 /// What netCDF puts in floats that were never written. No measurement has this value.
 const NETCDF_FILL: f64 = 9.969_209_968_386_869e36;
@@ -123,12 +122,12 @@ macro_rules! floats {
 
 integers!(i64: i8, i16, i32, u8, u16, u32);
 integers!(i128: i64, u64);
-floats!(f16: f16::from_f64, f32: |it| it as f32, f64: |it| it);
+floats!(f16: nearest_half, f32: |it| it as f32, f64: |it| it);
 
 /// Evaluates `$body` with `$type` standing for the [`Element`] of a [`Scalar`](crate::dataset::Scalar).
 macro_rules! with_element {
     ($scalar:expr, $type:ident => $body:expr) => {
-        $crate::derived::element::with_element!(@ $scalar, $type, $body,
+        $crate::dataset::element::with_element!(@ $scalar, $type, $body,
             Bool u8, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64, F16 half::f16, F32 f32, F64 f64)
     };
     (@ $scalar:expr, $type:ident, $body:expr, $($name:ident $number:ty),*) => {
@@ -161,7 +160,7 @@ pub struct Validity<T> {
 }
 
 impl<T: Element> Validity<T> {
-    /// For an array of a [`Derived`](super::Derived) whose [`cf::scalar`] is `T`.
+    /// For an array of a [`Derived`](crate::derived::Derived) whose [`cf::scalar`] is `T`.
     pub fn of(array: &Array) -> Self {
         let mut validity = Self { sentinels: Vec::new(), lowest: T::LOWEST, highest: T::HIGHEST };
         let (DataType::Number(stored), Some(read_as)) = (&array.data_type, cf::scalar(array)) else {
@@ -184,13 +183,23 @@ impl<T: Element> Validity<T> {
             }
         }
         // CF gives the range of packed data in stored numbers. Files that give floats mean unpacked ones.
+        let (scale, offset) = Encoding::of(array, None).map_or(Encoding::UNPACKED, |it| it.packing);
         let is_packed = cf::is_packed(array);
-        let limit = |name: &str, position: usize| {
-            let value = array.attributes.get(name)?.items().get(position)?;
-            element(value).filter(|it| !(it.widen().is_nan() || is_packed && value.is_f64()))
-        };
-        let lowest = limit("valid_range", 0).or(limit("valid_min", 0)).unwrap_or(T::LOWEST);
-        let highest = limit("valid_range", 1).or(limit("valid_max", 0)).unwrap_or(T::HIGHEST);
+        let (mut lowest, mut highest) = (T::LOWEST, T::HIGHEST);
+        for (position, alone) in ["valid_min", "valid_max"].into_iter().enumerate() {
+            let item = |name: &str, position| array.attributes.get(name)?.items().get(position);
+            let Some(value) = item("valid_range", position).or(item(alone, 0)) else { continue };
+            let is_upper = (position == 1) != (value.is_f64() && scale < 0.0);
+            let limit = match value.as_f64().filter(|_| value.is_f64()) {
+                Some(real) if !stored.is_float() => {
+                    Some(T::nearest(inward((real - offset) / scale, is_upper)))
+                }
+                Some(_) if is_packed => None,
+                _ => element(value).filter(|it| !it.widen().is_nan()),
+            };
+            let own = if is_upper { &mut highest } else { &mut lowest };
+            *own = limit.unwrap_or(*own);
+        }
         if lowest < highest {
             (validity.lowest, validity.highest) = (lowest, highest);
         }
@@ -202,6 +211,12 @@ impl<T: Element> Validity<T> {
     pub fn holds(&self, value: T) -> bool {
         self.lowest <= value && value <= self.highest && self.sentinels.iter().all(|it| *it != value)
     }
+}
+
+/// The last whole number inside a limit, which rounding in the packing may have put just beside one.
+fn inward(limit: f64, is_upper: bool) -> f64 {
+    const SLACK: f64 = 0.01;
+    if is_upper { (limit + SLACK).floor() } else { (limit - SLACK).ceil() }
 }
 
 #[cfg(test)]

@@ -1,60 +1,22 @@
 //! What CF metadata says about an array, as far as it decides whether and how values may be changed.
 
-use std::collections::HashMap;
-
-use crate::dataset::{
-    Array, Attributes, DataType, Dataset, Encoding, Scalar, ancestors, join_path, split_path,
-};
-
-/// Attributes by which a variable names those that place it (CF 1.11, appendix A).
-pub const PLACING: [&str; 8] = [
-    "coordinates",
-    "bounds",
-    "climatology",
-    "grid_mapping",
-    "cell_measures",
-    "formula_terms",
-    "node_coordinates",
-    "geometry",
-];
-
-/// For each array that another array or a group names in one of the attributes `keys`: the path of that other.
-pub fn referred<'a>(dataset: &'a Dataset, keys: &[&str]) -> HashMap<usize, &'a str> {
-    let by_path: HashMap<_, _> = dataset.arrays.iter().map(|array| array.path.as_str()).zip(0..).collect();
-    let arrays = dataset.arrays.iter().map(|it| (it.path.as_str(), it.group(), &it.attributes));
-    let groups = dataset.groups.iter().map(|it| (it.path.as_str(), it.path.as_str(), &it.attributes));
-    let mut found = HashMap::new();
-    for (path, group, attributes) in arrays.chain(groups) {
-        for (key, text) in keys.iter().filter_map(|key| Some((*key, attributes.get(*key)?.value.as_str()?))) {
-            // In "area: cell_area" the first word is a label, but in "crs: x y" it is a variable.
-            let words =
-                text.split([' ', ',', '\t', '\n']).filter(|it| key == "grid_mapping" || !it.ends_with(':'));
-            let targets = words.filter_map(|word| lookup(&by_path, group, word.trim_end_matches(':')));
-            found.extend(targets.map(|target| (target, path)));
-        }
-    }
-    found
-}
-
-/// CF 1.11, section 2.7.1: an absolute path, a relative one, or the nearest variable of that name.
-fn lookup(by_path: &HashMap<&str, usize>, mut group: &str, mut name: &str) -> Option<usize> {
-    if let Some(path) = name.strip_prefix('/') {
-        return by_path.get(path).copied();
-    }
-    while let Some(rest) = name.strip_prefix("../") {
-        (group, name) = (split_path(group).0, rest);
-    }
-    ancestors(group).find_map(|group| by_path.get(join_path(group, name).as_str()).copied())
-}
+use super::references::{PLACING, referred};
+use super::{Array, Attributes, DataType, Dataset, Encoding, Scalar};
 
 /// A text attribute in lower case without blanks around it; empty if there is none.
 pub fn word(array: &Array, name: &str) -> String {
     array.text_attribute(name).unwrap_or_default().trim().to_lowercase()
 }
 
+/// What follows "degrees" in `units`, however that is spelt.
+pub(super) fn after_degrees(units: &str) -> Option<&str> {
+    let rest = units.strip_prefix("degree").or(units.strip_prefix("deg"))?;
+    Some(rest.trim_start_matches(['s', '_', ' ']))
+}
+
 fn is_angle_towards(array: &Array, direction: &str, names: [&str; 2]) -> bool {
     let units = word(array, "units");
-    let towards = units.strip_prefix("degree").map(|rest| rest.trim_start_matches(['s', '_', ' ']));
+    let towards = after_degrees(&units);
     towards.is_some_and(|it| it == direction || it == &direction[..1])
         || word(array, "standard_name") == names[0]
         || (names.contains(&array.name().to_lowercase().as_str()) && (units.is_empty() || towards.is_some()))
@@ -82,7 +44,7 @@ pub fn coordinates(dataset: &Dataset) -> Vec<bool> {
             || array.attributes.contains_key("axis")
             || word(array, "units").contains(" since ")
             || word(array, "standard_name").ends_with("_coordinate")
-            || ["_bnds", "_bounds"].iter().any(|suffix| name.ends_with(suffix))
+            || is_named_like_bounds(array)
             || ["time", "lat", "lon", "latitude", "longitude"].contains(&name.as_str())
             || (array.shape.len() == 1 && ["x", "y", "z"].contains(&name.as_str()))
     };
@@ -90,19 +52,55 @@ pub fn coordinates(dataset: &Dataset) -> Vec<bool> {
     arrays.map(|(index, array)| declared.contains_key(&index) || looks_like_one(array)).collect()
 }
 
-/// A weaker hint than [`coordinates`] takes: `latCell`, `nav_lon`, `nodeCoords`, or `xEdge` along one axis.
-pub fn is_named_like_a_coordinate(array: &Array) -> bool {
+/// Whether the name says that the array holds the edges of another's cells.
+pub fn is_named_like_bounds(array: &Array) -> bool {
+    ["_bnds", "_bounds"].iter().any(|suffix| array.name().to_lowercase().ends_with(suffix))
+}
+
+/// The words of `latCell` or `nav_lon`, in lower case.
+fn words(text: &str) -> Vec<String> {
     let (mut spaced, mut was_lower) = (String::new(), false);
-    for letter in array.name().chars() {
+    for letter in text.chars() {
         spaced.extend(
             (was_lower && letter.is_uppercase()).then_some(' ').into_iter().chain(letter.to_lowercase()),
         );
         was_lower = letter.is_lowercase();
     }
-    spaced.split(|it: char| !it.is_alphabetic()).any(|word| {
+    spaced.split(|it: char| !it.is_alphabetic()).map(str::to_owned).collect()
+}
+
+/// The words of all that the array is called.
+fn describing_words(array: &Array) -> impl Iterator<Item = String> {
+    let others = ["standard_name", "long_name"].into_iter().filter_map(|key| array.text_attribute(key));
+    others.chain([array.name()]).flat_map(words)
+}
+
+/// A weaker hint than [`coordinates`] takes: `latCell`, `nav_lon`, `nodeCoords`, or `xEdge` along one axis.
+pub fn is_named_like_a_coordinate(array: &Array) -> bool {
+    words(array.name()).iter().any(|word| {
         ["lat", "lon", "latitude", "longitude", "coord"].contains(&word.trim_end_matches('s'))
-            || (array.shape.len() == 1 && ["x", "y", "z", "time"].contains(&word))
+            || (array.shape.len() == 1 && ["x", "y", "z", "time"].contains(&word.as_str()))
     })
+}
+
+/// A weaker hint than [`is_longitude`] takes: `nav_lon` without units, or `GLON` in degrees.
+pub fn may_be_longitude(array: &Array) -> bool {
+    let units = word(array, "units");
+    let has_degrees = after_degrees(&units).is_some();
+    let is_telling = |word: String| match word.trim_end_matches('s') {
+        "lon" | "longitude" => true,
+        other => has_degrees && other != "long" && ["lon", "long"].iter().any(|end| other.ends_with(end)),
+    };
+    is_longitude(array) || ((has_degrees || units.is_empty()) && describing_words(array).any(is_telling))
+}
+
+/// Whether values are bearings, for which 359 lies beside 1.
+pub fn is_direction(array: &Array) -> bool {
+    const ENDINGS: [&str; 7] = ["direction", "dir", "azimuth", "heading", "bearing", "aspect", "phase"];
+    let units = word(array, "units");
+    (after_degrees(&units).is_some() || units.starts_with("rad"))
+        && describing_words(array)
+            .any(|word| ENDINGS.iter().any(|end| word.trim_end_matches('s').ends_with(end)))
 }
 
 /// Whether values are codes, between which nothing lies.

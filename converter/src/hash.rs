@@ -7,7 +7,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 
 use crate::Error;
-use crate::sink::ChunkHash;
+
+/// The hash of a chunk's stored bytes.
+pub type ChunkHash = [u8; 32];
 
 /// The function with which everything in one store is hashed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +33,7 @@ impl HashKind {
         Digest(self.of(bytes))
     }
 
-    pub(super) fn hasher(self) -> Hasher {
+    pub(crate) fn hasher(self) -> Hasher {
         match self {
             Self::Blake3 => Hasher::Blake3(Box::default()),
             Self::Sha256 => Hasher::Sha256(Sha256::new()),
@@ -61,7 +63,7 @@ impl fmt::Display for HashKind {
 }
 
 /// Hashes bytes that come in pieces.
-pub(super) enum Hasher {
+pub(crate) enum Hasher {
     Blake3(Box<blake3::Hasher>),
     Sha256(Sha256),
 }
