@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use zarrsmith_converter::Provenance;
 use zarrsmith_converter::Result;
 use zarrsmith_converter::dataset::Selection;
 use zarrsmith_converter::edit::Sources;
-use zarrsmith_converter::metadata::Provenance;
 use zarrsmith_converter::source::{Inputs, JoinWishes, OpenOptions, Overlap, Reach, Source};
 use zarrsmith_converter::store::RemoteOptions;
 

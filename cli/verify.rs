@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use zarrsmith_converter::Provenance;
 use zarrsmith_converter::dataset::Selection;
 use zarrsmith_converter::manifest::verify_store;
-use zarrsmith_converter::source::ZarrSource;
 use zarrsmith_converter::store::{self, Store};
 use zarrsmith_converter::{Error, VerifyOptions, verify};
 
@@ -42,8 +42,8 @@ pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
     if sources.is_empty() {
         return against_manifest(store, &options, output);
     }
-    let recorded = ZarrSource::read_provenance(&*store)?;
-    let source = args.input.open_as(sources, args.resources.scratch(), recorded.unwrap_or_default())?;
+    let recorded = Provenance::read(&*store)?;
+    let source = args.input.open_as(sources, args.resources.scratch(), recorded)?;
     let (from, to) = (source.location(), store.location());
     output.catch_interrupts();
     let report = verify(source, store, &options, output)?;

@@ -11,7 +11,7 @@ use zarrsmith_bench::answer::{Fingerprint, Reduction, answer};
 use zarrsmith_bench::client::Client;
 use zarrsmith_bench::subject::Subject;
 use zarrsmith_bench::workload::{Operations, Query, Workload};
-use zarrsmith_converter::block::{Block, Scratch, unshuffle};
+use zarrsmith_converter::block::{Block, Scratch, shuffle, unshuffle};
 use zarrsmith_converter::dataset::{AxisNames, Selection};
 use zarrsmith_converter::layout::{Codec, Counter, Layout, Region, shape_label};
 use zarrsmith_converter::sink::ChunkEncoder;
@@ -28,7 +28,7 @@ fn main() -> Outcome {
     let source = source::open(SOURCE.as_ref())?;
     let subject = Subject::new(source, None, &Selection::default(), &AxisNames::default())?;
     let mut criterion = Criterion::default().configure_from_args();
-    for bench in [decoding, regrouping, encoding, reducing, counting, reading] {
+    for bench in [decoding, regrouping, shuffling, encoding, reducing, counting, reading] {
         bench(&mut criterion, &subject)?;
     }
     criterion.final_summary();
@@ -74,6 +74,29 @@ fn regrouping(criterion: &mut Criterion, subject: &Subject) -> Outcome {
         group.throughput(Throughput::Bytes(out.len() as u64));
         group
             .bench_function(shape_label(&shape), |it| it.iter(|| block.copy_to(&chunk, black_box(&mut out))));
+    }
+    Ok(())
+}
+
+/// Byte planes of a chunk of packed values, in two passes and in one.
+fn shuffling(criterion: &mut Criterion, subject: &Subject) -> Outcome {
+    let (mut whole, mut bytes) = sample(subject, &subject.array().shape)?;
+    whole.shape[2] *= 2;
+    let (block, chunk) = (Block::new(whole, 2, &mut bytes), Region::whole(&CHUNK));
+    let mut elements = vec![0; chunk.volume() as usize * 2];
+    let mut planes = elements.clone();
+    let mut group = criterion.benchmark_group("shuffle");
+    group.throughput(Throughput::Bytes(planes.len() as u64));
+    group.bench_function("after regrouping", |it| {
+        it.iter(|| {
+            block.copy_to(&chunk, &mut elements);
+            shuffle(&elements, 2, black_box(&mut planes));
+        })
+    });
+    if block.copy_planes_to(&chunk, &mut planes) {
+        group.bench_function("while regrouping", |it| {
+            it.iter(|| block.copy_planes_to(&chunk, black_box(&mut planes)))
+        });
     }
     Ok(())
 }

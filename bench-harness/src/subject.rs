@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use zarrsmith_converter::Provenance;
 use zarrsmith_converter::dataset::{
     Array, AxisFinder, AxisNames, DataType, Role, Scalar, Selection, is_named,
 };
 use zarrsmith_converter::derived::Derived;
-use zarrsmith_converter::metadata::Provenance;
 use zarrsmith_converter::precision::{Budget, PrecisionSpec};
 use zarrsmith_converter::source::{Source, View};
 use zarrsmith_converter::{ConvertOptions, Error, Result};
@@ -72,7 +72,7 @@ impl Subject {
     /// The same variable with the values that a conversion with that option stores.
     pub fn rounded(&self, budget: Option<Budget>) -> Result<Self> {
         let options = ConvertOptions { precision: self.precision(budget), ..ConvertOptions::default() };
-        let source = Derived::choose(self.source.clone(), &options, &mut Provenance::default())?;
+        let source = Derived::choose(self.source.clone(), options.derivation(), &mut Provenance::default())?;
         Ok(Self { source: Arc::new(source), index: self.index, roles: self.roles.clone(), share: self.share })
     }
 

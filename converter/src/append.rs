@@ -46,6 +46,17 @@ struct Run {
 }
 
 /// Appends the steps of `sources` that the store lacks. If anything is refused, nothing is changed.
+///
+/// ```no_run
+/// use zarrsmith_converter::{AppendOptions, append, destination::Destination, edit::Sources, source};
+///
+/// let open = Box::new(|path: &str| source::open(path.as_ref()));
+/// let sources = Sources { locations: vec!["today.nc".into()], open };
+/// let store = Destination::folder("sst.zarr".as_ref())?;
+/// let report = append(sources, &store, &AppendOptions::default(), &())?;
+/// println!("{} has {} steps", report.dimension, report.length);
+/// # Ok::<(), zarrsmith_converter::Error>(())
+/// ```
 pub fn append(
     sources: Sources,
     destination: &Destination,

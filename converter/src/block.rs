@@ -1,6 +1,7 @@
 //! Boxes of elements in memory: sources fill them through windows, and sinks take chunks out of them.
 
 mod kernels;
+mod pairs;
 mod planes;
 mod window;
 
@@ -59,13 +60,31 @@ impl<'a> Block<'a> {
 
     /// Copies the block's share of `region` to its place in `out`, which holds `region` in C order.
     pub fn copy_to(&self, region: &Region, out: &mut [u8]) {
+        self.for_each_run_of(region, |run, to| kernels::copy(run, &mut out[to..to + run.len()]));
+    }
+
+    /// [`Self::copy_to`] and [`shuffle`] in one pass, if that is faster than two. If not, `out` is left as it is.
+    #[must_use]
+    pub fn copy_planes_to(&self, region: &Region, out: &mut [u8]) -> bool {
+        let suits = self.element_size == 2
+            && region.shape.last().is_some_and(|&row| row >= pairs::SHORTEST_ROW)
+            && region.intersect(&self.region) == *region;
+        let Some(split) = pairs::splitter().filter(|_| suits) else { return false };
+        let (first, second) = out.split_at_mut(region.volume() as usize);
+        self.for_each_run_of(region, |run, to| split(run, &mut first[to / 2..], &mut second[to / 2..]));
+        true
+    }
+
+    /// Visits the block's share of `region` in runs, each with its offset in the bytes of `region`.
+    #[inline]
+    fn for_each_run_of(&self, region: &Region, mut visit: impl FnMut(&[u8], usize)) {
         let part = region.intersect(&self.region);
         let (from, to) =
             (strides(&self.region.shape, self.element_size), strides(&region.shape, self.element_size));
         let source = &self.bytes[kernels::offset(&part, &self.region.start, &from)..];
-        let out = &mut out[kernels::offset(&part, &region.start, &to)..];
+        let start = kernels::offset(&part, &region.start, &to);
         kernels::for_each_run(&part.shape, self.element_size, &from, &to, |from, to, length| {
-            kernels::copy(&source[from..from + length], &mut out[to..to + length]);
+            visit(&source[from..from + length], start + to);
         });
     }
 }

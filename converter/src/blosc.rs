@@ -58,8 +58,11 @@ pub fn decompress(input: &[u8], out: &mut Vec<u8>, limit: usize) -> Result<usize
     // SAFETY: the frame comes with its true length.
     let is_valid =
         unsafe { blosc_src::blosc_cbuffer_validate(frame.as_ptr().cast(), frame.len(), &mut length) } == 0;
-    if !is_valid || length > limit {
+    if !is_valid {
         return Err("its header is malformed".into());
+    }
+    if length > limit {
+        return Err("it inflates beyond the size of a chunk".into());
     }
     // SAFETY: a validated frame is read within its bounds, and `out` has room for `length` bytes.
     let done = unsafe {

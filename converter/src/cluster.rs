@@ -64,6 +64,14 @@ pub struct StageReport {
 
 /// Plans a conversion. Unless it is a dry run, this marks the destination as unfinished, and makes any earlier
 /// plan for it void.
+///
+/// ```no_run
+/// use zarrsmith_converter::cluster::{PlanOptions, plan};
+///
+/// let (saved, report) = plan(&["daily/*.nc".into()], "sst.zarr", &PlanOptions::default())?;
+/// println!("{} stages", report.stages.len());
+/// # Ok::<(), zarrsmith_converter::Error>(())
+/// ```
 pub fn plan(
     sources: &[String],
     destination: &str,

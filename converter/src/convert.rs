@@ -11,6 +11,7 @@ pub(crate) use conversion::Conversion;
 pub use report::{ArrayReport, ConvertReport};
 
 use crate::dataset::Selection;
+use crate::derived::Derivation;
 use crate::destination::{Destination, Permission};
 use crate::engine::Observer;
 use crate::layout::LayoutOptions;
@@ -47,6 +48,13 @@ pub struct ConvertOptions {
     pub verify: bool,
     /// Do not wait for the disk.
     pub no_sync: bool,
+}
+
+impl ConvertOptions {
+    /// The options that decide what a store holds besides a copy.
+    pub fn derivation(&self) -> Derivation<'_> {
+        Derivation { precision: &self.precision, pyramid: self.pyramid.as_ref(), layout: &self.layout }
+    }
 }
 
 /// Converts `source` to a store at `destination`, which is a path or a URL.

@@ -17,8 +17,6 @@ pub(crate) mod saved;
 mod selection;
 mod time;
 
-use std::fmt;
-
 pub(crate) use attribute::unpadded;
 pub use attribute::{Attribute, Attributes};
 pub use axes::{AxisFinder, AxisNames, Role};
@@ -35,7 +33,10 @@ pub use selection::{IndexRange, Origin, Selection};
 use serde::{Deserialize, Serialize};
 pub use time::TimeUnits;
 
-use crate::layout::{Codec, Rectilinear};
+use crate::codec::Codec;
+pub use crate::error::{Finding, shown};
+use crate::geometry::Rectilinear;
+pub use crate::geometry::volume;
 
 /// A tree of groups and arrays. Paths have no leading slash, and the root's is empty.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -125,26 +126,6 @@ impl Storage {
     }
 }
 
-/// Something that the user is told about one node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Finding {
-    pub path: String,
-    pub reason: String,
-}
-
-impl Finding {
-    /// A finding about the node at `path`.
-    pub fn new(path: &str, reason: impl Into<String>) -> Self {
-        Self { path: path.to_owned(), reason: reason.into() }
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", shown(&self.path), self.reason)
-    }
-}
-
 impl Array {
     /// An array without attributes, mask or storage details.
     pub fn new(path: String, shape: Vec<u64>, dimensions: Vec<Dimension>, data_type: DataType) -> Self {
@@ -212,11 +193,6 @@ impl Array {
     }
 }
 
-/// The number of elements in a shape, saturating.
-pub fn volume(shape: &[u64]) -> u64 {
-    shape.iter().fold(1, |product, &length| product.saturating_mul(length))
-}
-
 /// A path's parent and last part.
 pub fn split_path(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
@@ -240,9 +216,4 @@ pub fn is_named(path: &str, name: &str) -> bool {
 /// A name as text. Escapes keep names apart that are not UTF-8, and their backslashes have a node renamed.
 pub(crate) fn name_from_bytes(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), str::to_owned)
-}
-
-/// A path as messages show it.
-pub fn shown(path: &str) -> &str {
-    if path.is_empty() { "/" } else { path }
 }

@@ -5,15 +5,24 @@ use std::sync::{Arc, OnceLock};
 
 use crate::dataset::{Array, DataType, Dataset, Finding, element};
 use crate::error::Place;
-use crate::layout::{Grid, Layout};
-use crate::metadata::{Documents, Provenance};
+use crate::layout::{Grid, Layout, LayoutOptions};
+use crate::metadata::Documents;
 use crate::periods::Periods;
 use crate::plan::{Demand, Limits, Plan};
-use crate::precision::{self, Loss, Rounder};
-use crate::pyramid::{self, Member, Pyramid, Reduction};
+use crate::precision::{self, Loss, PrecisionSpec, Rounder};
+use crate::provenance::Provenance;
+use crate::pyramid::{self, Member, Pyramid, PyramidOptions, Reduction};
 use crate::source::{Access, ArrayReader, ReadPath, Source, Stamp, ZarrSource};
 use crate::store::Store;
-use crate::{ConvertOptions, Error, Result};
+use crate::{Error, Result};
+
+/// What the user asks of a [`Derived`] source.
+#[derive(Clone, Copy)]
+pub struct Derivation<'a> {
+    pub precision: &'a [PrecisionSpec],
+    pub pyramid: Option<&'a PyramidOptions>,
+    pub layout: &'a LayoutOptions,
+}
 
 /// What a store's [`Provenance`] makes of another source. Without a precision or a pyramid, it is that source.
 ///
@@ -37,14 +46,13 @@ impl Derived {
     /// What `options` make of `base`, for a new store. The choices are added to its `provenance`.
     pub fn choose(
         base: Arc<dyn Source>,
-        options: &ConvertOptions,
+        options: Derivation<'_>,
         provenance: &mut Provenance,
     ) -> Result<Self> {
         let (mut warnings, about) = (Vec::new(), |error: Error| error.about(&base.location()));
         provenance.precision =
-            precision::budgets(&options.precision, base.dataset(), &mut warnings).map_err(about)?;
-        let pyramid =
-            options.pyramid.as_ref().map(|it| it.resolve(&*base, &options.layout.axes, &mut warnings));
+            precision::budgets(options.precision, base.dataset(), &mut warnings).map_err(about)?;
+        let pyramid = options.pyramid.map(|it| it.resolve(&*base, &options.layout.axes, &mut warnings));
         provenance.pyramid = pyramid.transpose().map_err(about)?;
         let methods = provenance.pyramid.as_ref().map(|it| &it.methods);
         let is_computed = |array: &&Array| {
@@ -93,9 +101,8 @@ impl Derived {
     }
 
     /// The layout of each array. `options` name arrays as the base does.
-    pub fn layouts(&self, options: &ConvertOptions) -> Result<Vec<Layout>> {
-        let (tile, options) =
-            (options.pyramid.as_ref().map(|it| it.tile).unwrap_or_default(), &options.layout);
+    pub fn layouts(&self, options: Derivation<'_>) -> Result<Vec<Layout>> {
+        let (tile, options) = (options.pyramid.map(|it| it.tile).unwrap_or_default(), options.layout);
         let periods = Periods::new(&*self.base);
         let divide = |array: &Array, axis, period| periods.divide(array, axis, period);
         match &self.pyramid {

@@ -10,19 +10,21 @@ mod site;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use change::{Change, ChangeKind, Intent, Unfinished};
+pub use change::Change;
 pub use lease::Lease;
 pub(crate) use lease::Watcher;
 pub use recipe::Recipe;
 pub(crate) use shift::Shift;
-pub use site::OWN_FOLDER;
+
 use site::{Holding, Site};
 
 use crate::engine::ScratchSpace;
 use crate::metadata::Documents;
 use crate::source::Stamp;
 use crate::store::{self, RemoteOptions, Store};
-pub use crate::store::{MARK, ROOT_KEYS};
+pub use crate::store::{MARK, OWN_FOLDER, ROOT_KEYS};
+use crate::unfinished::INTENT;
+pub use crate::unfinished::{ChangeKind, Intent, Unfinished};
 use crate::{Error, Result};
 
 pub(crate) const WORK_FOLDER: &str = ".zarrsmith/work";
@@ -298,7 +300,7 @@ impl Claim<'_> {
             (true, ..) => {
                 let last_keys: Vec<_> = documents.root.iter().map(|(key, _)| key.as_str()).collect();
                 replace::copy_over(site, work, &last_keys)?;
-                site.store.delete(change::INTENT)?;
+                site.store.delete(INTENT)?;
                 site.store.delete(MARK)?;
                 return self.discard();
             }

@@ -41,6 +41,15 @@ pub struct DiffReport {
 }
 
 /// Compares two finished stores that have manifests.
+///
+/// ```no_run
+/// use zarrsmith_converter::{Resources, diff::diff, store};
+///
+/// let open = |location| store::open(location, &Default::default());
+/// let report = diff(open("old.zarr")?, open("new.zarr")?, &Resources::default(), &())?;
+/// println!("{report:#?}");
+/// # Ok::<(), zarrsmith_converter::Error>(())
+/// ```
 pub fn diff(
     first: Arc<dyn Store>,
     second: Arc<dyn Store>,

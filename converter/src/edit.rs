@@ -34,6 +34,7 @@ use crate::destination::{Change, ChangeKind, Destination, Intent};
 use crate::engine::Observer;
 use crate::layout::{Rectilinear, Region};
 use crate::manifest::{self, ArrayManifest};
+use crate::provenance::Provenance;
 use crate::source::{JoinWishes, ReadPath, Source, ZarrSource};
 use crate::store::Store;
 use crate::{Error, Resources, Result};
@@ -72,6 +73,7 @@ pub(crate) struct Edit<'a> {
     store: Arc<dyn Store>,
     /// The store as it was found.
     stored: Arc<ZarrSource>,
+    provenance: Provenance,
     /// Its arrays at full resolution, which have the same numbers.
     base: Arc<dyn Source>,
     /// None in a dry run.
@@ -118,9 +120,11 @@ impl<'a> Edit<'a> {
             return Err(destination.refusal("a change is under way here, or was left unfinished", remedy));
         }
         let stored = Arc::new(ZarrSource::open(store.clone())?);
+        let provenance = Provenance::of(&stored)?;
         Ok(Self {
-            base: levels::full_resolution(&stored)?,
+            base: levels::full_resolution(&stored, &provenance)?,
             stored,
+            provenance,
             report: EditReport::new(destination.location(), options),
             record: Record::new(kind),
             unfinished: None,
@@ -149,7 +153,8 @@ impl<'a> Edit<'a> {
     pub fn regrid(&mut self, grids: BTreeMap<String, Rectilinear>) -> Result<()> {
         if !grids.is_empty() {
             self.stored = Arc::new(ZarrSource::regridded(self.store.clone(), &grids)?);
-            (self.base, self.record.grids) = (levels::full_resolution(&self.stored)?, grids);
+            (self.base, self.record.grids) =
+                (levels::full_resolution(&self.stored, &self.provenance)?, grids);
         }
         Ok(())
     }

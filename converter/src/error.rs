@@ -1,11 +1,12 @@
 //! The one error type. Every message names the file, the variable where there is one, and the remedy.
 
+mod finding;
 mod trail;
 
 use std::fmt::Display;
 use std::io;
 
-use crate::dataset::Finding;
+pub use finding::{Finding, shown};
 
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -45,6 +45,15 @@ pub struct ArraySummary {
 }
 
 /// Describes every node of `source`.
+///
+/// ```no_run
+/// use zarrsmith_converter::{inspect, source};
+///
+/// for array in inspect(&*source::open("sst.nc".as_ref())?)?.arrays {
+///     println!("{} {:?} {}", array.path, array.shape, array.dtype);
+/// }
+/// # Ok::<(), zarrsmith_converter::Error>(())
+/// ```
 pub fn inspect(source: &dyn Source) -> Result<Inspection> {
     let counted = source.count_objects()?;
     let dataset = source.dataset();

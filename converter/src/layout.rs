@@ -1,13 +1,10 @@
-//! Chunk and shard grids, codecs, and how the user's wishes become a layout for each array. Pure.
+//! How an array is cut and compressed, and how the user's wishes become such a layout for each array. Pure.
 
 mod auto;
-pub(crate) mod boxes;
-mod codec;
+
 mod cost;
 mod count;
-mod grid;
-mod rectilinear;
-mod region;
+mod period;
 mod resolve;
 mod search;
 mod spec;
@@ -16,19 +13,18 @@ mod uneven;
 use std::fmt;
 use std::str::FromStr;
 
-pub use codec::{Codec, Compressor, Packer, Shuffle};
 pub use cost::Prices;
 pub use count::{Counter, ReadCount, WriteCount};
-pub use grid::{Batches, Cuts, Grid};
-pub use rectilinear::{MOST_LENGTHS, Period, Rectilinear};
-pub use region::Region;
+pub use period::Period;
 pub use resolve::{LARGEST_CHUNK_BYTES, LayoutOptions, most_sensible_objects};
 pub use search::{Ladder, Score, descend};
 use serde::{Deserialize, Serialize};
 pub use spec::{Extent, Shape, ShapeSpec};
 pub use uneven::Divide;
 
-use crate::dataset::volume;
+pub use crate::codec::{Codec, Compressor, Packer, Shuffle};
+use crate::geometry::volume;
+pub use crate::geometry::{Batches, Cuts, Grid, MOST_LENGTHS, Rectilinear, Region, div_ceil};
 use crate::{Error, Result};
 
 /// A version of the Zarr specification.
@@ -144,11 +140,6 @@ impl Layout {
 /// The size of the indexes of so many `shards`, which have room for `slots` chunks together.
 pub fn index_bytes(slots: u64, shards: u64) -> u64 {
     slots.saturating_mul(16).saturating_add(shards.saturating_mul(4))
-}
-
-/// How many `tile`s cover `shape` along each axis.
-pub fn div_ceil(shape: &[u64], tile: &[u64]) -> Vec<u64> {
-    shape.iter().zip(tile).map(|(length, step)| length.div_ceil(*step)).collect()
 }
 
 /// The chunks and the shards of an array as reports write them, where it has any: `20x10x10` or `28..31x10x10`.

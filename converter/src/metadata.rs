@@ -4,43 +4,19 @@ mod array;
 pub(crate) mod fill;
 pub(crate) mod ledger;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 pub use fill::fill_value;
 use ledger::{ArrayEntry, Ledger, Plain};
-use serde::{Deserialize, Serialize};
+
 use serde_json::{Map, Value, json};
 
-use crate::dataset::{Array, Dataset, FILL_VALUE, Selection, join_path, split_path};
-use crate::layout::{Layout, Period, ZarrFormat};
-use crate::precision::Budget;
-use crate::pyramid::Pyramid;
-use crate::source::JoinOptions;
+use crate::dataset::{Array, Dataset, FILL_VALUE, join_path, split_path};
+use crate::layout::{Layout, ZarrFormat};
 use crate::{Error, Result};
 
 /// The attribute that names the axes of a v2 array.
 pub(crate) const DIMENSIONS: &str = "_ARRAY_DIMENSIONS";
-
-/// How a store was made from its source.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Provenance {
-    pub selection: Selection,
-    /// The arrays that are rounded, by their path within a level.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub precision: BTreeMap<String, Budget>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pyramid: Option<Pyramid>,
-    /// By path within a level and by dimension: what each object holds, so that appended ones follow suit.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub periods: BTreeMap<String, BTreeMap<String, Period>>,
-    /// Storage fill values that rounding and halving take for missing. Zarr has no other place for them.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub fills: BTreeMap<String, Value>,
-    /// Only for a series.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub join: Option<JoinOptions>,
-}
 
 /// The keys and bytes of all metadata.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -91,7 +67,7 @@ pub fn documents(
     dataset: &Dataset,
     layouts: &[Layout],
     format: ZarrFormat,
-    provenance: &Provenance,
+    provenance: Value,
 ) -> Result<Documents> {
     if layouts.len() != dataset.arrays.len() {
         return Err(Error::Usage("every array needs one layout".into()));
@@ -109,7 +85,7 @@ pub fn documents(
         let document = array::document(array, layout, format);
         nodes.push(Node { path: &array.path, file: ".zarray", document, attributes });
     }
-    ledgers.entry("").or_default().provenance = Some(provenance.clone());
+    ledgers.entry("").or_default().provenance = Some(provenance);
     for group in &dataset.groups {
         let ledger = ledgers.remove(group.path.as_str()).unwrap_or_default();
         let attributes = ledger.group_attributes(group, dataset);

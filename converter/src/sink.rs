@@ -3,28 +3,32 @@
 
 mod encode;
 mod frame;
+mod pack;
 mod shard;
 mod target;
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-
 pub use encode::ChunkEncoder;
-pub(crate) use shard::{Encoded, Shard};
+pub(crate) use pack::{ChunkPacker, Encoded};
+pub(crate) use shard::{OpenShards, Shard};
 pub use target::Target;
 
-use crate::block::{self, Block, Scratch, sized};
+use crate::block::{Block, Scratch, sized};
 use crate::dataset::volume;
 use crate::engine::{Crew, Drain, Workers};
 pub use crate::hash::ChunkHash;
 use crate::layout::{Grid, Region};
-use crate::lock;
+
 use crate::plan::BATCH_BYTES;
 use crate::source::{ArrayReader, ChunkRequest};
 use crate::{Result, metadata};
 
 /// Keeps cancellation prompt and threads evenly loaded when chunks are tiny.
-pub(crate) const MOST_CHUNKS_PER_BATCH: u64 = 256;
+const MOST_CHUNKS_PER_BATCH: u64 = 256;
+
+/// How many chunks of so many bytes a thread takes at a time.
+pub(crate) fn chunks_per_batch(chunk_bytes: usize) -> u64 {
+    (BATCH_BYTES / chunk_bytes as u64).clamp(1, MOST_CHUNKS_PER_BATCH)
+}
 
 /// A chunk or a shard that is finished.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,10 +55,8 @@ pub struct ArraySink<'a> {
     whole: Region,
     chunks: Grid,
     objects: Grid,
-    /// What an absent chunk reads as, if chunks may be absent.
-    fill: Option<Vec<u8>>,
-    encoders: Mutex<Vec<ChunkEncoder>>,
-    shards: Mutex<HashMap<u64, Arc<Shard>>>,
+    packer: ChunkPacker,
+    shards: OpenShards,
     copies: bool,
 }
 
@@ -75,9 +77,13 @@ impl<'a> ArraySink<'a> {
             whole: Region::whole(&target.array.shape),
             chunks: target.layout.chunk_grid(),
             objects: target.layout.object_grid(),
-            fill: metadata::fill_value(target.array, target.format),
-            encoders: Mutex::default(),
-            shards: Mutex::default(),
+            packer: ChunkPacker::new(
+                &target.array.data_type,
+                target.layout.codec,
+                metadata::fill_value(target.array, target.format),
+                target.hash,
+            ),
+            shards: OpenShards::default(),
             copies: false,
         }
     }
@@ -102,19 +108,12 @@ impl<'a> ArraySink<'a> {
     }
 
     /// Puts the stored form of the chunk at `cell` into the start of `out`.
-    fn take(
-        &self,
-        feed: Feed<'_>,
-        cell: &[u64],
-        encoder: &mut ChunkEncoder,
-        buffer: &mut Vec<u8>,
-        out: &mut [u8],
-    ) -> Result<Encoded> {
+    fn take(&self, feed: Feed<'_>, cell: &[u64], buffer: &mut Vec<u8>, out: &mut [u8]) -> Result<Encoded> {
+        let region = self.chunks.cell(cell);
         let source = match feed {
-            Feed::Block(block) => return self.encode(block, cell, encoder, buffer, out),
+            Feed::Block(block) => return self.packer.cut(block, &region, buffer, out),
             Feed::Source(source) => source,
         };
-        let region = self.chunks.cell(cell);
         let (inside, size) = (region.intersect(&self.whole), self.target.array.data_type.size());
         let request =
             ChunkRequest { cell: region, inside: inside.shape.clone(), codec: self.target.layout.codec };
@@ -124,50 +123,7 @@ impl<'a> ArraySink<'a> {
         let mut elements = vec![0; inside.volume() as usize * size];
         let mut block = Block::new(inside, size, &mut elements);
         source.read(&mut block.window(), &mut Scratch::default())?;
-        self.encode(&block, cell, encoder, buffer, out)
-    }
-
-    fn encode(
-        &self,
-        block: &Block<'_>,
-        cell: &[u64],
-        encoder: &mut ChunkEncoder,
-        buffer: &mut Vec<u8>,
-        out: &mut [u8],
-    ) -> Result<Encoded> {
-        let region = self.chunks.cell(cell);
-        let elements = if region == *block.region() {
-            block.bytes()
-        } else {
-            let elements = sized(buffer, region.volume() as usize * block.element_size());
-            if region.intersect(&self.whole) != region {
-                block::fill(elements, self.fill.as_deref().unwrap_or(&[0]));
-            }
-            block.copy_to(&region, elements);
-            elements
-        };
-        if self.fill.as_ref().is_some_and(|fill| block::is_filled_with(elements, fill)) {
-            return Ok(None);
-        }
-        let length = match self.target.array.data_type.is_variable() {
-            true => encoder.encode_into(&join_strings(block, elements), out)?,
-            false => encoder.encode_into(elements, out)?,
-        };
-        Ok(Some((length, self.target.hash.of(&out[..length]))))
-    }
-
-    fn with_encoder(&self, work: impl FnOnce(&mut ChunkEncoder) -> Result<()>) -> Result<()> {
-        let data_type = &self.target.array.data_type;
-        let new = || {
-            ChunkEncoder::new(
-                self.target.layout.codec,
-                if data_type.is_variable() { 1 } else { data_type.size() },
-            )
-        };
-        let mut encoder = lock(&self.encoders).pop().unwrap_or_else(new);
-        work(&mut encoder)?;
-        lock(&self.encoders).push(encoder);
-        Ok(())
+        self.packer.cut(&block, &request.cell, buffer, out)
     }
 
     /// The chunks of a batch are put together, so that a distant store costs one round trip for them all.
@@ -175,20 +131,18 @@ impl<'a> ArraySink<'a> {
         let bound = ChunkEncoder::bound(self.chunk_bytes());
         let mut room = sized(&mut scratch.back, cells.volume() as usize * bound);
         let (mut objects, mut finished) = (Vec::new(), Vec::new());
-        self.with_encoder(|encoder| {
-            for cell in cells.indices() {
-                let number = self.number(&cell);
-                if self.ledger.has(self.target.index, number) {
-                    continue;
-                }
-                let (length, hash) = self.take(feed, &cell, encoder, &mut scratch.front, room)?.unzip();
-                let bytes = length.and_then(|length| room.split_off_mut(..length));
-                objects.extend(bytes.map(|bytes| (self.key(&cell), &*bytes)));
-                finished
-                    .push((number, StoredObject { bytes: length.unwrap_or(0) as u64, hashes: vec![hash] }));
+
+        for cell in cells.indices() {
+            let number = self.number(&cell);
+            if self.ledger.has(self.target.index, number) {
+                continue;
             }
-            Ok(())
-        })?;
+            let (length, hash) = self.take(feed, &cell, &mut scratch.front, room)?.unzip();
+            let bytes = length.and_then(|length| room.split_off_mut(..length));
+            objects.extend(bytes.map(|bytes| (self.key(&cell), &*bytes)));
+            finished.push((number, StoredObject { bytes: length.unwrap_or(0) as u64, hashes: vec![hash] }));
+        }
+
         self.target.store.put_many(&objects)?;
         finished
             .into_iter()
@@ -209,28 +163,22 @@ impl<'a> ArraySink<'a> {
         }
         let out = sized(&mut scratch.back, cells.volume() as usize * ChunkEncoder::bound(self.chunk_bytes()));
         let (mut encoded, mut length) = (Vec::new(), 0);
-        self.with_encoder(|encoder| {
-            for cell in cells.indices() {
-                let chunk = self.take(feed, &cell, encoder, &mut scratch.front, &mut out[length..])?;
-                length += chunk.map_or(0, |(length, _)| length);
-                encoded.push(chunk);
-            }
-            Ok(())
-        })?;
-        let new = || {
-            let region = self.objects.cell(object);
-            let chunks = self.chunks.cells(&region.intersect(&self.whole));
-            Arc::new(Shard::new(self.key(object), self.chunks.cells(&region), chunks))
-        };
-        let shard = lock(&self.shards).entry(number).or_insert_with(new).clone();
+
+        for cell in cells.indices() {
+            let chunk = self.take(feed, &cell, &mut scratch.front, &mut out[length..])?;
+            length += chunk.map_or(0, |(length, _)| length);
+            encoded.push(chunk);
+        }
+
+        let shard = self.shards.get(object, &self.objects, &self.chunks, &self.whole, || self.key(object));
         if let Some(stored) = shard.append_at(
-            shard.position_of(&cells.start),
+            shard.chunks().position_of(&cells.start),
             &encoded,
             &out[..length],
             self.target.store,
             workers,
         )? {
-            lock(&self.shards).remove(&number);
+            self.shards.close(object);
             self.ledger.add(self.target.index, number, stored)?;
         }
         Ok(())
@@ -240,8 +188,7 @@ impl<'a> ArraySink<'a> {
     fn store(&self, part: &Region, feed: Feed<'_>, crew: &mut Crew<'_>) -> Result<()> {
         let workers = crew.workers();
         let is_sharded = self.target.layout.shards.is_some();
-        let batch = (BATCH_BYTES / self.chunk_bytes() as u64).clamp(1, MOST_CHUNKS_PER_BATCH)
-            * volume(&self.target.layout.chunks);
+        let batch = chunks_per_batch(self.chunk_bytes()) * volume(&self.target.layout.chunks);
         let advance =
             |region: Region| workers.advance(region.volume() * self.target.array.data_type.size() as u64);
         if !is_sharded {
@@ -285,17 +232,4 @@ impl Drain for ArraySink<'_> {
             .transpose()
             .map(|done| done.is_some())
     }
-}
-
-/// A chunk in the `vlen-utf8` and `vlen-bytes` codecs: the count, then each string behind its length.
-pub(crate) fn join_strings(block: &Block<'_>, handles: &[u8]) -> Vec<u8> {
-    let handles = handles.chunks_exact(block.element_size());
-    let mut joined = (handles.len() as u32).to_le_bytes().to_vec();
-    for handle in handles {
-        block.heap().with(handle, |text| {
-            joined.extend((text.len() as u32).to_le_bytes());
-            joined.extend_from_slice(text);
-        });
-    }
-    joined
 }

@@ -24,6 +24,8 @@ pub use zarrs_adapter::ZarrsAdapter;
 
 use crate::{Error, Result};
 
+/// Our own folder in a store.
+pub const OWN_FOLDER: &str = ".zarrsmith";
 /// The key that marks a store as unfinished, and is its writer's lock.
 pub const MARK: &str = ".zarrsmith/unfinished.json";
 /// Without these, no reader opens a store.

@@ -73,6 +73,16 @@ impl Job<'_> {
 }
 
 /// Makes `destination`, which is empty or a store with a manifest, a copy of `source`.
+///
+/// ```no_run
+/// use zarrsmith_converter::sync::{SyncOptions, sync};
+/// use zarrsmith_converter::{destination::Destination, store};
+///
+/// let remote = store::RemoteOptions::default();
+/// let mirror = Destination::open("s3://bucket/sst.zarr", &remote)?;
+/// sync(store::open("sst.zarr", &remote)?, &mirror, &SyncOptions::default(), &())?;
+/// # Ok::<(), zarrsmith_converter::Error>(())
+/// ```
 pub fn sync(
     source: Arc<dyn Store>,
     destination: &Destination,

@@ -25,6 +25,17 @@ pub struct UpdateOptions {
 
 /// Gives the store the values of `sources`, which have either its shape or the region's. If anything is refused,
 /// nothing is changed.
+///
+/// ```no_run
+/// use zarrsmith_converter::{UpdateOptions, destination::Destination, edit::Sources, source, update};
+///
+/// let open = Box::new(|path: &str| source::open(path.as_ref()));
+/// let sources = Sources { locations: vec!["corrected.nc".into()], open };
+/// let store = Destination::folder("sst.zarr".as_ref())?;
+/// let options = UpdateOptions { region: vec!["time=10:12".parse()?], ..UpdateOptions::default() };
+/// update(sources, &store, &options, &())?;
+/// # Ok::<(), zarrsmith_converter::Error>(())
+/// ```
 pub fn update(
     sources: Sources,
     destination: &Destination,

@@ -18,6 +18,7 @@ use crate::engine::{Engine, Observer};
 use crate::layout::Layout;
 use crate::plan::Demand;
 use crate::precision::Loss;
+use crate::provenance::Provenance;
 use crate::source::{ReadPath, Source, View, ZarrSource};
 use crate::store::Store;
 use crate::{Resources, Result};
@@ -66,6 +67,15 @@ impl fmt::Display for Difference {
 }
 
 /// Compares every value and attribute of `store` with those of `source`.
+///
+/// ```no_run
+/// use zarrsmith_converter::{VerifyOptions, source, store, verify};
+///
+/// let stored = store::open("sst.zarr", &Default::default())?;
+/// let report = verify(source::open("sst.nc".as_ref())?, stored, &VerifyOptions::default(), &())?;
+/// assert!(report.equal, "{:?}", report.differences);
+/// # Ok::<(), zarrsmith_converter::Error>(())
+/// ```
 pub fn verify(
     source: Arc<dyn Source>,
     store: Arc<dyn Store>,
@@ -74,7 +84,7 @@ pub fn verify(
 ) -> Result<VerifyReport> {
     let is_remote = store.is_remote() || source.is_remote();
     let stored = Arc::new(ZarrSource::open(store.clone())?);
-    let recorded = stored.provenance().cloned().unwrap_or_default();
+    let recorded = Provenance::of(&stored)?;
     let view = View::new(source, options.selection.as_ref().unwrap_or(&recorded.selection))?;
     let source = Derived::new(Arc::new(view), &recorded)?;
     source.attach(stored.clone());

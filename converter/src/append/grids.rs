@@ -6,6 +6,7 @@ use super::Run;
 use crate::Result;
 use crate::layout::Rectilinear;
 use crate::periods::Steps;
+use crate::provenance::Provenance;
 use crate::source::{Fitted, Source, ZarrSource};
 
 /// By folder, the grids that hold the `new` steps of `incoming`. New objects follow the period that the store
@@ -17,6 +18,7 @@ pub(super) fn grown(
     dimension: &str,
     new: Run,
 ) -> Result<BTreeMap<String, Rectilinear>> {
+    let provenance = Provenance::of(stored)?;
     let (mut grids, length) = (BTreeMap::new(), new.at + new.length);
     for (index, array) in stored.dataset().arrays.iter().enumerate() {
         let (Some(axis), Some(listed)) = (array.axis_of(dimension), &array.storage.rectilinear) else {
@@ -26,9 +28,9 @@ pub(super) fn grown(
         if grid.0[axis].end() >= length {
             continue;
         }
-        let in_level = stored.provenance().and_then(|it| it.pyramid.as_ref()).and(array.path.split_once('/'));
+        let in_level = provenance.pyramid.as_ref().and(array.path.split_once('/'));
         let path = in_level.map_or(&*array.path, |(_, path)| path);
-        let period = stored.provenance().and_then(|it| it.periods.get(path)?.get(dimension));
+        let period = provenance.periods.get(path).and_then(|it| it.get(dimension));
         let twins = incoming.twins().enumerate().find(|(_, twin)| base.dataset().arrays[*twin].path == path);
         if let (Some(&period), Some((from, twin))) = (period, twins) {
             let before = Steps { source: base, array: twin, axis, range: 0..new.at };

@@ -8,8 +8,9 @@ use crate::destination::{Approach, Destination, Recipe};
 use crate::engine::ScratchSpace;
 use crate::journal::Journal;
 use crate::layout::Layout;
-use crate::metadata::{self, Documents, Provenance};
+use crate::metadata::{self, Documents};
 use crate::plan::{Limits, Plan};
+use crate::provenance::Provenance;
 use crate::sink::Target;
 use crate::source::{ReadPath, Source, View};
 use crate::store::{self, Store};
@@ -33,9 +34,9 @@ impl<'a> Conversion<'a> {
         let mut provenance =
             Provenance { selection: options.selection.clone(), join, ..Provenance::default() };
         let view = Arc::new(View::new(original.clone(), &options.selection)?);
-        let source = Derived::choose(view, options, &mut provenance)?;
+        let source = Derived::choose(view, options.derivation(), &mut provenance)?;
         let (dataset, file) = (source.dataset(), source.location());
-        let layouts = source.layouts(options).map_err(|error| error.about(&file))?;
+        let layouts = source.layouts(options.derivation()).map_err(|error| error.about(&file))?;
         if !dataset.unsupported.is_empty() && !options.skip_unsupported {
             return Err(Error::Unsupported { file, variables: dataset.unsupported.clone() });
         }
@@ -62,7 +63,8 @@ impl<'a> Conversion<'a> {
         layouts: Vec<Layout>,
     ) -> Result<Self> {
         let dataset = source.dataset();
-        let documents = metadata::documents(dataset, &layouts, options.layout.format, &provenance)?;
+        let documents =
+            metadata::documents(dataset, &layouts, options.layout.format, serde_json::json!(provenance))?;
         let objects =
             dataset.arrays.iter().zip(&layouts).map(|(array, layout)| layout.objects(&array.shape)).collect();
         Ok(Self { original, source, options, provenance, layouts, objects, documents })

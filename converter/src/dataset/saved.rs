@@ -3,7 +3,8 @@
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Storage;
-use crate::layout::{Codec, Rectilinear};
+use crate::codec::Codec;
+use crate::geometry::Rectilinear;
 
 /// A map or a set as the list of its items, in their order.
 pub(crate) mod items {

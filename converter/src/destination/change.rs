@@ -1,118 +1,16 @@
 //! A change to a finished store: its lock, and the record that lets a later run complete it.
 
-use std::collections::BTreeMap;
+use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::{fmt, fs};
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
-use super::site::{self, Holding, OWN_FOLDER};
+use super::site::{self, Holding};
 use super::{Destination, Lease, MARK, WORK_FOLDER, lease, replace};
-use crate::layout::Region;
-use crate::store::{LocalStore, Part, Store};
-use crate::{Error, Result};
+use crate::Result;
+use crate::store::{LocalStore, OWN_FOLDER, Store};
+use crate::unfinished::{ChangeKind, INTENT, Intent, Record, Unfinished};
 
-pub(super) const INTENT: &str = ".zarrsmith/change.json";
 const VERSION: u32 = 1;
-
-/// The command that changes a store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ChangeKind {
-    Append,
-    Update,
-    Sync,
-    Manifest,
-}
-
-impl fmt::Display for ChangeKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
-
-/// Work on a store that has begun and not ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Unfinished {
-    Convert,
-    #[serde(untagged)]
-    Change(ChangeKind),
-}
-
-impl Unfinished {
-    /// What is unfinished in `store`, whether or not its writer is still at work.
-    pub fn of(store: &dyn Store) -> Result<Option<Self>> {
-        let Some(marked) = lease::marked_change(store)? else { return Ok(None) };
-        Ok(Some(
-            Record::read(store)?.map(|record| record.kind).or(marked).map_or(Self::Convert, Self::Change),
-        ))
-    }
-
-    pub(super) fn change(self) -> Option<ChangeKind> {
-        match self {
-            Self::Convert => None,
-            Self::Change(kind) => Some(kind),
-        }
-    }
-
-    /// Whether a change of this kind, or else a conversion, understands what is left to do.
-    pub(super) fn may_be_completed_by(self, change: Option<ChangeKind>) -> bool {
-        let is_edit = |kind| matches!(kind, Some(ChangeKind::Append | ChangeKind::Update));
-        self.change() == change || (is_edit(self.change()) && is_edit(change))
-    }
-
-    /// How to finish it.
-    pub fn remedy(self) -> String {
-        match self {
-            Self::Convert => "Run the same convert command again with --resume.".into(),
-            Self::Change(kind) => format!("Run the same {kind} command again to complete it."),
-        }
-    }
-
-    /// The error for a command that cannot work on such a store.
-    pub fn refusal(self, location: &str) -> Error {
-        Error::Destination {
-            location: location.into(),
-            problem: format!("has {self}"),
-            remedy: self.remedy(),
-        }
-    }
-}
-
-impl fmt::Display for Unfinished {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Convert => f.write_str("an unfinished conversion"),
-            Self::Change(kind) => write!(f, "an unfinished {kind}"),
-        }
-    }
-}
-
-/// What a change is about to do.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Intent {
-    /// For each array, boxes of objects that may no longer be what the manifest says.
-    pub touched: BTreeMap<String, Vec<Region>>,
-    /// Whatever else the command needs to complete it.
-    pub detail: Value,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Record {
-    version: u32,
-    kind: ChangeKind,
-    intent: Intent,
-}
-
-impl Record {
-    /// It is flushed before anything is touched, so one that a power cut has torn stands for nothing.
-    fn read(store: &dyn Store) -> Result<Option<Self>> {
-        Ok(store.get(INTENT, Part::Whole)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
-    }
-}
 
 /// A store that this process alone is changing. Dropped, it stays unfinished only if it may have been touched.
 pub struct Change<'a> {

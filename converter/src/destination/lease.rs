@@ -10,12 +10,10 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::ChangeKind;
 use crate::engine::Observer;
 use crate::lock;
-use crate::store::{MARK, Part, Store};
+use crate::store::{MARK, Store};
+use crate::unfinished::{ChangeKind, Holder, Mark, Unfinished};
 use crate::{Error, Result, machine};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -25,26 +23,6 @@ const MISSED_BEATS: u32 = 6;
 /// The leases that this process holds. It may outlive one that it could not give back.
 static HELD: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Mark {
-    version: u32,
-    /// None once the writer has stopped in good order.
-    holder: Option<Holder>,
-    beat: u64,
-    /// None for a conversion.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    change: Option<ChangeKind>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Holder {
-    token: String,
-    host: String,
-    process_space: String,
-    process: u32,
-    started: Option<u64>,
-}
-
 /// The right to write to a store. Dropped, it leaves the store marked as unfinished and free to resume.
 pub struct Lease {
     store: Arc<dyn Store>,
@@ -52,33 +30,6 @@ pub struct Lease {
     is_first: bool,
     is_lost: Arc<AtomicBool>,
     heartbeat: Option<(Sender<()>, JoinHandle<()>)>,
-}
-
-impl Mark {
-    fn new(holder: Option<Holder>, change: Option<ChangeKind>) -> Self {
-        Self { version: 1, holder, beat: 0, change }
-    }
-
-    /// A mark that a power cut has torn has no holder.
-    fn read(store: &dyn Store) -> Result<Self> {
-        Ok(store
-            .get(MARK, Part::Whole)?
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
-            .unwrap_or_default())
-    }
-
-    fn bytes(&self) -> Vec<u8> {
-        serde_json::json!(self).to_string().into_bytes()
-    }
-
-    fn is_held_by(&self, token: &str) -> bool {
-        self.holder.as_ref().is_some_and(|holder| holder.token == token)
-    }
-}
-
-/// If `store` is marked, the kind of change that was begun first. A conversion has none.
-pub(super) fn marked_change(store: &dyn Store) -> Result<Option<Option<ChangeKind>>> {
-    store.size(MARK)?.map(|_| Ok(Mark::read(store)?.change)).transpose()
 }
 
 /// Fails if a live process is writing to `store`.
@@ -153,12 +104,12 @@ impl Lease {
         };
         if !store.put_new(MARK, &mark.bytes())? {
             require_no_writer(&*store, location)?;
-            let found = super::Unfinished::of(&*store)?;
+            let found = Unfinished::of(&*store)?;
             if !take_over || found.is_some_and(|found| !found.may_be_completed_by(change)) {
                 return Err(taken(location, "it started just now"));
             }
             lease.is_first = found.is_none();
-            mark.change = found.map_or(change, super::Unfinished::change);
+            mark.change = found.map_or(change, Unfinished::change);
             store.put(MARK, &mark.bytes())?;
             // Of two that take over at once, the later put wins.
             thread::sleep(HEARTBEAT / 100);

@@ -5,7 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::site::{Holding, OWN_FOLDER, Site, is_inside, remove};
+use super::OWN_FOLDER;
+use super::site::{Holding, Site, is_inside, remove};
 use crate::store::ROOT_KEYS;
 use crate::store::{Part, Subfolder};
 use crate::{Error, Result};

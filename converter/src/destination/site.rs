@@ -8,11 +8,8 @@ use std::sync::{Arc, Mutex};
 use crate::dataset::split_path;
 use crate::engine::Workers;
 use crate::lock;
-use crate::store::{LocalStore, MARK, Part, ROOT_KEYS, Store};
+use crate::store::{LocalStore, MARK, OWN_FOLDER, Part, ROOT_KEYS, Store};
 use crate::{Error, Result};
-
-/// Our own folder at the root of an unfinished store.
-pub const OWN_FOLDER: &str = ".zarrsmith";
 
 const PARALLEL_REQUESTS: usize = 8;
 const KEYS_IN_MEMORY_BYTES: usize = 1 << 20;

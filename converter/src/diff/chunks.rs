@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::DiffKind;
 use crate::Result;
 use crate::engine::Workers;
-use crate::layout::boxes::{coalesce, unit_box};
+use crate::geometry::boxes::{coalesce, unit_box};
 use crate::layout::{Grid, Region};
 use crate::manifest::{ArrayManifest, Entry};
 

@@ -1,15 +1,11 @@
 //! One array of the store while it is changed: its old chunks, and how new ones are encoded.
 
-use std::sync::Mutex;
-
 use crate::Result;
-use crate::block::{self, Arrangement, Block, Window, sized, strides};
+use crate::block::{Arrangement, Block, Window, strides};
 use crate::dataset::{Array, volume};
 use crate::layout::{Batches, Layout, Region};
-use crate::lock;
-use crate::manifest::{ArrayManifest, HashKind};
-use crate::plan::BATCH_BYTES;
-use crate::sink::{ChunkEncoder, Encoded, MOST_CHUNKS_PER_BATCH, join_strings};
+use crate::manifest::ArrayManifest;
+use crate::sink::{ChunkPacker, Encoded, chunks_per_batch};
 use crate::source::RawChunks;
 use crate::store::Store;
 
@@ -22,9 +18,7 @@ pub(super) struct LiveArray<'a> {
     pub manifest: Option<&'a ArrayManifest>,
     /// The elements that the store has. Whatever its objects hold beyond them is never read.
     pub old: Region,
-    /// What an absent chunk reads as, if chunks may be absent. Another tool may have chosen it.
-    pub fill: Option<&'a [u8]>,
-    pub encoders: Mutex<Vec<ChunkEncoder>>,
+    pub packer: ChunkPacker,
 }
 
 impl LiveArray<'_> {
@@ -33,15 +27,10 @@ impl LiveArray<'_> {
         self.array.bytes_of(volume(&self.raw.chunks.largest_cell())) as usize
     }
 
-    pub fn hash(&self) -> HashKind {
-        self.manifest.map(ArrayManifest::hash).unwrap_or_default()
-    }
-
     /// The chunks of `region` as threads take them: several small ones at a time, unless each is a request.
     pub fn batches(&self, region: &Region) -> Batches {
-        let most =
-            if self.store.is_remote() && self.layout.shards.is_none() { 1 } else { MOST_CHUNKS_PER_BATCH };
-        let chunks = (BATCH_BYTES / self.chunk_bytes() as u64).clamp(1, most);
+        let is_a_request = self.store.is_remote() && self.layout.shards.is_none();
+        let chunks = if is_a_request { 1 } else { chunks_per_batch(self.chunk_bytes()) };
         self.raw.chunks.batches(region, chunks * volume(&self.raw.chunks.largest_cell()))
     }
 
@@ -61,28 +50,14 @@ impl LiveArray<'_> {
         buffer: &mut Vec<u8>,
         out: &mut [u8],
     ) -> Result<Encoded> {
-        let (region, size) = (self.raw.chunks.cell(chunk), block.element_size());
-        let has_strings = self.array.data_type.is_variable();
-        let bytes = sized(buffer, region.volume() as usize * size);
-        if region.intersect(block.region()) != region {
-            block::fill(bytes, self.fill.unwrap_or(&[0]));
-        }
-        let mut merged = Block::new(region, size, bytes);
+        let region = self.raw.chunks.cell(chunk);
+        let bytes = self.packer.padded(&region, block, buffer);
+        let mut merged = Block::new(region, block.element_size(), bytes);
         if self.keeps_values(chunk, block.region()) {
             self.raw.decode(chunk, old, &mut merged.window().part(&self.old))?;
         }
-        overlay(&mut merged.window().part(block.region()), block, has_strings);
-        if self.fill.is_some_and(|fill| block::is_filled_with(merged.bytes(), fill)) {
-            return Ok(None);
-        }
-        let new = || ChunkEncoder::new(self.layout.codec, if has_strings { 1 } else { size });
-        let mut encoder = lock(&self.encoders).pop().unwrap_or_else(new);
-        let length = match has_strings {
-            true => encoder.encode_into(&join_strings(&merged, merged.bytes()), out)?,
-            false => encoder.encode_into(merged.bytes(), out)?,
-        };
-        lock(&self.encoders).push(encoder);
-        Ok(Some((length, self.hash().of(&out[..length]))))
+        overlay(&mut merged.window().part(block.region()), block, self.array.data_type.is_variable());
+        self.packer.pack(merged.bytes(), merged.heap(), out)
     }
 }
 

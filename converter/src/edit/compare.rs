@@ -39,7 +39,7 @@ impl Comparison<'_> {
     /// Whether a chunk is as the manifest has it, if there is one.
     fn is_as_recorded(&self, chunk: &[u64], bytes: &Stored) -> Result<Option<bool>> {
         let recorded = self.live.manifest.map(|it| it.chunk(chunk)).transpose()?;
-        Ok(recorded.map(|it| it == bytes.as_deref().map(|bytes| self.live.hash().of(bytes))))
+        Ok(recorded.map(|it| it == bytes.as_deref().map(|bytes| self.live.packer.hash.of(bytes))))
     }
 
     fn compare(&self, block: &Block<'_>, chunk: &[u64], bytes: Stored, scratch: &mut Scratch) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Which chunks of an array a change replaces.
 
 use super::Patch;
-use crate::layout::boxes::hull;
+use crate::geometry::boxes::hull;
 use crate::layout::{Grid, Region};
 
 /// A patch, and the chunks that it would change.

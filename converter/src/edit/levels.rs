@@ -8,8 +8,9 @@ use crate::Result;
 use crate::dataset::Selection;
 use crate::derived::Derived;
 use crate::error::Place;
+use crate::geometry::boxes::hull;
 use crate::layout::Region;
-use crate::layout::boxes::hull;
+use crate::provenance::Provenance;
 use crate::pyramid::{Method, Pyramid};
 use crate::source::{Source, View, ZarrSource};
 
@@ -31,8 +32,8 @@ pub(super) struct LevelDraft {
 }
 
 /// The arrays at full resolution, under the names that sources have for them.
-pub(super) fn full_resolution(stored: &Arc<ZarrSource>) -> Result<Arc<dyn Source>> {
-    if stored.provenance().is_none_or(|it| it.pyramid.is_none()) {
+pub(super) fn full_resolution(stored: &Arc<ZarrSource>, provenance: &Provenance) -> Result<Arc<dyn Source>> {
+    if provenance.pyramid.is_none() {
         return Ok(stored.clone());
     }
     let view = View::new(stored.clone(), &Selection { group: Some("0".into()), ..Selection::default() })?;
@@ -62,8 +63,7 @@ impl Edit<'_> {
         drafts: &[Draft],
         stale: &BTreeMap<String, Region>,
     ) -> Result<Option<Levels>> {
-        let stored = self.stored.clone();
-        let Some(provenance) = stored.provenance() else { return Ok(None) };
+        let (stored, provenance) = (self.stored.clone(), self.provenance.clone());
         let Some(pyramid) = &provenance.pyramid else { return Ok(None) };
         self.require_same_map(pyramid, drafts)?;
         let (found, mut shapes) = (numbers(&*stored), Vec::new());
@@ -81,7 +81,7 @@ impl Edit<'_> {
         let documents =
             documents::reshaped(&*self.store, &stored, shapes.iter().map(|it| (it.0, &it.1[..])))?;
         let grown = Arc::new(ZarrSource::unpublished(self.store.clone(), &documents)?);
-        let source = Derived::new(full_resolution(&grown)?, provenance)?;
+        let source = Derived::new(full_resolution(&grown, &provenance)?, &provenance)?;
         source.attach(grown);
         let computed = numbers(&source);
 

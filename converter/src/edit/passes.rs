@@ -17,7 +17,7 @@ use crate::layout::{Layout, Region};
 use crate::lock;
 use crate::manifest::ArrayManifest;
 use crate::plan::{BATCH_BYTES, Demand, Plan};
-use crate::sink::Target;
+use crate::sink::{ChunkPacker, OpenShards, Target};
 use crate::source::{ReadPath, Source};
 
 /// An outlet that opens each drain with a closure.
@@ -92,7 +92,7 @@ impl Edit<'_> {
             let outlet = Drains(|index: usize| {
                 let (draft, written) = (all[index].2, &written[index]);
                 let live = self.live(&placed, index, draft.patch.array)?;
-                Ok(Box::new(Rewrite { live, draft, written, shards: Mutex::default() }) as _)
+                Ok(Box::new(Rewrite { live, draft, written, shards: OpenShards::default() }) as _)
             });
             self.run(&placed, &plan, &outlet, "writing")?;
         }
@@ -171,15 +171,19 @@ impl Edit<'_> {
 
     fn live<'s>(&'s self, placed: &'s Placed<'_>, index: usize, array: usize) -> Result<LiveArray<'s>> {
         let found = &self.stored.dataset().arrays[array];
+        let (layout, manifest) = (self.layout(array)?, self.manifests.get(&array).and_then(Option::as_ref));
+        // Another tool may have chosen it.
+        let fill =
+            self.stored.fill_value(array).filter(|_| !found.data_type.is_variable()).map(<[u8]>::to_vec);
+        let hash = manifest.map(ArrayManifest::hash).unwrap_or_default();
         Ok(LiveArray {
             array: &placed.dataset().arrays[index],
-            layout: self.layout(array)?,
             store: &*self.store,
             raw: self.stored.raw_chunks(array),
-            manifest: self.manifests.get(&array).and_then(Option::as_ref),
             old: Region::whole(&found.shape),
-            fill: self.stored.fill_value(array).filter(|_| !found.data_type.is_variable()),
-            encoders: Mutex::default(),
+            packer: ChunkPacker::new(&found.data_type, layout.codec, fill, hash),
+            layout,
+            manifest,
         })
     }
 
@@ -194,7 +198,7 @@ impl Edit<'_> {
     ) -> Demand<'s> {
         let (array, format) = (&placed.dataset().arrays[index], self.stored.format());
         let target =
-            Target { index, array, layout: &live.layout, format, store: live.store, hash: live.hash() };
+            Target { index, array, layout: &live.layout, format, store: live.store, hash: live.packer.hash };
         let Demand { access, worker_bytes, shard_bytes, .. } =
             target.demand(placed.access(index, self.options.reader));
         let decoding = self.stored.access(patch.array, ReadPath::Parallel).scratch_bytes;

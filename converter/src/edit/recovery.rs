@@ -11,7 +11,7 @@ use super::report::Outcome;
 use super::{Draft, Edit, Patch};
 use crate::Result;
 use crate::destination::ChangeKind;
-use crate::layout::boxes::hull;
+use crate::geometry::boxes::hull;
 use crate::layout::{Rectilinear, Region};
 use crate::source::Source;
 

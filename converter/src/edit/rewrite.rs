@@ -1,8 +1,7 @@
 //! The second pass of a change: it replaces each object that has a dirty chunk.
 
-use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use super::array::LiveArray;
 use super::{Draft, Written};
@@ -12,7 +11,7 @@ use crate::engine::{Crew, Drain, Workers};
 use crate::layout::Region;
 use crate::lock;
 use crate::plan::BATCH_BYTES;
-use crate::sink::{ChunkEncoder, Encoded, Shard, StoredObject};
+use crate::sink::{ChunkEncoder, Encoded, OpenShards, Shard, StoredObject};
 use crate::store::Store;
 
 /// How much of an old shard is copied with one request across a network.
@@ -29,16 +28,14 @@ pub(super) struct Rewrite<'a> {
     pub live: LiveArray<'a>,
     pub draft: &'a Draft,
     pub written: &'a Mutex<Written>,
-    /// The shards that are under way.
-    pub shards: Mutex<HashMap<Vec<u64>, Arc<Shard>>>,
+    pub shards: OpenShards,
 }
 
 /// One shard, as one thread takes part in it.
 struct Turn<'a> {
     object: &'a [u64],
-    shard: Arc<Shard>,
-    /// Its chunks inside the array.
-    chunks: Region,
+    shard: &'a Shard,
+
     workers: &'a Workers<'a>,
 }
 
@@ -87,7 +84,7 @@ impl Rewrite<'_> {
         scratch: &mut Scratch,
         workers: &Workers<'_>,
     ) -> Result<()> {
-        let (live, region) = (&self.live, self.live.raw.objects.cell(object));
+        let live = &self.live;
         let out = sized(&mut scratch.back, cells.volume() as usize * ChunkEncoder::bound(live.chunk_bytes()));
         let (mut encoded, mut length) = (Vec::new(), 0);
         for (chunk, old) in self.dirty(block, cells)? {
@@ -96,12 +93,12 @@ impl Rewrite<'_> {
             length += found.map_or(0, |(length, _)| length);
             encoded.push((chunk, found, start..length));
         }
-        let chunks = live.raw.chunks.cells(&region.intersect(&Region::whole(&live.array.shape)));
-        let new =
-            || Arc::new(Shard::new(live.raw.key(object), live.raw.chunks.cells(&region), chunks.clone()));
-        let shard = lock(&self.shards).entry(object.to_vec()).or_insert_with(new).clone();
+        let whole = Region::whole(&live.array.shape);
+        let shard =
+            self.shards.get(object, &live.raw.objects, &live.raw.chunks, &whole, || live.raw.key(object));
+        let chunks = shard.chunks();
         // Blocks bring only these.
-        let arriving = chunks.intersect(self.draft.bounds.as_ref().unwrap_or(&chunks));
+        let arriving = chunks.intersect(self.draft.bounds.as_ref().unwrap_or(chunks));
         let end_of = |arrived: u64| match arrived {
             0 => 0,
             _ if arrived == arriving.volume() => chunks.volume(),
@@ -109,9 +106,9 @@ impl Rewrite<'_> {
         };
         let first = arriving.position_of(&cells.start);
         let (mut next, end) = (end_of(first), end_of(first + cells.volume()));
-        let turn = Turn { object, shard, chunks, workers };
+        let turn = Turn { object, shard: &shard, workers };
         for (chunk, found, bytes) in encoded {
-            let position = turn.chunks.position_of(&chunk);
+            let position = chunks.position_of(&chunk);
             self.copy(&turn, next..position)?;
             self.append(&turn, position, &[found], &out[bytes])?;
             next = position + 1;
@@ -124,7 +121,7 @@ impl Rewrite<'_> {
         else {
             return Ok(());
         };
-        lock(&self.shards).remove(turn.object);
+        self.shards.close(turn.object);
         self.note(turn.object, &stored)
     }
 
@@ -133,7 +130,9 @@ impl Rewrite<'_> {
         let live = &self.live;
         while !positions.is_empty() {
             let (mut run, mut span) = (Vec::new(), None::<Range<u64>>);
-            for chunk in positions.clone().take(MOST_CHUNKS_PER_COPY).map(|it| turn.chunks.index_at(it)) {
+            for chunk in
+                positions.clone().take(MOST_CHUNKS_PER_COPY).map(|it| turn.shard.chunks().index_at(it))
+            {
                 let is_old = live.raw.chunks.cell(&chunk).intersect(&live.old).volume() > 0;
                 let range = if is_old { live.raw.range(&chunk)? } else { None };
                 match (&mut span, &range) {
@@ -155,7 +154,7 @@ impl Rewrite<'_> {
                 let own = &bytes[(range.start - first) as usize..(range.end - first) as usize];
                 // With the recorded hash, damage that is copied along can still be found.
                 let recorded = live.manifest.map(|it| it.chunk(chunk)).transpose()?.flatten();
-                Ok(Some((own.len(), recorded.unwrap_or_else(|| live.hash().of(own)))))
+                Ok(Some((own.len(), recorded.unwrap_or_else(|| live.packer.hash.of(own)))))
             };
             self.append(
                 turn,

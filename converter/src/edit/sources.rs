@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Edit;
 use crate::dataset::{Array, Dataset, IndexRange, Selection, is_named};
 use crate::derived::Derived;
-use crate::metadata::Provenance;
+use crate::provenance::Provenance;
 use crate::source::{self, Fit, Fitted, JoinOptions, Opener, Source, View};
 use crate::{Error, Result};
 
@@ -26,7 +26,7 @@ pub struct Incoming {
 impl Edit<'_> {
     /// The user's options for joining, and the store's where there are none.
     pub fn join_options(&self) -> JoinOptions {
-        let join = self.options.join.over(self.stored.provenance().and_then(|it| it.join.clone()));
+        let join = self.options.join.over(self.provenance.join.clone());
         JoinOptions {
             concat: join.concat.or_else(|| source::likeliest_dimension(self.base().dataset())),
             ..join
@@ -37,7 +37,7 @@ impl Edit<'_> {
     /// With `is_partial`, they may lack arrays of the store, and their units.
     pub fn incoming(&mut self, sources: Sources, join: &JoinOptions, is_partial: bool) -> Result<Incoming> {
         let (Sources { locations, open }, asked) = (sources, &self.options.selection);
-        let recorded = self.stored.provenance().map(|it| it.selection.clone()).unwrap_or_default();
+        let recorded = self.provenance.selection.clone();
         let is_joined = |range: &IndexRange| Some(&range.dimension) == join.concat.as_ref();
         if let Some(range) = asked.ranges.iter().find(|it| is_joined(it) && locations.len() > 1) {
             return Err(Error::Usage(format!(
@@ -90,7 +90,7 @@ impl Edit<'_> {
             .warnings
             .extend(unsupported.map(|it| format!("left out {it}")).chain(notes.map(ToString::to_string)));
         let fitted = Arc::new(fitted);
-        let rounding = Provenance { pyramid: None, ..self.stored.provenance().cloned().unwrap_or_default() };
+        let rounding = Provenance { pyramid: None, ..self.provenance.clone() };
         Ok(Incoming { values: Derived::new(fitted.clone(), &rounding)?, fitted })
     }
 }

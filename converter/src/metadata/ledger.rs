@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::Provenance;
 use crate::dataset::{Attributes, Dataset, Group, Scalar};
 
 /// The attribute of a group that holds its [`Ledger`].
@@ -29,7 +28,7 @@ pub struct Ledger {
     pub version: u32,
     /// Only the root has one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub provenance: Option<Provenance>,
+    pub provenance: Option<Value>,
     /// The source's attributes whose names we need for ourselves.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub displaced: Map<String, Value>,

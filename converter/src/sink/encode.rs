@@ -1,6 +1,6 @@
 //! Compresses chunks. zarrs makes a new context and new buffers for each, which costs as much as a fast codec.
 
-use super::frame::FrameWriter;
+use super::frame::{Chunk, FrameWriter};
 use crate::block::{shuffle, sized};
 use crate::layout::{Codec, Compressor, Packer, Shuffle};
 use crate::{Error, Result, blosc};
@@ -48,14 +48,8 @@ impl ChunkEncoder {
         let out = &mut out[..Self::bound(chunk.len())];
         let length = match self.codec {
             Codec::None => self.pack(Packer::None, chunk, out),
-            Codec::Blosc {
-                compressor: compressor @ (Compressor::Zstd | Compressor::Lz4),
-                level: level @ 1..,
-                shuffle: Shuffle::Byte,
-            } if FrameWriter::suits(chunk.len(), self.element_size) => {
-                self.frames =
-                    self.frames.take().or_else(|| FrameWriter::new(compressor, level, self.element_size));
-                self.frames.as_mut().map(|it| it.write(chunk, &mut out[..chunk.len() + blosc::OVERHEAD]))
+            _ if Self::takes_planes(self.codec, self.element_size, chunk.len()) => {
+                self.frame(Chunk::Elements(chunk), out)
             }
             Codec::Blosc { compressor, level, shuffle } => blosc::compress(
                 chunk,
@@ -74,10 +68,30 @@ impl ChunkEncoder {
                 self.pack(packer, &planes, out)
             }
         };
-        // With room enough, only a failed allocation stops a codec.
-        length.ok_or_else(|| {
-            Error::io("compress a chunk with", self.codec)(std::io::ErrorKind::OutOfMemory.into())
-        })
+        length.ok_or_else(|| self.failure())
+    }
+
+    /// Whether a chunk of `bytes` may be given as byte planes.
+    pub fn takes_planes(codec: Codec, element_size: usize, bytes: usize) -> bool {
+        use Compressor::{Lz4, Zstd};
+        matches!(codec, Codec::Blosc { compressor: Lz4 | Zstd, level: 1.., shuffle: Shuffle::Byte })
+            && FrameWriter::suits(bytes, element_size)
+    }
+
+    /// [`Self::encode_into`] for a chunk that is shuffled already, where it [`Self::takes_planes`].
+    pub fn encode_planes_into(&mut self, planes: &[u8], out: &mut [u8]) -> Result<usize> {
+        self.frame(Chunk::Planes(planes), out).ok_or_else(|| self.failure())
+    }
+
+    /// With room enough, only a failed allocation stops a codec.
+    fn failure(&self) -> Error {
+        Error::io("compress a chunk with", self.codec)(std::io::ErrorKind::OutOfMemory.into())
+    }
+
+    fn frame(&mut self, chunk: Chunk<'_>, out: &mut [u8]) -> Option<usize> {
+        let Codec::Blosc { compressor, level, .. } = self.codec else { return None };
+        self.frames = self.frames.take().or_else(|| FrameWriter::new(compressor, level, self.element_size));
+        self.frames.as_mut().map(|it| it.write(chunk, &mut out[..chunk.len() + blosc::OVERHEAD]))
     }
 
     fn deflater(&mut self, level: i32) -> &mut libdeflater::Compressor {

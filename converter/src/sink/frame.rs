@@ -4,7 +4,7 @@
 //! nothing in common. Its format also allows a stream for each plane, which is both faster and smaller. With LZ4 it
 //! does that itself, but allocates for each chunk and, as Cargo builds it, shuffles without AVX2.
 
-use crate::block::{shuffle, sized};
+use crate::block::{shuffle, sized, unshuffle};
 use crate::blosc::{self, OVERHEAD};
 use crate::layout::Compressor;
 
@@ -22,6 +22,21 @@ const WIDEST_SPLIT: usize = 16;
 const SHORTEST_PLANE: usize = 1024;
 /// The planes of a block fit in a core's cache.
 const LARGEST_BLOCK: usize = 1 << 20;
+
+/// The bytes of a chunk.
+#[derive(Clone, Copy)]
+pub enum Chunk<'a> {
+    Elements(&'a [u8]),
+    /// The first bytes of all its elements, then all second bytes, and so on.
+    Planes(&'a [u8]),
+}
+
+impl Chunk<'_> {
+    pub fn len(self) -> usize {
+        let (Self::Elements(bytes) | Self::Planes(bytes)) = self;
+        bytes.len()
+    }
+}
 
 /// What compresses a plane.
 enum Packer {
@@ -87,14 +102,17 @@ impl FrameWriter {
     }
 
     /// Compresses `chunk` into `out`, which is [`OVERHEAD`] longer, and gives the length.
-    pub fn write(&mut self, chunk: &[u8], out: &mut [u8]) -> usize {
+    pub fn write(&mut self, chunk: Chunk<'_>, out: &mut [u8]) -> usize {
         let (size, elements) = (self.element_size, chunk.len() / self.element_size);
         let block_bytes =
             plane_length(elements, self.packer.longest_plane().min(LARGEST_BLOCK / size)) * size;
         let (flags, length) = match self.write_blocks(chunk, block_bytes, out) {
             Some(length) => (0, length),
             None => {
-                out[OVERHEAD..].copy_from_slice(chunk);
+                match chunk {
+                    Chunk::Elements(elements) => out[OVERHEAD..].copy_from_slice(elements),
+                    Chunk::Planes(planes) => unshuffle(planes, size, 0, &mut out[OVERHEAD..]),
+                }
                 (COPIED_FLAG | UNSPLIT_FLAG, out.len())
             }
         };
@@ -109,15 +127,29 @@ impl FrameWriter {
     }
 
     /// None if they do not fit.
-    fn write_blocks(&mut self, chunk: &[u8], block_bytes: usize, out: &mut [u8]) -> Option<usize> {
-        let mut end = OVERHEAD + 4 * chunk.len().div_ceil(block_bytes);
-        for (number, block) in chunk.chunks(block_bytes).enumerate() {
+    fn write_blocks(&mut self, chunk: Chunk<'_>, block_bytes: usize, out: &mut [u8]) -> Option<usize> {
+        let (size, mut end) = (self.element_size, OVERHEAD + 4 * chunk.len().div_ceil(block_bytes));
+        for (number, start) in (0..chunk.len()).step_by(block_bytes).enumerate() {
             out[OVERHEAD + 4 * number..][..4].copy_from_slice(&field(end));
-            let planes = sized(&mut self.planes, block.len());
-            shuffle(block, self.element_size, planes);
+            let bytes = block_bytes.min(chunk.len() - start);
             // A last block that is shorter is always one stream.
-            let streams = if block.len() == block_bytes { self.element_size } else { 1 };
-            for stream in planes.chunks(block.len() / streams) {
+            let streams = if bytes == block_bytes { size } else { 1 };
+            let (planes, stride) = match chunk {
+                Chunk::Elements(elements) => {
+                    let planes = sized(&mut self.planes, bytes);
+                    shuffle(&elements[start..start + bytes], size, planes);
+                    (&*planes, bytes / streams)
+                }
+                Chunk::Planes(all) if streams == size => (&all[start / size..], all.len() / size),
+                Chunk::Planes(all) => {
+                    let planes = sized(&mut self.planes, bytes);
+                    for (end, plane) in planes.chunks_mut(bytes / size).zip(all.chunks(all.len() / size)) {
+                        end.copy_from_slice(&plane[start / size..]);
+                    }
+                    (&*planes, bytes)
+                }
+            };
+            for stream in planes.chunks(stride).map(|it| &it[..bytes / streams]) {
                 let (length, room) = out.get_mut(end..)?.split_first_chunk_mut::<4>()?;
                 let stored = match self.packer.pack(stream, room) {
                     Some(packed) if packed < stream.len() => packed,
@@ -162,7 +194,12 @@ mod tests {
                     |at: usize| if at % size < noisy_bytes { random.random() } else { (at / 999) as u8 };
                 let chunk: Vec<u8> = (0..elements * size).map(byte).collect();
                 let (mut frame, mut back) = (vec![0; chunk.len() + OVERHEAD], Vec::new());
-                let length = writer.write(&chunk, &mut frame);
+                let length = writer.write(Chunk::Elements(&chunk), &mut frame);
+                let (mut planes, mut twin) = (chunk.clone(), frame.clone());
+                shuffle(&chunk, size, &mut planes);
+                twin.fill(0);
+                assert_eq!(writer.write(Chunk::Planes(&planes), &mut twin), length);
+                assert!(twin[..length] == frame[..length]);
                 assert_eq!(blosc::decompress(&frame[..length], &mut back, chunk.len()), Ok(chunk.len()));
                 assert!(back == chunk, "{elements} elements of {size} bytes");
                 *(if length == frame.len() { &mut copied } else { &mut packed }) += 1;

@@ -1,20 +1,45 @@
 //! One shard, streamed: its chunks in C order, then its index (Zarr v3, `sharding_indexed` 1.0).
 
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::collections::HashMap;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::{ChunkHash, StoredObject};
+use super::{Encoded, StoredObject};
 use crate::Result;
 use crate::engine::Workers;
-use crate::layout::Region;
+use crate::layout::{Grid, Region};
 use crate::lock;
 use crate::store::{ObjectWriter, Store};
 
 /// How often a thread that waits for its turn looks whether the run has stopped.
 const PATIENCE: Duration = Duration::from_millis(50);
 
-/// An encoded chunk: its length and hash, or none if it is omitted.
-pub type Encoded = Option<(usize, ChunkHash)>;
+/// The shards of one array that are under way, by their index.
+#[derive(Default)]
+pub struct OpenShards(Mutex<HashMap<Vec<u64>, Arc<Shard>>>);
+
+impl OpenShards {
+    /// The shard at `object` of an array that covers `whole`. The first to ask opens it.
+    pub fn get(
+        &self,
+        object: &[u64],
+        objects: &Grid,
+        chunks: &Grid,
+        whole: &Region,
+        key: impl FnOnce() -> String,
+    ) -> Arc<Shard> {
+        let open = || {
+            let region = objects.cell(object);
+            Arc::new(Shard::new(key(), chunks.cells(&region), chunks.cells(&region.intersect(whole))))
+        };
+        lock(&self.0).entry(object.to_vec()).or_insert_with(open).clone()
+    }
+
+    /// Forgets a shard that is complete.
+    pub fn close(&self, object: &[u64]) {
+        lock(&self.0).remove(object);
+    }
+}
 
 pub struct Shard {
     key: String,
@@ -34,15 +59,15 @@ struct State {
 }
 
 impl Shard {
-    pub fn new(key: String, slots: Region, chunks: Region) -> Self {
+    fn new(key: String, slots: Region, chunks: Region) -> Self {
         // All ones in both fields of an entry mean that the chunk is absent.
         let state = State { index: vec![u8::MAX; 16 * slots.volume() as usize], ..State::default() };
         Self { key, slots, chunks, state: Mutex::new(state), turn: Condvar::new() }
     }
 
-    /// A chunk's place among those of the shard that lie in the array.
-    pub fn position_of(&self, chunk: &[u64]) -> u64 {
-        self.chunks.position_of(chunk)
+    /// Its chunks that lie in the array.
+    pub fn chunks(&self) -> &Region {
+        &self.chunks
     }
 
     /// Appends chunks from `position` on, once all before them are in. Gives the shard if that completes it.

@@ -12,17 +12,29 @@ pub use as_codec::as_codec;
 
 use crate::block::{Scratch, sized, unshuffle};
 
+/// HDF5's number for zlib.
 pub const DEFLATE: u32 = 1;
+/// HDF5's number for byte planes.
 pub const SHUFFLE: u32 = 2;
+/// HDF5's number for a checksum.
 pub const FLETCHER32: u32 = 3;
+/// HDF5's number for Rice coding.
 pub const SZIP: u32 = 4;
+/// HDF5's number for dropping unused bits.
 pub const NBIT: u32 = 5;
+/// HDF5's number for packing above the least value.
 pub const SCALE_OFFSET: u32 = 6;
+/// HDF5's number for bzip2.
 pub const BZIP2: u32 = 307;
+/// HDF5's number for h5py's LZF.
 pub const LZF: u32 = 32000;
+/// HDF5's number for Blosc 1.
 pub const BLOSC: u32 = 32001;
+/// HDF5's number for LZ4.
 pub const LZ4: u32 = 32004;
+/// HDF5's number for bit planes.
 pub const BITSHUFFLE: u32 = 32008;
+/// HDF5's number for Zstandard.
 pub const ZSTD: u32 = 32015;
 
 /// What is wrong with a chunk.

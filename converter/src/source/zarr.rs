@@ -23,12 +23,13 @@ use describe::Description;
 use nodes::Tree;
 pub(crate) use nodes::if_listable;
 pub(crate) use objects::{Hierarchy, ObjectGrid, array_document, node_document};
+use serde_json::Value;
 
 use super::{Access, ArrayReader, ReadPath, Source, Stamp};
 use crate::Result;
 use crate::dataset::{Dataset, Finding, ancestors};
 use crate::layout::{Layout, Rectilinear, ZarrFormat};
-use crate::metadata::{Documents, Provenance};
+use crate::metadata::Documents;
 use crate::store::{MemoryStore, Store};
 
 /// A Zarr group with all below it, or a lone array, which is shown inside a group.
@@ -99,7 +100,7 @@ impl ZarrSource {
     }
 
     /// [`Self::provenance`], from the metadata alone.
-    pub fn read_provenance(store: &dyn Store) -> Result<Option<Provenance>> {
+    pub(crate) fn read_provenance(store: &dyn Store) -> Result<Option<Value>> {
         Ok(describe::describe(&Tree::read(store)?, &store.location())?.0.provenance)
     }
 
@@ -109,7 +110,7 @@ impl ZarrSource {
     }
 
     /// How the store was made, if we wrote it.
-    pub fn provenance(&self) -> Option<&Provenance> {
+    pub(crate) fn provenance(&self) -> Option<&Value> {
         self.description.provenance.as_ref()
     }
 
@@ -139,7 +140,7 @@ impl ZarrSource {
     }
 
     /// The `chunk_grid` of the v3 array in `folder`.
-    pub(crate) fn grid_document(&self, folder: &str) -> Option<&serde_json::Value> {
+    pub(crate) fn grid_document(&self, folder: &str) -> Option<&Value> {
         self.tree.nodes.get(folder)?.document.get("chunk_grid")
     }
 

@@ -8,8 +8,8 @@ use super::{Job, Owned, SyncReport};
 use crate::dataset::{join_path, shown, split_path};
 use crate::destination::Intent;
 use crate::engine::Workers;
+use crate::geometry::boxes::{coalesce, unit_box};
 use crate::layout::Region;
-use crate::layout::boxes::{coalesce, unit_box};
 use crate::lock;
 use crate::manifest::{
     ArrayManifest, DOCUMENTS, Digest, Document, Entry, GROUP_DOCUMENTS, HEAD, Headed, fetch_documents,

@@ -2,7 +2,6 @@
 
 use libdeflater::{DecompressionError, Decompressor};
 use serde_json::Value;
-use zarrs::array::codec::{blosc_decompress_bytes, blosc_validate};
 
 use super::json;
 use super::numeric_filter::NumericFilter;
@@ -97,8 +96,9 @@ impl Step {
         let within_limit = |size: usize| if size <= limit { Ok(size) } else { Err(TOO_LARGE) };
         match self {
             Self::Blosc => {
-                let size = within_limit(blosc_validate(&bytes).ok_or("its Blosc header is invalid")?)?;
-                blosc_decompress_bytes(&bytes, size, 1).map_err(|_| "Blosc cannot decode it".into())
+                let mut plain = Vec::new();
+                crate::blosc::decompress(&bytes, &mut plain, limit).map_err(|it| format!("Blosc: {it}"))?;
+                Ok(plain)
             }
             Self::Zstd => zstd::bulk::decompress(&bytes, limit).map_err(|error| format!("zstd: {error}")),
             Self::Gzip => inflate(&bytes, limit, Decompressor::gzip_decompress),

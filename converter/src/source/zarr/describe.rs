@@ -17,7 +17,7 @@ use crate::dataset::{
 use crate::error::Place;
 use crate::layout::ZarrFormat;
 use crate::metadata::ledger::{self, ArrayEntry, Ledger, Types};
-use crate::metadata::{DIMENSIONS, Provenance, fill};
+use crate::metadata::{DIMENSIONS, fill};
 
 /// NCZarr's records of the tree, which would be stale in another store.
 pub const NCZARR_RECORDS: [&str; 3] = ["_nczarr_superblock", "_nczarr_group", "_nczarr_array"];
@@ -26,7 +26,7 @@ pub const NCZARR_RECORDS: [&str; 3] = ["_nczarr_superblock", "_nczarr_group", "_
 #[derive(Default)]
 pub struct Description {
     pub dataset: Dataset,
-    pub provenance: Option<Provenance>,
+    pub provenance: Option<Value>,
     pub skipped: Vec<Finding>,
     pub notes: Vec<Finding>,
 }

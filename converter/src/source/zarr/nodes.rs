@@ -9,15 +9,13 @@ use serde_json::{Map, Value};
 
 use super::json;
 use crate::dataset::{Finding, ancestors, join_path, split_path};
-use crate::destination::Unfinished;
+
 use crate::error::Place;
 use crate::layout::ZarrFormat;
 use crate::source::limits::DEEPEST_NESTING;
-use crate::store::{Part, Store};
+use crate::store::{OWN_FOLDER, Part, Store};
+use crate::unfinished::Unfinished;
 use crate::{Error, Result};
-
-/// Our own folder in a store.
-const OWN_FOLDER: &str = ".zarrsmith";
 
 /// A group or an array.
 #[derive(Clone, Debug, PartialEq)]

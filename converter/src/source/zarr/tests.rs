@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::dataset::{Array, Attribute, DataType, Dimension, Field, Group, Scalar, Selection};
+use crate::dataset::{Array, Attribute, DataType, Dimension, Field, Group, Scalar};
 use crate::layout::{Codec, Region};
 use crate::metadata::{documents, fill_value};
 use crate::source::read_region;
@@ -47,15 +47,12 @@ fn sample() -> Dataset {
     }
 }
 
-fn write(dataset: &Dataset, format: ZarrFormat) -> (Arc<MemoryStore>, Layout, Provenance) {
+fn write(dataset: &Dataset, format: ZarrFormat) -> (Arc<MemoryStore>, Layout, serde_json::Value) {
     let shards = (format == ZarrFormat::V3).then(|| vec![4, 2]);
     let layout = Layout::regular(vec![2, 2], shards, Codec::default());
-    let provenance = Provenance {
-        selection: Selection { drop: vec!["z".into()], ..Selection::default() },
-        ..Provenance::default()
-    };
+    let provenance = json!({"selection": {"drop": ["z"]}});
     let documents =
-        documents(dataset, &vec![layout.clone(); dataset.arrays.len()], format, &provenance).unwrap();
+        documents(dataset, &vec![layout.clone(); dataset.arrays.len()], format, provenance.clone()).unwrap();
     let store = Arc::new(MemoryStore::default());
     documents.nodes.iter().chain(&documents.root).for_each(|(key, bytes)| store.put(key, bytes).unwrap());
     (store, layout, provenance)

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::dataset::volume;
+use super::volume;
 
 /// A box of elements, or of cells in a grid. With no axes it holds one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -177,7 +177,7 @@ impl Grid {
     pub fn batches(&self, region: &Region, elements: u64) -> Batches {
         let cells = self.cells(region);
         let cell = self.largest_cell();
-        let mut room = (elements / crate::dataset::volume(&cell).max(1)).max(1);
+        let mut room = (elements / super::volume(&cell).max(1)).max(1);
         let mut batch = vec![1; cell.len()];
         for (count, available) in batch.iter_mut().zip(&cells.shape).rev() {
             *count = room.min(*available).max(1);
