@@ -105,7 +105,8 @@ class Proxy(Server):
     - "lose": the request is carried out, and the connection ends without an answer;
     - "cut": the answer ends halfway through its body.
 
-    `fault` may also wait, or change the request's headers. `most_at_once` is the peak of requests under way.
+    `fault` may also wait, or change the request's headers. `most_at_once` is the peak of requests under way,
+    without those for the lock, whose heartbeat waits for no others.
     """
 
     def __init__(self, upstream):
@@ -125,7 +126,7 @@ class Proxy(Server):
                 self.under_way -= 1
 
     def answer(self, handler, request, body):
-        with self.counted():
+        with contextlib.nullcontext() if request.path.endswith("/unfinished.json") else self.counted():
             fault = self.fault(request)
             if fault in (None, "lose", "cut"):
                 with contextlib.closing(http.client.HTTPConnection(self.upstream)) as connection:

@@ -1,12 +1,12 @@
 //! Which part of a dataset to take: a group, some variables, ranges of indices.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::references::{PLACING, meanings, named_in};
+use super::references::{Lookup, PLACING, meanings, named_in};
 use super::{Array, Dataset, Finding, Group, ancestors, is_named, join_path, split_path};
 use crate::{Error, Result};
 
@@ -114,6 +114,8 @@ impl Selection {
         };
         (dataset.unsupported, dataset.notes) = (findings(&source.unsupported), findings(&source.notes));
         self.cut(&mut dataset, &mut origins)?;
+        let stale = stale_transforms(source, &dataset, &origins);
+        dataset.notes.extend(stale);
         Ok((dataset, origins))
     }
 
@@ -139,6 +141,25 @@ impl Selection {
         }
         Ok(())
     }
+}
+
+/// The grid mappings whose `GeoTransform` places a map that has been cut.
+fn stale_transforms(source: &Dataset, cut: &Dataset, origins: &[Origin]) -> Vec<Finding> {
+    let has_smaller_map = |(array, origin): &(&Array, &Origin)| {
+        !array.shape.iter().rev().take(2).eq(source.arrays[origin.array].shape.iter().rev().take(2))
+    };
+    let (lookup, mut mappings) = (Lookup::new(cut), BTreeSet::new());
+    for (array, _) in cut.arrays.iter().zip(origins).filter(has_smaller_map) {
+        mappings.extend(
+            named_in(&array.attributes, "grid_mapping").filter_map(|name| lookup.find(array.group(), name)),
+        );
+    }
+    let reason = "its GeoTransform describes the map before --select, so place the data by its coordinates";
+    let stale = mappings
+        .into_iter()
+        .map(|it| &cut.arrays[it])
+        .filter(|it| it.attributes.contains_key("GeoTransform"));
+    stale.map(|it| Finding::new(&it.path, reason)).collect()
 }
 
 struct Chooser<'a> {
