@@ -80,7 +80,12 @@ def publish(name: str, title: str, *blocks: str) -> None:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
     machine = f"{len(os.sched_getaffinity(0))} cores of an {cpu}, {memory:.0f} GB of memory, {platform.system()}"
     parts = [f"# {title}", f"Written by `./just measure {name}` on {machine}.", *"\n\n".join(blocks).split("\n\n")]
-    text = "\n\n".join(part if part.startswith("|") else textwrap.fill(part, 120) for part in parts) + "\n"
+    text = (
+        "\n\n".join(
+            part if part.startswith("|") else textwrap.fill(part, 120, break_on_hyphens=False) for part in parts
+        )
+        + "\n"
+    )
     (ROOT / "results").mkdir(exist_ok=True)
     (ROOT / f"results/{name}.md").write_text(text)
     print(text)
