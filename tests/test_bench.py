@@ -116,12 +116,22 @@ def test_codecs_and_formats_multiply_the_layouts(zarrsmith, cube):
 
 def test_the_source_competes_with_three_caches_warm_and_cold(zarrsmith, cube):
     options = ["--layout", "source", "--with-source", "--workload", "spatial_mean", "--cache", "warm,cold"]
-    rows = Report(zarrsmith, cube, *options).rows("reads", zarr_format="")
+    report = Report(zarrsmith, cube, *options)
+    assert "no cold times" not in (report.folder / "index.html").read_text()
+    rows = report.rows("reads", zarr_format="")
     caches = [1 << 20, 8 << 20, 2400]
     assert [(int(row["chunk_cache_bytes"]), row["cache"]) for row in rows] == [
         (size, state) for size in caches for state in ["warm", "cold"]
     ]
     assert {(row["chunks_touched"], row["requests"]) for row in rows} == {("24", "")}
+
+
+def test_the_report_says_why_a_source_has_no_cold_times(zarrsmith, cube, store):
+    zarrsmith.convert(cube, store)
+    options = ["--var", "v", "--layout", "1x20x30", "--with-source", "--workload", "map", "--cache", "cold"]
+    report = Report(zarrsmith, store, *options)
+    assert [row["layout"] for row in report.rows("reads")] == ["1x20x30"]
+    assert "The source of v has no cold times" in (report.folder / "index.html").read_text()
 
 
 def test_modelled_rows_are_marked_and_priced(zarrsmith, cube):

@@ -2,15 +2,22 @@
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use zarrsmith_converter::{Error, Result};
 
 use crate::hardware;
+use crate::subject::Subject;
 
 /// Whether [`evict`] has any effect on files at `path`.
 pub fn can_evict(path: &Path) -> bool {
     cfg!(target_os = "linux") && !hardware::is_in_memory(path)
+}
+
+/// The files to evict for a cold read of the source. `None` for a store, a URL or a file in memory.
+pub fn source_files(subject: &Subject) -> Option<Vec<PathBuf>> {
+    let files = subject.source.files().into_iter().map(|stamp| PathBuf::from(stamp.location));
+    files.map(|file| (file.is_file() && can_evict(&file)).then_some(file)).collect()
 }
 
 /// Drops the cached pages of a file that has been flushed, if it exists.

@@ -1,6 +1,6 @@
 //! Read workloads, on a store and on the source file.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Instant;
 
 use zarrsmith_converter::Result;
@@ -77,12 +77,15 @@ impl Course<'_> {
     /// Reads the source through its library, with a chunk cache that is empty when each query begins.
     pub fn run_source(&self, cache_bytes: u64) -> Result<Vec<Read>> {
         let (source, array) = (&self.subject.source, self.subject.array());
-        let files: Vec<PathBuf> = source.files().into_iter().map(|stamp| stamp.location.into()).collect();
-        let can_be_cold = files.iter().all(|file| file.is_file() && page_cache::can_evict(file));
+        let files = page_cache::source_files(self.subject);
         let grid = source.access(self.subject.index, ReadPath::Library).grid;
         let (pool, mut rows) = (pool(1)?, Vec::new());
-        for &cache in self.caches.iter().filter(|&&cache| cache == Cache::Warm || can_be_cold) {
-            let evicted = if cache == Cache::Cold { &files[..] } else { &[] };
+        for &cache in self.caches {
+            let evicted = match (cache, &files) {
+                (Cache::Warm, _) => &[][..],
+                (Cache::Cold, Some(files)) => &files[..],
+                (Cache::Cold, None) => continue,
+            };
             evicted.iter().try_for_each(|file| page_cache::flush(file))?;
             for reading in self.readings() {
                 let prepare = |_: &Query| {

@@ -124,6 +124,8 @@ impl<'a> Run<'a> {
     fn measure(&self, entries: &[Entry], journal: &mut Journal) -> Result<Outcome> {
         let total: usize = entries.iter().map(|entry| entry.contestants.len()).sum();
         let (mut datasets, mut done, mut measured) = (Vec::new(), 0, 0);
+        let gaps: Vec<_> = entries.iter().filter_map(|entry| self.cold_source_gap(entry)).collect();
+        gaps.iter().for_each(|gap| (self.setting.announce)(gap));
         for entry in entries {
             let mut dataset = entry.described.clone();
             for contestant in &entry.contestants {
@@ -167,11 +169,24 @@ impl<'a> Run<'a> {
             title: self.study.title.clone(),
             command: String::new(),
             hardware: self.hardware.clone(),
-            notes: self.study.notes.iter().cloned().chain([self.method()]).collect(),
+            notes: self.study.notes.iter().cloned().chain([self.method()]).chain(gaps).collect(),
             storages: self.storages.iter().map(describe).collect(),
             datasets,
         };
         Ok(Outcome { results, resumed: total - measured })
+    }
+
+    /// Says why the source has no cold rows, if they were asked for and cannot be had.
+    fn cold_source_gap(&self, entry: &Entry) -> Option<String> {
+        let is_wanted =
+            self.caches.contains(&Cache::Cold) && entry.contestants.iter().any(|it| it.store.is_none());
+        (is_wanted && page_cache::source_files(&entry.subject).is_none()).then(|| {
+            format!(
+                "The source of {} has no cold times: only HDF5 and NetCDF files on a local disk can be dropped from the \
+                 page cache. Pass --cache warm to time it.",
+                entry.described.name
+            )
+        })
     }
 
     /// The source's answers are worked out once, whatever the number of layouts and of runs.
