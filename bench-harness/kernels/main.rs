@@ -13,7 +13,7 @@ use zarrsmith_bench::subject::Subject;
 use zarrsmith_bench::workload::{Operations, Query, Workload};
 use zarrsmith_converter::block::{Block, Scratch, shuffle, unshuffle};
 use zarrsmith_converter::dataset::{AxisNames, Selection};
-use zarrsmith_converter::layout::{Codec, Counter, Layout, Region, shape_label};
+use zarrsmith_converter::layout::{Codec, Counter, Grid, Layout, Region, shape_label};
 use zarrsmith_converter::sink::ChunkEncoder;
 use zarrsmith_converter::source::{self, ReadPath, read_region};
 use zarrsmith_converter::store::LocalStore;
@@ -78,24 +78,28 @@ fn regrouping(criterion: &mut Criterion, subject: &Subject) -> Outcome {
     Ok(())
 }
 
-/// Byte planes of a chunk of packed values, in two passes and in one.
+/// Byte planes of the chunks of a block of packed values, in two passes and in one.
 fn shuffling(criterion: &mut Criterion, subject: &Subject) -> Outcome {
     let (mut whole, mut bytes) = sample(subject, &subject.array().shape)?;
     whole.shape[2] *= 2;
-    let (block, chunk) = (Block::new(whole, 2, &mut bytes), Region::whole(&CHUNK));
-    let mut elements = vec![0; chunk.volume() as usize * 2];
+    // One chunk, cut out again and again, would stay in the cache.
+    let chunks: Vec<_> = Grid::regular(&CHUNK).split(&whole).filter(|it| it.shape == CHUNK).collect();
+    let block = Block::new(whole, 2, &mut bytes);
+    let mut elements = vec![0; chunks[0].volume() as usize * 2];
     let mut planes = elements.clone();
     let mut group = criterion.benchmark_group("shuffle");
-    group.throughput(Throughput::Bytes(planes.len() as u64));
+    group.throughput(Throughput::Bytes((chunks.len() * planes.len()) as u64));
     group.bench_function("after regrouping", |it| {
         it.iter(|| {
-            block.copy_to(&chunk, &mut elements);
-            shuffle(&elements, 2, black_box(&mut planes));
+            for chunk in &chunks {
+                block.copy_to(chunk, &mut elements);
+                shuffle(&elements, 2, black_box(&mut planes));
+            }
         })
     });
-    if block.copy_planes_to(&chunk, &mut planes) {
+    if block.copy_planes_to(&chunks[0], &mut planes) {
         group.bench_function("while regrouping", |it| {
-            it.iter(|| block.copy_planes_to(&chunk, black_box(&mut planes)))
+            it.iter(|| chunks.iter().all(|chunk| block.copy_planes_to(chunk, black_box(&mut planes))))
         });
     }
     Ok(())

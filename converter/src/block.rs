@@ -71,7 +71,10 @@ impl<'a> Block<'a> {
             && region.intersect(&self.region) == *region;
         let Some(split) = pairs::splitter().filter(|_| suits) else { return false };
         let (first, second) = out.split_at_mut(region.volume() as usize);
-        self.for_each_run_of(region, |run, to| split(run, &mut first[to / 2..], &mut second[to / 2..]));
+        let ahead = pairs::ROWS_AHEAD * self.region.shape.last().map_or(0, |&row| 2 * row as usize);
+        self.for_each_run_of(region, |run, to| {
+            split(run, ahead, &mut first[to / 2..], &mut second[to / 2..]);
+        });
         true
     }
 
