@@ -28,7 +28,7 @@ fn main() -> Outcome {
     let source = source::open(SOURCE.as_ref())?;
     let subject = Subject::new(source, None, &Selection::default(), &AxisNames::default())?;
     let mut criterion = Criterion::default().configure_from_args();
-    for bench in [decoding, regrouping, shuffling, encoding, reducing, counting, reading] {
+    for bench in [decoding, regrouping, gathering, shuffling, encoding, reducing, counting, reading] {
         bench(&mut criterion, &subject)?;
     }
     criterion.final_summary();
@@ -74,6 +74,29 @@ fn regrouping(criterion: &mut Criterion, subject: &Subject) -> Outcome {
         group.throughput(Throughput::Bytes(out.len() as u64));
         group
             .bench_function(shape_label(&shape), |it| it.iter(|| block.copy_to(&chunk, black_box(&mut out))));
+    }
+    Ok(())
+}
+
+/// Taking a batch of narrow chunks out of a block, and out of an excerpt of it.
+fn gathering(criterion: &mut Criterion, subject: &Subject) -> Outcome {
+    let (whole, mut bytes) = sample(subject, &subject.array().shape)?;
+    let chunks = Grid::regular(&[40, 10, 10]);
+    let batches: Vec<_> = Grid::regular(&[40, 10, 320]).split(&whole).collect();
+    let (mut excerpt, mut out) = (Vec::new(), vec![0; 40 * 10 * 10 * 4]);
+    let mut group = criterion.benchmark_group("narrow chunks");
+    group.throughput(Throughput::Bytes(bytes.len() as u64));
+    let block = Block::new(whole, 4, &mut bytes);
+    for (name, gathers) in [("one by one", false), ("gathered", true)] {
+        group.bench_function(name, |it| {
+            it.iter(|| {
+                for batch in &batches {
+                    let gathered = gathers.then(|| block.excerpt(batch, &mut excerpt));
+                    let from = gathered.as_ref().unwrap_or(&block);
+                    chunks.split(batch).for_each(|chunk| from.copy_to(&chunk, black_box(&mut out)));
+                }
+            })
+        });
     }
     Ok(())
 }

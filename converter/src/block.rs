@@ -63,6 +63,14 @@ impl<'a> Block<'a> {
         self.for_each_run_of(region, |run, to| kernels::copy(run, &mut out[to..to + run.len()]));
     }
 
+    /// The block's share of `region` as a block of its own in `buffer`. Strings of varying length stay behind.
+    pub fn excerpt<'b>(&self, region: &Region, buffer: &'b mut Vec<u8>) -> Block<'b> {
+        let part = region.intersect(&self.region);
+        let bytes = sized(buffer, part.volume() as usize * self.element_size);
+        self.copy_to(&part, bytes);
+        Block::new(part, self.element_size, bytes)
+    }
+
     /// [`Self::copy_to`] and [`shuffle`] in one pass, if that is faster than two. If not, `out` is left as it is.
     #[must_use]
     pub fn copy_planes_to(&self, region: &Region, out: &mut [u8]) -> bool {
@@ -123,6 +131,7 @@ impl Heap {
 pub struct Scratch {
     pub front: Vec<u8>,
     pub back: Vec<u8>,
+    pub excerpt: Vec<u8>,
 }
 
 /// The first `length` bytes of a reused buffer, with whatever they held.

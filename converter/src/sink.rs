@@ -126,11 +126,20 @@ impl<'a> ArraySink<'a> {
         self.packer.cut(&block, &request.cell, buffer, out)
     }
 
+    /// Narrow chunks touch a page of the block for every few bytes, so a batch of them is fetched in one sweep.
+    fn gather<'b>(&self, feed: Feed<'_>, cells: &Region, buffer: &'b mut Vec<u8>) -> Option<Block<'b>> {
+        let Feed::Block(block) = feed else { return None };
+        let pays = self.target.has_narrow_chunks() && cells.shape.last().is_some_and(|&count| count > 1);
+        pays.then(|| block.excerpt(&self.chunks.span(cells), buffer))
+    }
+
     /// The chunks of a batch are put together, so that a distant store costs one round trip for them all.
     fn put_chunks(&self, feed: Feed<'_>, cells: &Region, scratch: &mut Scratch) -> Result<()> {
         let bound = ChunkEncoder::bound(self.chunk_bytes());
         let mut room = sized(&mut scratch.back, cells.volume() as usize * bound);
         let (mut objects, mut finished) = (Vec::new(), Vec::new());
+        let gathered = self.gather(feed, cells, &mut scratch.excerpt);
+        let feed = gathered.as_ref().map_or(feed, Feed::Block);
 
         for cell in cells.indices() {
             let number = self.number(&cell);
@@ -163,6 +172,8 @@ impl<'a> ArraySink<'a> {
         }
         let out = sized(&mut scratch.back, cells.volume() as usize * ChunkEncoder::bound(self.chunk_bytes()));
         let (mut encoded, mut length) = (Vec::new(), 0);
+        let gathered = self.gather(feed, cells, &mut scratch.excerpt);
+        let feed = gathered.as_ref().map_or(feed, Feed::Block);
 
         for cell in cells.indices() {
             let chunk = self.take(feed, &cell, &mut scratch.front, &mut out[length..])?;

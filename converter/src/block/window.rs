@@ -215,6 +215,12 @@ mod tests {
             let wanted =
                 chunk.indices().flat_map(|it| if inside(&it) { element(&it) } else { vec![0; size] });
             assert_eq!(out, wanted.collect::<Vec<_>>());
+
+            let mut through_excerpt = vec![0; out.len()];
+            block
+                .excerpt(&grid.span(&grid.cells(&chunk)), &mut vec![9; 5])
+                .copy_to(&chunk, &mut through_excerpt);
+            assert_eq!(through_excerpt, out);
         }
     }
 }
