@@ -78,12 +78,14 @@ fn regrouping(criterion: &mut Criterion, subject: &Subject) -> Outcome {
     Ok(())
 }
 
-/// Taking a batch of narrow chunks out of a block, and out of an excerpt of it.
+/// Encoding narrow chunks out of a block, and out of an excerpt of it. The excerpt has paid only in whole
+/// conversions, with their larger blocks, so judge a change by those too.
 fn gathering(criterion: &mut Criterion, subject: &Subject) -> Outcome {
     let (whole, mut bytes) = sample(subject, &subject.array().shape)?;
     let chunks = Grid::regular(&[40, 10, 10]);
     let batches: Vec<_> = Grid::regular(&[40, 10, 320]).split(&whole).collect();
     let (mut excerpt, mut out) = (Vec::new(), vec![0; 40 * 10 * 10 * 4]);
+    let (mut encoder, mut encoded) = (ChunkEncoder::new("blosc-zstd:1".parse()?, 4), Vec::new());
     let mut group = criterion.benchmark_group("narrow chunks");
     group.throughput(Throughput::Bytes(bytes.len() as u64));
     let block = Block::new(whole, 4, &mut bytes);
@@ -93,7 +95,10 @@ fn gathering(criterion: &mut Criterion, subject: &Subject) -> Outcome {
                 for batch in &batches {
                     let gathered = gathers.then(|| block.excerpt(batch, &mut excerpt));
                     let from = gathered.as_ref().unwrap_or(&block);
-                    chunks.split(batch).for_each(|chunk| from.copy_to(&chunk, black_box(&mut out)));
+                    for chunk in chunks.split(batch) {
+                        from.copy_to(&chunk, &mut out);
+                        black_box(succeed(encoder.encode(&out, &mut encoded)));
+                    }
                 }
             })
         });

@@ -210,8 +210,9 @@ impl<'a> ArraySink<'a> {
             });
         }
         let objects = self.objects.cells(part);
+        // Batches are appended in order, so a thread with a small one would wait for a large one.
         let batches_of =
-            |object: &[u64]| self.chunks.batches(&self.objects.cell(object).intersect(part), batch);
+            |object: &[u64]| self.chunks.batches(&self.objects.cell(object).intersect(part), batch).evened();
         let per_object = objects.indices().map(|object| batches_of(&object).count()).max().unwrap_or(1);
         crew.share(objects.volume() * per_object, |number, scratch| {
             let object = objects.index_at(number / per_object);

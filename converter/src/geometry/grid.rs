@@ -198,6 +198,13 @@ pub struct Batches {
 }
 
 impl Batches {
+    /// As many boxes, but of nearly one size.
+    #[must_use]
+    pub fn evened(self) -> Self {
+        let along = self.cells.shape.iter().zip(&self.batches.shape);
+        Self { batch: along.map(|(cells, &boxes)| cells.div_ceil(boxes.max(1))).collect(), ..self }
+    }
+
     /// How many boxes there are.
     pub fn count(&self) -> u64 {
         self.batches.volume()
@@ -224,6 +231,12 @@ mod tests {
     use super::*;
 
     #[test]
+    fn evened_batches_leave_no_small_remainder() {
+        let batches = Grid::regular(&[1]).batches(&Region::whole(&[36]), 32).evened();
+        assert_eq!([0, 1].map(|it| batches.cells(it).volume()), [18, 18]);
+    }
+
+    #[test]
     fn batches_cover_a_region_once_and_keep_cells_in_order() {
         let mut random = SmallRng::seed_from_u64(1);
         for _ in 0..300 {
@@ -236,6 +249,7 @@ mod tests {
             let region =
                 Region::from_ranges((0..rank).map(|_| random.random_range(0..5)..random.random_range(5..14)));
             let batches = grid.batches(&region, random.random_range(1..400));
+            let batches = if random.random() { batches.evened() } else { batches };
             let all = || 0..batches.count();
             let cells: Vec<_> =
                 all().flat_map(|it| batches.cells(it).indices().collect::<Vec<_>>()).collect();
