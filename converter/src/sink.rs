@@ -210,7 +210,6 @@ impl<'a> ArraySink<'a> {
             });
         }
         let objects = self.objects.cells(part);
-        // Batches are appended in order, so a thread with a small one would wait for a large one.
         let batches_of =
             |object: &[u64]| self.chunks.batches(&self.objects.cell(object).intersect(part), batch).evened();
         let per_object = objects.indices().map(|object| batches_of(&object).count()).max().unwrap_or(1);

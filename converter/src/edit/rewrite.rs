@@ -187,7 +187,7 @@ impl Drain for Rewrite<'_> {
         for object in live.raw.objects.cells(block.region()).indices() {
             let region = live.raw.objects.cell(&object);
             if self.wants(&region.intersect(&self.draft.patch.region)) {
-                let batches = live.batches(&region.intersect(block.region()));
+                let batches = live.batches(&region.intersect(block.region())).evened();
                 count += batches.count();
                 shards.push((count, object, batches));
             } else {

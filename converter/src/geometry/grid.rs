@@ -198,7 +198,7 @@ pub struct Batches {
 }
 
 impl Batches {
-    /// As many boxes, but of nearly one size.
+    /// As many boxes, but of nearly one size. A shard takes them in order, so a small one would wait for a large one.
     #[must_use]
     pub fn evened(self) -> Self {
         let along = self.cells.shape.iter().zip(&self.batches.shape);
@@ -248,16 +248,17 @@ mod tests {
             let grid = Grid((0..rank).map(|_| cuts()).collect());
             let region =
                 Region::from_ranges((0..rank).map(|_| random.random_range(0..5)..random.random_range(5..14)));
-            let batches = grid.batches(&region, random.random_range(1..400));
-            let batches = if random.random() { batches.evened() } else { batches };
-            let all = || 0..batches.count();
-            let cells: Vec<_> =
-                all().flat_map(|it| batches.cells(it).indices().collect::<Vec<_>>()).collect();
-            assert_eq!(cells, grid.cells(&region).indices().collect::<Vec<_>>());
-            let mut covered: Vec<_> =
-                all().flat_map(|it| batches.region(it).indices().collect::<Vec<_>>()).collect();
-            covered.sort();
-            assert_eq!(covered, region.indices().collect::<Vec<_>>());
+            let elements = random.random_range(1..400);
+            for batches in [grid.batches(&region, elements), grid.batches(&region, elements).evened()] {
+                let all = || 0..batches.count();
+                let cells: Vec<_> =
+                    all().flat_map(|it| batches.cells(it).indices().collect::<Vec<_>>()).collect();
+                assert_eq!(cells, grid.cells(&region).indices().collect::<Vec<_>>());
+                let mut covered: Vec<_> =
+                    all().flat_map(|it| batches.region(it).indices().collect::<Vec<_>>()).collect();
+                covered.sort();
+                assert_eq!(covered, region.indices().collect::<Vec<_>>());
+            }
         }
     }
 }
