@@ -12,7 +12,7 @@ use zarrsmith_converter::store::redact;
 use zarrsmith_converter::{Error, Observer};
 
 use crate::Cli;
-use crate::output::Output;
+use crate::print::output::Output;
 
 /// What the calling program adds to the options. It is no part of the command line, which reports repeat.
 #[derive(Clone, Default)]

@@ -2,36 +2,20 @@
 //!
 //! The binary enters at [`main`]. The Python package enters at [`call`], so both have the same options and checks.
 
-mod advise;
-mod append;
-mod bench;
-mod convert;
-mod crash;
-mod diff;
-mod edit;
-mod finish;
+mod commands;
+mod flags;
 mod guest;
-mod input;
-mod inspect;
-mod manifest;
-mod options;
-mod output;
-mod plan;
-mod precision;
-mod pyramid;
-mod remote;
-mod route;
-mod run;
-mod sync;
-mod table;
-mod update;
-mod verify;
+mod print;
 
 use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use commands::{
+    advise, append, bench, convert, diff, finish, inspect, manifest, plan, run, sync, update, verify,
+};
 pub use guest::{Failure, Host, call, options_of};
-use output::{Output, Status};
+use print::crash;
+use print::output::{self, Output, Status};
 use zarrsmith_converter::store::redact;
 
 const EXAMPLES: &str = "\

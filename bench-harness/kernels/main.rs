@@ -11,12 +11,12 @@ use zarrsmith_bench::answer::{Fingerprint, Reduction, answer};
 use zarrsmith_bench::client::Client;
 use zarrsmith_bench::subject::Subject;
 use zarrsmith_bench::workload::{Operations, Query, Workload};
-use zarrsmith_converter::block::{Block, Scratch, shuffle, unshuffle};
-use zarrsmith_converter::dataset::{AxisNames, Selection};
 use zarrsmith_converter::layout::{Codec, Counter, Grid, Layout, Region, shape_label};
-use zarrsmith_converter::sink::ChunkEncoder;
+use zarrsmith_converter::model::block::{Block, Scratch, shuffle, unshuffle};
+use zarrsmith_converter::model::{AxisNames, Selection};
 use zarrsmith_converter::source::{self, ReadPath, read_region};
 use zarrsmith_converter::store::LocalStore;
+use zarrsmith_converter::zarr::writer::ChunkEncoder;
 use zarrsmith_converter::{ConvertOptions, convert};
 
 type Outcome = Result<(), Box<dyn Error>>;

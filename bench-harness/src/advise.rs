@@ -23,8 +23,8 @@ use measure::Finding;
 pub use mix::Mix;
 use mix::Task;
 use sample::Sample;
-use zarrsmith_converter::dataset::{Array, volume};
 use zarrsmith_converter::layout::{Codec, Layout, LayoutOptions, Shuffle, ZarrFormat, most_sensible_objects};
+use zarrsmith_converter::model::{Array, volume};
 use zarrsmith_converter::{Error, Observer, Result};
 
 use crate::storage::StorageModel;

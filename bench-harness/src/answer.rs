@@ -8,10 +8,10 @@ use std::sync::Mutex;
 
 pub use fingerprint::Fingerprint;
 pub use reduce::{Means, Reduction};
-use zarrsmith_converter::block::{Arrangement, Block};
-use zarrsmith_converter::dataset::Array;
 use zarrsmith_converter::layout::Region;
 use zarrsmith_converter::lock;
+use zarrsmith_converter::model::Array;
+use zarrsmith_converter::model::block::{Arrangement, Block};
 use zarrsmith_converter::{Error, Observer, Result};
 
 use crate::workload::Query;

@@ -20,10 +20,10 @@ use zarrs::array::{
     data_type,
 };
 use zarrsmith_converter::Result;
-use zarrsmith_converter::block::fill;
-use zarrsmith_converter::dataset::{Array, join_path};
 use zarrsmith_converter::error::Place;
 use zarrsmith_converter::layout::{Counter, Grid, Layout, Region, index_bytes};
+use zarrsmith_converter::model::block::fill;
+use zarrsmith_converter::model::{Array, join_path};
 use zarrsmith_converter::store::{Part, Store, ZarrsAdapter};
 
 use crate::answer::{Reader, Visitor};

@@ -7,7 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 use zarrsmith_converter::layout::{Rectilinear, grid_labels};
-use zarrsmith_converter::precision::Budget;
+use zarrsmith_converter::transform::precision::Budget;
 
 /// Everything that one study measured.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

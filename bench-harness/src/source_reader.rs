@@ -1,8 +1,8 @@
 //! Reads the source itself: as fast as possible for the answers to expect, and through HDF5 as a contestant.
 
 use rayon::prelude::*;
-use zarrsmith_converter::block::{Block, Scratch, sized};
 use zarrsmith_converter::layout::{Cuts, Grid, Region};
+use zarrsmith_converter::model::block::{Block, Scratch, sized};
 use zarrsmith_converter::source::{ArrayReader, ReadPath};
 use zarrsmith_converter::{Observer, Result};
 

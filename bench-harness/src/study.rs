@@ -14,11 +14,11 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 pub use run::Outcome;
-use zarrsmith_converter::dataset::{AxisNames, Selection};
 use zarrsmith_converter::layout::{Codec, Shape, ZarrFormat};
-use zarrsmith_converter::precision::Budget;
+use zarrsmith_converter::model::{AxisNames, Selection};
 use zarrsmith_converter::source::Source;
 use zarrsmith_converter::store::RemoteOptions;
+use zarrsmith_converter::transform::precision::Budget;
 use zarrsmith_converter::{Error, Observer, Resources, Result};
 
 use crate::measure::Protocol;

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use zarrsmith_converter::Provenance;
-use zarrsmith_converter::dataset::{
-    Array, AxisFinder, AxisNames, DataType, Role, Scalar, Selection, is_named,
-};
-use zarrsmith_converter::derived::Derived;
-use zarrsmith_converter::precision::{Budget, PrecisionSpec};
-use zarrsmith_converter::source::{Source, View};
+use zarrsmith_converter::model::{Array, AxisFinder, AxisNames, DataType, Role, Scalar, Selection, is_named};
+use zarrsmith_converter::source::Source;
+use zarrsmith_converter::transform::View;
+use zarrsmith_converter::transform::derived::Derived;
+use zarrsmith_converter::transform::precision::{Budget, PrecisionSpec};
 use zarrsmith_converter::{ConvertOptions, Error, Result};
 
 /// A variable of a source.

@@ -1,5 +1,6 @@
 //! Runs a plan: fills blocks from a source or a scratch file, and hands them to a drain.
 
+pub(crate) mod resources;
 mod scratch;
 mod workers;
 
@@ -9,8 +10,8 @@ use memmap2::MmapMut;
 pub use scratch::ScratchSpace;
 pub use workers::{Crew, Workers};
 
-use crate::block::Block;
 use crate::layout::{Grid, Region};
+use crate::model::block::Block;
 use crate::plan::{BATCH_BYTES, Plan, Stage, Step};
 use crate::source::{ArrayReader, ReadPath, Source};
 use crate::{Error, Result, lock};

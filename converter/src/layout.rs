@@ -22,9 +22,9 @@ use serde::{Deserialize, Serialize};
 pub use spec::{Extent, Shape, ShapeSpec};
 pub use uneven::Divide;
 
-pub use crate::codec::{Codec, Compressor, Packer, Shuffle};
-use crate::geometry::volume;
-pub use crate::geometry::{Batches, Cuts, Grid, MOST_LENGTHS, Rectilinear, Region, div_ceil};
+pub use crate::model::compression::{Codec, Compressor, Packer, Shuffle};
+use crate::model::geometry::volume;
+pub use crate::model::geometry::{Batches, Cuts, Grid, MOST_LENGTHS, Rectilinear, Region, div_ceil};
 use crate::{Error, Result};
 
 /// A version of the Zarr specification.

@@ -15,7 +15,7 @@ pub fn memory_limit() -> u64 {
     // Slurm and systemd put their limits on a parent of the process's own group, where sysinfo does not look.
     let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let paths = groups.lines().filter_map(|line| line.splitn(3, ':').nth(2));
-    let files = paths.flat_map(|path| crate::dataset::ancestors(path.trim_matches('/'))).flat_map(|path| {
+    let files = paths.flat_map(|path| crate::model::ancestors(path.trim_matches('/'))).flat_map(|path| {
         [
             format!("/sys/fs/cgroup/{path}/memory.max"),
             format!("/sys/fs/cgroup/memory/{path}/memory.limit_in_bytes"),

@@ -13,8 +13,8 @@ use std::ops::Range;
 pub use parts::Part;
 use serde::{Deserialize, Serialize};
 
-use crate::dataset::Array;
 use crate::layout::{Grid, Region};
+use crate::model::Array;
 use crate::source::Access;
 use crate::{Error, Result};
 

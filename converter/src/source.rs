@@ -3,7 +3,6 @@
 //! This is the only room with C libraries.
 
 mod classic;
-pub mod filters;
 #[cfg(test)]
 pub(crate) mod formula;
 mod hdf5;
@@ -11,9 +10,7 @@ mod inputs;
 mod limits;
 mod pattern;
 mod remote;
-mod series;
 mod strided;
-mod view;
 mod zarr;
 
 use std::fs::File;
@@ -22,18 +19,17 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use crate::join::{Joining, SavedSeries};
+pub(crate) use inputs::natural_order;
 pub use inputs::{Inputs, OpenOptions, argument_in};
 use serde::{Deserialize, Serialize};
-pub(crate) use series::{Fit, Fitted, likeliest_dimension};
-pub use series::{JoinOptions, JoinWishes, Joining, Opener, Overlap, SavedSeries, Series};
-pub use view::View;
 pub use zarr::ZarrSource;
 pub(crate) use zarr::{Hierarchy, ObjectGrid, RawChunks, array_document, if_listable, json, node_document};
 
-use crate::block::{Block, Scratch, Window};
-use crate::dataset::Dataset;
 use crate::error::Place;
 use crate::layout::{Codec, Grid, Region};
+use crate::model::Dataset;
+use crate::model::block::{Block, Scratch, Window};
 use crate::store::{Fingerprint, LocalStore, Store, is_url};
 use crate::{Error, Result};
 

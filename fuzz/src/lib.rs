@@ -8,19 +8,19 @@ use std::sync::Arc;
 use zarrsmith_bench::advise::Mix;
 use zarrsmith_bench::study::{LayoutWish, Study};
 use zarrsmith_bench::workload::Workload;
-use zarrsmith_converter::block::Scratch;
-use zarrsmith_converter::cluster::ClusterPlan;
-use zarrsmith_converter::dataset::{
+use zarrsmith_converter::codec::filters::{self, Filter};
+use zarrsmith_converter::layout::{Codec, LayoutOptions, Region, ShapeSpec};
+use zarrsmith_converter::model::block::Scratch;
+use zarrsmith_converter::model::{
     Array, AxisNames, DataType, Dataset, Dimension, IndexRange, Number, Role, Scalar, TimeUnits, volume,
 };
-use zarrsmith_converter::layout::{Codec, LayoutOptions, Region, ShapeSpec};
-use zarrsmith_converter::manifest::{ArrayManifest, Outline};
+use zarrsmith_converter::ops::cluster::ClusterPlan;
 use zarrsmith_converter::plan::Part;
-use zarrsmith_converter::precision::PrecisionSpec;
-use zarrsmith_converter::pyramid::LevelCount;
-use zarrsmith_converter::source::filters::{self, Filter};
 use zarrsmith_converter::source::{self, ReadPath, Source, ZarrSource};
 use zarrsmith_converter::store::{MemoryStore, Store, redact};
+use zarrsmith_converter::transform::precision::PrecisionSpec;
+use zarrsmith_converter::transform::pyramid::LevelCount;
+use zarrsmith_converter::zarr::manifest::{ArrayManifest, Outline};
 
 /// A real run refuses a chunk that does not fit its budget. This stands for that.
 const MOST_SCRATCH_BYTES: u64 = 64 << 20;

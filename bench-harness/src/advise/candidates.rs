@@ -8,8 +8,8 @@ use std::ops::RangeInclusive;
 
 use rand::prelude::*;
 use rayon::prelude::*;
-use zarrsmith_converter::dataset::volume;
 use zarrsmith_converter::layout::{Codec, LARGEST_CHUNK_BYTES, Ladder, Layout, Score, descend};
+use zarrsmith_converter::model::volume;
 
 use super::estimate::Estimator;
 use super::mix::Task;

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use zarrsmith_converter::convert::convert_to;
-use zarrsmith_converter::dataset::{Array, volume};
-use zarrsmith_converter::destination::Destination;
 use zarrsmith_converter::layout::{Layout, Prices, Region, ShapeSpec};
+use zarrsmith_converter::model::{Array, volume};
+use zarrsmith_converter::ops::convert::convert_to;
 use zarrsmith_converter::store::{LocalStore, MemoryStore, Store};
+use zarrsmith_converter::transaction::Destination;
 use zarrsmith_converter::{ConvertOptions, Observer, Result};
 
 use super::estimate::Estimator;

@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use zarrsmith_converter::dataset::{Array, Role};
 use zarrsmith_converter::layout::Region;
+use zarrsmith_converter::model::{Array, Role};
 use zarrsmith_converter::{Error, Result};
 
 use crate::workload::{Edit, Kind, Operations, Query, Workload};

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::prelude::*;
-use zarrsmith_converter::block::{Arrangement, Block, Scratch, Window};
-use zarrsmith_converter::dataset::{Array, Dataset, Dimension, Group, volume};
 use zarrsmith_converter::layout::{Cuts, Grid, Region};
 use zarrsmith_converter::lock;
+use zarrsmith_converter::model::block::{Arrangement, Block, Scratch, Window};
+use zarrsmith_converter::model::{Array, Dataset, Dimension, Group, volume};
 use zarrsmith_converter::source::{Access, ArrayReader, ReadPath, Source, Stamp};
 use zarrsmith_converter::{Error, Observer, Result};
 
@@ -201,7 +201,7 @@ impl ArrayReader for Sample {
 
 #[cfg(test)]
 mod tests {
-    use zarrsmith_converter::dataset::{DataType, Scalar};
+    use zarrsmith_converter::model::{DataType, Scalar};
     use zarrsmith_converter::source::read_region;
 
     use super::*;

@@ -1,7 +1,7 @@
 //! The search and the choice of a codec, apart from any clock.
 
-use zarrsmith_converter::dataset::{DataType, Dimension, Role, Scalar};
 use zarrsmith_converter::layout::Region;
+use zarrsmith_converter::model::{DataType, Dimension, Role, Scalar};
 
 use super::*;
 

@@ -6,8 +6,8 @@
 use std::ops::{AddAssign, SubAssign};
 
 use serde::{Deserialize, Serialize};
-use zarrsmith_converter::block::strides;
 use zarrsmith_converter::layout::Region;
+use zarrsmith_converter::model::block::strides;
 
 use super::rows::{self, Row};
 

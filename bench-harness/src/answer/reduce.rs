@@ -2,10 +2,10 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use zarrsmith_converter::block::strides;
-use zarrsmith_converter::dataset::{Array, Scalar, volume};
 use zarrsmith_converter::layout::Region;
 use zarrsmith_converter::lock;
+use zarrsmith_converter::model::block::strides;
+use zarrsmith_converter::model::{Array, Scalar, volume};
 use zarrsmith_converter::{Result, machine};
 
 use super::rows::{self, Row};

@@ -1,7 +1,7 @@
 //! Walks the part of a piece that a query wants.
 
-use zarrsmith_converter::block::strides;
 use zarrsmith_converter::layout::Region;
+use zarrsmith_converter::model::block::strides;
 
 /// Elements that follow each other in a piece, and lie evenly spaced in a target.
 #[derive(Clone, Copy)]

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 use zarrsmith_converter::Result;
-use zarrsmith_converter::block::{Arrangement, Block};
 use zarrsmith_converter::layout::{Region, index_bytes};
+use zarrsmith_converter::model::block::{Arrangement, Block};
 use zarrsmith_converter::store::Part;
 
 use super::{Client, index_shape};

@@ -1,10 +1,10 @@
 use rand::prelude::*;
-use zarrsmith_converter::block::{Arrangement, Scratch, Window};
-use zarrsmith_converter::dataset::{self, Dataset, Dimension, Group, Scalar, volume};
-use zarrsmith_converter::destination::Destination;
 use zarrsmith_converter::layout::{ShapeSpec, ZarrFormat};
+use zarrsmith_converter::model::block::{Arrangement, Scratch, Window};
+use zarrsmith_converter::model::{self, Dataset, Dimension, Group, Scalar, volume};
 use zarrsmith_converter::source::{Access, ArrayReader, ReadPath, Source, Stamp};
 use zarrsmith_converter::store::MemoryStore;
+use zarrsmith_converter::transaction::Destination;
 use zarrsmith_converter::{ConvertOptions, convert};
 
 use super::*;

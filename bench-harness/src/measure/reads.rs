@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::Instant;
 
 use zarrsmith_converter::Result;
-use zarrsmith_converter::dataset::volume;
 use zarrsmith_converter::layout::{ReadCount, Region};
+use zarrsmith_converter::model::volume;
 use zarrsmith_converter::source::ReadPath;
 
 use super::protocol::{Sample, timing};

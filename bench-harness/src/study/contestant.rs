@@ -1,12 +1,12 @@
 //! Who competes on one variable, and under which names.
 
-use zarrsmith_converter::dataset::AxisNames;
 use zarrsmith_converter::layout::{
     Codec, Counter, Layout, LayoutOptions, Shape, ShapeSpec, Shuffle, ZarrFormat, grid_labels,
 };
-use zarrsmith_converter::periods::Periods;
-use zarrsmith_converter::precision::Budget;
+use zarrsmith_converter::model::AxisNames;
 use zarrsmith_converter::source::ReadPath;
+use zarrsmith_converter::transform::periods::Periods;
+use zarrsmith_converter::transform::precision::Budget;
 use zarrsmith_converter::{Error, Result};
 
 use super::{LayoutWish, Written};

@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 use serde_json::{Value, json};
-use zarrsmith_converter::dataset::volume;
+use zarrsmith_converter::model::volume;
 use zarrsmith_converter::{Error, Result};
 
 use super::contestant::{self, Contestant};

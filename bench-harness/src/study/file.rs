@@ -6,8 +6,8 @@ use std::path::Path;
 use std::str::FromStr;
 
 use toml::Spanned;
-use zarrsmith_converter::dataset::Selection;
 use zarrsmith_converter::layout::Shape;
+use zarrsmith_converter::model::Selection;
 use zarrsmith_converter::source::argument_in;
 use zarrsmith_converter::{Error, Result, parse_size};
 

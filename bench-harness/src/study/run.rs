@@ -1,8 +1,8 @@
 //! Runs a study: checks all of it, then measures one contestant after another.
 
 use serde_json::{Value, json};
-use zarrsmith_converter::convert::convert_to;
 use zarrsmith_converter::layout::{Layout, LayoutOptions};
+use zarrsmith_converter::ops::convert::convert_to;
 use zarrsmith_converter::{ConvertOptions, ConvertReport, Error, Resources, Result, machine};
 
 use super::contestant::Contestant;

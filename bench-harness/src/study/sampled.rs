@@ -1,10 +1,10 @@
 //! Foresees the size of a store from samples.
 
 use zarrsmith_converter::Result;
-use zarrsmith_converter::dataset::volume;
 use zarrsmith_converter::layout::{Counter, Grid, Layout, Region};
-use zarrsmith_converter::sink::ChunkEncoder;
+use zarrsmith_converter::model::volume;
 use zarrsmith_converter::source::ReadPath;
+use zarrsmith_converter::zarr::writer::ChunkEncoder;
 
 use crate::answer::Reader;
 use crate::source_reader::SourceReader;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use zarrsmith_converter::destination::Destination;
 use zarrsmith_converter::store::{self, Store};
+use zarrsmith_converter::transaction::Destination;
 use zarrsmith_converter::{Error, Result, machine};
 
 use super::Setting;

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use rand::prelude::*;
 use serde::Serialize;
-use zarrsmith_converter::dataset::Role::{self, Member, Time, Vertical, X, Y};
-use zarrsmith_converter::dataset::{Array, IndexRange, volume};
 use zarrsmith_converter::layout::{Region, shape_label};
+use zarrsmith_converter::model::Role::{self, Member, Time, Vertical, X, Y};
+use zarrsmith_converter::model::{Array, IndexRange, volume};
 use zarrsmith_converter::{Error, Result};
 
 use super::{Edit, Kind, Operations, Query, Workload};
@@ -224,7 +224,7 @@ fn selected(array: &Array, ranges: &[IndexRange]) -> Result<Region, String> {
 
 #[cfg(test)]
 mod tests {
-    use zarrsmith_converter::dataset::{DataType, Dimension, Scalar};
+    use zarrsmith_converter::model::{DataType, Dimension, Scalar};
 
     use super::*;
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 
 use super::Observer;
-use crate::block::Scratch;
+use crate::model::block::Scratch;
 use crate::{Error, Result, lock};
 
 /// What the lanes of a stage share.

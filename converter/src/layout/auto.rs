@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::{Codec, Counter, Ladder, Layout, Prices, Region, Score, descend, div_ceil};
-use crate::dataset::{Array, Role, volume};
+use crate::model::{Array, Role, volume};
 
 const CHUNK_BYTES: RangeInclusive<u64> = 1 << 20..=5_000_000;
 const SHARD_BYTES: u64 = 400_000_000;
@@ -162,7 +162,7 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
-    use crate::dataset::{DataType, Dimension, Scalar};
+    use crate::model::{DataType, Dimension, Scalar};
 
     const CUBE: [Option<Role>; 3] = [Some(Role::Time), Some(Role::Y), Some(Role::X)];
 

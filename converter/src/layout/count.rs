@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use super::{Cuts, Grid, Layout, Region, div_ceil, index_bytes};
-use crate::dataset::volume;
+use crate::model::volume;
 
 /// A longer run of chunks is cut, so that it can be fetched in parallel and need not be held whole.
 const REQUEST_BYTES: u64 = 32 << 20;

@@ -6,7 +6,7 @@ use super::auto::Auto;
 use super::spec::Wish;
 use super::uneven::{UnevenAxis, even_out};
 use super::{Codec, Cuts, Divide, Extent, Layout, Period, Shape, ShapeSpec, ZarrFormat, shape_label};
-use crate::dataset::{Array, AxisFinder, AxisNames, Dataset, Finding, Role, volume};
+use crate::model::{Array, AxisFinder, AxisNames, Dataset, Finding, Role, volume};
 use crate::{Error, Result};
 
 const PIPED_READERS: &str = "HDF5's filters are outside the Zarr v3 standard, and few readers but zarr-python know them. More do with --zarr-format 2";
@@ -255,7 +255,7 @@ fn shard_shape(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::dataset::{DataType, Dimension, Scalar};
+    use crate::model::{DataType, Dimension, Scalar};
 
     /// The layouts of a cube and of its time coordinate.
     fn resolve(shape: [u64; 3], chunks: &[&str], shards: &[&str]) -> Result<Vec<Layout>> {

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::{Cuts, MOST_LENGTHS, Period};
-use crate::dataset::{Array, Dataset, is_named};
+use crate::model::{Array, Dataset, is_named};
 use crate::{Error, Result};
 
 /// One `--chunks` or `--shards` value.

@@ -2,7 +2,7 @@
 
 use super::spec::Wish;
 use super::{Cuts, Extent, MOST_LENGTHS, Period, Shape, ZarrFormat};
-use crate::dataset::Array;
+use crate::model::Array;
 use crate::{Error, Result};
 
 /// Finds where the periods of one axis of an array end, which takes reading the source.

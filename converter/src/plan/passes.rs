@@ -3,8 +3,8 @@
 use super::blocks::{Tiling, tilings};
 use super::price::{Pass, SCRATCH_COST};
 use super::{Demand, Limits, MIB, Needs, Stage};
-use crate::dataset::volume;
 use crate::layout::Grid;
+use crate::model::volume;
 
 /// An array up to this size is one block, without a search.
 const SMALL_ARRAY_BYTES: u64 = 4 * MIB;

@@ -2,8 +2,8 @@
 
 use super::blocks::{MOST_OPEN_SHARDS, Tiling};
 use super::{BATCH_BYTES, Demand, Limits, MIB, Needs, Stage, Step, scratch_piece_bytes};
-use crate::dataset::volume;
 use crate::layout::{Grid, div_ceil};
+use crate::model::volume;
 
 /// For each byte that is encoded and stored, and each that is written to scratch or read from it.
 const ENCODE_COST: f64 = 2.0;

@@ -3,8 +3,8 @@ use std::collections::HashMap;
 use rand::prelude::*;
 
 use super::*;
-use crate::dataset::{DataType, Scalar, volume};
 use crate::layout::Cuts;
+use crate::model::{DataType, Scalar, volume};
 use crate::source::ReadPath;
 
 fn array(shape: &[u64], element_size: usize) -> Array {

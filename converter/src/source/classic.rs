@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use super::strided::{self, StridedReader};
 use super::{Access, ArrayReader, PIECE_BYTES, ReadPath, Source, Stamp, pieces};
-use crate::block::{Arrangement, Scratch, Window, sized};
-use crate::dataset::Dataset;
 use crate::error::Place;
+use crate::model::Dataset;
+use crate::model::block::{Arrangement, Scratch, Window, sized};
 use crate::{Error, Result};
 
 pub(super) struct ClassicSource {

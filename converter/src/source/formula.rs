@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Access, ArrayReader, ReadPath, Source, Stamp};
 use crate::Result;
-use crate::block::{Arrangement, Scratch, Window};
-use crate::dataset::{Array, DataType, Dataset, Dimension, Group, Scalar};
 use crate::layout::{Grid, Region};
+use crate::model::block::{Arrangement, Scratch, Window};
+use crate::model::{Array, DataType, Dataset, Dimension, Group, Scalar};
 
 /// Arrays of `u32`, chunked by their first axis. The first element of the last axis is masked.
 pub struct Formula {

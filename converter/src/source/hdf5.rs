@@ -27,10 +27,10 @@ use variable::Variable;
 use walk::Tree;
 
 use super::{Access, ArrayReader, Reach, ReadPath, Source, Stamp, limits};
-use crate::block::{Scratch, Window};
-use crate::dataset::{Array, Dataset, Finding, Group, Rounding, split_path};
 use crate::error::Place;
 use crate::layout::Region;
+use crate::model::block::{Scratch, Window};
+use crate::model::{Array, Dataset, Finding, Group, Rounding, split_path};
 use crate::{Error, Result};
 
 /// Whose conventions a file follows.
@@ -125,7 +125,7 @@ impl Hdf5Source {
                 variable.beyond = array.mask.clone().unwrap_or_default();
                 let size = &mut array.text_size;
                 size.longest = size.longest.max(variable.beyond.len() as u64);
-                size.total += crate::dataset::volume(&array.shape) * variable.beyond.len() as u64;
+                size.total += crate::model::volume(&array.shape) * variable.beyond.len() as u64;
             }
         }
         let mut stamps = files.iter().map(|file| Stamp::of_file(file)).collect::<Result<Vec<_>>>()?;

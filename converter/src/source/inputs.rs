@@ -9,14 +9,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub(super) use order::natural_order;
+pub(crate) use order::natural_order;
 use serde::{Deserialize, Serialize};
 
 use super::pattern::{self, Listing, is_pattern};
 use super::remote::Remote;
-use super::{JoinOptions, Opener, Overlap, Reach, Series, Source, has_hdf5_signature};
-use crate::dataset::Selection;
+use super::{Reach, Source, has_hdf5_signature};
 use crate::error::Place;
+use crate::join::{JoinOptions, Opener, Overlap, Series};
+use crate::model::Selection;
 use crate::store::{MARK, ROOT_KEYS, RemoteOptions, is_url, local_path};
 use crate::{Error, Result};
 

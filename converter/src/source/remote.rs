@@ -13,7 +13,7 @@ use downloads::Downloads;
 
 use super::pattern::{self, Listing, is_pattern};
 use super::{Source, ZarrSource};
-use crate::dataset::join_path;
+use crate::model::join_path;
 
 use crate::error::Place;
 use crate::store::{Connector, MARK, Part, ROOT_KEYS, RemoteOptions, RemoteStore, Store, is_url};

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::{Access, ArrayReader, PIECE_BYTES, ReadPath};
 use crate::Result;
-use crate::block::{Scratch, Window, sized, swap};
-use crate::dataset::Array;
 use crate::error::Place;
 use crate::layout::Grid;
+use crate::model::Array;
+use crate::model::block::{Scratch, Window, sized, swap};
 
 /// Reading over a gap this long costs about as much as another system call.
 const GAP_BYTES: u64 = 8 << 10;

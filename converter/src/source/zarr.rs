@@ -7,7 +7,6 @@ mod element;
 mod encoding;
 pub(crate) mod json;
 mod nodes;
-mod numeric_filter;
 mod objects;
 mod reader;
 mod shard;
@@ -27,10 +26,10 @@ use serde_json::Value;
 
 use super::{Access, ArrayReader, ReadPath, Source, Stamp};
 use crate::Result;
-use crate::dataset::{Dataset, Finding, ancestors};
 use crate::layout::{Layout, Rectilinear, ZarrFormat};
-use crate::metadata::Documents;
+use crate::model::{Dataset, Finding, ancestors};
 use crate::store::{MemoryStore, Store};
+use crate::zarr::metadata::Documents;
 
 /// A Zarr group with all below it, or a lone array, which is shown inside a group.
 pub struct ZarrSource {

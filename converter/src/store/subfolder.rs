@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{ObjectWriter, Part, Store};
 use crate::Result;
-use crate::dataset::join_path;
+use crate::model::join_path;
 
 /// The objects below one folder of another store, whose name it keeps for messages.
 pub struct Subfolder {

@@ -7,7 +7,7 @@ use zarrs::storage::{Bytes, MaybeBytesIterator, ReadableStorageTraits, StorageEr
 
 use super::{Part, Store};
 use crate::Result;
-use crate::dataset::join_path;
+use crate::model::join_path;
 
 /// One node of a store, shown to zarrs as the root, since zarrs refuses some names that other readers take.
 pub struct ZarrsAdapter {

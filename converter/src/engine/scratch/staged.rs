@@ -7,9 +7,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
 use std::sync::Arc;
 
-use crate::block::{Arrangement, Block, Scratch, Window, sized};
 use crate::engine::{Crew, Drain, Outlet};
 use crate::layout::{Grid, Region};
+use crate::model::block::{Arrangement, Block, Scratch, Window, sized};
 use crate::plan::{Step, scratch_piece_bytes};
 use crate::source::ArrayReader;
 use crate::store::{Part, Store};

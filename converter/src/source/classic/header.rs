@@ -6,12 +6,12 @@ use std::collections::HashSet;
 use std::io::Read;
 
 use crate::Result;
-use crate::block::strides;
-use crate::dataset::{
+use crate::error::Place;
+use crate::model::block::strides;
+use crate::model::{
     Array, Attribute, Attributes, DataType, Dataset, Dimension, Finding, Group, ORIGINAL_NAME, Rounding,
     Scalar, Storage, name_from_bytes, volume,
 };
-use crate::error::Place;
 use crate::source::limits::{self, HIGHEST_RANK, MOST_NODES};
 
 const DIMENSION_TAG: u64 = 10;

@@ -8,7 +8,7 @@ use super::element::{Element, Form};
 use super::ffi::{Cursor, Object};
 use super::walk::{Node, Tree};
 use super::{Failure, Flavour};
-use crate::dataset::{Attribute, Attributes, Finding, Scalar, name_from_bytes, volume};
+use crate::model::{Attribute, Attributes, Finding, Scalar, name_from_bytes, volume};
 use crate::source::limits;
 
 /// netCDF-C's bookkeeping, and the list of a scale's users, which can be long and says nothing new.

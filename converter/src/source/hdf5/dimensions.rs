@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::Flavour;
-use crate::dataset::{Array, Attribute, Attributes, Dimension, split_path};
+use crate::model::{Array, Attribute, Attributes, Dimension, split_path};
 
 /// How netCDF-C starts the `NAME` of a dataset that stands for a dimension without values.
 const PLACEHOLDER: &str = "This is a netCDF dimension but not a netCDF variable";
@@ -68,7 +68,7 @@ impl Hints {
 pub fn variable_path(path: &str, flavour: Flavour) -> String {
     match split_path(path) {
         (group, name) if flavour == Flavour::NetCdf && name.len() > NOT_A_COORDINATE.len() => {
-            crate::dataset::join_path(group, name.strip_prefix(NOT_A_COORDINATE).unwrap_or(name))
+            crate::model::join_path(group, name.strip_prefix(NOT_A_COORDINATE).unwrap_or(name))
         }
         _ => path.to_owned(),
     }

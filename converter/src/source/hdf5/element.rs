@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Flavour;
 use super::ffi::{Called, FloatFields, Type};
-use crate::dataset::{DataType, Field, Scalar, volume};
+use crate::model::{DataType, Field, Scalar, volume};
 
 /// What an element is made of.
 #[derive(Clone, Debug, PartialEq)]

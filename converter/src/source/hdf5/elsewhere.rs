@@ -10,7 +10,7 @@ use std::sync::Arc;
 use hdf5_sys::h5d::H5D_layout_t;
 
 use super::ffi::{Called, Creation, Mapping, Object};
-use crate::dataset::volume;
+use crate::model::volume;
 
 const DEEPEST_VIRTUAL_NESTING: usize = 8;
 /// How far behind the end of a numbered series of sources we look for more.

@@ -7,10 +7,10 @@ use super::ffi::{Called, Mapping, Object, Type};
 use super::open_files::{self, MOST_OPEN_SOURCES, require_spare_files};
 use super::variable::{Placement, Variable};
 use crate::Result;
-use crate::block::{Arrangement, Scratch, Window};
-use crate::dataset::{Array, DataType, volume};
 use crate::error::Place;
 use crate::layout::{Grid, Region};
+use crate::model::block::{Arrangement, Scratch, Window};
+use crate::model::{Array, DataType, volume};
 use crate::source::{Access, ArrayReader, PIECE_BYTES, ReadPath, pieces, strided};
 
 /// HDF5 needs some kilobytes for each chunk that one call touches.

@@ -11,9 +11,9 @@ use super::fence::Fence;
 use super::ffi::{Called, Creation, Object, Type};
 use super::walk::Node;
 use super::{Flavour, elsewhere, library};
-use crate::dataset::{Array, Attribute, Dimension, Scalar, Storage, volume};
+use crate::codec::filters::{self, Filter};
 use crate::layout::div_ceil;
-use crate::source::filters::{self, Filter};
+use crate::model::{Array, Attribute, Dimension, Scalar, Storage, volume};
 use crate::source::limits::{HIGHEST_RANK, LARGEST_CHUNK_BYTES, MOST_STRINGS};
 
 /// What it takes to read a dataset.
@@ -107,7 +107,7 @@ pub fn describe(
     }
     let size = array.data_type.size();
     let chosen = if array.data_type.is_variable() { None } else { creation.chosen_fill(&element.memory)? };
-    let is_uniform = chosen.as_ref().is_none_or(|it| crate::block::is_filled_with(it, &it[..size]));
+    let is_uniform = chosen.as_ref().is_none_or(|it| crate::model::block::is_filled_with(it, &it[..size]));
     let chosen = chosen.map(|bytes| bytes[..size].to_vec());
     let fill = if creation.never_fills()? { None } else { chosen.clone() }.unwrap_or_else(|| vec![0; size]);
     let needs_library = match &placement {

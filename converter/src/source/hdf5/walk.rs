@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use super::fence::Fence;
 use super::ffi::{Called, Kind, Object};
 use crate::Result;
-use crate::dataset::{Finding, join_path, name_from_bytes};
 use crate::error::Place;
+use crate::model::{Finding, join_path, name_from_bytes};
 use crate::source::limits::{self, DEEPEST_NESTING, MOST_ALIASES, MOST_NODES};
 
 /// A group or a dataset at one path.

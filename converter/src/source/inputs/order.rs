@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 /// Compares names with each run of digits taken as a number, so that `run2` comes before `run10`.
-pub(in crate::source) fn natural_order(a: &str, b: &str) -> Ordering {
+pub(crate) fn natural_order(a: &str, b: &str) -> Ordering {
     parts(a).cmp(parts(b)).then_with(|| a.cmp(b))
 }
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::downloads::Download;
-use crate::block::{Scratch, Window};
-use crate::dataset::Dataset;
 use crate::error::Place;
+use crate::model::Dataset;
+use crate::model::block::{Scratch, Window};
 use crate::source::{self, Access, ArrayReader, ChunkRequest, ReadPath, Source, Stamp};
 use crate::{Error, Result};
 

@@ -4,10 +4,10 @@ use libdeflater::{DecompressionError, Decompressor};
 use serde_json::Value;
 
 use super::json;
-use super::numeric_filter::NumericFilter;
+use crate::codec::numeric_filter::NumericFilter;
 
+use crate::codec::filters::{self, TOO_LARGE};
 use crate::layout::{Codec, Packer, Shuffle};
-use crate::source::filters::{self, TOO_LARGE};
 
 /// One codec of an array.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,7 +97,8 @@ impl Step {
         match self {
             Self::Blosc => {
                 let mut plain = Vec::new();
-                crate::blosc::decompress(&bytes, &mut plain, limit).map_err(|it| format!("Blosc: {it}"))?;
+                crate::codec::blosc::decompress(&bytes, &mut plain, limit)
+                    .map_err(|it| format!("Blosc: {it}"))?;
                 Ok(plain)
             }
             Self::Zstd => zstd::bulk::decompress(&bytes, limit).map_err(|error| format!("zstd: {error}")),

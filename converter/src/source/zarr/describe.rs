@@ -10,14 +10,14 @@ use super::encoding::Encoding;
 use super::json;
 use super::nodes::{Node, Tree};
 use crate::Result;
-use crate::dataset::{
+use crate::error::Place;
+use crate::layout::ZarrFormat;
+use crate::model::{
     Array, Attribute, Attributes, DataType, Dataset, Dimension, FILL_VALUE, Finding, Group, Rounding,
     SOURCE_FILL_VALUE, Scalar, shown, split_path,
 };
-use crate::error::Place;
-use crate::layout::ZarrFormat;
-use crate::metadata::ledger::{self, ArrayEntry, Ledger, Types};
-use crate::metadata::{DIMENSIONS, fill};
+use crate::zarr::metadata::ledger::{self, ArrayEntry, Ledger, Types};
+use crate::zarr::metadata::{DIMENSIONS, fill};
 
 /// NCZarr's records of the tree, which would be stale in another store.
 pub const NCZARR_RECORDS: [&str; 3] = ["_nczarr_superblock", "_nczarr_group", "_nczarr_array"];

@@ -5,8 +5,8 @@ use std::ops::Range;
 use serde_json::Value;
 
 use super::json;
-use crate::dataset::{DataType, Field, Scalar};
-use crate::metadata::ledger::parse_type_string;
+use crate::model::{DataType, Field, Scalar};
+use crate::zarr::metadata::ledger::parse_type_string;
 
 /// No real element is larger; a damaged length must not size a buffer.
 const LARGEST: usize = 1 << 28;

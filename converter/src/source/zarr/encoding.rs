@@ -6,9 +6,9 @@ use super::codecs::{self, Step};
 use super::element::{Element, Form};
 use super::json;
 use super::shard::Sharding;
-use crate::dataset::{DataType, Storage, volume};
 use crate::layout::{Codec, Grid, Layout, Rectilinear, ZarrFormat};
-use crate::metadata::{KeyStyle, fill};
+use crate::model::{DataType, Storage, volume};
+use crate::zarr::metadata::{KeyStyle, fill};
 
 /// Sizes up to this can be added and multiplied by small factors without overflow.
 const LARGEST_CHUNK_BYTES: u64 = 1 << 40;

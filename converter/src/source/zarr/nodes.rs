@@ -8,13 +8,13 @@ use std::io::ErrorKind;
 use serde_json::{Map, Value};
 
 use super::json;
-use crate::dataset::{Finding, ancestors, join_path, split_path};
+use crate::model::{Finding, ancestors, join_path, split_path};
 
 use crate::error::Place;
 use crate::layout::ZarrFormat;
 use crate::source::limits::DEEPEST_NESTING;
 use crate::store::{OWN_FOLDER, Part, Store};
-use crate::unfinished::Unfinished;
+use crate::zarr::unfinished::Unfinished;
 use crate::{Error, Result};
 
 /// A group or an array.

@@ -11,8 +11,8 @@ use super::nodes::Tree;
 use super::shard::Sharding;
 use crate::Result;
 use crate::layout::{Grid, Region};
-use crate::metadata::KeyStyle;
 use crate::store::{Part, Store};
+use crate::zarr::metadata::KeyStyle;
 
 /// A chunk's slot, and its bytes in its object.
 type Placed = (usize, Range<u64>);

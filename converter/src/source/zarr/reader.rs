@@ -7,10 +7,10 @@ use super::element::{Form, decode_utf32, split_strings};
 use super::encoding::Encoding;
 use super::shard::IndexCache;
 use crate::Result;
-use crate::block::{Scratch, Window, strides};
 use crate::layout::Region;
-use crate::metadata::fill;
+use crate::model::block::{Scratch, Window, strides};
 use crate::source::ArrayReader;
+use crate::zarr::metadata::fill;
 
 pub struct ZarrReader {
     array: Arc<StoredArray>,

@@ -12,9 +12,9 @@ use super::codecs::{self, Checksum, Step};
 use super::encoding::Chain;
 use super::json;
 use crate::Result;
-use crate::dataset::volume;
 use crate::layout::Grid;
 use crate::lock;
+use crate::model::volume;
 use crate::store::Part;
 
 const ENTRY_BYTES: u64 = 16;

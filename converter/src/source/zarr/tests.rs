@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use super::*;
-use crate::dataset::{Array, Attribute, DataType, Dimension, Field, Group, Scalar};
 use crate::layout::{Codec, Region};
-use crate::metadata::{documents, fill_value};
+use crate::model::{Array, Attribute, DataType, Dimension, Field, Group, Scalar};
 use crate::source::read_region;
 use crate::store::MemoryStore;
+use crate::zarr::metadata::{documents, fill_value};
 
 fn sample() -> Dataset {
     let field = |name: &str, data_type| Field { name: name.into(), data_type };

@@ -10,7 +10,7 @@ use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5t::*;
 
 use super::{Called, Id};
-use crate::dataset::Scalar;
+use crate::model::Scalar;
 
 /// A datatype.
 pub struct Type(pub(super) Id);

@@ -20,9 +20,9 @@ use hdf5_sys::h5p::*;
 use hdf5_sys::h5s::*;
 
 use super::{Called, Id, Type, Values, fetch_name};
-use crate::block::sized;
-use crate::dataset::volume;
 use crate::layout::Region;
+use crate::model::block::sized;
+use crate::model::volume;
 
 /// HDF5's default lets this cache grow to 32 MiB of file bytes, which take ten times that in memory.
 const METADATA_CACHE_BYTES: usize = 512 << 10;

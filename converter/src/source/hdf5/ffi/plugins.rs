@@ -8,8 +8,8 @@ use hdf5_sys::h5::{H5allocate_memory, H5free_memory};
 use hdf5_sys::h5z::{H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t};
 
 use super::Called;
-use crate::block::sized;
-use crate::source::filters::{BITSHUFFLE, BLOSC, BZIP2, DEFLATE, Filter, LZ4, LZF, SZIP, ZSTD, largest_step};
+use crate::codec::filters::{BITSHUFFLE, BLOSC, BZIP2, DEFLATE, Filter, LZ4, LZF, SZIP, ZSTD, largest_step};
+use crate::model::block::sized;
 
 /// For the blocks of link names that a group may compress.
 const LARGEST_METADATA: usize = 64 << 20;

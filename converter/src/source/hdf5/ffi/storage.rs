@@ -13,9 +13,9 @@ use hdf5_sys::h5s::{
 };
 
 use super::{Called, Id, Object, Type, fetch_name};
-use crate::dataset::volume;
+use crate::codec::filters::Filter;
 use crate::layout::Region;
-use crate::source::filters::Filter;
+use crate::model::volume;
 
 /// `H5D_CHUNK_IDX_EARRAY`
 const EXTENSIBLE_ARRAY: u32 = 4;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::StoredArray;
 use crate::Result;
-use crate::block::{Scratch, Window};
 use crate::layout::{Grid, Region};
+use crate::model::block::{Scratch, Window};
 use crate::source::zarr::reader::ZarrReader;
 use crate::source::zarr::shard::IndexCache;
 use crate::source::{ArrayReader, ChunkRequest};

@@ -3,11 +3,11 @@
 use serde_json::{Map, json};
 
 use super::{Node, Tree, fetch_nodes};
-use crate::dataset::{Finding, ancestors, join_path, split_path};
 use crate::layout::ZarrFormat;
-use crate::metadata::DIMENSIONS;
+use crate::model::{Finding, ancestors, join_path, split_path};
 use crate::source::zarr::json;
 use crate::store::Store;
+use crate::zarr::metadata::DIMENSIONS;
 use crate::{Error, Result};
 
 /// How far nodes are looked for below a folder that is none.

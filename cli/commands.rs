@@ -1,0 +1,16 @@
+//! A file for each subcommand: words to a request, and a report to text.
+
+pub mod advise;
+pub mod append;
+pub mod bench;
+pub mod convert;
+pub mod diff;
+pub mod edit;
+pub mod finish;
+pub mod inspect;
+pub mod manifest;
+pub mod plan;
+pub mod run;
+pub mod sync;
+pub mod update;
+pub mod verify;

@@ -1,0 +1,109 @@
+//! Advice as text: the trade-offs, then the command.
+
+use zarrsmith_bench::advise::{Advice, CodecName, CodecTrial, Contender};
+use zarrsmith_bench::report::units::{Unit, duration, significant};
+use zarrsmith_bench::storage::StorageModel;
+use zarrsmith_converter::model::shown;
+
+use super::Answer;
+use crate::print::table::{counted, headings, shape, size, table};
+
+pub fn text(answer: &Answer<'_>, model: Option<&StorageModel>) -> String {
+    let advice = &answer.advice;
+    let axes: Vec<_> = advice
+        .dimensions
+        .iter()
+        .zip(&advice.shape)
+        .map(|(name, length)| format!("{name}={length}"))
+        .collect();
+    let mix: Vec<_> = (advice.mix.iter())
+        .map(|it| {
+            vec![
+                format!("  {}%", significant(100.0 * it.share, 3)),
+                it.workload.clone(),
+                it.description.clone(),
+            ]
+        })
+        .collect();
+    let storage =
+        model.map_or("the local disk, with the store in the page cache".into(), |model| format!("a {model}"));
+    let sample = match advice.sample_shape == advice.shape {
+        true => "measured on the whole variable".into(),
+        false => format!(
+            "measured on a sample of {} and scaled to the whole variable",
+            shape(Some(&advice.sample_shape))
+        ),
+    };
+    format!(
+        "{}: {} ({}), {}, {}\n{}\nOn {storage}.\nTimes and sizes are {sample}.\n\n{}\n{}\n{}\n\n{}\n",
+        answer.source,
+        shown(&advice.variable),
+        axes.join(", "),
+        advice.dtype,
+        size(advice.bytes),
+        table(&mix),
+        layouts(advice),
+        codecs(advice),
+        verdict(advice),
+        answer.command
+    )
+}
+
+fn mark(is_advised: bool) -> String {
+    if is_advised { "*" } else { "" }.into()
+}
+
+fn layouts(advice: &Advice) -> String {
+    let mut columns = headings(&["", "chunks", "shards", "chunk", "objects", "stored"]);
+    columns.extend(advice.mix.iter().map(|it| it.workload.clone()));
+    columns.push(if advice.modelled { "mix (modelled)" } else { "mix" }.into());
+    columns.extend(advice.modelled.then(|| "per million".into()));
+    let row = |(rank, it): (usize, &Contender)| {
+        let mut row = vec![mark(rank == 0), shape(Some(&it.chunks)), shape(it.shards.as_ref())];
+        row.extend([size(it.chunk_bytes), it.objects.to_string(), size(it.stored_bytes)]);
+        row.extend(
+            it.workloads.iter().map(|it| it.latency_ms).chain([it.latency_ms]).map(|ms| duration(ms / 1e3)),
+        );
+        row.extend(it.cost_usd.map(|usd| format!("${:.2}", 1e6 * usd)));
+        row.extend((it.reason != "finalist").then(|| it.reason.clone()));
+        row
+    };
+    table(&[columns].into_iter().chain(advice.layouts.iter().enumerate().map(row)).collect::<Vec<_>>())
+}
+
+fn codec_label(name: &CodecName) -> String {
+    format!("{}{}", name.codec, if name.shuffle == "bit" { " with bit shuffle" } else { "" })
+}
+
+fn codecs(advice: &Advice) -> String {
+    let speed = |mb_s: f64| format!("{}/s", size((1e6 * mb_s) as u64));
+    let row = |it: &CodecTrial| {
+        vec![
+            mark(it.codec == advice.codec),
+            codec_label(&it.codec),
+            size(it.stored_bytes),
+            speed(it.encode_mb_s),
+            speed(it.decode_mb_s),
+        ]
+    };
+    let columns = headings(&["", "codec", "stored", "one core writes", "and reads"]);
+    table(&[columns].into_iter().chain(advice.codecs.iter().map(row)).collect::<Vec<_>>())
+}
+
+fn verdict(advice: &Advice) -> String {
+    let shards = advice.shards.as_ref().map(|shards| format!(" in shards of {}", shape(Some(shards))));
+    let against_auto = match advice.layouts.iter().position(|it| it.reason == "auto") {
+        Some(rank @ 1..) => {
+            let ratio = advice.layouts[rank].latency_ms / advice.layouts[0].latency_ms;
+            format!(" With --chunks auto the mix takes {} as long.", Unit::Times.show(ratio))
+        }
+        _ => " That is what --chunks auto gives.".into(),
+    };
+    format!(
+        "Advice: chunks of {}{} ({}) and {}.{against_auto}",
+        shape(Some(&advice.chunks)),
+        shards.unwrap_or_default(),
+        counted(advice.objects, "object"),
+        codec_label(&advice.codec)
+    )
+}

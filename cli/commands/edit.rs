@@ -1,0 +1,113 @@
+//! What `append` and `update` share.
+
+use zarrsmith_converter::model::shown;
+use zarrsmith_converter::ops::edit::{EditOptions, EditReport, Outcome, Sources};
+use zarrsmith_converter::source::ReadPath;
+use zarrsmith_converter::transaction::{Destination, Unfinished};
+use zarrsmith_converter::{Error, Result};
+
+use crate::flags::input::InputArgs;
+use crate::flags::options::ResourceArgs;
+use crate::flags::precision;
+use crate::flags::route::RouteArgs;
+use crate::print::output::{Output, with_advice};
+use crate::print::table::{counted, headings, shape, size, table};
+
+#[derive(clap::Args)]
+pub struct EditArgs {
+    #[command(flatten)]
+    route: RouteArgs,
+    /// Make every check and count the dirty chunks, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Fetch the chunks of a remote store even where its manifest says that they are equal
+    #[arg(long)]
+    reread: bool,
+    /// Give up an unfinished append or update that this command does not cover
+    #[arg(long)]
+    abandon: bool,
+    /// Do not wait for the disk. A power cut soon after can then damage the store
+    #[arg(long)]
+    no_sync: bool,
+    /// auto, or library to have HDF5 or netCDF-C read every array
+    #[arg(long, value_name = "PATH", default_value = "auto")]
+    reader: ReadPath,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    resources: ResourceArgs,
+}
+
+impl EditArgs {
+    /// Has `work` change the store, and tells the user if a failure has left that unfinished.
+    pub fn run<T>(
+        &self,
+        output: &Output,
+        work: impl FnOnce(Sources, &Destination, EditOptions) -> Result<T>,
+    ) -> anyhow::Result<T> {
+        let (sources, destination) = self.route.split()?;
+        let options = EditOptions {
+            selection: self.input.selection.selection(),
+            join: self.input.join(),
+            resources: self.resources.resources(),
+            reader: self.reader,
+            reread: self.reread,
+            abandon: self.abandon,
+            dry_run: self.dry_run,
+            no_sync: self.no_sync,
+        };
+        let destination = Destination::open(destination, &self.input.remote())?;
+        let sources = self.input.sources(sources, self.resources.scratch())?;
+        output.catch_interrupts();
+        work(sources, &destination, options).map_err(|error| {
+            let unfinished = || Unfinished::of(&**destination.published()).ok().flatten();
+            match matches!(error, Error::Cancelled | Error::Io { .. } | Error::Source { .. })
+                .then(unfinished)
+                .flatten()
+            {
+                Some(it) => {
+                    with_advice(error, format!("{} has {it}. {}", destination.location(), it.remedy()))
+                }
+                None => error.into(),
+            }
+        })
+    }
+}
+
+/// A row for each array, then `headline` and what it took.
+pub fn summary(report: &EditReport, headline: &str) -> String {
+    let columns =
+        headings(&["array", "shape", "region", "candidates", "dirty", "chunks", "objects", "written"]);
+    let rows = report.arrays.iter().map(|array| {
+        let ranges: Vec<_> = array.region.iter().map(|[start, stop]| format!("{start}:{stop}")).collect();
+        let counts = [array.candidate_chunks, array.dirty_chunks, array.total_chunks, array.written_objects];
+        let labels =
+            [shown(&array.path).into(), shape(Some(&array.shape)), format!("[{}]", ranges.join(", "))];
+        labels.into_iter().chain(counts.map(|it| it.to_string())).chain([size(array.written_bytes)]).collect()
+    });
+    let mut lines = Vec::new();
+    if !report.arrays.is_empty() {
+        lines.push(table(&[columns].into_iter().chain(rows).collect::<Vec<_>>()));
+    }
+    lines.extend(
+        Some(precision::summary(&report.precision).trim_end().to_owned() + "\n")
+            .filter(|_| !report.precision.is_empty()),
+    );
+    lines.extend(report.earlier_change.map(|outcome| match outcome {
+        Outcome::Completed | Outcome::Repeated => "Completed the change that was left unfinished.".into(),
+        Outcome::Abandoned => "Abandoned the change that was left unfinished.".into(),
+    }));
+    lines.push(headline.into());
+    lines.push(match report.written_objects {
+        0 => "No chunk was written.".into(),
+        objects => format!(
+            "Wrote {} in {} in {:.2} s, with a peak memory of {} in a budget of {}.",
+            size(report.written_bytes),
+            counted(objects, "object"),
+            report.seconds,
+            size(report.peak_memory_bytes),
+            size(report.memory_budget_bytes)
+        ),
+    });
+    lines.join("\n") + "\n"
+}

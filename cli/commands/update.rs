@@ -1,0 +1,43 @@
+//! `zarrsmith update`
+
+use zarrsmith_converter::model::IndexRange;
+use zarrsmith_converter::ops::edit::EditReport;
+use zarrsmith_converter::{UpdateOptions, update};
+
+use crate::commands::edit::{self, EditArgs};
+use crate::print::output::{Output, Status};
+use crate::print::table::counted;
+
+const EXAMPLES: &str = "\
+Examples:
+  zarrsmith update corrected.nc map.zarr
+  zarrsmith update corrected.nc map.zarr --region y=600:640,x=1000:1050
+  zarrsmith update one-day.nc s3://bucket/cube.zarr --region time=-1 --dry-run";
+
+/// Replace values in a store, rewriting only the chunks in which any change
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, override_usage = "zarrsmith update [OPTIONS] <SOURCE>... <DEST>")]
+pub struct Args {
+    /// Only these indices of the store. The source has the store's shape, or just this region's. Repeatable
+    #[arg(long, value_name = "DIM=START:STOP", value_delimiter = ',')]
+    region: Vec<IndexRange>,
+    #[command(flatten)]
+    edit: EditArgs,
+}
+
+pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
+    let report = args.edit.run(output, |sources, destination, edit| {
+        update(sources, destination, &UpdateOptions { edit, region: args.region }, output)
+    })?;
+    report.warnings.iter().for_each(|warning| output.warn(warning));
+    output.summary(&report, || edit::summary(&report, &headline(&report)))?;
+    Ok(Status::Done)
+}
+
+fn headline(report: &EditReport) -> String {
+    let EditReport { destination, dirty_chunks, .. } = report;
+    let (total, candidates) =
+        (counted(report.total_chunks, "chunk"), counted(report.candidate_chunks, "candidate"));
+    let verb = if report.dry_run { "Would update" } else { "Updated" };
+    format!("{verb} {destination}: {dirty_chunks} of {total} dirty, among {candidates}.")
+}

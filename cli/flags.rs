@@ -1,0 +1,9 @@
+//! The flags that several subcommands share.
+
+pub mod input;
+pub mod join;
+pub mod options;
+pub mod precision;
+pub mod pyramid;
+pub mod remote;
+pub mod route;

@@ -1,0 +1,5 @@
+//! What reaches the terminal.
+
+pub mod crash;
+pub mod output;
+pub mod table;

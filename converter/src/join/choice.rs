@@ -1,0 +1,113 @@
+//! Which of one file's arrays take part, and what each is to the others.
+
+use std::collections::HashSet;
+
+use crate::Result;
+use crate::model::references::{Lookup, named_in};
+use crate::model::{Array, Dataset, Finding, Role, Selection, is_named};
+
+/// Attributes that name the variables which locate another's values.
+const LOCATING: [&str; 6] =
+    ["coordinates", "bounds", "climatology", "grid_mapping", "cell_measures", "geometry"];
+
+pub(super) struct Choice {
+    /// The selected arrays.
+    pub arrays: Vec<usize>,
+    /// For every array, whether it is neither a coordinate nor otherwise locates values.
+    pub is_data: Vec<bool>,
+    /// For every array, the one that it holds the bounds of.
+    pub parents: Vec<Option<usize>>,
+    /// The names of `--vars` and `--drop` that this file has, each with the path that it means.
+    pub known: Vec<(String, String)>,
+}
+
+/// Whether an array describes a map projection in its attributes.
+pub(super) fn is_grid_mapping(has_attribute: impl Fn(&str) -> bool) -> bool {
+    ["grid_mapping_name", "crs_wkt", "spatial_ref"].into_iter().any(has_attribute)
+}
+
+/// The path of every node.
+pub(super) fn paths(dataset: &Dataset) -> impl Iterator<Item = &str> {
+    let others = dataset
+        .unsupported
+        .iter()
+        .map(|it: &Finding| &it.path)
+        .chain(dataset.groups.iter().map(|it| &it.path));
+    dataset.arrays.iter().map(|it| &it.path).chain(others).map(String::as_str)
+}
+
+impl Choice {
+    /// Names that this file lacks are passed over, as another may have them.
+    pub fn new(dataset: &Dataset, selection: &Selection) -> Result<Self> {
+        let root = selection.group.as_deref().unwrap_or_default().trim_matches('/');
+        let mut known = Vec::new();
+        let mut present = |names: &[String]| {
+            let means = |name: &str, path: &str| {
+                let inside =
+                    if root.is_empty() { Some(path) } else { path.strip_prefix(root)?.strip_prefix('/') };
+                inside
+                    .filter(|inside| is_named(inside, name) || path == name.trim_matches('/'))
+                    .map(|_| path.to_owned())
+            };
+            let found: Vec<_> = names
+                .iter()
+                .filter_map(|name| Some((name.clone(), paths(dataset).find_map(|it| means(name, it))?)))
+                .collect();
+            known.extend(found.iter().cloned());
+            found.into_iter().map(|(name, _)| name).collect::<Vec<_>>()
+        };
+        let (vars, drop) = (present(&selection.vars), present(&selection.drop));
+        let arrays = if vars.is_empty() && !selection.vars.is_empty() {
+            Vec::new()
+        } else if vars.is_empty() && drop.is_empty() && root.is_empty() {
+            (0..dataset.arrays.len()).collect()
+        } else {
+            let here = Selection { group: selection.group.clone(), vars, drop, ranges: Vec::new() };
+            here.apply(dataset)?.1.into_iter().map(|origin| origin.array).collect()
+        };
+        let (is_data, parents) = relations(dataset);
+        Ok(Self { arrays, is_data, parents, known })
+    }
+
+    pub fn has_data(&self) -> bool {
+        self.arrays.iter().any(|&index| self.is_data[index])
+    }
+
+    /// The paths of the data variables that the selection leaves out.
+    pub fn unwanted<'a>(&'a self, dataset: &'a Dataset) -> impl Iterator<Item = &'a str> {
+        let wanted: HashSet<_> = self.arrays.iter().collect();
+        let left =
+            (0..dataset.arrays.len()).filter(move |index| self.is_data[*index] && !wanted.contains(index));
+        left.map(|index| dataset.arrays[index].path.as_str())
+    }
+}
+
+fn relations(dataset: &Dataset) -> (Vec<bool>, Vec<Option<usize>>) {
+    let lookup = Lookup::new(dataset);
+    let locates = |array: &Array| {
+        array.is_index_coordinate()
+            || is_grid_mapping(|name| array.attributes.contains_key(name))
+            || matches!(Role::from_coordinate(array), Some(Role::X | Role::Y))
+    };
+    let mut is_data: Vec<_> = dataset.arrays.iter().map(|array| !locates(array)).collect();
+    let mut parents = vec![None; is_data.len()];
+    for (index, array) in dataset.arrays.iter().enumerate() {
+        for key in LOCATING {
+            for other in named_in(&array.attributes, key).filter_map(|name| lookup.find(array.group(), name))
+            {
+                is_data[other] = false;
+                if matches!(key, "bounds" | "climatology") && other != index {
+                    parents[other] = Some(index);
+                }
+            }
+        }
+    }
+    for group in &dataset.groups {
+        for other in
+            named_in(&group.attributes, "coordinates").filter_map(|name| lookup.find(&group.path, name))
+        {
+            is_data[other] = false;
+        }
+    }
+    (is_data, parents)
+}

@@ -1,0 +1,174 @@
+//! One conversion shared among processes, which any scheduler may start: [`plan`], then [`ClusterPlan::run`] for
+//! each part of each stage, then [`ClusterPlan::finish`].
+//!
+//! The processes share nothing but the plan and the storage. A part writes the same bytes however often it runs.
+
+mod board;
+mod file;
+mod work;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use board::Board;
+pub use file::ClusterPlan;
+use file::{SavedSource, Settings};
+use serde::Serialize;
+pub use work::PartReport;
+
+use crate::engine::ScratchSpace;
+use crate::join::JoinOptions;
+use crate::ops::convert::Conversion;
+use crate::plan::{Part, Plan, Stage, Step};
+use crate::source::{Inputs, OpenOptions, Source};
+use crate::store::{Subfolder, anywhere};
+use crate::transaction::journal::Journal;
+use crate::transaction::{Approach, Destination, Permission, WORK_FOLDER};
+use crate::{ConvertOptions, ConvertReport, Error, Result};
+
+/// Unless the user says, a part has about this much data, within these counts. Slurm takes 1,000 tasks in an array.
+const PART_BYTES: u64 = 16 << 30;
+const FEWEST_PARTS: u64 = 4;
+const MOST_PARTS: u64 = 1000;
+
+/// Everything that the user can ask of a plan.
+#[derive(Clone, Debug, Default)]
+pub struct PlanOptions {
+    pub inputs: OpenOptions,
+    pub join: JoinOptions,
+    /// Its resources are those of each process.
+    pub convert: ConvertOptions,
+    /// How many parts each stage is to have.
+    pub parts: Option<u64>,
+}
+
+/// The outcome of [`plan`].
+#[derive(Clone, Debug, Serialize)]
+pub struct PlanReport {
+    /// As of a dry run. Memory and threads are those of each process.
+    #[serde(flatten)]
+    pub conversion: ConvertReport,
+    /// How many parts each stage was planned for. Any other number works too.
+    pub parts: u64,
+    pub stages: Vec<StageReport>,
+}
+
+/// One stage of a shared plan.
+#[derive(Clone, Debug, Serialize)]
+pub struct StageReport {
+    /// The pieces that parts are made of. More parts than these do not help.
+    pub tasks: u64,
+    /// What passes through it, without compression.
+    pub bytes: u64,
+}
+
+/// Plans a conversion. Unless it is a dry run, this marks the destination as unfinished, and makes any earlier
+/// plan for it void.
+///
+/// ```no_run
+/// use zarrsmith_converter::ops::cluster::{PlanOptions, plan};
+///
+/// let (saved, report) = plan(&["daily/*.nc".into()], "sst.zarr", &PlanOptions::default())?;
+/// println!("{} stages", report.stages.len());
+/// # Ok::<(), zarrsmith_converter::Error>(())
+/// ```
+pub fn plan(
+    sources: &[String],
+    destination: &str,
+    options: &PlanOptions,
+) -> Result<(ClusterPlan, PlanReport)> {
+    let (started, PlanOptions { inputs, join, convert: options, parts }) = (Instant::now(), options);
+    let opener = Inputs::new(inputs);
+    let source = opener.open_all(sources, &options.selection, join)?;
+    let (location, mut options) = (anywhere(destination)?, options.clone());
+    let scratch = options.resources.scratch.as_ref().map(|it| anywhere(&it.to_string_lossy())).transpose()?;
+    options.resources.scratch = scratch.map(PathBuf::from);
+    let destination = Destination::open(&location, &options.remote)?;
+    let conversion = Conversion::new(source, &options)?;
+    let permission = Permission { overwrite: options.overwrite, resume: options.resume };
+    let approach = destination.approach(&conversion.source.files(), permission)?.ok_or_else(|| {
+        destination.refusal("a finished store exists here", "Verify it, or pass --overwrite to replace it.")
+    })?;
+    let bytes = conversion.source.dataset().arrays.iter().map(|it| it.bytes()).fold(0, u64::saturating_add);
+    let parts = Part::new(0, parts.unwrap_or((bytes / PART_BYTES).clamp(FEWEST_PARTS, MOST_PARTS)))?.count();
+    let scratch = shared_scratch(&conversion, &destination, &approach)?;
+    let plan = conversion.plan(approach.store(), &scratch, parts)?;
+
+    let mut report = conversion.report(&destination, &plan);
+    report.scratch_bytes = require_room(&conversion, &plan, &scratch)?;
+    let stages = plan.rounds().map(StageReport::of).collect();
+    let source = match conversion.original.saved() {
+        Some(series) => SavedSource::Series(Box::new(series)),
+        None => SavedSource::One {
+            location: anywhere(&opener.expand(sources)?[0])?,
+            stamps: conversion.source.files(),
+        },
+    };
+    let saved = ClusterPlan::new(Settings {
+        destination: location,
+        is_replacement: approach.is_replacement(),
+        inputs: OpenOptions { scratch: None, ..inputs.clone() },
+        source,
+        remote: options.remote.clone(),
+        resources: options.resources.clone(),
+        format: options.layout.format,
+        keeps_codec: options.layout.keeps_codec,
+        reader: options.reader,
+        hash: options.hash,
+        verify: options.verify,
+        no_sync: options.no_sync,
+        provenance: conversion.provenance.clone(),
+        layouts: conversion.layouts.clone(),
+        plan,
+    });
+    if !options.dry_run {
+        let claim = destination.claim(&approach, &conversion.recipe(&scratch), !options.no_sync)?;
+        if claim.is_resumed {
+            let journal =
+                Journal::open(approach.store().clone(), claim.lease().token(), &conversion.objects)?;
+            report.resumed_objects = journal.finished();
+            journal.hand_to_parts((!options.no_sync).then_some(&scratch))?;
+        }
+        scratch.keep_only(saved.settings.plan.steps())?;
+        Board::new(approach.store(), &saved.id).open(&scratch, report.scratch_bytes > 0)?;
+        (!options.no_sync).then(|| approach.store().sync()).transpose()?;
+    }
+    Ok((saved, PlanReport { conversion: report.timed(started), parts, stages }))
+}
+
+impl StageReport {
+    fn of(round: &[Stage]) -> Self {
+        let steps = || round.iter().flat_map(|stage| &stage.steps);
+        let bytes = steps().map(|it| it.bytes).fold(0, u64::saturating_add);
+        Self { tasks: steps().map(|it| it.share.end - it.share.start).sum(), bytes }
+    }
+}
+
+/// A machine's temporary folder is not shared, so a bucket keeps its own scratch files.
+fn shared_scratch(
+    conversion: &Conversion<'_>,
+    destination: &Destination,
+    approach: &Approach,
+) -> Result<ScratchSpace> {
+    let (scratch, store) = (conversion.scratch(destination, approach)?, approach.store());
+    Ok(match store.is_remote() && conversion.options.resources.scratch.is_none() {
+        true => scratch.kept_in(Arc::new(Subfolder::new(store.clone(), format!("{WORK_FOLDER}/scratch")))),
+        false => scratch,
+    })
+}
+
+/// The scratch space that the plan takes, which is more than in one process: a stage may hold two arrays' passes.
+fn require_room(conversion: &Conversion<'_>, plan: &Plan, scratch: &ScratchSpace) -> Result<u64> {
+    let steps = |round| <[Stage]>::iter(round).flat_map(|stage| &stage.steps);
+    let rounds =
+        plan.rounds().map(|round| steps(round).map(Step::scratch_bytes).fold(0, u64::saturating_add));
+    let (needed, free) = (rounds.max().unwrap_or(0), scratch.available_bytes());
+    match plan.steps().max_by_key(|it| it.scratch_bytes()).filter(|_| needed > free) {
+        Some(step) => {
+            let variable = conversion.source.dataset().arrays[step.array].path.clone();
+            Err(Error::Scratch { file: conversion.source.location(), variable, free, needed })
+        }
+        None => Ok(needed),
+    }
+}

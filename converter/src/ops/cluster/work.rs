@@ -1,0 +1,225 @@
+//! What a process does with a plan: check it, run one part, publish the store, or give up.
+
+use std::time::Instant;
+
+use serde::Serialize;
+
+use super::{Board, ClusterPlan, shared_scratch};
+use crate::engine::{Observer, ScratchSpace};
+use crate::layout::Region;
+use crate::ops::convert::Conversion;
+use crate::plan::{Part, Plan, Step};
+use crate::source::read_region;
+use crate::transaction::journal::Journal;
+use crate::transaction::{Approach, Claim, Destination, Shift, Unfinished, Watcher};
+use crate::{ConvertReport, Error, Result, machine};
+
+/// The outcome of [`ClusterPlan::run`].
+#[derive(Clone, Debug, Serialize)]
+pub struct PartReport {
+    pub stage: usize,
+    pub part: String,
+    /// Whether another run had done it.
+    pub already_done: bool,
+    pub tasks: u64,
+    /// What passes through it, without compression.
+    pub bytes: u64,
+    pub seconds: f64,
+    /// The largest resident size that the process has had.
+    pub peak_memory_bytes: u64,
+}
+
+/// A plan, with all that it names opened.
+struct Job<'a> {
+    plan: &'a Plan,
+    conversion: Conversion<'a>,
+    destination: Destination,
+    approach: Approach,
+    scratch: ScratchSpace,
+    board: Board<'a>,
+}
+
+impl ClusterPlan {
+    fn with_job<T>(&self, work: impl FnOnce(&Job<'_>) -> Result<T>) -> Result<T> {
+        let (settings, options) = (&self.settings, self.settings.options());
+        let (provenance, layouts) = (settings.provenance.clone(), settings.layouts.clone());
+        let conversion = Conversion::restore(settings.open_source()?, &options, provenance, layouts)?;
+        let destination = Destination::open(&settings.destination, &options.remote)?;
+        let approach = destination.approach_again(settings.is_replacement);
+        conversion.source.attach_unpublished(approach.store(), &conversion.documents)?;
+        let scratch = shared_scratch(&conversion, &destination, &approach)?;
+        let board = Board::new(approach.store(), &self.id);
+        work(&Job { plan: &settings.plan, conversion, destination, approach, scratch, board })
+    }
+
+    /// How many stages there are. They are numbered from 0.
+    pub fn stages(&self) -> usize {
+        self.settings.plan.rounds().count()
+    }
+
+    /// Fails unless this process reaches the sources, the scratch space and the destination. It writes nothing.
+    pub fn check(&self) -> Result<()> {
+        self.with_job(|job| {
+            job.require_current()?;
+            job.require_scratch()?;
+            let source = &*job.conversion.original;
+            let arrays =
+                source.dataset().arrays.iter().enumerate().filter(|(_, it)| !it.data_type.is_variable());
+            let Some((index, largest)) =
+                arrays.max_by_key(|(_, it)| it.bytes()).filter(|it| it.1.bytes() > 0)
+            else {
+                return Ok(());
+            };
+            // In a series, these open the first file and the last.
+            let corners = [vec![0; largest.shape.len()], largest.shape.iter().map(|it| it - 1).collect()];
+            let read =
+                |start: Vec<u64>| read_region(source, index, &Region { shape: vec![1; start.len()], start });
+            corners.into_iter().try_for_each(|corner| read(corner).map(drop))
+        })
+    }
+
+    /// Does one part of a stage, once the stage before is done.
+    pub fn run(&self, stage: usize, part: Part, observer: &dyn Observer) -> Result<PartReport> {
+        let (started, whole) = (Instant::now(), &self.settings.plan);
+        let round = whole.rounds().nth(stage).ok_or_else(|| {
+            Error::Usage(format!(
+                "--stage: this plan has {} stages, which are numbered from 0.",
+                self.stages()
+            ))
+        })?;
+        let share = whole.part(round, part);
+        let already_done = self.with_job(|job| {
+            let is_done = || Ok(job.board.outcome(stage, part)?.is_some() || job.is_published()?);
+            if is_done()? {
+                return Ok(true);
+            }
+            // A twin that got there first may have had this one's scratch files removed.
+            job.run(stage, part, &share, observer).map(|()| false).or_else(|error| match is_done() {
+                Ok::<_, Error>(true) => Ok(true),
+                _ => Err(error),
+            })
+        })?;
+        Ok(PartReport {
+            stage,
+            part: part.to_string(),
+            already_done,
+            tasks: share.steps().map(|it| it.share.end - it.share.start).sum(),
+            bytes: share.steps().map(Step::share_bytes).sum(),
+            seconds: started.elapsed().as_secs_f64(),
+            peak_memory_bytes: machine::peak_resident_bytes(),
+        })
+    }
+
+    /// Checks that every part is done, and only then writes the manifest and the metadata. A store that is
+    /// finished already is verified instead.
+    pub fn finish(&self, observer: &dyn Observer) -> Result<ConvertReport> {
+        let started = Instant::now();
+        let report = self.with_job(|job| match job.is_published()? {
+            true => job.conversion.confirm_finished(&job.destination, observer),
+            false => job.finish(observer),
+        });
+        Ok(report?.timed(started))
+    }
+
+    /// Removes all that was written for the plan. A store that it was to replace stays.
+    pub fn discard(&self, observer: &dyn Observer) -> Result<()> {
+        self.with_job(|job| {
+            let claim = job.claim(observer)?;
+            job.scratch.clear().and(claim.discard())
+        })
+    }
+}
+
+impl Job<'_> {
+    fn is_published(&self) -> Result<bool> {
+        let store = &**self.destination.published();
+        Ok(!self.board.is_current()?
+            && Unfinished::of(store)?.is_none()
+            && self.conversion.is_described_in(store)?)
+    }
+
+    fn require_current(&self) -> Result<()> {
+        if self.board.is_current()? {
+            return Ok(());
+        }
+        Err(self.destination.refusal(
+            format!("this plan is not under way here, as seen from {}", machine::host()),
+            "Every machine must share the destination. If another command has written to it since, plan again.",
+        ))
+    }
+
+    fn require_scratch(&self) -> Result<()> {
+        if self.plan.scratch_bytes() == 0 || self.board.is_seen_in(&self.scratch)? {
+            return Ok(());
+        }
+        Err(Error::Destination {
+            location: self.scratch.store().location(),
+            problem: format!(
+                "this is not the scratch space that the plan was made with, as seen from {}",
+                machine::host()
+            ),
+            remedy: "Plan again, with a --scratch that every machine shares.".into(),
+        })
+    }
+
+    /// How many parts the stage was done in.
+    fn require_done(&self, stage: usize) -> Result<u64> {
+        let remedy = "Run them with `zarrsmith run`, and then this command again.";
+        self.board.progress(stage)?.map_err(|lack| self.destination.refusal(lack, remedy))
+    }
+
+    fn run(&self, stage: usize, part: Part, share: &Plan, observer: &dyn Observer) -> Result<()> {
+        let Self { conversion, approach, scratch, board, .. } = self;
+        // Once before the lock, so that nothing is written to a stranger's store.
+        self.require_current()?;
+        let shift = Shift::begin(approach, self.destination.location())?;
+        self.require_current()?;
+        self.require_scratch()?;
+        if let Some(before) = stage.checked_sub(1) {
+            self.require_done(before)?;
+            let spent = self.plan.rounds().nth(before).filter(|_| part.index() == 0).unwrap_or_default();
+            spent.iter().flat_map(|it| &it.steps).try_for_each(|step| scratch.remove_input(step))?;
+        }
+        machine::tighten_allocator();
+        let (store, lease) = (approach.store().clone(), shift.lease());
+        let journal =
+            Journal::open_part(store, &board.name(stage, part), lease.token(), &conversion.objects)?;
+        observer.start("converting", share.steps().map(Step::share_bytes).sum());
+        conversion.with_engine(&journal, scratch, &Watcher { observer, lease }, |engine| {
+            share.stages.iter().try_for_each(|stage| engine.run_stage(stage))
+        })?;
+        if conversion.original.joining().is_none() {
+            conversion.original.require_unchanged()?;
+        }
+        lease.confirm(self.destination.location())?;
+        journal.seal((!conversion.options.no_sync).then_some(scratch))?;
+        board.mark_done(stage, part, &conversion.source.rounders().map(|it| it.errors()).collect::<Vec<_>>())
+    }
+
+    /// Waits for the parts that are running, and locks the store.
+    fn claim(&self, observer: &dyn Observer) -> Result<Claim<'_>> {
+        self.require_current()?;
+        Shift::wait_for_all(&self.approach, self.destination.location(), observer)?;
+        let recipe = self.conversion.recipe(&self.scratch);
+        self.destination.claim(&self.approach, &recipe, !self.conversion.options.no_sync)
+    }
+
+    fn finish(&self, observer: &dyn Observer) -> Result<ConvertReport> {
+        let Self { conversion, destination, .. } = self;
+        self.require_current()?;
+        for stage in 0..self.plan.rounds().count() {
+            let count = self.require_done(stage)?;
+            for index in (0..count).filter(|_| conversion.source.rounders().next().is_some()) {
+                let errors = self.board.outcome(stage, Part::new(index, count)?)?.unwrap_or_default();
+                conversion.source.rounders().zip(errors).for_each(|(rounder, errors)| rounder.absorb(errors));
+            }
+        }
+        let claim = self.claim(observer)?;
+        let journal =
+            Journal::open(self.approach.store().clone(), claim.lease().token(), &conversion.objects)?;
+        let mut report = ConvertReport { warnings: Vec::new(), ..conversion.report(destination, self.plan) };
+        let watcher = Watcher { observer, lease: claim.lease() };
+        conversion.complete(&claim, &journal, &self.scratch, &watcher, &mut report)?;
+        claim.finish(&conversion.documents).map(|()| report)
+    }
+}

@@ -1,0 +1,188 @@
+//! All that is decided before a conversion writes: layouts, metadata, scratch space and the plan.
+
+use std::sync::Arc;
+
+use super::{ArrayReport, ConvertOptions, ConvertReport};
+use crate::engine::ScratchSpace;
+use crate::layout::Layout;
+use crate::ops::verify;
+use crate::plan::{Limits, Plan};
+use crate::source::{ReadPath, Source};
+use crate::store::{self, Store};
+use crate::transaction::journal::Journal;
+use crate::transaction::{Approach, Destination, Recipe};
+use crate::transform::View;
+use crate::transform::derived::Derived;
+use crate::transform::provenance::Provenance;
+use crate::zarr::metadata::{self, Documents};
+use crate::zarr::writer::Target;
+use crate::{Error, Result};
+
+/// A source and the store that it is to become.
+pub(crate) struct Conversion<'a> {
+    pub original: Arc<dyn Source>,
+    pub source: Derived,
+    pub options: &'a ConvertOptions,
+    pub provenance: Provenance,
+    pub layouts: Vec<Layout>,
+    /// For each array, if none is omitted.
+    pub objects: Vec<u64>,
+    pub documents: Documents,
+}
+
+impl<'a> Conversion<'a> {
+    pub fn new(original: Arc<dyn Source>, options: &'a ConvertOptions) -> Result<Self> {
+        let join = original.joining().map(|it| it.options.clone());
+        let mut provenance =
+            Provenance { selection: options.selection.clone(), join, ..Provenance::default() };
+        let view = Arc::new(View::new(original.clone(), &options.selection)?);
+        let source = Derived::choose(view, options.derivation(), &mut provenance)?;
+        let (dataset, file) = (source.dataset(), source.location());
+        let layouts = source.layouts(options.derivation()).map_err(|error| error.about(&file))?;
+        if !dataset.unsupported.is_empty() && !options.skip_unsupported {
+            return Err(Error::Unsupported { file, variables: dataset.unsupported.clone() });
+        }
+        Self::assemble(original, source, options, provenance, layouts)
+    }
+
+    /// The conversion for which [`Self::new`] has chosen `provenance` and `layouts`.
+    pub fn restore(
+        original: Arc<dyn Source>,
+        options: &'a ConvertOptions,
+        provenance: Provenance,
+        layouts: Vec<Layout>,
+    ) -> Result<Self> {
+        let source =
+            Derived::new(Arc::new(View::new(original.clone(), &provenance.selection)?), &provenance)?;
+        Self::assemble(original, source, options, provenance, layouts)
+    }
+
+    fn assemble(
+        original: Arc<dyn Source>,
+        source: Derived,
+        options: &'a ConvertOptions,
+        provenance: Provenance,
+        layouts: Vec<Layout>,
+    ) -> Result<Self> {
+        let dataset = source.dataset();
+        let documents =
+            metadata::documents(dataset, &layouts, options.layout.format, serde_json::json!(provenance))?;
+        let objects =
+            dataset.arrays.iter().zip(&layouts).map(|(array, layout)| layout.objects(&array.shape)).collect();
+        Ok(Self { original, source, options, provenance, layouts, objects, documents })
+    }
+
+    pub fn target(&'a self, index: usize, store: &'a dyn Store) -> Target<'a> {
+        let array = &self.source.dataset().arrays[index];
+        let (format, hash) = (self.options.layout.format, self.options.hash);
+        Target { index, array, layout: &self.layouts[index], format, hash, store }
+    }
+
+    /// Why an array's chunks cannot be copied as they are.
+    fn copy_obstacle(&self, index: usize) -> Option<String> {
+        let (storage, layout) = (&self.source.dataset().arrays[index].storage, &self.layouts[index]);
+        let access = self.source.access(index, self.options.reader);
+        let is_aligned =
+            storage.chunks.as_ref() == Some(&layout.chunks) && access.grid == layout.chunk_grid();
+        storage.no_copy.clone().or(match access.path {
+            _ if storage.chunks.is_none() => Some("the source has no chunks".into()),
+            ReadPath::Library => Some("only the library reads it".into()),
+            ReadPath::Parallel => (!is_aligned).then(|| "its chunks are not the source's".into()),
+        })
+    }
+
+    pub fn copies(&self, index: usize) -> bool {
+        self.options.layout.keeps_codec && self.copy_obstacle(index).is_none()
+    }
+
+    /// The user's folder or bucket, or else the destination's own place.
+    pub fn scratch(&self, destination: &Destination, approach: &Approach) -> Result<ScratchSpace> {
+        let (resources, name) = (&self.options.resources, destination.scratch_name());
+        let space = resources.scratch_space(&approach.default_scratch(), &name);
+        let Some(url) = resources.scratch_url() else { return Ok(space) };
+        Ok(space.kept_in(store::open_bucket(&store::below(url, &name), &self.options.remote)?))
+    }
+
+    /// A plan for so many `processes`, each with the resources of the options.
+    pub fn plan(&self, store: &Arc<dyn Store>, scratch: &ScratchSpace, processes: u64) -> Result<Plan> {
+        self.source.attach_unpublished(store, &self.documents)?;
+        let demand =
+            |index| self.target(index, &**store).demand(self.source.access(index, self.options.reader));
+        let demands: Vec<_> = (0..self.layouts.len()).map(demand).collect();
+        let is_remote = store.is_remote() || self.original.is_remote() || scratch.store().is_remote();
+        let limits = self.options.resources.limits(scratch, is_remote, Journal::memory_bytes(&self.objects));
+        if self.options.verify {
+            let demands = [verify::likely_demands(&self.source, &self.layouts), demands.clone()].concat();
+            Plan::new(&demands, &limits, &self.source.location())?;
+        }
+        self.source.plan(&demands, &Limits { processes, ..limits })
+    }
+
+    pub fn recipe(&self, scratch: &ScratchSpace) -> Recipe {
+        let settings =
+            format!("{} {} {}", self.source.settings(), self.options.hash, self.options.layout.keeps_codec);
+        let documents = self.documents.nodes.iter().chain(&self.documents.root).map(|(_, bytes)| &bytes[..]);
+        Recipe::new(self.source.files(), documents.chain([settings.as_bytes()]), scratch.folder().into())
+    }
+
+    /// The report of a dry run.
+    pub fn report(&self, destination: &Destination, plan: &Plan) -> ConvertReport {
+        let (dataset, options) = (self.source.dataset(), self.options);
+        let mut passes = vec![0; self.layouts.len()];
+        plan.steps().for_each(|step| passes[step.array] += 1);
+        let pairs = || dataset.arrays.iter().zip(&self.layouts);
+        let describe = |(index, (array, layout)): (usize, (&crate::model::Array, &Layout))| {
+            let access = self.source.access(index, options.reader);
+            ArrayReport {
+                path: array.path.clone(),
+                shape: array.shape.clone(),
+                dimensions: array.dimension_names(),
+                dtype: array.data_type.to_string(),
+                chunks: layout.chunks.clone(),
+                shards: layout.shards.clone(),
+                rectilinear: layout.rectilinear.clone(),
+                codec: layout.codec.to_string(),
+                reader: access.path,
+                reader_reason: access.reason,
+                copied: self.copies(index),
+                copy_obstacle: options.layout.keeps_codec.then(|| self.copy_obstacle(index)).flatten(),
+                bytes: array.bytes(),
+                stored_bytes: None,
+                objects: self.objects[index],
+                passes: passes[index],
+            }
+        };
+        let of_layouts = options.layout.warnings(&dataset.arrays, &self.layouts);
+        ConvertReport {
+            sources: self.source.files().into_iter().map(|stamp| stamp.location).collect(),
+            join: self.original.joining().cloned(),
+            destination: destination.location().into(),
+            zarr_format: options.layout.format,
+            dry_run: options.dry_run,
+            verified: false,
+            arrays: pairs().enumerate().map(describe).collect(),
+            precision: self.source.losses(),
+            pyramid: self.source.pyramid().cloned(),
+            skipped: dataset.unsupported.clone(),
+            warnings: dataset
+                .notes
+                .iter()
+                .chain(self.source.warnings())
+                .cloned()
+                .chain(of_layouts)
+                .map(|finding| finding.to_string())
+                .collect(),
+            bytes: dataset.arrays.iter().map(|array| array.bytes()).fold(0, u64::saturating_add),
+            stored_bytes: None,
+            objects: self.objects.iter().sum(),
+            resumed_objects: 0,
+            passes: passes.into_iter().max().unwrap_or(0),
+            scratch_bytes: plan.scratch_bytes(),
+            seconds: 0.0,
+            threads: plan.threads(),
+            memory_budget_bytes: options.resources.budget(),
+            planned_memory_bytes: plan.memory_bytes,
+            peak_memory_bytes: 0,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! A store with a pyramid. Sources are matched with level 0, and the coarser levels follow it tile by tile.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::{Draft, Edit, Patch, documents};
+use crate::Result;
+use crate::error::Place;
+use crate::layout::Region;
+use crate::model::Selection;
+use crate::model::geometry::boxes::hull;
+use crate::source::{Source, ZarrSource};
+use crate::transform::View;
+use crate::transform::derived::Derived;
+use crate::transform::provenance::Provenance;
+use crate::transform::pyramid::{Method, Pyramid};
+
+const CONVERT_AGAIN: &str = "Convert it again, with --overwrite.";
+
+/// What a change of level 0 does to the others.
+pub(super) struct Levels {
+    /// Computes each level from the stored one before.
+    pub source: Derived,
+    /// Level by level.
+    pub drafts: Vec<LevelDraft>,
+}
+
+pub(super) struct LevelDraft {
+    pub level: u8,
+    /// If not, the array is the same in every level, and its values come from where those of level 0 do.
+    pub is_halved: bool,
+    pub draft: Draft,
+}
+
+/// The arrays at full resolution, under the names that sources have for them.
+pub(super) fn full_resolution(stored: &Arc<ZarrSource>, provenance: &Provenance) -> Result<Arc<dyn Source>> {
+    if provenance.pyramid.is_none() {
+        return Ok(stored.clone());
+    }
+    let view = View::new(stored.clone(), &Selection { group: Some("0".into()), ..Selection::default() })?;
+    // Level 0 sorts first, so its arrays have the same numbers in the view as in the store.
+    let mut pairs = view.dataset().arrays.iter().zip(&stored.dataset().arrays);
+    match pairs.find(|(own, other)| other.path.strip_prefix("0/") != Some(&own.path)) {
+        Some((_, stranger)) => Err(Place::file(stored.location())
+            .variable(&stranger.path)
+            .error("is in no level of the pyramid", "Move it to a store of its own.")),
+        None => Ok(Arc::new(view)),
+    }
+}
+
+/// The cells of the next level that are made of any in `region`.
+fn halved(region: &Region, axes: &[usize]) -> Region {
+    let ranges = region.ranges().enumerate();
+    Region::from_ranges(
+        ranges.map(|(axis, it)| if axes.contains(&axis) { it.start / 2..it.end.div_ceil(2) } else { it }),
+    )
+}
+
+impl Edit<'_> {
+    /// What `drafts` of level 0 do to a pyramid, if there is one. In the `stale` box of an array, a killed run may
+    /// have changed level 0 and not the others.
+    pub(super) fn follow(
+        &mut self,
+        drafts: &[Draft],
+        stale: &BTreeMap<String, Region>,
+    ) -> Result<Option<Levels>> {
+        let (stored, provenance) = (self.stored.clone(), self.provenance.clone());
+        let Some(pyramid) = &provenance.pyramid else { return Ok(None) };
+        self.require_same_map(pyramid, drafts)?;
+        let (found, mut shapes) = (numbers(&*stored), Vec::new());
+        for Draft { patch, .. } in drafts {
+            let original = &self.base.dataset().arrays[patch.array];
+            let twins = (0..pyramid.levels).filter_map(|it| found.get(&*format!("{it}/{}", original.path)));
+            for &twin in twins {
+                let axes = stored.dataset().arrays[twin].shape.iter().zip(&patch.shape).zip(&original.shape);
+                shapes.push((
+                    stored.folder(twin),
+                    axes.map(|((own, new), old)| own + new - old).collect::<Vec<_>>(),
+                ));
+            }
+        }
+        let documents =
+            documents::reshaped(&*self.store, &stored, shapes.iter().map(|it| (it.0, &it.1[..])))?;
+        let grown = Arc::new(ZarrSource::unpublished(self.store.clone(), &documents)?);
+        let source = Derived::new(full_resolution(&grown, &provenance)?, &provenance)?;
+        source.attach(grown);
+        let computed = numbers(&source);
+
+        let mut followers = Vec::<LevelDraft>::new();
+        for first in drafts {
+            let (original, start) = (&self.base.dataset().arrays[first.patch.array], followers.len());
+            let axes = pyramid.map_axes(original);
+            for level in 1..pyramid.levels {
+                let path = format!("{level}/{}", original.path);
+                let Some(&from) = computed.get(&*path) else { break };
+                let wanted = &source.dataset().arrays[from];
+                let growth = first.patch.shape.iter().zip(&original.shape).map(|(new, old)| new - old);
+                let old_shape: Vec<_> = wanted.shape.iter().zip(growth).map(|(new, by)| new - by).collect();
+                let array = found.get(&*path).copied().filter(|&it| {
+                    let twin = &stored.dataset().arrays[it];
+                    twin.shape == old_shape && twin.data_type == wanted.data_type
+                });
+                let array = array.ok_or_else(|| {
+                    self.refusal(format!("array {path} is missing, or does not fit level 0"), CONVERT_AGAIN)
+                })?;
+                let parent = followers[start..].last().map_or(first, |it| &it.draft);
+                let stale = stale.get(stored.folder(parent.patch.array)).cloned();
+                let region = hull(parent.dirty_region().into_iter().chain(stale.clone()));
+                let region = region.map_or_else(
+                    || Region { start: parent.patch.region.start.clone(), shape: vec![0; old_shape.len()] },
+                    |it| halved(&it, &axes),
+                );
+                let (from, origin) = match axes.is_empty() {
+                    true => (first.patch.from, first.patch.in_source(&region.start)),
+                    false => (from, region.start.clone()),
+                };
+                let patch = Patch { array, shape: wanted.shape.clone(), region, from, origin };
+                let mut draft = Draft::new(patch, stored.raw_chunks(array).chunks);
+                parent.dirty_parts().chain(stale).for_each(|part| draft.soil_around(&halved(&part, &axes)));
+                followers.push(LevelDraft { level, is_halved: !axes.is_empty(), draft });
+            }
+        }
+        followers.iter().try_for_each(|it| self.prepare(it.draft.patch.array))?;
+        followers.sort_by_key(|it| it.level);
+        self.require_all_extended(drafts.iter().chain(followers.iter().map(|it| &it.draft)))?;
+        Ok(Some(Levels { source, drafts: followers }))
+    }
+
+    /// The root's attributes describe the map, and the number of levels follows from it.
+    fn require_same_map(&self, pyramid: &Pyramid, drafts: &[Draft]) -> Result<()> {
+        if let Some(dimension) = self.record.dimension.as_ref().filter(|it| pyramid.halved.contains(*it)) {
+            let problem = format!("{dimension} is a dimension of the pyramid's map, which cannot grow");
+            return Err(self.refusal(problem, CONVERT_AGAIN));
+        }
+        let changed = drafts.iter().filter(|it| it.dirty > 0);
+        let mut paths = changed.map(|it| &self.base.dataset().arrays[it.patch.array].path);
+        match paths.find(|path| matches!(pyramid.methods.get(*path), Some(Method::Centres | Method::Edges))) {
+            Some(path) => {
+                Err(self
+                    .refusal(format!("{path} places the pyramid's map, which cannot move"), CONVERT_AGAIN))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn require_all_extended<'d>(&self, drafts: impl Iterator<Item = &'d Draft>) -> Result<()> {
+        let Some(dimension) = &self.record.dimension else { return Ok(()) };
+        let mut left: BTreeMap<_, _> = self.stored.dataset().arrays.iter().enumerate().collect();
+        drafts.for_each(|it| _ = left.remove(&it.patch.array));
+        match left.values().find(|array| array.axis_of(dimension).is_some()) {
+            Some(array) => Err(self.refusal(
+                format!("array {} has the dimension {dimension}, and no twin in level 0", array.path),
+                "Move it to a store of its own.",
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The number of each array, by path.
+fn numbers(source: &dyn Source) -> HashMap<&str, usize> {
+    source.dataset().arrays.iter().map(|array| array.path.as_str()).zip(0..).collect()
+}

@@ -1,0 +1,245 @@
+//! The two plans of a change.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::array::LiveArray;
+use super::compare::Comparison;
+use super::documents;
+use super::levels::{LevelDraft, Levels};
+use super::patch::Placed;
+use super::rewrite::{Rewrite, copy_bytes};
+use super::{ArrayEdit, Draft, Edit, Incoming, Patch, Written};
+use crate::Result;
+use crate::engine::{Drain, Engine, Observer, Outlet, ScratchSpace};
+use crate::layout::{Layout, Region};
+use crate::lock;
+use crate::model::volume;
+use crate::plan::{BATCH_BYTES, Demand, Plan};
+use crate::source::{ReadPath, Source};
+use crate::transaction::Watcher;
+use crate::zarr::manifest::ArrayManifest;
+use crate::zarr::writer::{ChunkPacker, OpenShards, Target};
+
+/// An outlet that opens each drain with a closure.
+struct Drains<'a, F: Fn(usize) -> Result<Box<dyn Drain + 'a>>>(F);
+
+impl<'a, F: Fn(usize) -> Result<Box<dyn Drain + 'a>> + Sync> Outlet for Drains<'a, F> {
+    fn open(&self, array: usize) -> Result<Box<dyn Drain + '_>> {
+        self.0(array)
+    }
+}
+
+impl Edit<'_> {
+    /// Reads all of `patches` from `incoming`, and finds what they would change. It writes nothing.
+    pub fn compare(&mut self, incoming: &Incoming, patches: Vec<Patch>) -> Result<Vec<Draft>> {
+        patches.iter().try_for_each(|patch| self.prepare(patch.array))?;
+        let pairs = patches.iter().map(|patch| (&incoming.values as &dyn Source, patch));
+        let placed = Placed::new(self.stored.dataset(), pairs.collect());
+        let (mut demands, mut drafts) = (Vec::new(), Vec::new());
+        for (index, patch) in patches.iter().enumerate() {
+            let live = self.live(&placed, index, patch.array)?;
+            let mut demand = self.demand(&placed, index, &live, patch, patch.region.clone());
+            let mut draft = Draft::new(patch.clone(), live.raw.chunks.clone());
+            if patch.region.intersect(&live.old).volume() == 0 {
+                // There is nothing to compare with, so the source is read in its own order.
+                draft.soil_around(&patch.region);
+                demand.chunks = demand.access.grid.clone();
+            }
+            demands.push(Demand { objects: demand.chunks.clone(), shard_bytes: 0, ..demand });
+            drafts.push(Mutex::new(draft));
+        }
+        let trusts_manifest = self.store.is_remote() && !self.options.reread;
+        let outlet = Drains(|index: usize| {
+            let (patch, draft) = (&patches[index], &drafts[index]);
+            let live = self.live(&placed, index, patch.array)?;
+            Ok(Box::new(Comparison { live, patch, draft, trusts_manifest }) as _)
+        });
+        self.run(&placed, &self.plan(&placed, &[demands])?, &outlet, "comparing")?;
+        Ok(drafts.into_iter().map(|it| it.into_inner().unwrap_or_else(PoisonError::into_inner)).collect())
+    }
+
+    /// Replaces the objects that have dirty chunks: those of `drafts` from `source`, then those of the `levels`.
+    /// An array may have only one draft.
+    pub(super) fn write(
+        &mut self,
+        source: &dyn Source,
+        drafts: &[Draft],
+        levels: Option<&Levels>,
+    ) -> Result<()> {
+        let mut all: Vec<_> = drafts.iter().map(|draft| (0, source, draft)).collect();
+        if let Some(levels) = levels {
+            let source_of =
+                |it: &LevelDraft| if it.is_halved { &levels.source as &dyn Source } else { source };
+            all.extend(levels.drafts.iter().map(|it| (usize::from(it.level), source_of(it), &it.draft)));
+        }
+        let pairs = all.iter().map(|(_, source, draft)| (*source, &draft.patch));
+        let placed = Placed::new(self.stored.dataset(), pairs.collect());
+        let (mut by_level, mut boxes) = (vec![Vec::new(); all.last().map_or(0, |it| it.0 + 1)], Vec::new());
+        for (index, (level, _, draft)) in all.iter().enumerate() {
+            let (Some(region), patch) = (draft.dirty_region(), &draft.patch) else { continue };
+            let live = self.live(&placed, index, patch.array)?;
+            boxes.push((patch.array, live.raw.objects.cells(&region)));
+            by_level[*level].push(self.demand(&placed, index, &live, patch, region));
+        }
+        let plan = self.plan(&placed, &by_level)?;
+        let written: Vec<_> = all.iter().map(|_| Mutex::<Written>::default()).collect();
+        if !self.options.dry_run {
+            all.iter().try_for_each(|(.., draft)| self.resize(draft.patch.array, &draft.patch.shape))?;
+            boxes
+                .into_iter()
+                .for_each(|(array, objects)| self.touched.entry(array).or_default().push(objects));
+            (!self.touched.is_empty()).then(|| self.announce()).transpose()?;
+            let outlet = Drains(|index: usize| {
+                let (draft, written) = (all[index].2, &written[index]);
+                let live = self.live(&placed, index, draft.patch.array)?;
+                Ok(Box::new(Rewrite { live, draft, written, shards: OpenShards::default() }) as _)
+            });
+            self.run(&placed, &plan, &outlet, "writing")?;
+        }
+        for ((.., draft), written) in all.iter().zip(&written) {
+            self.note(draft, *lock(written));
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, draft: &Draft, written: Written) {
+        let Patch { array, shape, region, .. } = &draft.patch;
+        let path = &self.stored.dataset().arrays[*array].path;
+        if draft.suspects > 0 {
+            self.report.warnings.push(format!(
+                "{path}: {} of the rewritten chunks were not as the manifest has them, and their other values are kept as found",
+                draft.suspects
+            ));
+        }
+        self.report.arrays.push(ArrayEdit {
+            path: path.clone(),
+            shape: shape.clone(),
+            region: region.ranges().map(|range| [range.start, range.end]).collect(),
+            candidate_chunks: draft.candidates.volume(),
+            dirty_chunks: draft.dirty,
+            total_chunks: draft.chunks.cells(&Region::whole(shape)).volume(),
+            written_objects: written.objects,
+            written_bytes: written.bytes,
+        });
+    }
+
+    /// Refuses an array that cannot be changed as it is.
+    pub(super) fn prepare(&mut self, array: usize) -> Result<()> {
+        self.layout(array)?;
+        let recorded = self.load_manifest(array)?.map(|manifest| manifest.shape().to_vec());
+        let found = &self.stored.dataset().arrays[array];
+        match recorded.filter(|shape| *shape != found.shape) {
+            Some(shape) => Err(self.refusal(
+                format!(
+                    "array {} has the shape {:?}, but {shape:?} in its manifest",
+                    found.path, found.shape
+                ),
+                "If another tool has resized it, record it anew with `zarrsmith manifest`.",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Records the shape that an array will have, and has its manifest count chunks by it.
+    pub(super) fn resize(&mut self, array: usize, shape: &[u64]) -> Result<()> {
+        let folder = self.stored.folder(array).to_owned();
+        if shape != self.stored.dataset().arrays[array].shape || self.record.shapes.contains_key(&folder) {
+            let documents = documents::resized(&*self.store, &self.stored, &folder, shape)?;
+            self.load_manifest(array)?.map(|manifest| manifest.describe(&documents)).transpose()?;
+            self.record.shapes.insert(folder, shape.to_vec());
+            self.touched.entry(array).or_default();
+        }
+        Ok(())
+    }
+
+    fn layout(&self, array: usize) -> Result<Layout> {
+        self.stored.layout(array).ok_or_else(|| {
+            let array = &self.stored.dataset().arrays[array];
+            let problem = format!(
+                "array {} has a type, byte order or codec that zarrsmith reads but does not write ({})",
+                array.path,
+                [array.data_type.to_string()]
+                    .iter()
+                    .chain(&array.storage.filters)
+                    .cloned()
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            );
+            self.refusal(problem, "Convert it to a new store, and change that.")
+        })
+    }
+
+    fn live<'s>(&'s self, placed: &'s Placed<'_>, index: usize, array: usize) -> Result<LiveArray<'s>> {
+        let found = &self.stored.dataset().arrays[array];
+        let (layout, manifest) = (self.layout(array)?, self.manifests.get(&array).and_then(Option::as_ref));
+        // Another tool may have chosen it.
+        let fill =
+            self.stored.fill_value(array).filter(|_| !found.data_type.is_variable()).map(<[u8]>::to_vec);
+        let hash = manifest.map(ArrayManifest::hash).unwrap_or_default();
+        Ok(LiveArray {
+            array: &placed.dataset().arrays[index],
+            store: &*self.store,
+            raw: self.stored.raw_chunks(array),
+            old: Region::whole(&found.shape),
+            packer: ChunkPacker::new(&found.data_type, layout.codec, fill, hash),
+            layout,
+            manifest,
+        })
+    }
+
+    /// What a conversion of the array would need, and the old chunks besides.
+    fn demand<'s>(
+        &self,
+        placed: &'s Placed<'_>,
+        index: usize,
+        live: &LiveArray<'_>,
+        patch: &Patch,
+        region: Region,
+    ) -> Demand<'s> {
+        let (array, format) = (&placed.dataset().arrays[index], self.stored.format());
+        let target =
+            Target { index, array, layout: &live.layout, format, store: live.store, hash: live.packer.hash };
+        let Demand { access, worker_bytes, shard_bytes, .. } =
+            target.demand(placed.access(index, self.options.reader));
+        let decoding = self.stored.access(patch.array, ReadPath::Parallel).scratch_bytes;
+        let copying = live
+            .layout
+            .shards
+            .as_ref()
+            .map_or(0, |shard| array.bytes_of(volume(shard)).min(copy_bytes(live.store)));
+        let worker_bytes =
+            [decoding, copying, 2 * BATCH_BYTES].into_iter().fold(worker_bytes, u64::saturating_add);
+        let (chunks, objects) = (live.raw.chunks.clone(), live.raw.objects.clone());
+        Demand { index, array, region, access, chunks, objects, worker_bytes, shard_bytes }
+    }
+
+    fn scratch(&self) -> ScratchSpace {
+        let default =
+            if self.options.dry_run { std::env::temp_dir() } else { self.destination.default_scratch() };
+        let name = if self.options.dry_run {
+            format!("zarrsmith-dry-{}", std::process::id())
+        } else {
+            self.destination.scratch_name()
+        };
+        self.options.resources.scratch_space(&default, &name)
+    }
+
+    fn plan(&self, placed: &Placed<'_>, groups: &[Vec<Demand<'_>>]) -> Result<Plan> {
+        let reserved = self.manifests.values().flatten().map(ArrayManifest::memory_bytes).sum();
+        let limits = self.options.resources.limits(&self.scratch(), self.store.is_remote(), reserved);
+        Plan::in_order(groups.iter().map(Vec::as_slice), &limits, &placed.location())
+    }
+
+    fn run(&self, source: &Placed<'_>, plan: &Plan, outlet: &dyn Outlet, label: &str) -> Result<()> {
+        let watcher =
+            self.change.as_ref().map(|change| Watcher { observer: self.observer, lease: change.lease() });
+        let observer = watcher.as_ref().map_or(self.observer, |it| it as &dyn Observer);
+        let scratch = self.scratch();
+        let engine = Engine { source, reader: self.options.reader, scratch: &scratch, outlet, observer };
+        let outcome = scratch.clear().and_then(|()| engine.run(plan, label)).and(scratch.clear());
+        match watcher.filter(|it| it.lease.is_lost()) {
+            Some(_) => Err(self.refusal("another writer has taken over", "Let that one finish.")),
+            None => outcome,
+        }
+    }
+}

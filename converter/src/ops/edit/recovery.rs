@@ -1,0 +1,165 @@
+//! What a run does about the change of one that was killed.
+//!
+//! If that had written all its objects, it is completed, which needs no source. Otherwise the store has its old
+//! shapes, and the new change must cover the old one, so that nothing half done is forgotten.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::report::Outcome;
+use super::{Draft, Edit, Patch};
+use crate::Result;
+use crate::layout::{Rectilinear, Region};
+use crate::model::geometry::boxes::hull;
+use crate::source::Source;
+use crate::transaction::ChangeKind;
+
+const VERSION: u32 = 1;
+
+/// What a change is about, as it stands in the store while the change is unfinished. Arrays go by their folders.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Record {
+    version: u32,
+    command: ChangeKind,
+    /// For messages.
+    pub sources: String,
+    /// The dimension that is lengthened, and its first new step.
+    pub dimension: Option<String>,
+    pub first_step: Option<String>,
+    /// The values that may be half written.
+    pub regions: BTreeMap<String, Region>,
+    /// The shapes that change.
+    pub shapes: BTreeMap<String, Vec<u64>>,
+    /// The rectilinear grids that grow with them.
+    pub grids: BTreeMap<String, Rectilinear>,
+    /// Whether every object is in the store.
+    pub is_written: bool,
+}
+
+impl Record {
+    pub fn new(command: ChangeKind) -> Self {
+        Self {
+            version: VERSION,
+            command,
+            sources: String::new(),
+            dimension: None,
+            first_step: None,
+            regions: BTreeMap::new(),
+            shapes: BTreeMap::new(),
+            grids: BTreeMap::new(),
+            is_written: false,
+        }
+    }
+}
+
+impl Edit<'_> {
+    /// Brings the manifests in line with what a killed run left. Gives what became of its change, if that now
+    /// only has to be published.
+    pub(super) fn recover(&mut self) -> Result<Option<Outcome>> {
+        let Some(intent) = self.change.as_ref().and_then(|it| it.earlier()).cloned() else { return Ok(None) };
+        let earlier =
+            Record::deserialize(&intent.detail).ok().filter(|it| it.version == VERSION).ok_or_else(|| {
+                self.refusal(
+                    "another version of zarrsmith has left a change unfinished",
+                    "Finish it with that version.",
+                )
+            })?;
+        if earlier.is_written {
+            self.record = earlier.clone();
+            self.regrid(earlier.grids.clone())?;
+        }
+        for array in 0..self.stored.dataset().arrays.len() {
+            let folder = self.stored.folder(array);
+            let Some(boxes) = intent.touched.get(folder) else { continue };
+            let shape =
+                self.record.shapes.get(folder).unwrap_or(&self.stored.dataset().arrays[array].shape).clone();
+            let objects = self.stored.raw_chunks(array).objects.cells(&Region::whole(&shape));
+            self.resize(array, &shape)?;
+            if let Some(manifest) = self.load_manifest(array)? {
+                boxes.iter().try_for_each(|it| manifest.rehash(&it.intersect(&objects)))?;
+            }
+            self.touched.insert(array, boxes.clone());
+        }
+        if earlier.is_written {
+            return Ok(Some(Outcome::Completed));
+        }
+        if !self.options.abandon {
+            self.unfinished = Some(earlier);
+            return Ok(None);
+        }
+        self.record = Record { shapes: BTreeMap::new(), grids: BTreeMap::new(), ..earlier };
+        match self.record.dimension.clone() {
+            Some(dimension) => self.trim(&dimension)?,
+            None => self.catch_up()?,
+        }
+        Ok(Some(Outcome::Abandoned))
+    }
+
+    /// Removes what a killed append left beyond the end of `dimension`: whole objects, and values in padding.
+    fn trim(&mut self, dimension: &str) -> Result<()> {
+        let (stored, mut drafts) = (self.stored.clone(), Vec::new());
+        for (&array, boxes) in &self.touched {
+            let (raw, described) = (stored.raw_chunks(array), &stored.dataset().arrays[array]);
+            let mut region = Region::whole(&described.shape);
+            for object in boxes.iter().flat_map(Region::indices) {
+                if raw.objects.cell(&object).intersect(&region).volume() == 0 {
+                    self.store.delete(&raw.key(&object))?;
+                }
+            }
+            let Some(axis) = described.axis_of(dimension) else { continue };
+            let (cuts, length) = (&raw.objects.0[axis], described.shape[axis]);
+            if cuts.start_of(cuts.cell_of(length)) < length {
+                (region.start[axis], region.shape[axis]) = (length - 1, 1);
+                let mut draft = self.as_it_is(array, region.clone());
+                draft.soil_around(&region);
+                drafts.push(draft);
+            }
+        }
+        self.write(&*stored, &drafts, None)
+    }
+
+    /// Brings the levels of a pyramid in line with what a killed update made of the first.
+    fn catch_up(&mut self) -> Result<()> {
+        let (stored, stale) = (self.stored.clone(), self.record.regions.clone());
+        let draft = |array| Some(self.as_it_is(array, stale.get(stored.folder(array))?.clone()));
+        let drafts: Vec<_> = (0..self.base.dataset().arrays.len()).filter_map(draft).collect();
+        let levels = self.follow(&drafts, &stale)?;
+        self.write(&*stored, &drafts, levels.as_ref())
+    }
+
+    /// A clean draft whose values come from the store itself.
+    fn as_it_is(&self, array: usize, region: Region) -> Draft {
+        let (shape, origin) = (self.stored.dataset().arrays[array].shape.clone(), region.start.clone());
+        Draft::new(Patch { array, shape, region, from: array, origin }, self.stored.raw_chunks(array).chunks)
+    }
+
+    /// Records what `drafts` may leave half written. They must cover what a killed run has, which is given.
+    pub(super) fn take_over(&mut self, drafts: &[Draft]) -> Result<BTreeMap<String, Region>> {
+        let folder = |draft: &Draft| self.stored.folder(draft.patch.array);
+        if let Some(earlier) = &self.unfinished {
+            let is_covered = |(path, region): (&String, &Region)| {
+                drafts.iter().any(|it| folder(it) == path && region.intersect(&it.patch.region) == *region)
+            };
+            if earlier.first_step != self.record.first_step || !earlier.regions.iter().all(is_covered) {
+                let (command, sources) = (earlier.command, &earlier.sources);
+                let loss = match command {
+                    ChangeKind::Append => "its steps are then left out",
+                    _ => "its chunks then stay as they are, some old and some new",
+                };
+                return Err(self.refusal(
+                    format!("the {command} from {sources} is unfinished, and this does not cover it"),
+                    &format!("Run that again first, or pass --abandon: {loss}."),
+                ));
+            }
+            self.report.earlier_change = Some(Outcome::Repeated);
+        }
+        let stale = self.unfinished.take().map(|it| it.regions).unwrap_or_default();
+        let at_risk = |draft: &Draft| {
+            let boxes = draft.dirty_region().into_iter().chain(stale.get(folder(draft)).cloned());
+            Some((folder(draft).to_owned(), hull(boxes)?))
+        };
+        self.record.regions = drafts.iter().filter_map(at_risk).collect();
+        Ok(stale)
+    }
+}

@@ -1,0 +1,164 @@
+//! Makes one store a copy of another, moving only the objects in which their manifests differ.
+//!
+//! Two rules let any later sync, of any source, complete one that was killed. Whatever is about to be written or
+//! deleted is announced first. And an object is written only under the grid of the head in its folder, so what was
+//! announced can be hashed again.
+
+mod mend;
+mod owned;
+mod survey;
+mod transfer;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use owned::Owned;
+use serde::Serialize;
+use survey::Survey;
+
+use crate::engine::Observer;
+use crate::store::Store;
+use crate::transaction::{Change, ChangeKind, Destination, Intent, Unfinished};
+use crate::zarr::manifest::{Allowance, FaultKind, Snapshot, verify_store};
+use crate::{Resources, Result};
+
+/// What the user can ask of [`sync`].
+#[derive(Clone, Debug, Default)]
+pub struct SyncOptions {
+    /// Replace arrays whose grid, codec, type or hash is not the source's.
+    pub overwrite: bool,
+    /// Hash the objects of both stores first, and so mend damage in the destination.
+    pub verify: bool,
+    /// Count, and write nothing.
+    pub dry_run: bool,
+    /// Do not wait for the disk.
+    pub no_sync: bool,
+    pub resources: Resources,
+}
+
+/// The outcome of [`sync`].
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct SyncReport {
+    pub source: String,
+    pub destination: String,
+    pub dry_run: bool,
+    /// Whether there was nothing to do.
+    pub up_to_date: bool,
+    /// Whether an interrupted sync was found.
+    pub resumed: bool,
+    /// Chunks or shards.
+    pub copied_objects: u64,
+    pub copied_bytes: u64,
+    pub deleted_objects: u64,
+    /// Metadata documents. The manifest's own files are not counted.
+    pub copied_documents: u64,
+    pub deleted_documents: u64,
+    pub seconds: f64,
+}
+
+/// What all steps of one sync share.
+struct Job<'a> {
+    source: Snapshot,
+    destination: &'a Destination,
+    target: Arc<dyn Store>,
+    options: &'a SyncOptions,
+    allowance: Allowance<'a>,
+}
+
+impl Job<'_> {
+    fn target(&self) -> &Arc<dyn Store> {
+        &self.target
+    }
+}
+
+/// Makes `destination`, which is empty or a store with a manifest, a copy of `source`.
+///
+/// ```no_run
+/// use zarrsmith_converter::ops::sync::{SyncOptions, sync};
+/// use zarrsmith_converter::{destination::Destination, store};
+///
+/// let remote = store::RemoteOptions::default();
+/// let mirror = Destination::open("s3://bucket/sst.zarr", &remote)?;
+/// sync(store::open("sst.zarr", &remote)?, &mirror, &SyncOptions::default(), &())?;
+/// # Ok::<(), zarrsmith_converter::Error>(())
+/// ```
+pub fn sync(
+    source: Arc<dyn Store>,
+    destination: &Destination,
+    options: &SyncOptions,
+    observer: &dyn Observer,
+) -> Result<SyncReport> {
+    let started = Instant::now();
+    require_apart(&*source, destination)?;
+    let allowance = Allowance::new(&options.resources, &[&*source, &**destination.published()], observer)?;
+    let source = Snapshot::open(source)?;
+    // Only an object that replaces another must be flushed on its own.
+    let target = destination.store_to_change(!destination.admit(ChangeKind::Sync)? && !options.no_sync);
+    let job = Job { source, destination, target, options, allowance };
+    if options.verify {
+        let verdict = verify_store(job.source.store.clone(), &options.resources, observer)?;
+        let fault = verdict.faults.iter().find(|fault| fault.kind != FaultKind::Stray);
+        if let Some(key) = fault.map(|it| &it.key).or(verdict.stray_chunk.as_ref()) {
+            return Err(job.source.stale(key));
+        }
+    }
+    let report = job.run()?;
+    Ok(SyncReport {
+        source: job.source.store.location(),
+        destination: destination.location().into(),
+        dry_run: options.dry_run,
+        seconds: started.elapsed().as_secs_f64(),
+        ..report
+    })
+}
+
+/// Buckets of one name on two servers are different ones, so only folders can be told to overlap.
+fn require_apart(source: &dyn Store, destination: &Destination) -> Result<()> {
+    let target = destination.published().location();
+    match Path::new(&source.location()).canonicalize() {
+        Ok(folder) if folder.starts_with(&target) || Path::new(&target).starts_with(&folder) => {
+            let problem = format!("the destination is, holds or lies in the source {}", source.location());
+            Err(destination.refusal(problem, "Name another store as the last argument."))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Job<'_> {
+    fn run(&self) -> Result<SyncReport> {
+        // Without the lock, so that a sync that is refused or has nothing to do writes nothing at all.
+        let resumed = Unfinished::of(&**self.target())?.is_some();
+        if self.options.dry_run || !resumed {
+            let earlier = self.destination.announced()?;
+            let survey = Survey::take(self, &Owned::find(self, earlier.as_ref())?, earlier.as_ref(), false)?;
+            let report = SyncReport { resumed, up_to_date: !resumed && survey.is_empty(), ..survey.report() };
+            if self.options.dry_run || report.up_to_date {
+                return Ok(report);
+            }
+        }
+
+        let mut change = self.destination.change(ChangeKind::Sync, !self.options.no_sync)?;
+        let earlier = change.earlier().cloned();
+        let owned = Owned::find(self, earlier.as_ref())?;
+        let mut survey = Survey::take(self, &owned, earlier.as_ref(), false)?;
+        if survey.arrays.iter().any(|array| array.doubt.is_some()) {
+            self.announce(&mut change, &owned, &Survey::default())?;
+            mend::mend(self, &survey)?;
+            survey = Survey::take(self, &owned, earlier.as_ref(), true)?;
+        }
+        self.source.require_unchanged()?;
+        self.announce(&mut change, &owned.with(&self.source.outline), &survey)?;
+        transfer::transfer(self, &survey, &change)?;
+        change.finish()?;
+        Ok(SyncReport { resumed, ..survey.report() })
+    }
+
+    fn announce(&self, change: &mut Change<'_>, owned: &Owned, survey: &Survey) -> Result<()> {
+        let touched = survey.arrays.iter().map(|array| (array.path.clone(), array.touched.clone())).collect();
+        change.announce(Intent { touched, detail: serde_json::json!(owned) })
+    }
+}
+
+#[cfg(test)]
+mod tests;

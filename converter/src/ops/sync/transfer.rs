@@ -1,0 +1,164 @@
+//! Carries out a survey, in the order that keeps the destination readable: objects, manifest, the metadata of the
+//! nodes, that of the root, and last the deletion of what readers could still see until then.
+
+use std::collections::BTreeSet;
+
+use super::survey::ArrayWork;
+use super::{Job, Survey};
+use crate::Result;
+use crate::engine::{Crew, Workers};
+use crate::model::{join_path, split_path};
+use crate::store::Part;
+use crate::transaction::{Change, ROOT_KEYS};
+use crate::zarr::manifest::{
+    ArrayManifest, DOCUMENTS, Document, Entry, HEAD, Headed, PAGES, is_group_document, sweep_pages,
+};
+
+struct Transfer<'a> {
+    job: &'a Job<'a>,
+    survey: &'a Survey,
+    change: &'a Change<'a>,
+}
+
+pub fn transfer(job: &Job<'_>, survey: &Survey, change: &Change<'_>) -> Result<()> {
+    let (it, target) = (Transfer { job, survey, change }, job.target());
+    job.allowance.observer.start("copying", survey.report().copied_bytes);
+    if survey.withdraws {
+        ROOT_KEYS.iter().try_for_each(|key| target.delete(key))?;
+        change.flush()?;
+        it.remove_surplus()?;
+    }
+    it.step(
+        |work| work.head.is_some() && !work.is_kept,
+        |work, _| it.read_new(work)?.0.blank_in(target.clone()).save(false),
+    )?;
+    it.step(|work| work.head.is_some(), |work, crew| it.copy_objects(work, crew))?;
+    it.step(|work| work.head.is_some() && !work.shrinks, |work, _| it.commit(work))?;
+    let (root, nodes): (Vec<_>, Vec<_>) = survey.documents.iter().partition(|(key, _)| !key.contains('/'));
+    it.put_documents(survey.outline.iter().chain(nodes))?;
+    it.put_documents(root)?;
+
+    it.step(
+        |work| work.shrinks,
+        |work, crew| {
+            delete_objects(
+                &ArrayManifest::require(target.clone(), &work.path)?,
+                Some(&it.read_new(work)?.0),
+                |_| true,
+                crew,
+            )
+        },
+    )?;
+    it.step(|work| work.shrinks, |work, _| it.commit(work))?;
+    if !survey.withdraws {
+        it.remove_surplus()?;
+    }
+    job.allowance.each(&survey.arrays, |work, _| match ArrayManifest::open(target.clone(), &work.path)? {
+        Some(manifest) => manifest.sweep().and_then(|()| change.prune(&join_path(&work.path, PAGES))),
+        None => Ok(()),
+    })
+}
+
+impl Transfer<'_> {
+    /// Does `act` for the `chosen` arrays, and makes that durable.
+    fn step(
+        &self,
+        chosen: impl Fn(&ArrayWork) -> bool,
+        act: impl Fn(&ArrayWork, &mut Crew<'_>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let arrays: Vec<_> = self.survey.arrays.iter().filter(|work| chosen(work)).collect();
+        self.job.allowance.each(&arrays, |work, crew| act(work, crew))?;
+        if arrays.is_empty() { Ok(()) } else { self.change.flush() }
+    }
+
+    fn put_documents<'a>(&self, documents: impl IntoIterator<Item = &'a Document>) -> Result<()> {
+        let mut documents = documents.into_iter().peekable();
+        if documents.peek().is_none() {
+            return Ok(());
+        }
+        documents.try_for_each(|(key, bytes)| self.job.target().put(key, bytes))?;
+        self.change.flush()
+    }
+
+    /// The source's manifest of an array, which must still be the one that was surveyed.
+    fn read_new(&self, work: &ArrayWork) -> Result<Headed> {
+        let (new, head) = self.job.source.array(&work.path)?;
+        if work.head == Some(new.hash().digest(&head)) {
+            Ok((new, head))
+        } else {
+            Err(self.job.source.changed())
+        }
+    }
+
+    fn copy_objects(&self, work: &ArrayWork, crew: &mut Crew<'_>) -> Result<()> {
+        let (target, workers) = (self.job.target(), crew.workers());
+        let (new, old) = (self.read_new(work)?.0, ArrayManifest::require(target.clone(), &work.path)?);
+        new.each_unlike(Some(&old), |batch| {
+            self.change.require_lease()?;
+            crew.share(batch.len() as u64, |number, _| self.copy(&new, &batch[number as usize].0, workers))
+        })?;
+        // Inside the array, an omitted chunk is a value like any other.
+        delete_objects(&old, Some(&new), |index| new.is_inside(index), crew)?;
+        let pages: Vec<_> = new.pages.keys().difference(&old.pages.keys()).cloned().collect();
+        crew.share(pages.len() as u64, |number, _| {
+            let (source, key) = (&self.job.source, &pages[number as usize]);
+            target.put(key, &source.store.get(key, Part::Whole)?.ok_or_else(|| source.stale(key))?)
+        })
+    }
+
+    /// An object arrives only if it has the hashes that the source's manifest gives it.
+    fn copy(&self, new: &ArrayManifest, entry: &Entry, workers: &Workers<'_>) -> Result<()> {
+        let key = new.key(&entry.index);
+        let mut writer = self.job.target().create(&key)?;
+        let found = new.scan(&entry.index, Some(entry.bytes), &mut |piece| {
+            writer.append(piece)?;
+            workers.advance(piece.len() as u64);
+            workers.check()
+        })?;
+        if found.as_ref() == Some(entry) { writer.finish() } else { Err(self.job.source.stale(&key)) }
+    }
+
+    fn commit(&self, work: &ArrayWork) -> Result<()> {
+        self.job.target().put(&join_path(&work.path, HEAD), &self.read_new(work)?.1)
+    }
+
+    /// Removes the arrays and documents that are to go. A head goes after the objects that it names.
+    fn remove_surplus(&self) -> Result<()> {
+        let (target, Survey { arrays, surplus, withdraws, .. }) = (self.job.target(), self.survey);
+        let of_arrays = arrays.iter().flat_map(|work| &work.surplus);
+        surplus.iter().chain(of_arrays).try_for_each(|key| target.delete(key))?;
+        self.step(
+            |work| work.is_cleared,
+            |work, crew| {
+                if *withdraws {
+                    DOCUMENTS.iter().try_for_each(|name| target.delete(&join_path(&work.path, name)))?;
+                }
+                let old = ArrayManifest::open(target.clone(), &work.path)?;
+                old.map_or(Ok(()), |old| delete_objects(&old, None, |_| true, crew))
+            },
+        )?;
+        self.step(|work| work.is_cleared, |work, _| target.delete(&join_path(&work.path, HEAD)))?;
+        for work in arrays.iter().filter(|work| work.is_cleared) {
+            sweep_pages(&**target, &work.path, &BTreeSet::new())?;
+            self.change.prune(&work.path)?;
+        }
+        let groups: BTreeSet<_> =
+            surplus.iter().filter(|key| is_group_document(key)).map(|key| split_path(key).0).collect();
+        groups.into_iter().try_for_each(|group| self.change.prune(group))
+    }
+}
+
+/// Deletes the `chosen` objects that `old` has and `new` lacks.
+fn delete_objects(
+    old: &ArrayManifest,
+    new: Option<&ArrayManifest>,
+    chosen: impl Fn(&[u64]) -> bool + Sync,
+    crew: &mut Crew<'_>,
+) -> Result<()> {
+    old.each_unlike(new, |batch| {
+        crew.share(batch.len() as u64, |number, _| match &batch[number as usize] {
+            (entry, None) if chosen(&entry.index) => old.store.delete(&old.key(&entry.index)),
+            _ => Ok(()),
+        })
+    })
+}

@@ -1,0 +1,140 @@
+//! Proves that a store equals its source. The source's own library finds and inflates its chunks, and the store is
+//! read by the Zarr reader, which shares no code with the sink.
+
+mod description;
+mod values;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::Serialize;
+use values::Comparison;
+
+use crate::engine::{Engine, Observer};
+use crate::layout::Layout;
+use crate::model::{Selection, shown, volume};
+use crate::plan::Demand;
+use crate::source::{ReadPath, Source, ZarrSource};
+use crate::store::Store;
+use crate::transaction::Unfinished;
+use crate::transform::View;
+use crate::transform::derived::Derived;
+use crate::transform::precision::Loss;
+use crate::transform::provenance::Provenance;
+use crate::{Resources, Result};
+
+/// What the user can ask of a verification.
+#[derive(Clone, Debug, Default)]
+pub struct VerifyOptions {
+    pub resources: Resources,
+    /// The part of the source that the store should hold. None takes what the store records.
+    pub selection: Option<Selection>,
+}
+
+/// The outcome of [`verify`].
+#[derive(Clone, Debug, Serialize)]
+pub struct VerifyReport {
+    pub equal: bool,
+    /// How many arrays, and values in them, both sides have.
+    pub arrays: usize,
+    pub values: u64,
+    /// Of the values of an array, only the first that differs is named.
+    pub differences: Vec<Difference>,
+    /// The errors in each array that the store records as rounded.
+    pub precision: Vec<Loss>,
+    /// How many levels there are, if the store is a pyramid. Each is compared with the one before, halved.
+    pub levels: Option<u8>,
+}
+
+/// One way in which a store is not what it should be.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Difference {
+    pub path: String,
+    pub detail: String,
+}
+
+impl Difference {
+    /// A difference in the node at `path`.
+    pub fn new(path: &str, detail: impl Into<String>) -> Self {
+        Self { path: path.to_owned(), detail: detail.into() }
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", shown(&self.path), self.detail)
+    }
+}
+
+/// Compares every value and attribute of `store` with those of `source`.
+///
+/// ```no_run
+/// use zarrsmith_converter::{VerifyOptions, source, store, verify};
+///
+/// let stored = store::open("sst.zarr", &Default::default())?;
+/// let report = verify(source::open("sst.nc".as_ref())?, stored, &VerifyOptions::default(), &())?;
+/// assert!(report.equal, "{:?}", report.differences);
+/// # Ok::<(), zarrsmith_converter::Error>(())
+/// ```
+pub fn verify(
+    source: Arc<dyn Source>,
+    store: Arc<dyn Store>,
+    options: &VerifyOptions,
+    observer: &dyn Observer,
+) -> Result<VerifyReport> {
+    let is_remote = store.is_remote() || source.is_remote();
+    let stored = Arc::new(ZarrSource::open(store.clone())?);
+    let recorded = Provenance::of(&stored)?;
+    let view = View::new(source, options.selection.as_ref().unwrap_or(&recorded.selection))?;
+    let source = Derived::new(Arc::new(view), &recorded)?;
+    source.attach(stored.clone());
+    let (mut differences, twins) = description::compare(source.dataset(), &stored);
+    differences.extend(
+        stored.consolidation_faults()?.iter().map(|fault| Difference::new(&fault.path, &fault.reason)),
+    );
+    // A conversion verifies its store before it takes its mark away.
+    if let Some(change @ Unfinished::Change(_)) = Unfinished::of(&*store)? {
+        differences.push(Difference::new("", format!("has {change}. {}", change.remedy())));
+    }
+
+    let demand = |(index, twin): (usize, &Option<usize>)| {
+        let access = stored.access((*twin)?, ReadPath::Parallel);
+        Some(values::demand(&source, index, access.grid, access.scratch_bytes, access.index_bytes))
+    };
+    let demands: Vec<_> = twins.iter().enumerate().filter_map(demand).collect();
+    // Python can run several at once in one process.
+    static STARTED: AtomicU64 = AtomicU64::new(0);
+    let name = format!("zarrsmith-verify-{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
+    let scratch = options.resources.scratch_space(&std::env::temp_dir(), &name);
+    let plan = source.plan(&demands, &options.resources.limits(&scratch, is_remote, 0))?;
+    let comparison = Comparison::new(&source, &*stored, &twins);
+    let engine = Engine {
+        source: &source,
+        reader: ReadPath::Library,
+        scratch: &scratch,
+        outlet: &comparison,
+        observer,
+    };
+    engine.run(&plan, "verifying").and(scratch.clear())?;
+    differences.extend(comparison.differences());
+    let values = demands.iter().map(|demand| demand.region.volume()).sum();
+    let (precision, levels) = (source.losses(), source.pyramid().map(|it| it.levels));
+    Ok(VerifyReport {
+        equal: differences.is_empty(),
+        arrays: demands.len(),
+        values,
+        differences,
+        precision,
+        levels,
+    })
+}
+
+/// About what verifying a store with these layouts will take, before there is one.
+pub(crate) fn likely_demands<'a>(source: &'a dyn Source, layouts: &[Layout]) -> Vec<Demand<'a>> {
+    let demand = |(index, layout): (usize, &Layout)| {
+        let chunk = source.dataset().arrays[index].bytes_of(volume(&layout.chunks));
+        values::demand(source, index, layout.chunk_grid(), 4 * chunk + (4 << 20), 4 * layout.index_bytes())
+    };
+    layouts.iter().enumerate().map(demand).collect()
+}

@@ -1,0 +1,117 @@
+//! Compares all but the values: nodes, shapes, types, dimension names, masks and attributes.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::Value;
+
+use super::Difference;
+use crate::model::{Array, Attribute, Attributes, DataType, Dataset};
+use crate::source::{Source, ZarrSource};
+
+/// The differences; and for each array of `wanted`, the stored one whose values can be compared with it.
+pub fn compare(wanted: &Dataset, stored: &ZarrSource) -> (Vec<Difference>, Vec<Option<usize>>) {
+    let (found, mut differences) = (stored.dataset(), Vec::new());
+    let mut differ = |path: &str, detail: String| differences.push(Difference::new(path, detail));
+    let groups: HashMap<_, _> = found.groups.iter().map(|group| (&group.path, &group.attributes)).collect();
+    for group in &wanted.groups {
+        match groups.get(&group.path) {
+            Some(attributes) => {
+                attribute_faults(&group.attributes, attributes).for_each(|it| differ(&group.path, it))
+            }
+            None => differ(&group.path, "the group is missing from the store".into()),
+        }
+    }
+    let arrays: HashMap<_, _> =
+        found.arrays.iter().enumerate().map(|(index, array)| (&array.path, index)).collect();
+    let mut twins = Vec::new();
+    for array in &wanted.arrays {
+        let twin = arrays.get(&array.path).copied();
+        match twin.map(|twin| &found.arrays[twin]) {
+            Some(twin) => array_faults(array, twin).into_iter().for_each(|it| differ(&array.path, it)),
+            None => match found.unsupported.iter().find(|it| it.path == array.path) {
+                Some(unreadable) => {
+                    differ(&array.path, format!("the stored array cannot be read: {}", unreadable.reason))
+                }
+                None => differ(&array.path, "the array is missing from the store".into()),
+            },
+        }
+        twins.push(twin.filter(|&twin| {
+            found.arrays[twin].shape == array.shape && found.arrays[twin].data_type == array.data_type
+        }));
+    }
+    for variable in
+        wanted.unsupported.iter().filter(|it| stored.skipped().iter().all(|skipped| skipped.path != it.path))
+    {
+        differ(
+            &variable.path,
+            format!("cannot be compared, and the store does not record it as left out: {}", variable.reason),
+        );
+    }
+    let known: HashSet<_> = paths(wanted).collect();
+    paths(found)
+        .filter(|path| !known.contains(path))
+        .for_each(|path| differ(path, "is in the store but not in the source".into()));
+    (differences, twins)
+}
+
+fn paths(dataset: &Dataset) -> impl Iterator<Item = &String> {
+    let nodes = dataset.groups.iter().map(|it| &it.path).chain(dataset.arrays.iter().map(|it| &it.path));
+    nodes.chain(dataset.unsupported.iter().map(|it| &it.path))
+}
+
+fn array_faults(wanted: &Array, found: &Array) -> Vec<String> {
+    // Masks of other types are attributes.
+    let mask = |array: &Array| match (&array.mask, &array.data_type) {
+        (Some(mask), data_type @ (DataType::Number(_) | DataType::Complex(_))) => data_type.show(mask),
+        _ => "absent".into(),
+    };
+    let facts = |array: &Array| {
+        let (shape, dimensions) = (format!("{:?}", array.shape), format!("{:?}", array.dimension_names()));
+        [
+            ("the shape", shape),
+            ("the type", array.data_type.to_string()),
+            ("the list of dimensions", dimensions),
+            ("_FillValue", mask(array)),
+        ]
+    };
+    let pairs = facts(wanted).into_iter().zip(facts(found)).filter(|(wanted, found)| wanted != found);
+    let faults = pairs.map(|((name, wanted), (_, found))| {
+        format!("{name} is {found} in the store and {wanted} in the source")
+    });
+    faults.chain(attribute_faults(&wanted.attributes, &found.attributes)).collect()
+}
+
+fn attribute_faults<'a>(wanted: &'a Attributes, found: &'a Attributes) -> impl Iterator<Item = String> + 'a {
+    let shown = |attribute: &Attribute| format!("{:.200}", attribute.value.to_string());
+    let changed = wanted.iter().filter_map(move |(name, wanted)| match found.get(name) {
+        None => Some(format!("attribute {name} is missing from the store")),
+        Some(found) if !is_same(&wanted.value, &found.value) => Some(format!(
+            "attribute {name} is {} in the store and {} in the source",
+            shown(found),
+            shown(wanted)
+        )),
+        Some(found) => {
+            let (wanted, found) =
+                wanted.scalar.zip(found.scalar).filter(|(wanted, found)| wanted != found)?;
+            // Other writers record no types, and then the widest is assumed.
+            (found.size() < 8)
+                .then(|| format!("attribute {name} is {found} in the store and {wanted} in the source"))
+        }
+    });
+    let added = found.keys().filter(|name| !wanted.contains_key(*name));
+    changed.chain(added.map(|name| format!("attribute {name} is in the store but not in the source")))
+}
+
+/// Equality of JSON in which 1 is 1.0.
+fn is_same(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Number(a), Value::Number(b)) => match (a.as_i128(), b.as_i128()) {
+            (Some(a), Some(b)) => a == b,
+            _ => a.as_f64() == b.as_f64(),
+        },
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b))
+        }
+        _ => a == b,
+    }
+}

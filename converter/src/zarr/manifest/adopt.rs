@@ -1,0 +1,141 @@
+//! Gives a manifest to a store that has none, or whose own is out of date.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::Serialize;
+
+use super::array::{DOCUMENTS, fetch_documents};
+use super::format::{HEAD, Index, Page};
+use super::outline::{GROUP_DOCUMENTS, OUTLINE};
+use super::rounds::{Round, in_rounds};
+use super::{Allowance, ArrayManifest, HashKind, Outline};
+use crate::engine::{Crew, Observer};
+use crate::lock;
+use crate::model::{join_path, shown, volume};
+use crate::source::Hierarchy;
+use crate::transaction::{ChangeKind, Destination, Intent};
+use crate::{Resources, Result};
+
+/// What the user can ask of [`adopt`].
+#[derive(Clone, Debug, Default)]
+pub struct AdoptOptions {
+    pub hash: HashKind,
+    /// Replace a manifest, and so accept whatever the store holds now.
+    pub overwrite: bool,
+    pub resources: Resources,
+    /// Do not wait for the disk.
+    pub no_sync: bool,
+}
+
+/// The outcome of [`adopt`].
+#[derive(Clone, Debug, Serialize)]
+pub struct AdoptReport {
+    pub store: String,
+    pub hash: HashKind,
+    pub arrays: usize,
+    /// The chunks or shards that were hashed, and their size.
+    pub objects: u64,
+    pub stored_bytes: u64,
+}
+
+#[derive(Default)]
+struct Tally {
+    objects: AtomicU64,
+    bytes: AtomicU64,
+}
+
+/// Hashes every chunk and document of a store, and writes its manifest. Nothing else in it is changed.
+pub fn adopt(
+    destination: &Destination,
+    options: &AdoptOptions,
+    observer: &dyn Observer,
+) -> Result<AdoptReport> {
+    let store = destination.published();
+    let allowance = Allowance::new(&options.resources, &[&**store], observer)?;
+    let mut change = destination.change(ChangeKind::Manifest, !options.no_sync)?;
+    let Hierarchy { groups, arrays } = Hierarchy::read(&**store)?;
+    if arrays.is_empty() {
+        return Err(
+            destination.refusal("has no arrays, in whose folders a manifest is kept", "Check the path.")
+        );
+    }
+    let begin = |path: &str| {
+        ArrayManifest::new(store.clone(), path, options.hash, &fetch_documents(&**store, path, &DOCUMENTS)?)
+    };
+    let may_replace = options.overwrite || change.earlier().is_some();
+    allowance.each(&arrays, |path, _| {
+        if !may_replace && store.size(&join_path(path, HEAD))?.is_some() {
+            let remedy =
+                "Check the store with `zarrsmith verify`, or pass --overwrite to accept what it holds now.";
+            return Err(destination.refusal(format!("{} has a manifest already", shown(path)), remedy));
+        }
+        begin(path).map(drop)
+    })?;
+    change.announce(Intent::default())?;
+
+    let (mut total, tally) = (0, Tally::default());
+    store.list("", &mut |_, bytes| total += bytes)?;
+    observer.start("hashing", total);
+    let mut outline = Outline::new(options.hash, arrays.clone());
+    allowance.each(&arrays, |path, crew| {
+        let mut manifest = begin(path)?;
+        let (objects, bytes) = manifest.hash_listed(allowance.share_of(arrays.len()), crew)?;
+        tally.objects.fetch_add(objects, Ordering::Relaxed);
+        tally.bytes.fetch_add(bytes, Ordering::Relaxed);
+        manifest.save(false)?;
+        manifest.sweep()?;
+        store.delete(&join_path(path, OUTLINE))
+    })?;
+    for group in &groups {
+        outline.add(&fetch_documents(&**store, group, &GROUP_DOCUMENTS)?);
+    }
+    outline.write(&**store)?;
+    change.finish()?;
+    Ok(AdoptReport {
+        store: destination.location().into(),
+        hash: options.hash,
+        arrays: arrays.len(),
+        objects: tally.objects.into_inner(),
+        stored_bytes: tally.bytes.into_inner(),
+    })
+}
+
+impl ArrayManifest {
+    /// Fills a blank manifest, and gives the number and the size of its objects. It goes by the store's listing,
+    /// since a sparse array may have room for more objects than could be asked for.
+    pub(crate) fn hash_listed(&self, room: u64, crew: &mut Crew<'_>) -> Result<(u64, u64)> {
+        let feed = |round: &mut Round<Index, (Index, u64)>| {
+            self.store.list(&self.path, &mut |key, bytes| {
+                if let Some(index) = self.index_of(key).filter(|index| self.is_inside(index)) {
+                    let heap_bytes = 16 + 8 * index.len() as u64;
+                    round.offer(self.page_of(&index), (index, bytes), heap_bytes);
+                }
+            })
+        };
+        let (workers, mut count, mut total) = (crew.workers(), 0, 0);
+        let pages_per_batch = (self.batch_length() / volume(&self.pages.shape) as usize).max(1);
+        in_rounds(room, feed, |pages, _| {
+            for batch in pages.chunks(pages_per_batch) {
+                let objects: Vec<_> = batch.iter().flat_map(|(_, objects)| objects).collect();
+                let found = Mutex::new(BTreeMap::<_, Page>::new());
+                crew.share(objects.len() as u64, |number, _| {
+                    let (index, bytes) = objects[number as usize];
+                    let entry = self.scan(index, Some(*bytes), &mut |piece| {
+                        workers.advance(piece.len() as u64);
+                        workers.check()
+                    })?;
+                    lock(&found).entry(self.page_of(index)).or_default().extend(entry);
+                    Ok(())
+                })?;
+                for (index, page) in std::mem::take(&mut *lock(&found)) {
+                    total += page.iter().map(|entry| entry.bytes).sum::<u64>();
+                    count += self.pages.add(&index, page, self.has_one_page())?;
+                }
+            }
+            Ok(())
+        })?;
+        Ok((count, total))
+    }
+}

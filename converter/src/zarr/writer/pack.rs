@@ -1,0 +1,160 @@
+//! The stored form of an array's chunks, the same for a conversion and for a change in place.
+
+use std::sync::Mutex;
+
+use super::ChunkEncoder;
+use crate::codec::hash::{ChunkHash, HashKind};
+use crate::layout::{Codec, Region};
+use crate::model::DataType;
+use crate::model::block::{self, Block, Heap, sized};
+use crate::{Result, lock};
+
+/// An encoded chunk: its length and hash, or none if it is omitted.
+pub type Encoded = Option<(usize, ChunkHash)>;
+
+/// Omits, encodes and hashes the chunks of one array, on any thread.
+pub struct ChunkPacker {
+    codec: Codec,
+    element_size: usize,
+    has_strings: bool,
+    /// What an absent chunk reads as, if chunks may be absent.
+    fill: Option<Vec<u8>>,
+    pub hash: HashKind,
+    idle: Mutex<Vec<ChunkEncoder>>,
+}
+
+impl ChunkPacker {
+    pub fn new(data_type: &DataType, codec: Codec, fill: Option<Vec<u8>>, hash: HashKind) -> Self {
+        let (element_size, has_strings) = (data_type.size(), data_type.is_variable());
+        Self { codec, element_size, has_strings, fill, hash, idle: Mutex::default() }
+    }
+
+    /// The start of `buffer`, for the chunk at `region`. What `block` lacks of it is filled in.
+    pub fn padded<'a>(&self, region: &Region, block: &Block<'_>, buffer: &'a mut Vec<u8>) -> &'a mut [u8] {
+        let elements = sized(buffer, region.volume() as usize * self.element_size);
+        if region.intersect(block.region()) != *region {
+            block::fill(elements, self.fill.as_deref().unwrap_or(&[0]));
+        }
+        elements
+    }
+
+    /// Puts the chunk at `region` into the start of `out`. `block` has all of it that lies in the array.
+    pub fn cut(
+        &self,
+        block: &Block<'_>,
+        region: &Region,
+        buffer: &mut Vec<u8>,
+        out: &mut [u8],
+    ) -> Result<Encoded> {
+        if region == block.region() {
+            return self.pack(block.bytes(), block.heap(), out);
+        }
+        let bytes = self.padded(region, block, buffer);
+        if ChunkEncoder::takes_planes(self.codec, self.element_size, bytes.len())
+            && block.copy_planes_to(region, bytes)
+        {
+            return self.pack_planes(bytes, out);
+        }
+        block.copy_to(region, bytes);
+        self.pack(bytes, block.heap(), out)
+    }
+
+    /// Puts a chunk of `elements`, whose strings are in `heap`, into the start of `out`.
+    pub fn pack(&self, elements: &[u8], heap: &Heap, out: &mut [u8]) -> Result<Encoded> {
+        if self.fill.as_ref().is_some_and(|fill| block::is_filled_with(elements, fill)) {
+            return Ok(None);
+        }
+        self.encode(out, |encoder, out| match self.has_strings {
+            true => encoder.encode_into(&self.join_strings(elements, heap), out),
+            false => encoder.encode_into(elements, out),
+        })
+    }
+
+    fn pack_planes(&self, planes: &[u8], out: &mut [u8]) -> Result<Encoded> {
+        let is_filled_with = |fill: &Vec<u8>| {
+            let mut pairs = planes.chunks(planes.len() / self.element_size).zip(fill.chunks(1));
+            pairs.all(|(plane, byte)| block::is_filled_with(plane, byte))
+        };
+        if self.fill.as_ref().is_some_and(is_filled_with) {
+            return Ok(None);
+        }
+        self.encode(out, |encoder, out| encoder.encode_planes_into(planes, out))
+    }
+
+    fn encode(
+        &self,
+        out: &mut [u8],
+        write: impl FnOnce(&mut ChunkEncoder, &mut [u8]) -> Result<usize>,
+    ) -> Result<Encoded> {
+        let new = || ChunkEncoder::new(self.codec, if self.has_strings { 1 } else { self.element_size });
+        let mut encoder = lock(&self.idle).pop().unwrap_or_else(new);
+        let length = write(&mut encoder, out)?;
+        lock(&self.idle).push(encoder);
+        Ok(Some((length, self.hash.of(&out[..length]))))
+    }
+
+    /// A chunk in the `vlen-utf8` and `vlen-bytes` codecs: the count, then each string behind its length.
+    fn join_strings(&self, handles: &[u8], heap: &Heap) -> Vec<u8> {
+        let handles = handles.chunks_exact(self.element_size);
+        let mut joined = (handles.len() as u32).to_le_bytes().to_vec();
+        for handle in handles {
+            heap.with(handle, |text| {
+                joined.extend((text.len() as u32).to_le_bytes());
+                joined.extend_from_slice(text);
+            });
+        }
+        joined
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+    use crate::model::Scalar;
+
+    #[test]
+    fn a_chunk_is_the_same_whether_or_not_it_is_shuffled_while_it_is_cut_out() {
+        let (mut random, fill) = (SmallRng::seed_from_u64(9), [1, 128]);
+        let whole = Region::whole(&[3, 401, 700]);
+        let mut bytes: Vec<u8> = (0..whole.volume())
+            .flat_map(|at| match (at / (401 * 700), at % 700) {
+                (0, ..300) => fill,
+                (0, _) => [fill[0], 0],
+                (1, _) => random.random(),
+                _ => [random.random_range(0..4), (at / 999) as u8],
+            })
+            .collect();
+        let block = Block::new(whole, 2, &mut bytes);
+        let regions = [
+            [0..1, 0..40, 0..300],
+            [0..1, 0..40, 1..301],
+            [1..2, 3..50, 7..140],
+            [0..3, 0..401, 5..666],
+            [2..3, 0..401, 0..700],
+            [1..3, 0..64, 572..700],
+            [1..3, 0..64, 573..700],
+            [2..4, 390..420, 550..750],
+        ];
+        let mut omitted = 0;
+        for codec in ["blosc-lz4:5", "blosc-zstd:1"] {
+            let data_type = DataType::Number(Scalar::I16);
+            let packer =
+                ChunkPacker::new(&data_type, codec.parse().unwrap(), Some(fill.into()), HashKind::default());
+            for region in regions.clone().map(Region::from_ranges) {
+                let mut elements = fill.repeat(region.volume() as usize);
+                block.copy_to(&region, &mut elements);
+                let mut out = vec![0; ChunkEncoder::bound(elements.len())];
+                let plain = packer.pack(&elements, block.heap(), &mut out).unwrap();
+                assert_eq!(
+                    packer.cut(&block, &region, &mut Vec::new(), &mut out).unwrap(),
+                    plain,
+                    "{region}"
+                );
+                omitted += usize::from(plain.is_none());
+            }
+        }
+        assert_eq!(omitted, 2);
+    }
+}
