@@ -24,7 +24,7 @@ use zarrsmith_converter::error::Place;
 use zarrsmith_converter::layout::{Counter, Grid, Layout, Region, index_bytes};
 use zarrsmith_converter::model::block::fill;
 use zarrsmith_converter::model::{Array, join_path};
-use zarrsmith_converter::store::{Part, Store, ZarrsAdapter};
+use zarrsmith_converter::store::{ByteRange, Store, ZarrsAdapter};
 
 use crate::answer::{Reader, Visitor};
 
@@ -176,9 +176,9 @@ impl Client {
         let (key, held) = (self.key(object), self.objects.cell(object));
         let (wanted, slots) = (held.intersect(region), self.chunks.cells(&held));
         let first_part = if self.index_codec.is_some() {
-            Part::Suffix(index_bytes(slots.volume(), 1))
+            ByteRange::Suffix(index_bytes(slots.volume(), 1))
         } else {
-            Part::Whole
+            ByteRange::Whole
         };
         let Some(bytes) = self.store.get(&key, first_part)? else {
             return self.deliver_absent(&wanted, visitor);
@@ -199,7 +199,7 @@ impl Client {
             let (start, end) = (run[0].1.start, run[run.len() - 1].1.end);
             let bytes = self
                 .store
-                .get(&key, Part::Range(start..end))?
+                .get(&key, ByteRange::Range(start..end))?
                 .ok_or_else(|| self.fault(&key, "it has vanished"))?;
             run.par_iter().try_for_each(|(cell, range)| {
                 self.deliver(

@@ -1,7 +1,7 @@
 //! Stages of independent tasks that fit a memory budget. Pure.
 //!
 //! A *block* is a box of an array that is in memory at once. A *task* is a box of whole stored objects, moved
-//! block by block. A *step* is one pass over one array, and a *stage* holds steps that may run together.
+//! block by block. A *pass* goes over one array once, and a *stage* holds passes that may run together.
 
 mod blocks;
 mod parts;
@@ -82,7 +82,7 @@ pub struct Plan {
 /// Steps whose tasks may run in any order, once the stages before are done.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stage {
-    pub steps: Vec<Step>,
+    pub passes: Vec<Pass>,
     pub needs: Needs,
     /// Whether it reads what the stages before it have written.
     pub waits: bool,
@@ -99,13 +99,13 @@ pub struct Needs {
     pub lane_bytes: u64,
     /// For each thread.
     pub worker_bytes: u64,
-    /// For each step that is under way: its reader's index and cache.
+    /// For each pass that is under way: its reader's index and cache.
     pub reader_bytes: u64,
 }
 
 /// One pass over one array.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Step {
+pub struct Pass {
     pub array: usize,
     pub region: Region,
     pub tasks: Grid,
@@ -125,7 +125,7 @@ pub struct Step {
     pub work: f64,
 }
 
-impl Step {
+impl Pass {
     /// The elements of the task at `position`.
     pub fn task(&self, position: u64) -> Region {
         self.tasks.cell(&self.tasks.cells(&self.region).index_at(position)).intersect(&self.region)
@@ -151,17 +151,17 @@ impl Step {
 }
 
 impl Needs {
-    fn bytes(&self, steps: usize) -> u64 {
+    fn bytes(&self, passes: usize) -> u64 {
         let lanes = self.block_bytes.saturating_add(self.lane_bytes).saturating_mul(self.lanes as u64);
         let workers = self.worker_bytes.saturating_add(THREAD_BYTES).saturating_mul(self.threads as u64);
         lanes
             .saturating_add(workers)
-            .saturating_add(self.reader_bytes.saturating_mul(steps.min(self.lanes) as u64))
+            .saturating_add(self.reader_bytes.saturating_mul(passes.min(self.lanes) as u64))
     }
 }
 
 impl Stage {
-    /// Takes in the steps of `other` if both keep a thread to a task, so that many small arrays run in parallel.
+    /// Takes in the passes of `other` if both keep a thread to a task, so that many small arrays run in parallel.
     fn absorb(&mut self, other: &mut Self, room: u64) -> bool {
         let (a, b) = (self.needs, other.needs);
         let needs = Needs {
@@ -172,13 +172,13 @@ impl Stage {
             ..a
         };
         let is_single_pass =
-            |stage: &Self| stage.steps.first().is_some_and(|it| it.from.is_none() && it.to.is_none());
+            |stage: &Self| stage.passes.first().is_some_and(|it| it.from.is_none() && it.to.is_none());
         let fits =
-            [a.lanes, b.lanes, b.threads] == [a.threads; 3] && needs.bytes(self.steps.len() + 1) <= room;
+            [a.lanes, b.lanes, b.threads] == [a.threads; 3] && needs.bytes(self.passes.len() + 1) <= room;
         let absorbs = fits && is_single_pass(self) && is_single_pass(other);
         if absorbs {
             self.needs = needs;
-            self.steps.append(&mut other.steps);
+            self.passes.append(&mut other.passes);
         }
         absorbs
     }
@@ -237,18 +237,18 @@ impl Plan {
                 needed,
             });
         }
-        let memory_bytes = fixed + stages.iter().map(|it| it.needs.bytes(it.steps.len())).max().unwrap_or(0);
+        let memory_bytes = fixed + stages.iter().map(|it| it.needs.bytes(it.passes.len())).max().unwrap_or(0);
         Ok(Self { stages, memory_bytes })
     }
 
-    /// Every step, in order.
-    pub fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.stages.iter().flat_map(|stage| &stage.steps)
+    /// Every pass, in order.
+    pub fn passes(&self) -> impl Iterator<Item = &Pass> {
+        self.stages.iter().flat_map(|stage| &stage.passes)
     }
 
     /// The most scratch space that is taken at any time.
     pub fn scratch_bytes(&self) -> u64 {
-        self.steps().map(Step::scratch_bytes).max().unwrap_or(0)
+        self.passes().map(Pass::scratch_bytes).max().unwrap_or(0)
     }
 
     /// The most threads that any stage uses.

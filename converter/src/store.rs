@@ -33,7 +33,7 @@ pub const ROOT_KEYS: [&str; 4] = ["zarr.json", ".zmetadata", ".zgroup", ".zarray
 
 /// The part of an object to fetch.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum ByteRange {
     Whole,
     /// Bytes that must all exist.
     Range(Range<u64>),
@@ -41,7 +41,7 @@ pub enum Part {
     Suffix(u64),
 }
 
-impl Part {
+impl ByteRange {
     /// Where the part lies in an object of `size` bytes.
     fn within(&self, size: u64) -> io::Result<Range<u64>> {
         let range = match self {
@@ -59,10 +59,10 @@ pub trait Store: Send + Sync {
     fn location(&self) -> String;
 
     /// Fetches part of an object.
-    fn get(&self, key: &str, part: Part) -> Result<Option<Vec<u8>>>;
+    fn get(&self, key: &str, part: ByteRange) -> Result<Option<Vec<u8>>>;
 
     /// Fetches several parts, at once where that is faster.
-    fn get_many(&self, requests: &[(String, Part)]) -> Result<Vec<Option<Vec<u8>>>> {
+    fn get_many(&self, requests: &[(String, ByteRange)]) -> Result<Vec<Option<Vec<u8>>>> {
         requests.iter().map(|(key, part)| self.get(key, part.clone())).collect()
     }
 

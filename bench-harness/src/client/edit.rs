@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use zarrsmith_converter::Result;
 use zarrsmith_converter::layout::{Region, index_bytes};
 use zarrsmith_converter::model::block::{Arrangement, Block};
-use zarrsmith_converter::store::Part;
+use zarrsmith_converter::store::ByteRange;
 
 use super::{Client, index_shape};
 use crate::workload::Edit;
@@ -32,8 +32,11 @@ impl Client {
 
     fn rewrite(&self, object: &[u64], patches: &[Patch<'_>], whole: &Region) -> Result<()> {
         let (key, held) = (self.key(object), self.objects.cell(object));
-        let old =
-            if covers(patches, &held.intersect(whole)) { None } else { self.store.get(&key, Part::Whole)? };
+        let old = if covers(patches, &held.intersect(whole)) {
+            None
+        } else {
+            self.store.get(&key, ByteRange::Whole)?
+        };
         let Some(codec) = &self.index_codec else {
             return self.store.put(&key, &self.patched(&key, &held, old.as_deref(), patches, whole)?);
         };

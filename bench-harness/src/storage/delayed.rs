@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use zarrsmith_converter::Result;
 use zarrsmith_converter::lock;
-use zarrsmith_converter::store::{ObjectWriter, Part, Store};
+use zarrsmith_converter::store::{ByteRange, ObjectWriter, Store};
 
 use super::StorageModel;
 
@@ -44,7 +44,7 @@ impl Store for Delayed {
         self.inner.location()
     }
 
-    fn get(&self, key: &str, part: Part) -> Result<Option<Vec<u8>>> {
+    fn get(&self, key: &str, part: ByteRange) -> Result<Option<Vec<u8>>> {
         let bytes = self.inner.get(key, part)?;
         self.link.carry(bytes.as_ref().map_or(0, Vec::len));
         Ok(bytes)

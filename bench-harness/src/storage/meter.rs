@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use zarrsmith_converter::Result;
 use zarrsmith_converter::lock;
-use zarrsmith_converter::store::{ObjectWriter, Part, Store};
+use zarrsmith_converter::store::{ByteRange, ObjectWriter, Store};
 
 use super::{Flow, Traffic};
 
@@ -43,9 +43,9 @@ impl Store for Metered {
         self.inner.location()
     }
 
-    fn get(&self, key: &str, part: Part) -> Result<Option<Vec<u8>>> {
+    fn get(&self, key: &str, part: ByteRange) -> Result<Option<Vec<u8>>> {
         let kind: fn(&mut Traffic) -> &mut Flow = match part {
-            Part::Suffix(_) => |traffic| &mut traffic.indexes,
+            ByteRange::Suffix(_) => |traffic| &mut traffic.indexes,
             _ => |traffic| &mut traffic.gets,
         };
         let bytes = self.inner.get(key, part)?;

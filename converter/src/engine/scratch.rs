@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use staged::{Staged, Staging};
 
-use super::{Drain, Outlet};
+use super::{Drain, Output};
 use crate::layout::Grid;
-use crate::plan::Step;
+use crate::plan::Pass;
 use crate::source::ArrayReader;
 use crate::store::{LocalStore, Store};
 use crate::{Error, Result, machine};
@@ -59,10 +59,10 @@ impl ScratchSpace {
         self.store.buffer_bytes()
     }
 
-    /// Removes the files that no step of a new plan writes, and those that were left half written.
-    pub fn keep_only<'a>(&self, steps: impl Iterator<Item = &'a Step>) -> Result<()> {
+    /// Removes the files that no pass of a new plan writes, and those that were left half written.
+    pub fn keep_only<'a>(&self, passes: impl Iterator<Item = &'a Pass>) -> Result<()> {
         let wanted: Vec<_> =
-            steps.filter_map(|step| Some(staged::name(step, &step.blocks, step.to.as_ref()?))).collect();
+            passes.filter_map(|pass| Some(staged::name(pass, &pass.blocks, pass.to.as_ref()?))).collect();
         for name in self.store.folders("")?.iter().filter(|name| !wanted.contains(name)) {
             staged::remove(&*self.store, name)?;
         }
@@ -90,37 +90,37 @@ impl ScratchSpace {
         }
     }
 
-    /// The reader and its cells, if `step` reads what another has staged.
-    pub(super) fn reader(&self, step: &Step) -> Result<Option<(Box<dyn ArrayReader>, Grid)>> {
-        let Some(written) = &step.from else { return Ok(None) };
-        let staged = Staged::new(self.store.clone(), step, written, &step.blocks);
+    /// The reader and its cells, if `pass` reads what another has staged.
+    pub(super) fn reader(&self, pass: &Pass) -> Result<Option<(Box<dyn ArrayReader>, Grid)>> {
+        let Some(written) = &pass.from else { return Ok(None) };
+        let staged = Staged::new(self.store.clone(), pass, written, &pass.blocks);
         let cells = staged.fragments().clone();
         Ok(Some((Box::new(staged), cells)))
     }
 
-    fn staging<'a>(&self, step: &Step, outlet: &'a dyn Outlet) -> Result<Option<Staging<'a>>> {
-        let staged = |read| Staged::new(self.store.clone(), step, &step.blocks, read);
-        step.to.as_ref().map(|read| Staging::begin(staged(read), outlet)).transpose()
+    fn staging<'a>(&self, pass: &Pass, output: &'a dyn Output) -> Result<Option<Staging<'a>>> {
+        let staged = |read| Staged::new(self.store.clone(), pass, &pass.blocks, read);
+        pass.to.as_ref().map(|read| Staging::begin(staged(read), output)).transpose()
     }
 
-    /// The drain, if `step` stages its array for another.
+    /// The drain, if `pass` stages its array for another.
     pub(super) fn drain<'a>(
         &self,
-        step: &Step,
-        outlet: &'a dyn Outlet,
+        pass: &Pass,
+        output: &'a dyn Output,
     ) -> Result<Option<Box<dyn Drain + 'a>>> {
-        Ok(self.staging(step, outlet)?.map(|staging| Box::new(staging) as _))
+        Ok(self.staging(pass, output)?.map(|staging| Box::new(staging) as _))
     }
 
-    /// Whether an earlier run staged all that `step` stages.
-    pub(super) fn is_complete(&self, step: &Step, outlet: &dyn Outlet) -> bool {
-        let staging = self.staging(step, outlet).ok().flatten();
-        staging.is_some_and(|it| step.blocks.split(&step.region).all(|block| !it.wants(&block)))
+    /// Whether an earlier run staged all that `pass` stages.
+    pub(super) fn is_complete(&self, pass: &Pass, output: &dyn Output) -> bool {
+        let staging = self.staging(pass, output).ok().flatten();
+        staging.is_some_and(|it| pass.blocks.split(&pass.region).all(|block| !it.wants(&block)))
     }
 
-    /// Removes the files that `step` has read, if any.
-    pub fn remove_input(&self, step: &Step) -> Result<()> {
-        let name = step.from.as_ref().map(|written| staged::name(step, written, &step.blocks));
+    /// Removes the files that `pass` has read, if any.
+    pub fn remove_input(&self, pass: &Pass) -> Result<()> {
+        let name = pass.from.as_ref().map(|written| staged::name(pass, written, &pass.blocks));
         name.map_or(Ok(()), |name| staged::remove(&*self.store, &name))
     }
 }

@@ -56,7 +56,7 @@ pub(super) struct Files {
 }
 
 /// Keeps a file's slot from being given away.
-struct Lease<'a> {
+struct InUse<'a> {
     files: &'a Files,
     file: u32,
     opened: Arc<Mutex<Opened>>,
@@ -142,7 +142,7 @@ impl Files {
         Ok(source)
     }
 
-    fn lease(&self, file: u32) -> Lease<'_> {
+    fn lease(&self, file: u32) -> InUse<'_> {
         let mut slots = lock(&self.slots);
         let mut slot = loop {
             if let Some(position) = slots.iter().position(|slot| slot.file == file) {
@@ -159,11 +159,11 @@ impl Files {
         slot.users += 1;
         let opened = Arc::clone(&slot.opened);
         slots.push(slot);
-        Lease { files: self, file, opened }
+        InUse { files: self, file, opened }
     }
 }
 
-impl Drop for Lease<'_> {
+impl Drop for InUse<'_> {
     fn drop(&mut self) {
         if let Some(slot) = lock(&self.files.slots).iter_mut().find(|slot| slot.file == self.file) {
             slot.users -= 1;

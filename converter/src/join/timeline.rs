@@ -45,7 +45,7 @@ struct Extent {
 }
 
 /// A step's key, its file and its index there.
-type Step = (Number, u32, u64);
+type PlacedStep = (Number, u32, u64);
 
 struct Builder<'a> {
     survey: &'a Survey,
@@ -132,13 +132,13 @@ impl Builder<'_> {
         order: &dyn Fn(Number, Number) -> Ordering,
         overlap: Overlap,
     ) -> Result<()> {
-        let mut steps: Vec<Step> = Vec::new();
+        let mut steps: Vec<PlacedStep> = Vec::new();
         for &file in cluster {
             let keys = self.keys.read(&self.survey.files, self.frame, file)?;
             steps.extend(keys.into_iter().zip(0..).map(|(key, index)| (key, file, index)));
         }
         steps.sort_by(|a, b| order(a.0, b.0));
-        let mut previous: &[Step] = &[];
+        let mut previous: &[PlacedStep] = &[];
         for sharers in steps.chunk_by(|a, b| a.0 == b.0) {
             if let Some(pair) = self.repeat_among(sharers) {
                 if overlap == Overlap::Refuse {
@@ -147,7 +147,8 @@ impl Builder<'_> {
                 self.repeats += 1;
             }
             let Timeline { runs, length, .. } = &mut self.timeline;
-            let follows = |(before, step): (&Step, &Step)| (before.1, before.2 + 1) == (step.1, step.2);
+            let follows =
+                |(before, step): (&PlacedStep, &PlacedStep)| (before.1, before.2 + 1) == (step.1, step.2);
             if previous.len() == sharers.len() && previous.iter().zip(sharers).all(follows) {
                 runs.iter_mut().rev().take(sharers.len()).for_each(|run| run.length += 1);
             } else {
@@ -166,15 +167,15 @@ impl Builder<'_> {
     }
 
     /// Two files that hold one step for the same variables. They may be one file.
-    fn repeat_among(&self, sharers: &[Step]) -> Option<(u32, u32)> {
+    fn repeat_among(&self, sharers: &[PlacedStep]) -> Option<(u32, u32)> {
         let mut pairs =
             (1..sharers.len()).flat_map(|later| (0..later).map(move |it| (sharers[it].1, sharers[later].1)));
         pairs.find(|&(a, b)| self.timeline.are_repeats(a, b))
     }
 
-    fn refusal(&self, (first, other): (u32, u32), steps: &[Step]) -> crate::Error {
+    fn refusal(&self, (first, other): (u32, u32), steps: &[PlacedStep]) -> crate::Error {
         let files = &self.survey.files;
-        let is_shared = |sharers: &&[Step]| {
+        let is_shared = |sharers: &&[PlacedStep]| {
             let mut counts = HashMap::<_, u32>::new();
             sharers.iter().for_each(|it| *counts.entry(it.1).or_default() += 1);
             counts.contains_key(&first) && counts.get(&other) > Some(&u32::from(first == other))

@@ -11,7 +11,7 @@ use steps::Steps;
 use crate::engine::Observer;
 use crate::layout::Region;
 use crate::model::Array;
-use crate::ops::edit::{Draft, Edit, EditOptions, EditReport, Incoming, Patch, Sources};
+use crate::ops::edit::{Delta, Edit, EditOptions, EditReport, Incoming, Patch, Sources};
 use crate::source::Source;
 use crate::transaction::{ChangeKind, Destination};
 use crate::{Error, Result};
@@ -95,8 +95,8 @@ pub fn append(
         edit.regrid(grids::grown(edit.stored(), &*base, &incoming.fitted, &dimension, new)?)?;
         patches = extension.patches(new, length + new.length);
     }
-    let drafts = edit.compare(&incoming, patches)?;
-    let edit = edit.apply(&incoming, &drafts)?;
+    let deltas = edit.compare(&incoming, patches)?;
+    let edit = edit.apply(&incoming, &deltas)?;
     Ok(AppendReport {
         dimension,
         appended_steps: new.length,
@@ -167,13 +167,13 @@ impl Extension<'_> {
                 (None, false) => self.incoming.fitted.require_equal(from, &region, &origin, remedy)?,
             }
         }
-        let drafts = edit.compare(self.incoming, constants)?;
-        drafts.iter().find_map(|draft| self.difference(draft, "", remedy)).map_or(Ok(()), Err)
+        let deltas = edit.compare(self.incoming, constants)?;
+        deltas.iter().find_map(|delta| self.difference(delta, "", remedy)).map_or(Ok(()), Err)
     }
 
-    fn difference(&self, draft: &Draft, context: &str, remedy: &str) -> Option<Error> {
-        let (index, [stored, new]) = draft.difference.as_ref()?;
-        let place = self.incoming.fitted.place(draft.patch.from, &draft.patch.in_source(index));
+    fn difference(&self, delta: &Delta, context: &str, remedy: &str) -> Option<Error> {
+        let (index, [stored, new]) = delta.difference.as_ref()?;
+        let place = self.incoming.fitted.place(delta.patch.from, &delta.patch.in_source(index));
         let problem = format!(
             "{context}{} has {stored:.200} at {index:?}, and this file {new:.200}",
             self.base.location()
@@ -184,11 +184,11 @@ impl Extension<'_> {
     /// Steps that are there already must have the same values.
     fn require_same(&self, edit: &mut Edit<'_>, steps: &Steps) -> Result<()> {
         let patches = steps.known.iter().flat_map(|&run| self.patches(run, steps.stored));
-        let refusal = |draft: &Draft| {
-            let axis = self.base.dataset().arrays[draft.patch.array].axis_of(self.dimension)?;
-            let step = draft.patch.in_source(&draft.difference.as_ref()?.0)[axis];
+        let refusal = |delta: &Delta| {
+            let axis = self.base.dataset().arrays[delta.patch.array].axis_of(self.dimension)?;
+            let step = delta.patch.in_source(&delta.difference.as_ref()?.0)[axis];
             let dimension = self.dimension;
-            let (own, is_whole) = self.incoming.fitted.steps_around(draft.patch.from, step);
+            let (own, is_whole) = self.incoming.fitted.steps_around(delta.patch.from, step);
             let run = steps.known.iter().find(|run| (run.from..run.from + run.length).contains(&step))?;
             let (start, stop) = (own.start.max(run.from), own.end.min(run.from + run.length));
             let cut = if is_whole && (start..stop) == own {
@@ -200,7 +200,7 @@ impl Extension<'_> {
             let remedy =
                 format!("To replace the store's values, run `zarrsmith update` with --region {region}{cut}.");
             self.difference(
-                draft,
+                delta,
                 &format!("the step {} is there already, with other values: ", steps.show(step)),
                 &remedy,
             )
@@ -219,7 +219,7 @@ impl Extension<'_> {
         candidates.retain(|shared| (1..=most).contains(shared));
         let mut repeats = |shared: u64, steps: u64| -> Result<bool> {
             let patches = self.patches(Run { from: 0, at: length - shared, length: steps }, length);
-            Ok(edit.compare(self.incoming, patches)?.iter().all(|draft| draft.difference.is_none()))
+            Ok(edit.compare(self.incoming, patches)?.iter().all(|delta| delta.difference.is_none()))
         };
         let shared = loop {
             let Some(shared) = candidates.pop_last() else { return Ok(0) };

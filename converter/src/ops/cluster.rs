@@ -20,7 +20,7 @@ pub use work::PartReport;
 use crate::engine::ScratchSpace;
 use crate::join::JoinOptions;
 use crate::ops::convert::Conversion;
-use crate::plan::{Part, Plan, Stage, Step};
+use crate::plan::{Part, Pass, Plan, Stage};
 use crate::source::{Inputs, OpenOptions, Source};
 use crate::store::{Subfolder, anywhere};
 use crate::transaction::journal::Journal;
@@ -130,7 +130,7 @@ pub fn plan(
             report.resumed_objects = journal.finished();
             journal.hand_to_parts((!options.no_sync).then_some(&scratch))?;
         }
-        scratch.keep_only(saved.settings.plan.steps())?;
+        scratch.keep_only(saved.settings.plan.passes())?;
         Board::new(approach.store(), &saved.id).open(&scratch, report.scratch_bytes > 0)?;
         (!options.no_sync).then(|| approach.store().sync()).transpose()?;
     }
@@ -139,9 +139,9 @@ pub fn plan(
 
 impl StageReport {
     fn of(round: &[Stage]) -> Self {
-        let steps = || round.iter().flat_map(|stage| &stage.steps);
-        let bytes = steps().map(|it| it.bytes).fold(0, u64::saturating_add);
-        Self { tasks: steps().map(|it| it.share.end - it.share.start).sum(), bytes }
+        let passes = || round.iter().flat_map(|stage| &stage.passes);
+        let bytes = passes().map(|it| it.bytes).fold(0, u64::saturating_add);
+        Self { tasks: passes().map(|it| it.share.end - it.share.start).sum(), bytes }
     }
 }
 
@@ -160,13 +160,13 @@ fn shared_scratch(
 
 /// The scratch space that the plan takes, which is more than in one process: a stage may hold two arrays' passes.
 fn require_room(conversion: &Conversion<'_>, plan: &Plan, scratch: &ScratchSpace) -> Result<u64> {
-    let steps = |round| <[Stage]>::iter(round).flat_map(|stage| &stage.steps);
+    let passes = |round| <[Stage]>::iter(round).flat_map(|stage| &stage.passes);
     let rounds =
-        plan.rounds().map(|round| steps(round).map(Step::scratch_bytes).fold(0, u64::saturating_add));
+        plan.rounds().map(|round| passes(round).map(Pass::scratch_bytes).fold(0, u64::saturating_add));
     let (needed, free) = (rounds.max().unwrap_or(0), scratch.available_bytes());
-    match plan.steps().max_by_key(|it| it.scratch_bytes()).filter(|_| needed > free) {
-        Some(step) => {
-            let variable = conversion.source.dataset().arrays[step.array].path.clone();
+    match plan.passes().max_by_key(|it| it.scratch_bytes()).filter(|_| needed > free) {
+        Some(pass) => {
+            let variable = conversion.source.dataset().arrays[pass.array].path.clone();
             Err(Error::Scratch { file: conversion.source.location(), variable, free, needed })
         }
         None => Ok(needed),

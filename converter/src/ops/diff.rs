@@ -74,7 +74,7 @@ pub fn diff(
     let room = allowance.spare_bytes / paths.len() as u64;
 
     let report = Mutex::new(DiffReport::default());
-    allowance.each(&Vec::from_iter(paths), |&path, crew| {
+    allowance.each(&Vec::from_iter(paths), |&path, lane| {
         let read = |side: usize| -> Result<_> {
             let (snapshot, is_array) = (&sides[side], sides[side].outline.has_array(path));
             let array = is_array.then(|| snapshot.array(path)).transpose()?.map(|it| it.0);
@@ -87,7 +87,7 @@ pub fn diff(
         let ((first, before), (second, after)) = (read(0)?, read(1)?);
         let chunks = match (&first, &second, &after) {
             (Some(first), Some(second), Some(node)) => {
-                chunks::compare(first, second, metadata::dimensions(node), room, crew.workers())?
+                chunks::compare(first, second, metadata::dimensions(node), room, lane.pool())?
             }
             _ => None,
         };

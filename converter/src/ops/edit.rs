@@ -6,8 +6,8 @@
 
 mod array;
 mod compare;
+mod delta;
 mod documents;
-mod draft;
 mod levels;
 mod passes;
 mod patch;
@@ -22,7 +22,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub(crate) use draft::Draft;
+pub(crate) use delta::Delta;
 pub(crate) use patch::Patch;
 use recovery::Record;
 pub use report::{ArrayEdit, EditReport, Outcome};
@@ -213,16 +213,16 @@ impl<'a> Edit<'a> {
         self.change.as_mut().map_or(Ok(()), |change| change.announce(intent))
     }
 
-    /// Writes the dirty chunks of `drafts`, and makes the change visible.
-    pub fn apply(mut self, incoming: &Incoming, drafts: &[Draft]) -> Result<EditReport> {
+    /// Writes the dirty chunks of `deltas`, and makes the change visible.
+    pub fn apply(mut self, incoming: &Incoming, deltas: &[Delta]) -> Result<EditReport> {
         let source = &incoming.values;
         self.report.sources = source.files().into_iter().map(|stamp| stamp.location).collect();
         self.record.sources = source.location();
         // Comparing has read every value once.
         self.report.precision = source.losses().into_iter().filter(|loss| loss.values > 0).collect();
-        let stale = self.take_over(drafts)?;
-        let levels = self.follow(drafts, &stale)?;
-        self.write(source, drafts, levels.as_ref())?;
+        let stale = self.take_over(deltas)?;
+        let levels = self.follow(deltas, &stale)?;
+        self.write(source, deltas, levels.as_ref())?;
         source.require_unchanged()?;
         if !self.options.dry_run && !self.touched.is_empty() {
             self.change.iter().try_for_each(Change::flush)?;

@@ -82,8 +82,8 @@ pub fn update(
             "Check the names with `zarrsmith inspect`. A coordinate is replaced only if --vars names it.";
         return Err(Place::file(incoming.location()).error(problem, remedy));
     }
-    let drafts = edit.compare(&sources, patches)?;
-    edit.apply(&sources, &drafts)
+    let deltas = edit.compare(&sources, patches)?;
+    edit.apply(&sources, &deltas)
 }
 
 /// The indices that `region` means, by array and dimension.

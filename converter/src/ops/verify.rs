@@ -113,7 +113,7 @@ pub fn verify(
         source: &source,
         reader: ReadPath::Library,
         scratch: &scratch,
-        outlet: &comparison,
+        output: &comparison,
         observer,
     };
     engine.run(&plan, "verifying").and(scratch.clear())?;

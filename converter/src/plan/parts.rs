@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Plan, Stage, Step};
+use super::{Pass, Plan, Stage};
 use crate::{Error, Result};
 
 /// One of `count` equal shares, as in `3/8`.
@@ -56,8 +56,8 @@ impl fmt::Display for Part {
     }
 }
 
-impl Step {
-    /// How many tasks have their middle in the first `fraction` of the step.
+impl Pass {
+    /// How many tasks have their middle in the first `fraction` of the pass.
     fn tasks_within(&self, fraction: f64) -> u64 {
         let (mut low, mut high) = (self.share.start, self.share.end);
         while low < high {
@@ -78,21 +78,21 @@ impl Plan {
 
     /// One part of a round. The parts of one count hold each task once, and neighbouring tasks stay together.
     pub fn part(&self, round: &[Stage], part: Part) -> Self {
-        let total: f64 = round.iter().flat_map(|stage| &stage.steps).map(|step| step.work).sum();
+        let total: f64 = round.iter().flat_map(|stage| &stage.passes).map(|pass| pass.work).sum();
         let mut before = 0.0;
-        let mut share_of = |step: &Step| {
+        let mut share_of = |pass: &Pass| {
             let cut = |index: u64| match index == part.count {
-                true => step.share.end,
-                false => step.tasks_within((total * index as f64 / part.count as f64 - before) / step.work),
+                true => pass.share.end,
+                false => pass.tasks_within((total * index as f64 / part.count as f64 - before) / pass.work),
             };
             let share = cut(part.index)..cut(part.index + 1);
-            before += step.work;
-            (!share.is_empty()).then(|| Step { share, ..step.clone() })
+            before += pass.work;
+            (!share.is_empty()).then(|| Pass { share, ..pass.clone() })
         };
         let stages = round
             .iter()
-            .map(|stage| Stage { steps: stage.steps.iter().filter_map(&mut share_of).collect(), ..*stage })
-            .filter(|stage| !stage.steps.is_empty());
+            .map(|stage| Stage { passes: stage.passes.iter().filter_map(&mut share_of).collect(), ..*stage })
+            .filter(|stage| !stage.passes.is_empty());
         Self { stages: stages.collect(), memory_bytes: self.memory_bytes }
     }
 }

@@ -1,7 +1,7 @@
 //! Weighs one pass that reads the source again and again against several passes through scratch files.
 
 use super::blocks::{Tiling, tilings};
-use super::price::{Pass, SCRATCH_COST};
+use super::price::{Candidate, SCRATCH_COST};
 use super::{Demand, Limits, MIB, Needs, Stage};
 use crate::layout::Grid;
 use crate::model::volume;
@@ -30,7 +30,7 @@ pub fn cheapest(demand: &Demand<'_>, limits: &Limits, room: u64) -> Result<Vec<S
     if bytes <= SMALL_ARRAY_BYTES {
         let ends: Vec<_> = demand.region.ranges().map(|range| range.end).collect();
         let tiling = Tiling::plain(Grid::regular(&ends), demand);
-        let pass = Pass { demand, tiling: &tiling, from: None, to: None };
+        let pass = Candidate { demand, tiling: &tiling, from: None, to: None };
         let needs = pass.needs(limits, limits.threads, limits.threads);
         if needs.bytes(1) <= room {
             return Ok(vec![pass.stage(needs, limits, room)]);
@@ -39,7 +39,7 @@ pub fn cheapest(demand: &Demand<'_>, limits: &Limits, room: u64) -> Result<Vec<S
     let direct = tilings(demand, &demand.access.grid);
     let Some(mut best) = quickest(direct.iter().filter_map(|it| Route::price(demand, &[it], limits, room)))
     else {
-        let least = |tiling| Pass { demand, tiling, from: None, to: None }.needs(limits, 1, 1).bytes(1);
+        let least = |tiling| Candidate { demand, tiling, from: None, to: None }.needs(limits, 1, 1).bytes(1);
         return Err(Shortage::Memory(direct.iter().map(least).min().unwrap_or(u64::MAX)));
     };
     let rereading = (best.passes[0].0.repeats - 1.0) * demand.access.cost;
@@ -66,8 +66,8 @@ fn quickest(routes: impl Iterator<Item = Route>) -> Option<Route> {
     routes.min_by(|a, b| a.time.total_cmp(&b.time))
 }
 
-fn chain<'a>(demand: &'a Demand<'a>, tilings: &'a [&'a Tiling]) -> impl Iterator<Item = Pass<'a>> {
-    (0..tilings.len()).map(move |pass| Pass {
+fn chain<'a>(demand: &'a Demand<'a>, tilings: &'a [&'a Tiling]) -> impl Iterator<Item = Candidate<'a>> {
+    (0..tilings.len()).map(move |pass| Candidate {
         demand,
         tiling: tilings[pass],
         from: pass.checked_sub(1).map(|before| tilings[before]),

@@ -1,7 +1,7 @@
 //! The time and the memory of one pass. Times are rough nanoseconds, which only have to rank the choices.
 
 use super::blocks::{MOST_OPEN_SHARDS, Tiling};
-use super::{BATCH_BYTES, Demand, Limits, MIB, Needs, Stage, Step, scratch_piece_bytes};
+use super::{BATCH_BYTES, Demand, Limits, MIB, Needs, Pass, Stage, scratch_piece_bytes};
 use crate::layout::{Grid, div_ceil};
 use crate::model::volume;
 
@@ -22,7 +22,7 @@ const CACHED_BLOCK_BYTES: u64 = 8 * MIB;
 
 /// One pass that might be made.
 #[derive(Clone, Copy)]
-pub struct Pass<'a> {
+pub struct Candidate<'a> {
     pub demand: &'a Demand<'a>,
     pub tiling: &'a Tiling,
     /// The blocks of the passes before and after, if there are any.
@@ -30,7 +30,7 @@ pub struct Pass<'a> {
     pub to: Option<&'a Tiling>,
 }
 
-impl Pass<'_> {
+impl Candidate<'_> {
     /// What the pass needs with a chunk cache of the least size.
     pub fn needs(&self, limits: &Limits, threads: usize, lanes: usize) -> Needs {
         let Demand { array, access, .. } = self.demand;
@@ -123,7 +123,7 @@ impl Pass<'_> {
                 limits.chunk_cache.or(useful.filter(|&bytes| bytes <= spare).max()).unwrap_or(chunk_bytes);
             needs.reader_bytes = demand.access.index_bytes.saturating_add(cache_bytes);
         }
-        let step = Step {
+        let pass = Pass {
             array: demand.index,
             region: demand.region.clone(),
             tasks: tiling.tasks.clone(),
@@ -135,7 +135,7 @@ impl Pass<'_> {
             share: 0..tiling.tasks.cells(&demand.region).volume(),
             work: self.work(),
         };
-        Stage { steps: vec![step], needs, waits: self.from.is_some() }
+        Stage { passes: vec![pass], needs, waits: self.from.is_some() }
     }
 
     /// For each axis along which blocks cut through chunks: how many chunks are read, in C order, before

@@ -104,10 +104,10 @@ fn any_plan_fits_covers_the_array_once_and_feeds_shards_in_order() {
         assert!(plan.memory_bytes <= budget * MIB);
 
         let (stage, whole) = (plan.stages.last().unwrap(), Region::whole(&shape));
-        let (step, chunk_grid, object_grid) = (&stage.steps[0], &grids[1], &grids[2]);
+        let (pass, chunk_grid, object_grid) = (&stage.passes[0], &grids[1], &grids[2]);
         let mut arrivals = HashMap::<_, Vec<_>>::new();
-        for (number, task) in step.tasks.split(&whole).enumerate() {
-            for block in step.blocks.split(&task) {
+        for (number, task) in pass.tasks.split(&whole).enumerate() {
+            for block in pass.blocks.split(&task) {
                 assert!(array.bytes_of(block.volume()) <= stage.needs.block_bytes);
                 for chunk in chunk_grid.split(&block) {
                     arrivals.entry(object_grid.cells(&chunk).start).or_default().push((number, chunk));
@@ -122,7 +122,7 @@ fn any_plan_fits_covers_the_array_once_and_feeds_shards_in_order() {
             );
         }
         (streamed, staged) =
-            (streamed + u32::from(step.tasks != step.blocks), staged + u32::from(step.from.is_some()));
+            (streamed + u32::from(pass.tasks != pass.blocks), staged + u32::from(pass.from.is_some()));
     }
     assert!(streamed > 10 && staged > 3, "{streamed} streamed and {staged} staged");
 }
@@ -132,19 +132,19 @@ fn parts_hold_each_task_once_and_equal_work() {
     let chunks = [576, 10, 10];
     let mut whole = plan(&array(&[5000, 721, 1440], 4), [MAP, &chunks, &chunks], 200, u64::MAX).unwrap();
     let small = plan(&array(&[900, 721, 1440], 4), [MAP, MAP, MAP], 200, u64::MAX).unwrap().stages.remove(0);
-    let small_step = Step { array: 1, ..small.steps[0].clone() };
-    whole.stages.push(Stage { steps: vec![small_step], waits: false, ..small });
+    let small_pass = Pass { array: 1, ..small.passes[0].clone() };
+    whole.stages.push(Stage { passes: vec![small_pass], waits: false, ..small });
     assert_eq!(whole.rounds().map(<[Stage]>::len).collect::<Vec<_>>(), [1, 2]);
     for (round, count) in whole.rounds().flat_map(|round| [1, 2, 7, 3000].map(|count| (round, count))) {
         let parts: Vec<_> = (1..=count).map(|it| whole.part(round, Part::new(it, count).unwrap())).collect();
-        for step in round.iter().flat_map(|stage| &stage.steps) {
-            let own = parts.iter().flat_map(Plan::steps).filter(|it| it.array == step.array);
+        for pass in round.iter().flat_map(|stage| &stage.passes) {
+            let own = parts.iter().flat_map(Plan::steps).filter(|it| it.array == pass.array);
             let mut tasks: Vec<_> = own.flat_map(|it| it.share.clone()).collect();
             tasks.sort_unstable();
-            assert_eq!(tasks, step.share.clone().collect::<Vec<_>>());
+            assert_eq!(tasks, pass.share.clone().collect::<Vec<_>>());
         }
         let work = |part: &Plan| -> f64 {
-            part.steps().map(|it| it.work * it.share_bytes() as f64 / it.bytes as f64).sum()
+            part.passes().map(|it| it.work * it.share_bytes() as f64 / it.bytes as f64).sum()
         };
         let mean = parts.iter().map(work).sum::<f64>() / count as f64;
         assert!(count > 7 || parts.iter().all(|part| (work(part) / mean - 1.0).abs() < 0.1));

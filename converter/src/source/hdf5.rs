@@ -3,12 +3,12 @@
 //! NetCDF-4 is described from its HDF5 objects and not through netCDF-C, which hides the chunk index and
 //! passes over variables that it does not understand.
 
+mod allowed;
 mod attributes;
 mod dimensions;
 mod direct;
 mod element;
 mod elsewhere;
-mod fence;
 mod ffi;
 mod library;
 mod open_files;
@@ -19,9 +19,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use allowed::AllowedFolders;
 use attributes::AttributeReader;
 use dimensions::Hints;
-use fence::Fence;
 use ffi::{Called, Kind, Object};
 use variable::Variable;
 use walk::Tree;
@@ -65,8 +65,8 @@ impl Hdf5Source {
     pub fn open(path: &Path, reach: Reach) -> Result<Self> {
         let (place, stamp) = (Place::file(path.display()), Stamp::of_file(path)?);
         let root = Object::open_file(path).map_err(|problem| refusal(&place, &problem))?;
-        let fence = Fence::around(path, reach);
-        let mut tree = Tree::walk(&root, &fence, &place)?;
+        let allowed = AllowedFolders::around(path, reach);
+        let mut tree = Tree::walk(&root, &allowed, &place)?;
         let flavour = flavour(&root, &tree).map_err(|problem| place.damaged(problem))?;
         let format = if flavour == Flavour::NetCdf { "NetCDF-4" } else { "HDF5" };
         let mut dataset = Dataset {
@@ -94,7 +94,7 @@ impl Hdf5Source {
                     return Ok(());
                 }
                 let path = dimensions::variable_path(&node.path, flavour);
-                match variable::describe(&object, node, path.clone(), flavour, &fence)? {
+                match variable::describe(&object, node, path.clone(), flavour, &allowed)? {
                     Ok((mut array, variable)) => {
                         files.extend(variable.placement.other_files().cloned());
                         array.attributes.extend(attributes);

@@ -16,7 +16,7 @@ use super::{Source, ZarrSource};
 use crate::model::join_path;
 
 use crate::error::Place;
-use crate::store::{Connector, MARK, Part, ROOT_KEYS, RemoteOptions, RemoteStore, Store, is_url};
+use crate::store::{ByteRange, Connector, MARK, ROOT_KEYS, RemoteOptions, RemoteStore, Store, is_url};
 use crate::{Error, Result};
 
 /// Opens sources at URLs.
@@ -28,7 +28,7 @@ pub struct Remote {
 /// Whether a Zarr store, finished or not, is there. A GET, since only its answer tells of a missing bucket.
 fn holds_zarr(store: &RemoteStore) -> Result<bool> {
     let requests =
-        ROOT_KEYS.into_iter().chain([MARK]).map(|key| (key.to_owned(), Part::Whole)).collect::<Vec<_>>();
+        ROOT_KEYS.into_iter().chain([MARK]).map(|key| (key.to_owned(), ByteRange::Whole)).collect::<Vec<_>>();
     Ok(store.get_many(&requests)?.iter().any(Option::is_some))
 }
 

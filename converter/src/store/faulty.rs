@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{ObjectWriter, Part, Store};
+use super::{ByteRange, ObjectWriter, Store};
 use crate::{Error, Result};
 
 /// Passes a number of operations on to another store, and fails all later ones, as if the process had died.
@@ -49,7 +49,7 @@ impl Store for Faulty {
         self.inner.location()
     }
 
-    fn get(&self, key: &str, part: Part) -> Result<Option<Vec<u8>>> {
+    fn get(&self, key: &str, part: ByteRange) -> Result<Option<Vec<u8>>> {
         self.reach(key)?.get(key, part)
     }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{Fingerprint, ObjectWriter, Part, Store};
+use super::{ByteRange, Fingerprint, ObjectWriter, Store};
 use crate::{Error, Result};
 
 /// A store in a folder. An object is written under a temporary name and then renamed.
@@ -74,7 +74,7 @@ fn unless_absent<T>(result: io::Result<T>, action: &'static str, path: &Path) ->
     }
 }
 
-fn read_part(path: &Path, part: Part) -> io::Result<Vec<u8>> {
+fn read_part(path: &Path, part: ByteRange) -> io::Result<Vec<u8>> {
     let file = File::open(path).map_err(|error| match error.kind() {
         // An absent chunk would read as fill.
         ErrorKind::NotFound if path.is_symlink() => {
@@ -93,7 +93,7 @@ impl Store for LocalStore {
         self.root.display().to_string()
     }
 
-    fn get(&self, key: &str, part: Part) -> Result<Option<Vec<u8>>> {
+    fn get(&self, key: &str, part: ByteRange) -> Result<Option<Vec<u8>>> {
         let path = self.root.join(key);
         unless_absent(read_part(&path, part), "read", &path)
     }

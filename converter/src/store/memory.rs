@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{ObjectWriter, Part, Store};
+use super::{ByteRange, ObjectWriter, Store};
 use crate::{Error, Result};
 
 /// A store in memory. Its clones share their objects.
@@ -39,7 +39,7 @@ impl Store for MemoryStore {
         "memory".into()
     }
 
-    fn get(&self, key: &str, part: Part) -> Result<Option<Vec<u8>>> {
+    fn get(&self, key: &str, part: ByteRange) -> Result<Option<Vec<u8>>> {
         let cut = |bytes: &Vec<u8>| {
             let range = part.within(bytes.len() as u64).map_err(Error::io("read", key))?;
             Ok(bytes[range.start as usize..range.end as usize].to_vec())

@@ -27,7 +27,7 @@ use object_store::{GetOptions, GetRange, ListResult, ObjectMeta, ObjectStoreExt,
 use serde::{Deserialize, Serialize};
 use upload::{BACKGROUND_PARTS, PART_BYTES, Upload};
 
-use super::{Fingerprint, ObjectWriter, Part, Store};
+use super::{ByteRange, Fingerprint, ObjectWriter, Store};
 use crate::lock;
 use crate::{Error, Result};
 
@@ -180,14 +180,14 @@ impl RemoteStore {
         Ok(unless_absent(self.client.request(|| self.client.objects().head(path)).await)?)
     }
 
-    async fn fetch(&self, key: &str, part: &Part) -> io::Result<Option<Vec<u8>>> {
+    async fn fetch(&self, key: &str, part: &ByteRange) -> io::Result<Option<Vec<u8>>> {
         let path = self.path(key)?;
         let (range, length) = match part {
-            Part::Whole => (None, None),
-            Part::Range(range) if !range.is_empty() => {
+            ByteRange::Whole => (None, None),
+            ByteRange::Range(range) if !range.is_empty() => {
                 (Some(range.clone().into()), Some(range.end - range.start))
             }
-            Part::Suffix(length @ 1..) if self.client.root.service != Service::Azure => {
+            ByteRange::Suffix(length @ 1..) if self.client.root.service != Service::Azure => {
                 (Some(GetRange::Suffix(*length)), Some(*length))
             }
             // No server has empty ranges, and Azure has no suffixes.
@@ -258,11 +258,11 @@ impl Store for RemoteStore {
         self.location.clone()
     }
 
-    fn get(&self, key: &str, part: Part) -> Result<Option<Vec<u8>>> {
+    fn get(&self, key: &str, part: ByteRange) -> Result<Option<Vec<u8>>> {
         self.run("read", key, self.fetch(key, &part))
     }
 
-    fn get_many(&self, requests: &[(String, Part)]) -> Result<Vec<Option<Vec<u8>>>> {
+    fn get_many(&self, requests: &[(String, ByteRange)]) -> Result<Vec<Option<Vec<u8>>>> {
         self.run_all("read", requests, |key, part| self.fetch(key, part))
     }
 
@@ -296,10 +296,8 @@ impl Store for RemoteStore {
             };
             match self.client.request(attempt).await {
                 // What is in the way may be our own attempt, whose answer was lost.
-                Err(failure) if failure.kind() == ErrorKind::AlreadyExists => {
-                    Ok(attempts.get() > 1
-                        && self.fetch(key, &Part::Whole).await?.is_some_and(|it| it == bytes))
-                }
+                Err(failure) if failure.kind() == ErrorKind::AlreadyExists => Ok(attempts.get() > 1
+                    && self.fetch(key, &ByteRange::Whole).await?.is_some_and(|it| it == bytes)),
                 other => Ok(other.map(|_| true)?),
             }
         })

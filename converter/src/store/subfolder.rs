@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ObjectWriter, Part, Store};
+use super::{ByteRange, ObjectWriter, Store};
 use crate::Result;
 use crate::model::join_path;
 
@@ -28,11 +28,11 @@ impl Store for Subfolder {
         self.outer.location()
     }
 
-    fn get(&self, key: &str, part: Part) -> Result<Option<Vec<u8>>> {
+    fn get(&self, key: &str, part: ByteRange) -> Result<Option<Vec<u8>>> {
         self.outer.get(&self.key(key), part)
     }
 
-    fn get_many(&self, requests: &[(String, Part)]) -> Result<Vec<Option<Vec<u8>>>> {
+    fn get_many(&self, requests: &[(String, ByteRange)]) -> Result<Vec<Option<Vec<u8>>>> {
         self.outer
             .get_many(&requests.iter().map(|(key, part)| (self.key(key), part.clone())).collect::<Vec<_>>())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use zarrs::storage::byte_range::{ByteRange, ByteRangeIterator};
 use zarrs::storage::{Bytes, MaybeBytesIterator, ReadableStorageTraits, StorageError, StoreKey};
 
-use super::{Part, Store};
+use super::{ByteRange, Store};
 use crate::Result;
 use crate::model::join_path;
 
@@ -23,10 +23,14 @@ impl ZarrsAdapter {
 
     fn fetch(&self, key: &str, range: ByteRange) -> Result<Option<Vec<u8>>> {
         let part = match range {
-            ByteRange::FromStart(0, None) => Part::Whole,
-            ByteRange::FromStart(start, Some(length)) => Part::Range(start..start.saturating_add(length)),
-            ByteRange::FromStart(start, None) => Part::Range(start..self.store.size(key)?.unwrap_or(start)),
-            ByteRange::Suffix(length) => Part::Suffix(length),
+            ByteRange::FromStart(0, None) => ByteRange::Whole,
+            ByteRange::FromStart(start, Some(length)) => {
+                ByteRange::Range(start..start.saturating_add(length))
+            }
+            ByteRange::FromStart(start, None) => {
+                ByteRange::Range(start..self.store.size(key)?.unwrap_or(start))
+            }
+            ByteRange::Suffix(length) => ByteRange::Suffix(length),
         };
         self.store.get(key, part)
     }

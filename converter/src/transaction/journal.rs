@@ -12,7 +12,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-pub use segment::Record;
+pub use segment::JournalEntry;
 use segment::{Header, Segment};
 
 use crate::engine::ScratchSpace;
@@ -126,10 +126,12 @@ impl Journal {
             }
             for record in segment.records() {
                 match record {
-                    Record::Object { array, object, stored } => {
+                    JournalEntry::Object { array, object, stored } => {
                         arrays.get_mut(array).into_iter().for_each(|it| it.add(object, stored.bytes))
                     }
-                    Record::Staged { file, block } => staged.extend(is_on_disk.then_some((file, block))),
+                    JournalEntry::Staged { file, block } => {
+                        staged.extend(is_on_disk.then_some((file, block)))
+                    }
                 }
             }
             unflushed.extend((!*is_flushed).then(|| key.clone()));
@@ -167,10 +169,10 @@ impl Journal {
     }
 
     /// Adds a record, which is saved soon.
-    pub fn note(&self, record: &Record) -> Result<()> {
+    pub fn note(&self, record: &JournalEntry) -> Result<()> {
         self.require_sound()?;
         let mut state = lock(&self.state);
-        if let Record::Object { array, object, stored } = record {
+        if let JournalEntry::Object { array, object, stored } = record {
             state.arrays[*array].add(*object, stored.bytes);
         }
         record.write(&mut state.unsaved);
@@ -180,11 +182,11 @@ impl Journal {
     }
 
     /// Visits every record of finished work. One object may be visited more than once.
-    pub fn replay(&self, visit: &mut dyn FnMut(Record)) -> Result<()> {
+    pub fn replay(&self, visit: &mut dyn FnMut(JournalEntry)) -> Result<()> {
         for key in lock(&self.segments).iter() {
             Segment::fetch(&*self.store, key)?.iter().flat_map(Segment::records).for_each(&mut *visit);
         }
-        Record::read_all(&lock(&self.state).unsaved).for_each(visit);
+        JournalEntry::read_all(&lock(&self.state).unsaved).for_each(visit);
         Ok(())
     }
 
@@ -286,7 +288,7 @@ impl Ledger for Journal {
     }
 
     fn add(&self, array: usize, object: u64, stored: StoredObject) -> Result<()> {
-        self.note(&Record::Object { array, object, stored })
+        self.note(&JournalEntry::Object { array, object, stored })
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::source::Stamp;
-use crate::store::{Part, Store};
+use crate::store::{ByteRange, Store};
 
 pub const KEY: &str = ".zarrsmith/work/recipe.json";
 
@@ -44,7 +44,7 @@ impl Recipe {
 
     /// None if the run stopped before it began to work, or after it began to tidy up.
     pub(super) fn read(store: &dyn Store) -> Result<Option<Self>> {
-        Ok(store.get(KEY, Part::Whole)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+        Ok(store.get(KEY, ByteRange::Whole)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
     pub(super) fn write(&self, store: &dyn Store) -> Result<()> {

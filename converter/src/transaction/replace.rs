@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::OWN_FOLDER;
 use super::site::{Holding, Site, is_inside, remove};
 use crate::store::ROOT_KEYS;
-use crate::store::{Part, Subfolder};
+use crate::store::{ByteRange, Subfolder};
 use crate::{Error, Result};
 
 /// A bucket may have no room beside the store, or we no right to it.
@@ -59,7 +59,11 @@ pub fn copy_over(old: &Site, new: &Site, last_keys: &[&str]) -> Result<()> {
     old.remove_data()?;
     let copy = |key: &str, size: u64| {
         let fetch = |start: u64| {
-            let part = if size == 0 { Part::Whole } else { Part::Range(start..size.min(start + COPY_BYTES)) };
+            let part = if size == 0 {
+                ByteRange::Whole
+            } else {
+                ByteRange::Range(start..size.min(start + COPY_BYTES))
+            };
             new.store
                 .get(key, part)?
                 .ok_or_else(|| Error::io("copy", key)(std::io::ErrorKind::NotFound.into()))

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::{Approach, Lease, MARK, lease};
-use crate::engine::{Observer, Workers};
+use crate::engine::{Observer, ThreadPool};
 use crate::store::{Store, Subfolder};
 use crate::{Error, Result};
 
@@ -73,8 +73,8 @@ impl Drop for Room {
 /// Fails if a shift is at work in `store`.
 pub(super) fn require_none(store: &Arc<dyn Store>, location: &str) -> Result<()> {
     let names = store.folders(FOLDER)?;
-    Workers::run(names.len().clamp(1, MOST_WATCHED), 1, &(), |crew| {
-        crew.share(names.len() as u64, |number, _| {
+    ThreadPool::run(names.len().clamp(1, MOST_WATCHED), 1, &(), |lane| {
+        lane.share(names.len() as u64, |number, _| {
             let room = Subfolder::new(store.clone(), format!("{FOLDER}/{}", names[number as usize]));
             lease::require_no_writer(&room, location)
         })

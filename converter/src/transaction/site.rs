@@ -5,10 +5,10 @@ use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use crate::engine::Workers;
+use crate::engine::ThreadPool;
 use crate::lock;
 use crate::model::split_path;
-use crate::store::{LocalStore, MARK, OWN_FOLDER, Part, ROOT_KEYS, Store};
+use crate::store::{ByteRange, LocalStore, MARK, OWN_FOLDER, ROOT_KEYS, Store};
 use crate::{Error, Result};
 
 const PARALLEL_REQUESTS: usize = 8;
@@ -61,7 +61,7 @@ impl Site {
 
     /// Whether a reader finds a store here.
     pub fn opens(&self) -> Result<bool> {
-        let requests = ROOT_KEYS.map(|key| (key.to_owned(), Part::Whole));
+        let requests = ROOT_KEYS.map(|key| (key.to_owned(), ByteRange::Whole));
         Ok(self.store.get_many(&requests)?.iter().any(Option::is_some))
     }
 
@@ -73,7 +73,7 @@ impl Site {
             return Ok(Holding::Unfinished);
         }
         for key in ["zarr.json", ".zgroup", ".zarray"] {
-            if let Some(document) = self.store.get(key, Part::Whole)? {
+            if let Some(document) = self.store.get(key, ByteRange::Whole)? {
                 // A full parse would refuse the bare NaN that zarr-python writes.
                 let is_zarr = String::from_utf8_lossy(&document).contains("\"zarr_format\"");
                 return Ok(if is_zarr { Holding::Store } else { Holding::Other });
@@ -107,11 +107,11 @@ impl Site {
         spool.rewind().map_err(failed())?;
         let lines = Mutex::new(BufReader::new(spool).lines());
         let threads = if self.store.is_remote() { PARALLEL_REQUESTS } else { 1 };
-        Workers::run(threads, threads, &(), |crew| {
+        ThreadPool::run(threads, threads, &(), |lane| {
             while let Some(line) = { lock(&lines).next() } {
                 let (key, size): (String, u64) =
                     line.and_then(|line| Ok(serde_json::from_str(&line)?)).map_err(failed())?;
-                crew.workers().check()?;
+                lane.pool().check()?;
                 act(&key, size)?;
             }
             Ok(())

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::geometry::Region;
-use crate::store::{MARK, Part, Store};
+use crate::store::{ByteRange, MARK, Store};
 use crate::{Error, Result};
 
 /// The key of the [`Record`].
@@ -108,7 +108,7 @@ pub struct Record {
 impl Record {
     /// It is flushed before anything is touched, so one that a power cut has torn stands for nothing.
     pub fn read(store: &dyn Store) -> Result<Option<Self>> {
-        Ok(store.get(INTENT, Part::Whole)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+        Ok(store.get(INTENT, ByteRange::Whole)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 }
 
@@ -140,7 +140,7 @@ impl Mark {
     /// A mark that a power cut has torn has no holder.
     pub fn read(store: &dyn Store) -> Result<Self> {
         Ok(store
-            .get(MARK, Part::Whole)?
+            .get(MARK, ByteRange::Whole)?
             .and_then(|bytes| serde_json::from_slice(&bytes).ok())
             .unwrap_or_default())
     }

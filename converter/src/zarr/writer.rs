@@ -11,7 +11,7 @@ pub(crate) use shard::{OpenShards, Shard};
 pub use target::Target;
 
 pub use crate::codec::hash::ChunkHash;
-use crate::engine::{Crew, Drain, Workers};
+use crate::engine::{Drain, Lane, ThreadPool};
 use crate::layout::{Grid, Region};
 use crate::model::block::{Block, Scratch, sized};
 use crate::model::volume;
@@ -163,7 +163,7 @@ impl<'a> ArraySink<'a> {
         object: &[u64],
         cells: &Region,
         scratch: &mut Scratch,
-        workers: &Workers<'_>,
+        pool: &ThreadPool<'_>,
     ) -> Result<()> {
         let number = self.number(object);
         if self.ledger.has(self.target.index, number) {
@@ -186,7 +186,7 @@ impl<'a> ArraySink<'a> {
             &encoded,
             &out[..length],
             self.target.store,
-            workers,
+            pool,
         )? {
             self.shards.close(object);
             self.ledger.add(self.target.index, number, stored)?;
@@ -195,15 +195,15 @@ impl<'a> ArraySink<'a> {
     }
 
     /// Stores the chunks of `part`, on as many threads as are idle.
-    fn store(&self, part: &Region, feed: Feed<'_>, crew: &mut Crew<'_>) -> Result<()> {
-        let workers = crew.workers();
+    fn store(&self, part: &Region, feed: Feed<'_>, lane: &mut Lane<'_>) -> Result<()> {
+        let pool = lane.pool();
         let is_sharded = self.target.layout.shards.is_some();
         let batch = chunks_per_batch(self.chunk_bytes()) * volume(&self.target.layout.chunks);
         let advance =
-            |region: Region| workers.advance(region.volume() * self.target.array.data_type.size() as u64);
+            |region: Region| pool.advance(region.volume() * self.target.array.data_type.size() as u64);
         if !is_sharded {
             let batches = self.chunks.batches(part, batch);
-            return crew.share(batches.count(), |number, scratch| {
+            return lane.share(batches.count(), |number, scratch| {
                 self.put_chunks(feed, &batches.cells(number), scratch)
                     .map(|()| advance(batches.region(number)))
             });
@@ -212,11 +212,11 @@ impl<'a> ArraySink<'a> {
         let batches_of =
             |object: &[u64]| self.chunks.batches(&self.objects.cell(object).intersect(part), batch).evened();
         let per_object = objects.indices().map(|object| batches_of(&object).count()).max().unwrap_or(1);
-        crew.share(objects.volume() * per_object, |number, scratch| {
+        lane.share(objects.volume() * per_object, |number, scratch| {
             let object = objects.index_at(number / per_object);
             let (batches, number) = (batches_of(&object), number % per_object);
             if number < batches.count() {
-                self.append_chunks(feed, &object, &batches.cells(number), scratch, workers)?;
+                self.append_chunks(feed, &object, &batches.cells(number), scratch, pool)?;
                 advance(batches.region(number));
             }
             Ok(())
@@ -232,13 +232,13 @@ impl Drain for ArraySink<'_> {
             .any(|object| !self.ledger.has(self.target.index, self.number(&object)))
     }
 
-    fn drain(&self, block: &Block<'_>, crew: &mut Crew<'_>) -> Result<()> {
-        self.store(block.region(), Feed::Block(block), crew)
+    fn drain(&self, block: &Block<'_>, lane: &mut Lane<'_>) -> Result<()> {
+        self.store(block.region(), Feed::Block(block), lane)
     }
 
-    fn copy(&self, region: &Region, source: &dyn ArrayReader, crew: &mut Crew<'_>) -> Result<bool> {
+    fn copy(&self, region: &Region, source: &dyn ArrayReader, lane: &mut Lane<'_>) -> Result<bool> {
         self.copies
-            .then(|| self.store(region, Feed::Source(source), crew))
+            .then(|| self.store(region, Feed::Source(source), lane))
             .transpose()
             .map(|done| done.is_some())
     }

@@ -7,12 +7,12 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
 use std::sync::Arc;
 
-use crate::engine::{Crew, Drain, Outlet};
+use crate::engine::{Drain, Lane, Output};
 use crate::layout::{Grid, Region};
 use crate::model::block::{Arrangement, Block, Scratch, Window, sized};
-use crate::plan::{Step, scratch_piece_bytes};
+use crate::plan::{Pass, scratch_piece_bytes};
 use crate::source::ArrayReader;
-use crate::store::{Part, Store};
+use crate::store::{ByteRange, Store};
 use crate::{Error, Result};
 
 /// Holds a number that tells these files from earlier ones of the same name, which the journal may remember.
@@ -28,8 +28,8 @@ pub struct Staged {
 }
 
 /// The folder of an array that is `written` in some blocks and `read` in others.
-pub fn name(step: &Step, written: &Grid, read: &Grid) -> String {
-    let description = serde_json::json!([step.array, step.region, written, read]).to_string();
+pub fn name(pass: &Pass, written: &Grid, read: &Grid) -> String {
+    let description = serde_json::json!([pass.array, pass.region, written, read]).to_string();
     blake3::hash(description.as_bytes()).to_hex()[..32].to_owned()
 }
 
@@ -40,13 +40,13 @@ pub fn remove(store: &dyn Store, name: &str) -> Result<()> {
 }
 
 impl Staged {
-    pub fn new(store: Arc<dyn Store>, step: &Step, written: &Grid, read: &Grid) -> Self {
-        let axes = written.0.iter().zip(&read.0).zip(step.region.ranges());
+    pub fn new(store: Arc<dyn Store>, pass: &Pass, written: &Grid, read: &Grid) -> Self {
+        let axes = written.0.iter().zip(&read.0).zip(pass.region.ranges());
         Self {
             store,
-            name: name(step, written, read),
-            region: step.region.clone(),
-            element_size: step.bytes / step.region.volume(),
+            name: name(pass, written, read),
+            region: pass.region.clone(),
+            element_size: pass.bytes / pass.region.volume(),
             written: written.clone(),
             fragments: Grid(axes.map(|((a, b), range)| a.merged(b, range.end)).collect()),
         }
@@ -86,7 +86,8 @@ impl ArrayReader for Staged {
             for piece in self.pieces(&fragment) {
                 let range = offset..offset + piece.volume() * self.element_size;
                 offset = range.end;
-                let bytes = self.store.get(&key, Part::Range(range))?.ok_or_else(|| self.missing(&key))?;
+                let bytes =
+                    self.store.get(&key, ByteRange::Range(range))?.ok_or_else(|| self.missing(&key))?;
                 window.copy_from(&bytes, &piece, Arrangement::default());
             }
         }
@@ -98,34 +99,34 @@ impl ArrayReader for Staged {
 pub struct Staging<'a> {
     staged: Staged,
     serial: u64,
-    outlet: &'a dyn Outlet,
+    output: &'a dyn Output,
 }
 
 impl<'a> Staging<'a> {
-    pub fn begin(staged: Staged, outlet: &'a dyn Outlet) -> Result<Self> {
+    pub fn begin(staged: Staged, output: &'a dyn Output) -> Result<Self> {
         let (store, key) = (&staged.store, format!("{}/{SERIAL}", staged.name));
         store.put_new(&key, &RandomState::new().hash_one(&key).to_le_bytes())?;
-        let found = store.get(&key, Part::Whole)?.ok_or_else(|| staged.missing(&key))?;
+        let found = store.get(&key, ByteRange::Whole)?.ok_or_else(|| staged.missing(&key))?;
         // One that a power cut has torn matches no record.
         let serial = found.try_into().map_or_else(|_| RandomState::new().hash_one(&key), u64::from_le_bytes);
-        Ok(Self { staged, serial, outlet })
+        Ok(Self { staged, serial, output })
     }
 }
 
 impl Drain for Staging<'_> {
     fn wants(&self, task: &Region) -> bool {
-        let Self { staged, serial, outlet } = self;
+        let Self { staged, serial, output } = self;
         let is_whole = |size| size == Some(task.volume() * staged.element_size);
-        !(outlet.was_staged(*serial, staged.number(task))
+        !(output.was_staged(*serial, staged.number(task))
             && staged.store.size(&staged.key(task)).is_ok_and(is_whole))
     }
 
-    fn drain(&self, block: &Block<'_>, crew: &mut Crew<'_>) -> Result<()> {
-        let (staged, workers) = (&self.staged, crew.workers());
-        crew.share(1, |_, scratch| {
+    fn drain(&self, block: &Block<'_>, lane: &mut Lane<'_>) -> Result<()> {
+        let (staged, pool) = (&self.staged, lane.pool());
+        lane.share(1, |_, scratch| {
             let mut file = staged.store.create(&staged.key(block.region()))?;
             for piece in staged.fragments.split(block.region()).flat_map(|it| staged.pieces(&it)) {
-                workers.check()?;
+                pool.check()?;
                 let bytes = match block.contiguous(&piece) {
                     Some(bytes) => bytes,
                     None => {
@@ -136,10 +137,10 @@ impl Drain for Staging<'_> {
                     }
                 };
                 file.append(bytes)?;
-                workers.advance(bytes.len() as u64);
+                pool.advance(bytes.len() as u64);
             }
             file.finish()
         })?;
-        self.outlet.note_staged(self.serial, staged.number(block.region()))
+        self.output.note_staged(self.serial, staged.number(block.region()))
     }
 }

@@ -42,7 +42,7 @@ impl<'a> Board<'a> {
     }
 
     pub fn is_current(&self) -> Result<bool> {
-        Ok(self.store.get(CURRENT, store::Part::Whole)?.is_some_and(|it| it == self.id.as_bytes()))
+        Ok(self.store.get(CURRENT, store::ByteRange::Whole)?.is_some_and(|it| it == self.id.as_bytes()))
     }
 
     pub fn is_seen_in(&self, scratch: &ScratchSpace) -> Result<bool> {
@@ -56,7 +56,7 @@ impl<'a> Board<'a> {
 
     /// What the part measured of the rounded arrays, if it is done. A note that a power cut has torn does not count.
     pub fn outcome(&self, stage: usize, part: Part) -> Result<Option<Vec<Errors>>> {
-        let note = self.store.get(&format!("parts/{}", self.name(stage, part)), store::Part::Whole)?;
+        let note = self.store.get(&format!("parts/{}", self.name(stage, part)), store::ByteRange::Whole)?;
         Ok(note.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 

@@ -8,7 +8,7 @@ use super::{Board, ClusterPlan, shared_scratch};
 use crate::engine::{Observer, ScratchSpace};
 use crate::layout::Region;
 use crate::ops::convert::Conversion;
-use crate::plan::{Part, Plan, Step};
+use crate::plan::{Part, Pass, Plan};
 use crate::source::read_region;
 use crate::transaction::journal::Journal;
 use crate::transaction::{Approach, Claim, Destination, Shift, Unfinished, Watcher};
@@ -103,8 +103,8 @@ impl ClusterPlan {
             stage,
             part: part.to_string(),
             already_done,
-            tasks: share.steps().map(|it| it.share.end - it.share.start).sum(),
-            bytes: share.steps().map(Step::share_bytes).sum(),
+            tasks: share.passes().map(|it| it.share.end - it.share.start).sum(),
+            bytes: share.passes().map(Pass::share_bytes).sum(),
             seconds: started.elapsed().as_secs_f64(),
             peak_memory_bytes: machine::peak_resident_bytes(),
         })
@@ -178,13 +178,13 @@ impl Job<'_> {
         if let Some(before) = stage.checked_sub(1) {
             self.require_done(before)?;
             let spent = self.plan.rounds().nth(before).filter(|_| part.index() == 0).unwrap_or_default();
-            spent.iter().flat_map(|it| &it.steps).try_for_each(|step| scratch.remove_input(step))?;
+            spent.iter().flat_map(|it| &it.passes).try_for_each(|pass| scratch.remove_input(pass))?;
         }
         machine::tighten_allocator();
         let (store, lease) = (approach.store().clone(), shift.lease());
         let journal =
             Journal::open_part(store, &board.name(stage, part), lease.token(), &conversion.objects)?;
-        observer.start("converting", share.steps().map(Step::share_bytes).sum());
+        observer.start("converting", share.passes().map(Pass::share_bytes).sum());
         conversion.with_engine(&journal, scratch, &Watcher { observer, lease }, |engine| {
             share.stages.iter().try_for_each(|stage| engine.run_stage(stage))
         })?;

@@ -129,7 +129,7 @@ impl<'a> Conversion<'a> {
     pub fn report(&self, destination: &Destination, plan: &Plan) -> ConvertReport {
         let (dataset, options) = (self.source.dataset(), self.options);
         let mut passes = vec![0; self.layouts.len()];
-        plan.steps().for_each(|step| passes[step.array] += 1);
+        plan.passes().for_each(|pass| passes[pass.array] += 1);
         let pairs = || dataset.arrays.iter().zip(&self.layouts);
         let describe = |(index, (array, layout)): (usize, (&crate::model::Array, &Layout))| {
             let access = self.source.access(index, options.reader);

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Conversion, ConvertReport};
-use crate::engine::{Drain, Engine, Observer, Outlet, ScratchSpace};
+use crate::engine::{Drain, Engine, Observer, Output, ScratchSpace};
 use crate::ops::verify;
 use crate::plan::Plan;
 use crate::source::Source;
-use crate::store::{Part, Store};
-use crate::transaction::journal::{Journal, Record};
+use crate::store::{ByteRange, Store};
+use crate::transaction::journal::{Journal, JournalEntry};
 use crate::transaction::{Approach, Claim, Destination, Watcher};
 use crate::zarr::manifest::{self, Allowance};
 use crate::zarr::writer::ArraySink;
@@ -34,7 +34,7 @@ impl Conversion<'_> {
         let mut write = || {
             let journal = Journal::open(store.clone(), claim.lease().token(), &self.objects)?;
             report.resumed_objects = journal.finished();
-            scratch.keep_only(plan.steps())?;
+            scratch.keep_only(plan.passes())?;
             self.with_engine(&journal, &scratch, &watcher, |engine| engine.run(&plan, "converting"))?;
             self.complete(&claim, &journal, &scratch, &watcher, &mut report)
         };
@@ -60,9 +60,9 @@ impl Conversion<'_> {
         observer: &dyn Observer,
         work: impl FnOnce(&Engine<'_>) -> Result<()>,
     ) -> Result<()> {
-        let outlet = Writing { conversion: self, journal };
+        let output = Writing { conversion: self, journal };
         let engine =
-            Engine { source: &self.source, reader: self.options.reader, scratch, outlet: &outlet, observer };
+            Engine { source: &self.source, reader: self.options.reader, scratch, output: &output, observer };
         journal.keep_during((!self.options.no_sync).then_some(scratch), || work(&engine))
     }
 
@@ -116,7 +116,7 @@ impl Conversion<'_> {
     /// Whether the root of `store` is the one that this conversion writes.
     pub fn is_described_in(&self, store: &dyn Store) -> Result<bool> {
         for (key, bytes) in &self.documents.root {
-            if store.get(key, Part::Whole)?.as_ref() != Some(bytes) {
+            if store.get(key, ByteRange::Whole)?.as_ref() != Some(bytes) {
                 return Ok(false);
             }
         }
@@ -174,13 +174,13 @@ impl Conversion<'_> {
     }
 }
 
-/// The outlet of a conversion.
+/// The output of a conversion.
 struct Writing<'a> {
     conversion: &'a Conversion<'a>,
     journal: &'a Journal,
 }
 
-impl Outlet for Writing<'_> {
+impl Output for Writing<'_> {
     fn open(&self, array: usize) -> Result<Box<dyn Drain + '_>> {
         let sink = ArraySink::new(self.conversion.target(array, &**self.journal.store()), self.journal);
         Ok(Box::new(sink.copying(self.conversion.copies(array))))
@@ -191,7 +191,7 @@ impl Outlet for Writing<'_> {
     }
 
     fn note_staged(&self, file: u64, block: u64) -> Result<()> {
-        self.journal.note(&Record::Staged { file, block })
+        self.journal.note(&JournalEntry::Staged { file, block })
     }
 
     fn was_staged(&self, file: u64, block: u64) -> bool {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::DiffKind;
 use crate::Result;
-use crate::engine::Workers;
+use crate::engine::ThreadPool;
 use crate::layout::{Grid, Region};
 use crate::model::geometry::boxes::{coalesce, unit_box};
 use crate::zarr::manifest::{ArrayManifest, Entry};
@@ -81,7 +81,7 @@ pub fn compare(
     second: &ArrayManifest,
     dimensions: Option<Vec<String>>,
     room: u64,
-    workers: &Workers<'_>,
+    pool: &ThreadPool<'_>,
 ) -> Result<Option<ArrayDiff>> {
     let diff = ArrayDiff {
         path: second.path.clone(),
@@ -98,13 +98,13 @@ pub fn compare(
         for (after, before) in batch {
             tally.add(&second.grid.slots(&after.index), before.as_ref(), Some(after));
         }
-        workers.check()
+        pool.check()
     })?;
     first.each_unlike(Some(second), |batch| {
         for (before, _) in batch.iter().filter(|(_, after)| after.is_none()) {
             tally.add(&first.grid.slots(&before.index), Some(before), None);
         }
-        workers.check()
+        pool.check()
     })?;
 
     // Along each axis, the longer array has all the cuts of the other.

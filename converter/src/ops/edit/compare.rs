@@ -4,8 +4,8 @@
 use std::sync::Mutex;
 
 use super::array::LiveArray;
-use super::{Draft, Patch};
-use crate::engine::{Crew, Drain};
+use super::{Delta, Patch};
+use crate::engine::{Drain, Lane};
 use crate::layout::Region;
 use crate::lock;
 use crate::model::block::{Block, Scratch, sized};
@@ -19,7 +19,7 @@ type Stored = Option<Vec<u8>>;
 pub(super) struct Comparison<'a> {
     pub live: LiveArray<'a>,
     pub patch: &'a Patch,
-    pub draft: &'a Mutex<Draft>,
+    pub delta: &'a Mutex<Delta>,
     /// Whether a chunk that encodes to the manifest's hash is not fetched.
     pub trusts_manifest: bool,
 }
@@ -62,14 +62,14 @@ impl Comparison<'_> {
         let first = if has_strings || old.bytes() != new { pairs.find(differs) } else { None };
         let keeps_values = live.keeps_values(chunk, block.region());
         if first.is_some() || (is_suspect && !keeps_values) {
-            let mut draft = lock(self.draft);
-            draft.soil_around(&part);
-            draft.suspects += u64::from(is_suspect && keeps_values);
+            let mut delta = lock(self.delta);
+            delta.mark_dirty_around(&part);
+            delta.suspects += u64::from(is_suspect && keeps_values);
             let found = first.map(|(position, (a, b))| {
                 let values = [content(&old, a), content(block, b)].map(|it| live.array.data_type.show(&it));
                 (part.index_at(position as u64), values)
             });
-            draft.difference = draft.difference.take().into_iter().chain(found).min();
+            delta.difference = delta.difference.take().into_iter().chain(found).min();
         }
         Ok(())
     }
@@ -94,10 +94,10 @@ impl Comparison<'_> {
             match bytes.and_then(|bytes| self.compare(block, chunk, bytes, scratch)) {
                 // Nothing of a damaged chunk is needed if all of it is replaced.
                 Err(Error::Source { problem, .. }) if !live.keeps_values(chunk, block.region()) => {
-                    let (mut draft, cell) = (lock(self.draft), live.raw.chunks.cell(chunk));
-                    draft.soil_around(&cell);
+                    let (mut delta, cell) = (lock(self.delta), live.raw.chunks.cell(chunk));
+                    delta.mark_dirty_around(&cell);
                     let values = [format!("a damaged chunk ({problem})"), "values".into()];
-                    draft.difference.get_or_insert((cell.start, values));
+                    delta.difference.get_or_insert((cell.start, values));
                 }
                 outcome => outcome.map_err(damaged_in_store)?,
             }
@@ -121,7 +121,7 @@ impl Comparison<'_> {
                 let room = sized(&mut scratch.back, part.volume() as usize * size);
                 let decoded = live.raw.decode(chunk, bytes, &mut Block::new(part, size, room).window());
                 decoded.map_err(damaged_in_store)?;
-                lock(self.draft).suspects += u64::from(is_as_recorded.is_some());
+                lock(self.delta).suspects += u64::from(is_as_recorded.is_some());
             }
         }
         Ok(())
@@ -141,15 +141,15 @@ impl Drain for Comparison<'_> {
         true
     }
 
-    fn drain(&self, block: &Block<'_>, crew: &mut Crew<'_>) -> Result<()> {
+    fn drain(&self, block: &Block<'_>, lane: &mut Lane<'_>) -> Result<()> {
         let (live, chunks) = (&self.live, &self.live.raw.chunks);
         let is_new = block.region().intersect(&live.old).volume() == 0;
         let batches = live.batches(&chunks.span(&chunks.cells(block.region())).intersect(&live.old));
-        crew.share(batches.count(), |batch, scratch| match is_new {
+        lane.share(batches.count(), |batch, scratch| match is_new {
             true => self.check_batch(block, &batches.cells(batch), scratch),
             false => self.compare_batch(block, &batches.cells(batch), scratch),
         })?;
-        crew.workers().advance(block.bytes().len() as u64);
+        lane.pool().advance(block.bytes().len() as u64);
         Ok(())
     }
 }

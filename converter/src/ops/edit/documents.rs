@@ -9,7 +9,7 @@ use crate::error::Place;
 use crate::layout::ZarrFormat;
 use crate::model::{join_path, split_path};
 use crate::source::{ZarrSource, json};
-use crate::store::{Part, Store};
+use crate::store::{ByteRange, Store};
 use crate::zarr::metadata::Documents;
 use crate::zarr::metadata::ledger::LEDGER;
 
@@ -60,7 +60,7 @@ fn fetch<'a>(
 ) -> Result<IndexMap<String, Document>> {
     let keys =
         nodes.flat_map(|(path, is_array)| files(format, is_array).iter().map(move |it| join_path(path, it)));
-    let requests: Vec<_> = keys.map(|key| (key, Part::Whole)).collect();
+    let requests: Vec<_> = keys.map(|key| (key, ByteRange::Whole)).collect();
     let found = store.get_many(&requests)?;
     let parse = |(key, bytes): (String, Vec<u8>)| match json::parse(&bytes).ok().filter(Value::is_object) {
         Some(value) => Ok((key, Document { bytes, found: value.clone(), value })),

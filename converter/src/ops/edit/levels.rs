@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::{Draft, Edit, Patch, documents};
+use super::{Delta, Edit, Patch, documents};
 use crate::Result;
 use crate::error::Place;
 use crate::layout::Region;
@@ -22,14 +22,14 @@ pub(super) struct Levels {
     /// Computes each level from the stored one before.
     pub source: Derived,
     /// Level by level.
-    pub drafts: Vec<LevelDraft>,
+    pub deltas: Vec<LevelDelta>,
 }
 
-pub(super) struct LevelDraft {
+pub(super) struct LevelDelta {
     pub level: u8,
     /// If not, the array is the same in every level, and its values come from where those of level 0 do.
     pub is_halved: bool,
-    pub draft: Draft,
+    pub delta: Delta,
 }
 
 /// The arrays at full resolution, under the names that sources have for them.
@@ -57,18 +57,18 @@ fn halved(region: &Region, axes: &[usize]) -> Region {
 }
 
 impl Edit<'_> {
-    /// What `drafts` of level 0 do to a pyramid, if there is one. In the `stale` box of an array, a killed run may
+    /// What `deltas` of level 0 do to a pyramid, if there is one. In the `stale` box of an array, a killed run may
     /// have changed level 0 and not the others.
     pub(super) fn follow(
         &mut self,
-        drafts: &[Draft],
+        deltas: &[Delta],
         stale: &BTreeMap<String, Region>,
     ) -> Result<Option<Levels>> {
         let (stored, provenance) = (self.stored.clone(), self.provenance.clone());
         let Some(pyramid) = &provenance.pyramid else { return Ok(None) };
-        self.require_same_map(pyramid, drafts)?;
+        self.require_same_map(pyramid, deltas)?;
         let (found, mut shapes) = (numbers(&*stored), Vec::new());
-        for Draft { patch, .. } in drafts {
+        for Delta { patch, .. } in deltas {
             let original = &self.base.dataset().arrays[patch.array];
             let twins = (0..pyramid.levels).filter_map(|it| found.get(&*format!("{it}/{}", original.path)));
             for &twin in twins {
@@ -86,8 +86,8 @@ impl Edit<'_> {
         source.attach(grown);
         let computed = numbers(&source);
 
-        let mut followers = Vec::<LevelDraft>::new();
-        for first in drafts {
+        let mut followers = Vec::<LevelDelta>::new();
+        for first in deltas {
             let (original, start) = (&self.base.dataset().arrays[first.patch.array], followers.len());
             let axes = pyramid.map_axes(original);
             for level in 1..pyramid.levels {
@@ -103,7 +103,7 @@ impl Edit<'_> {
                 let array = array.ok_or_else(|| {
                     self.refusal(format!("array {path} is missing, or does not fit level 0"), CONVERT_AGAIN)
                 })?;
-                let parent = followers[start..].last().map_or(first, |it| &it.draft);
+                let parent = followers[start..].last().map_or(first, |it| &it.delta);
                 let stale = stale.get(stored.folder(parent.patch.array)).cloned();
                 let region = hull(parent.dirty_region().into_iter().chain(stale.clone()));
                 let region = region.map_or_else(
@@ -115,24 +115,27 @@ impl Edit<'_> {
                     false => (from, region.start.clone()),
                 };
                 let patch = Patch { array, shape: wanted.shape.clone(), region, from, origin };
-                let mut draft = Draft::new(patch, stored.raw_chunks(array).chunks);
-                parent.dirty_parts().chain(stale).for_each(|part| draft.soil_around(&halved(&part, &axes)));
-                followers.push(LevelDraft { level, is_halved: !axes.is_empty(), draft });
+                let mut delta = Delta::new(patch, stored.raw_chunks(array).chunks);
+                parent
+                    .dirty_parts()
+                    .chain(stale)
+                    .for_each(|part| delta.mark_dirty_around(&halved(&part, &axes)));
+                followers.push(LevelDelta { level, is_halved: !axes.is_empty(), delta });
             }
         }
-        followers.iter().try_for_each(|it| self.prepare(it.draft.patch.array))?;
+        followers.iter().try_for_each(|it| self.prepare(it.delta.patch.array))?;
         followers.sort_by_key(|it| it.level);
-        self.require_all_extended(drafts.iter().chain(followers.iter().map(|it| &it.draft)))?;
-        Ok(Some(Levels { source, drafts: followers }))
+        self.require_all_extended(deltas.iter().chain(followers.iter().map(|it| &it.delta)))?;
+        Ok(Some(Levels { source, deltas: followers }))
     }
 
     /// The root's attributes describe the map, and the number of levels follows from it.
-    fn require_same_map(&self, pyramid: &Pyramid, drafts: &[Draft]) -> Result<()> {
+    fn require_same_map(&self, pyramid: &Pyramid, deltas: &[Delta]) -> Result<()> {
         if let Some(dimension) = self.record.dimension.as_ref().filter(|it| pyramid.halved.contains(*it)) {
             let problem = format!("{dimension} is a dimension of the pyramid's map, which cannot grow");
             return Err(self.refusal(problem, CONVERT_AGAIN));
         }
-        let changed = drafts.iter().filter(|it| it.dirty > 0);
+        let changed = deltas.iter().filter(|it| it.dirty > 0);
         let mut paths = changed.map(|it| &self.base.dataset().arrays[it.patch.array].path);
         match paths.find(|path| matches!(pyramid.methods.get(*path), Some(Method::Centres | Method::Edges))) {
             Some(path) => {
@@ -143,10 +146,10 @@ impl Edit<'_> {
         }
     }
 
-    fn require_all_extended<'d>(&self, drafts: impl Iterator<Item = &'d Draft>) -> Result<()> {
+    fn require_all_extended<'d>(&self, deltas: impl Iterator<Item = &'d Delta>) -> Result<()> {
         let Some(dimension) = &self.record.dimension else { return Ok(()) };
         let mut left: BTreeMap<_, _> = self.stored.dataset().arrays.iter().enumerate().collect();
-        drafts.for_each(|it| _ = left.remove(&it.patch.array));
+        deltas.for_each(|it| _ = left.remove(&it.patch.array));
         match left.values().find(|array| array.axis_of(dimension).is_some()) {
             Some(array) => Err(self.refusal(
                 format!("array {} has the dimension {dimension}, and no twin in level 0", array.path),

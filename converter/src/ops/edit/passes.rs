@@ -5,12 +5,12 @@ use std::sync::{Mutex, PoisonError};
 use super::array::LiveArray;
 use super::compare::Comparison;
 use super::documents;
-use super::levels::{LevelDraft, Levels};
+use super::levels::{LevelDelta, Levels};
 use super::patch::Placed;
 use super::rewrite::{Rewrite, copy_bytes};
-use super::{ArrayEdit, Draft, Edit, Incoming, Patch, Written};
+use super::{ArrayEdit, Delta, Edit, Incoming, Patch, Written};
 use crate::Result;
-use crate::engine::{Drain, Engine, Observer, Outlet, ScratchSpace};
+use crate::engine::{Drain, Engine, Observer, Output, ScratchSpace};
 use crate::layout::{Layout, Region};
 use crate::lock;
 use crate::model::volume;
@@ -20,10 +20,10 @@ use crate::transaction::Watcher;
 use crate::zarr::manifest::ArrayManifest;
 use crate::zarr::writer::{ChunkPacker, OpenShards, Target};
 
-/// An outlet that opens each drain with a closure.
+/// An output that opens each drain with a closure.
 struct Drains<'a, F: Fn(usize) -> Result<Box<dyn Drain + 'a>>>(F);
 
-impl<'a, F: Fn(usize) -> Result<Box<dyn Drain + 'a>> + Sync> Outlet for Drains<'a, F> {
+impl<'a, F: Fn(usize) -> Result<Box<dyn Drain + 'a>> + Sync> Output for Drains<'a, F> {
     fn open(&self, array: usize) -> Result<Box<dyn Drain + '_>> {
         self.0(array)
     }
@@ -31,52 +31,52 @@ impl<'a, F: Fn(usize) -> Result<Box<dyn Drain + 'a>> + Sync> Outlet for Drains<'
 
 impl Edit<'_> {
     /// Reads all of `patches` from `incoming`, and finds what they would change. It writes nothing.
-    pub fn compare(&mut self, incoming: &Incoming, patches: Vec<Patch>) -> Result<Vec<Draft>> {
+    pub fn compare(&mut self, incoming: &Incoming, patches: Vec<Patch>) -> Result<Vec<Delta>> {
         patches.iter().try_for_each(|patch| self.prepare(patch.array))?;
         let pairs = patches.iter().map(|patch| (&incoming.values as &dyn Source, patch));
         let placed = Placed::new(self.stored.dataset(), pairs.collect());
-        let (mut demands, mut drafts) = (Vec::new(), Vec::new());
+        let (mut demands, mut deltas) = (Vec::new(), Vec::new());
         for (index, patch) in patches.iter().enumerate() {
             let live = self.live(&placed, index, patch.array)?;
             let mut demand = self.demand(&placed, index, &live, patch, patch.region.clone());
-            let mut draft = Draft::new(patch.clone(), live.raw.chunks.clone());
+            let mut delta = Delta::new(patch.clone(), live.raw.chunks.clone());
             if patch.region.intersect(&live.old).volume() == 0 {
                 // There is nothing to compare with, so the source is read in its own order.
-                draft.soil_around(&patch.region);
+                delta.mark_dirty_around(&patch.region);
                 demand.chunks = demand.access.grid.clone();
             }
             demands.push(Demand { objects: demand.chunks.clone(), shard_bytes: 0, ..demand });
-            drafts.push(Mutex::new(draft));
+            deltas.push(Mutex::new(delta));
         }
         let trusts_manifest = self.store.is_remote() && !self.options.reread;
-        let outlet = Drains(|index: usize| {
-            let (patch, draft) = (&patches[index], &drafts[index]);
+        let output = Drains(|index: usize| {
+            let (patch, delta) = (&patches[index], &deltas[index]);
             let live = self.live(&placed, index, patch.array)?;
-            Ok(Box::new(Comparison { live, patch, draft, trusts_manifest }) as _)
+            Ok(Box::new(Comparison { live, patch, delta, trusts_manifest }) as _)
         });
-        self.run(&placed, &self.plan(&placed, &[demands])?, &outlet, "comparing")?;
-        Ok(drafts.into_iter().map(|it| it.into_inner().unwrap_or_else(PoisonError::into_inner)).collect())
+        self.run(&placed, &self.plan(&placed, &[demands])?, &output, "comparing")?;
+        Ok(deltas.into_iter().map(|it| it.into_inner().unwrap_or_else(PoisonError::into_inner)).collect())
     }
 
-    /// Replaces the objects that have dirty chunks: those of `drafts` from `source`, then those of the `levels`.
-    /// An array may have only one draft.
+    /// Replaces the objects that have dirty chunks: those of `deltas` from `source`, then those of the `levels`.
+    /// An array may have only one delta.
     pub(super) fn write(
         &mut self,
         source: &dyn Source,
-        drafts: &[Draft],
+        deltas: &[Delta],
         levels: Option<&Levels>,
     ) -> Result<()> {
-        let mut all: Vec<_> = drafts.iter().map(|draft| (0, source, draft)).collect();
+        let mut all: Vec<_> = deltas.iter().map(|delta| (0, source, delta)).collect();
         if let Some(levels) = levels {
             let source_of =
-                |it: &LevelDraft| if it.is_halved { &levels.source as &dyn Source } else { source };
-            all.extend(levels.drafts.iter().map(|it| (usize::from(it.level), source_of(it), &it.draft)));
+                |it: &LevelDelta| if it.is_halved { &levels.source as &dyn Source } else { source };
+            all.extend(levels.deltas.iter().map(|it| (usize::from(it.level), source_of(it), &it.delta)));
         }
-        let pairs = all.iter().map(|(_, source, draft)| (*source, &draft.patch));
+        let pairs = all.iter().map(|(_, source, delta)| (*source, &delta.patch));
         let placed = Placed::new(self.stored.dataset(), pairs.collect());
         let (mut by_level, mut boxes) = (vec![Vec::new(); all.last().map_or(0, |it| it.0 + 1)], Vec::new());
-        for (index, (level, _, draft)) in all.iter().enumerate() {
-            let (Some(region), patch) = (draft.dirty_region(), &draft.patch) else { continue };
+        for (index, (level, _, delta)) in all.iter().enumerate() {
+            let (Some(region), patch) = (delta.dirty_region(), &delta.patch) else { continue };
             let live = self.live(&placed, index, patch.array)?;
             boxes.push((patch.array, live.raw.objects.cells(&region)));
             by_level[*level].push(self.demand(&placed, index, &live, patch, region));
@@ -84,40 +84,40 @@ impl Edit<'_> {
         let plan = self.plan(&placed, &by_level)?;
         let written: Vec<_> = all.iter().map(|_| Mutex::<Written>::default()).collect();
         if !self.options.dry_run {
-            all.iter().try_for_each(|(.., draft)| self.resize(draft.patch.array, &draft.patch.shape))?;
+            all.iter().try_for_each(|(.., delta)| self.resize(delta.patch.array, &delta.patch.shape))?;
             boxes
                 .into_iter()
                 .for_each(|(array, objects)| self.touched.entry(array).or_default().push(objects));
             (!self.touched.is_empty()).then(|| self.announce()).transpose()?;
-            let outlet = Drains(|index: usize| {
-                let (draft, written) = (all[index].2, &written[index]);
-                let live = self.live(&placed, index, draft.patch.array)?;
-                Ok(Box::new(Rewrite { live, draft, written, shards: OpenShards::default() }) as _)
+            let output = Drains(|index: usize| {
+                let (delta, written) = (all[index].2, &written[index]);
+                let live = self.live(&placed, index, delta.patch.array)?;
+                Ok(Box::new(Rewrite { live, delta, written, shards: OpenShards::default() }) as _)
             });
-            self.run(&placed, &plan, &outlet, "writing")?;
+            self.run(&placed, &plan, &output, "writing")?;
         }
-        for ((.., draft), written) in all.iter().zip(&written) {
-            self.note(draft, *lock(written));
+        for ((.., delta), written) in all.iter().zip(&written) {
+            self.note(delta, *lock(written));
         }
         Ok(())
     }
 
-    fn note(&mut self, draft: &Draft, written: Written) {
-        let Patch { array, shape, region, .. } = &draft.patch;
+    fn note(&mut self, delta: &Delta, written: Written) {
+        let Patch { array, shape, region, .. } = &delta.patch;
         let path = &self.stored.dataset().arrays[*array].path;
-        if draft.suspects > 0 {
+        if delta.suspects > 0 {
             self.report.warnings.push(format!(
                 "{path}: {} of the rewritten chunks were not as the manifest has them, and their other values are kept as found",
-                draft.suspects
+                delta.suspects
             ));
         }
         self.report.arrays.push(ArrayEdit {
             path: path.clone(),
             shape: shape.clone(),
             region: region.ranges().map(|range| [range.start, range.end]).collect(),
-            candidate_chunks: draft.candidates.volume(),
-            dirty_chunks: draft.dirty,
-            total_chunks: draft.chunks.cells(&Region::whole(shape)).volume(),
+            candidate_chunks: delta.candidates.volume(),
+            dirty_chunks: delta.dirty,
+            total_chunks: delta.chunks.cells(&Region::whole(shape)).volume(),
             written_objects: written.objects,
             written_bytes: written.bytes,
         });
@@ -230,12 +230,12 @@ impl Edit<'_> {
         Plan::in_order(groups.iter().map(Vec::as_slice), &limits, &placed.location())
     }
 
-    fn run(&self, source: &Placed<'_>, plan: &Plan, outlet: &dyn Outlet, label: &str) -> Result<()> {
+    fn run(&self, source: &Placed<'_>, plan: &Plan, output: &dyn Output, label: &str) -> Result<()> {
         let watcher =
             self.change.as_ref().map(|change| Watcher { observer: self.observer, lease: change.lease() });
         let observer = watcher.as_ref().map_or(self.observer, |it| it as &dyn Observer);
         let scratch = self.scratch();
-        let engine = Engine { source, reader: self.options.reader, scratch: &scratch, outlet, observer };
+        let engine = Engine { source, reader: self.options.reader, scratch: &scratch, output, observer };
         let outcome = scratch.clear().and_then(|()| engine.run(plan, label)).and(scratch.clear());
         match watcher.filter(|it| it.lease.is_lost()) {
             Some(_) => Err(self.refusal("another writer has taken over", "Let that one finish.")),

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::report::Outcome;
-use super::{Draft, Edit, Patch};
+use super::{Delta, Edit, Patch};
 use crate::Result;
 use crate::layout::{Rectilinear, Region};
 use crate::model::geometry::boxes::hull;
@@ -98,7 +98,7 @@ impl Edit<'_> {
 
     /// Removes what a killed append left beyond the end of `dimension`: whole objects, and values in padding.
     fn trim(&mut self, dimension: &str) -> Result<()> {
-        let (stored, mut drafts) = (self.stored.clone(), Vec::new());
+        let (stored, mut deltas) = (self.stored.clone(), Vec::new());
         for (&array, boxes) in &self.touched {
             let (raw, described) = (stored.raw_chunks(array), &stored.dataset().arrays[array]);
             let mut region = Region::whole(&described.shape);
@@ -111,35 +111,35 @@ impl Edit<'_> {
             let (cuts, length) = (&raw.objects.0[axis], described.shape[axis]);
             if cuts.start_of(cuts.cell_of(length)) < length {
                 (region.start[axis], region.shape[axis]) = (length - 1, 1);
-                let mut draft = self.as_it_is(array, region.clone());
-                draft.soil_around(&region);
-                drafts.push(draft);
+                let mut delta = self.as_it_is(array, region.clone());
+                delta.mark_dirty_around(&region);
+                deltas.push(delta);
             }
         }
-        self.write(&*stored, &drafts, None)
+        self.write(&*stored, &deltas, None)
     }
 
     /// Brings the levels of a pyramid in line with what a killed update made of the first.
     fn catch_up(&mut self) -> Result<()> {
         let (stored, stale) = (self.stored.clone(), self.record.regions.clone());
-        let draft = |array| Some(self.as_it_is(array, stale.get(stored.folder(array))?.clone()));
-        let drafts: Vec<_> = (0..self.base.dataset().arrays.len()).filter_map(draft).collect();
-        let levels = self.follow(&drafts, &stale)?;
-        self.write(&*stored, &drafts, levels.as_ref())
+        let delta = |array| Some(self.as_it_is(array, stale.get(stored.folder(array))?.clone()));
+        let deltas: Vec<_> = (0..self.base.dataset().arrays.len()).filter_map(delta).collect();
+        let levels = self.follow(&deltas, &stale)?;
+        self.write(&*stored, &deltas, levels.as_ref())
     }
 
-    /// A clean draft whose values come from the store itself.
-    fn as_it_is(&self, array: usize, region: Region) -> Draft {
+    /// A clean delta whose values come from the store itself.
+    fn as_it_is(&self, array: usize, region: Region) -> Delta {
         let (shape, origin) = (self.stored.dataset().arrays[array].shape.clone(), region.start.clone());
-        Draft::new(Patch { array, shape, region, from: array, origin }, self.stored.raw_chunks(array).chunks)
+        Delta::new(Patch { array, shape, region, from: array, origin }, self.stored.raw_chunks(array).chunks)
     }
 
-    /// Records what `drafts` may leave half written. They must cover what a killed run has, which is given.
-    pub(super) fn take_over(&mut self, drafts: &[Draft]) -> Result<BTreeMap<String, Region>> {
-        let folder = |draft: &Draft| self.stored.folder(draft.patch.array);
+    /// Records what `deltas` may leave half written. They must cover what a killed run has, which is given.
+    pub(super) fn take_over(&mut self, deltas: &[Delta]) -> Result<BTreeMap<String, Region>> {
+        let folder = |delta: &Delta| self.stored.folder(delta.patch.array);
         if let Some(earlier) = &self.unfinished {
             let is_covered = |(path, region): (&String, &Region)| {
-                drafts.iter().any(|it| folder(it) == path && region.intersect(&it.patch.region) == *region)
+                deltas.iter().any(|it| folder(it) == path && region.intersect(&it.patch.region) == *region)
             };
             if earlier.first_step != self.record.first_step || !earlier.regions.iter().all(is_covered) {
                 let (command, sources) = (earlier.command, &earlier.sources);
@@ -155,11 +155,11 @@ impl Edit<'_> {
             self.report.earlier_change = Some(Outcome::Repeated);
         }
         let stale = self.unfinished.take().map(|it| it.regions).unwrap_or_default();
-        let at_risk = |draft: &Draft| {
-            let boxes = draft.dirty_region().into_iter().chain(stale.get(folder(draft)).cloned());
-            Some((folder(draft).to_owned(), hull(boxes)?))
+        let at_risk = |delta: &Delta| {
+            let boxes = delta.dirty_region().into_iter().chain(stale.get(folder(delta)).cloned());
+            Some((folder(delta).to_owned(), hull(boxes)?))
         };
-        self.record.regions = drafts.iter().filter_map(at_risk).collect();
+        self.record.regions = deltas.iter().filter_map(at_risk).collect();
         Ok(stale)
     }
 }

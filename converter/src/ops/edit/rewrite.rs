@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use super::array::LiveArray;
-use super::{Draft, Written};
+use super::{Delta, Written};
 use crate::Result;
-use crate::engine::{Crew, Drain, Workers};
+use crate::engine::{Drain, Lane, ThreadPool};
 use crate::layout::Region;
 use crate::lock;
 use crate::model::block::{Block, Scratch, sized};
@@ -23,10 +23,10 @@ pub(super) fn copy_bytes(store: &dyn Store) -> u64 {
     if store.is_remote() { REMOTE_COPY_BYTES } else { BATCH_BYTES }
 }
 
-/// The drain that writes one draft.
+/// The drain that writes one delta.
 pub(super) struct Rewrite<'a> {
     pub live: LiveArray<'a>,
-    pub draft: &'a Draft,
+    pub delta: &'a Delta,
     pub written: &'a Mutex<Written>,
     pub shards: OpenShards,
 }
@@ -36,7 +36,7 @@ struct Turn<'a> {
     object: &'a [u64],
     shard: &'a Shard,
 
-    workers: &'a Workers<'a>,
+    pool: &'a ThreadPool<'a>,
 }
 
 impl Rewrite<'_> {
@@ -58,7 +58,7 @@ impl Rewrite<'_> {
         block: &Block<'_>,
         cells: &Region,
     ) -> Result<impl Iterator<Item = (Vec<u64>, Option<Vec<u8>>)>> {
-        let chunks: Vec<_> = cells.indices().filter(|it| self.draft.is_dirty(it)).collect();
+        let chunks: Vec<_> = cells.indices().filter(|it| self.delta.is_dirty(it)).collect();
         let old = self.live.raw.fetch(&chunks, |chunk| self.live.keeps_values(chunk, block.region()))?;
         Ok(chunks.into_iter().zip(old))
     }
@@ -82,7 +82,7 @@ impl Rewrite<'_> {
         object: &[u64],
         cells: &Region,
         scratch: &mut Scratch,
-        workers: &Workers<'_>,
+        pool: &ThreadPool<'_>,
     ) -> Result<()> {
         let live = &self.live;
         let out = sized(&mut scratch.back, cells.volume() as usize * ChunkEncoder::bound(live.chunk_bytes()));
@@ -98,7 +98,7 @@ impl Rewrite<'_> {
             self.shards.get(object, &live.raw.objects, &live.raw.chunks, &whole, || live.raw.key(object));
         let chunks = shard.chunks();
         // Blocks bring only these.
-        let arriving = chunks.intersect(self.draft.bounds.as_ref().unwrap_or(chunks));
+        let arriving = chunks.intersect(self.delta.bounds.as_ref().unwrap_or(chunks));
         let end_of = |arrived: u64| match arrived {
             0 => 0,
             _ if arrived == arriving.volume() => chunks.volume(),
@@ -106,7 +106,7 @@ impl Rewrite<'_> {
         };
         let first = arriving.position_of(&cells.start);
         let (mut next, end) = (end_of(first), end_of(first + cells.volume()));
-        let turn = Turn { object, shard: &shard, workers };
+        let turn = Turn { object, shard: &shard, pool };
         for (chunk, found, bytes) in encoded {
             let position = chunks.position_of(&chunk);
             self.copy(&turn, next..position)?;
@@ -117,8 +117,7 @@ impl Rewrite<'_> {
     }
 
     fn append(&self, turn: &Turn<'_>, position: u64, chunks: &[Encoded], bytes: &[u8]) -> Result<()> {
-        let Some(stored) = turn.shard.append_at(position, chunks, bytes, self.live.store, turn.workers)?
-        else {
+        let Some(stored) = turn.shard.append_at(position, chunks, bytes, self.live.store, turn.pool)? else {
             return Ok(());
         };
         self.shards.close(turn.object);
@@ -170,15 +169,15 @@ impl Rewrite<'_> {
 
 impl Drain for Rewrite<'_> {
     fn wants(&self, task: &Region) -> bool {
-        self.live.raw.chunks.cells(task).indices().any(|chunk| self.draft.is_dirty(&chunk))
+        self.live.raw.chunks.cells(task).indices().any(|chunk| self.delta.is_dirty(&chunk))
     }
 
-    fn drain(&self, block: &Block<'_>, crew: &mut Crew<'_>) -> Result<()> {
-        let (live, workers) = (&self.live, crew.workers());
-        let advance = |region: Region| workers.advance(region.volume() * block.element_size() as u64);
+    fn drain(&self, block: &Block<'_>, lane: &mut Lane<'_>) -> Result<()> {
+        let (live, pool) = (&self.live, lane.pool());
+        let advance = |region: Region| pool.advance(region.volume() * block.element_size() as u64);
         if live.layout.shards.is_none() {
             let batches = live.batches(block.region());
-            return crew.share(batches.count(), |batch, scratch| {
+            return lane.share(batches.count(), |batch, scratch| {
                 self.put_chunks(block, &batches.cells(batch), scratch)
                     .map(|()| advance(batches.region(batch)))
             });
@@ -186,7 +185,7 @@ impl Drain for Rewrite<'_> {
         let (mut shards, mut count) = (Vec::new(), 0);
         for object in live.raw.objects.cells(block.region()).indices() {
             let region = live.raw.objects.cell(&object);
-            if self.wants(&region.intersect(&self.draft.patch.region)) {
+            if self.wants(&region.intersect(&self.delta.patch.region)) {
                 let batches = live.batches(&region.intersect(block.region())).evened();
                 count += batches.count();
                 shards.push((count, object, batches));
@@ -194,10 +193,10 @@ impl Drain for Rewrite<'_> {
                 advance(region.intersect(block.region()));
             }
         }
-        crew.share(count, |number, scratch| {
+        lane.share(count, |number, scratch| {
             let (end, object, batches) = &shards[shards.partition_point(|(end, ..)| *end <= number)];
             let batch = number + batches.count() - end;
-            self.append_chunks(block, object, &batches.cells(batch), scratch, workers)?;
+            self.append_chunks(block, object, &batches.cells(batch), scratch, pool)?;
             advance(batches.region(batch));
             Ok(())
         })

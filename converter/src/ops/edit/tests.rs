@@ -14,7 +14,7 @@ use super::{EditOptions, Outcome};
 use crate::layout::{Region, ZarrFormat};
 use crate::model::IndexRange;
 use crate::ops::convert::convert_to;
-use crate::store::{Faulty, MemoryStore, Part, Store, ZarrsAdapter};
+use crate::store::{ByteRange, Faulty, MemoryStore, Store, ZarrsAdapter};
 use crate::transaction::{Destination, Unfinished};
 use crate::transform::pyramid::{LevelCount, PyramidOptions};
 use crate::zarr::manifest::verify_store;
@@ -63,7 +63,8 @@ fn read(store: &MemoryStore, like: &Cube) -> Cube {
 
 /// The lengths of `time` and of `v` along it, as xarray sees them.
 fn consolidated_steps(store: &MemoryStore, axis: usize) -> [u64; 2] {
-    let root = [".zmetadata", "zarr.json"].into_iter().find_map(|key| store.get(key, Part::Whole).unwrap());
+    let root =
+        [".zmetadata", "zarr.json"].into_iter().find_map(|key| store.get(key, ByteRange::Whole).unwrap());
     let root: Value = serde_json::from_slice(&root.unwrap()).unwrap();
     [("time", 0), ("v", axis)].map(|(name, axis)| {
         let path = path_in(store, name);

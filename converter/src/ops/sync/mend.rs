@@ -1,7 +1,7 @@
 //! Brings the destination's manifest in line with its objects, where there is reason to doubt it.
 
 use super::{Job, Survey};
-use crate::engine::Crew;
+use crate::engine::Lane;
 use crate::layout::Region;
 use crate::model::join_path;
 use crate::zarr::manifest::{ArrayManifest, HEAD};
@@ -18,10 +18,10 @@ pub enum Doubt {
 pub fn mend(job: &Job<'_>, survey: &Survey) -> Result<()> {
     let room = job.allowance.share_of(survey.arrays.len());
     job.allowance.observer.start("hashing", 0);
-    job.allowance.each(&survey.arrays, |work, crew| {
+    job.allowance.each(&survey.arrays, |work, lane| {
         let rehashed = match &work.doubt {
             None => return Ok(()),
-            Some(Doubt::Objects { all, boxes }) => match rehash(job, &work.path, *all, boxes, crew) {
+            Some(Doubt::Objects { all, boxes }) => match rehash(job, &work.path, *all, boxes, lane) {
                 Err(Error::Source { .. }) => None,
                 other => Some(other?),
             },
@@ -32,7 +32,7 @@ pub fn mend(job: &Job<'_>, survey: &Survey) -> Result<()> {
             None if work.head.is_none() => return job.target().delete(&join_path(&work.path, HEAD)),
             None => {
                 let blank = job.source.array(&work.path)?.0.blank_in(job.target().clone());
-                blank.hash_listed(room, crew)?;
+                blank.hash_listed(room, lane)?;
                 blank
             }
         };
@@ -45,16 +45,16 @@ fn rehash(
     path: &str,
     all: bool,
     boxes: &[Region],
-    crew: &mut Crew<'_>,
+    lane: &mut Lane<'_>,
 ) -> Result<ArrayManifest> {
-    let (manifest, workers) = (ArrayManifest::require(job.target().clone(), path)?, crew.workers());
+    let (manifest, pool) = (ArrayManifest::require(job.target().clone(), path)?, lane.pool());
     let scan = |index: &[u64], likely_bytes| {
-        let entry = manifest.scan(index, likely_bytes, &mut |_| workers.check())?;
+        let entry = manifest.scan(index, likely_bytes, &mut |_| pool.check())?;
         manifest.pages.set(index, entry)
     };
     if all {
         manifest.each_unlike(None, |batch| {
-            crew.share(batch.len() as u64, |number, _| {
+            lane.share(batch.len() as u64, |number, _| {
                 let entry = &batch[number as usize].0;
                 scan(&entry.index, Some(entry.bytes))
             })
@@ -73,7 +73,7 @@ fn rehash(
     // Others were announced for the array that this one replaces, or is to be replaced by.
     let rank = manifest.shape().len();
     for objects in boxes.iter().filter(|it| it.start.len() == rank && it.shape.len() == rank) {
-        crew.share(objects.volume(), |number, _| scan(&objects.index_at(number), None))?;
+        lane.share(objects.volume(), |number, _| scan(&objects.index_at(number), None))?;
     }
     Ok(manifest)
 }

@@ -5,12 +5,12 @@ use std::sync::Mutex;
 
 use super::mend::Doubt;
 use super::{Job, Owned, SyncReport};
-use crate::engine::Workers;
+use crate::engine::ThreadPool;
 use crate::layout::Region;
 use crate::lock;
 use crate::model::geometry::boxes::{coalesce, unit_box};
 use crate::model::{join_path, shown, split_path};
-use crate::store::Part;
+use crate::store::ByteRange;
 use crate::transaction::Intent;
 use crate::zarr::manifest::{
     ArrayManifest, DOCUMENTS, Digest, Document, Entry, GROUP_DOCUMENTS, HEAD, Headed, fetch_documents,
@@ -76,7 +76,7 @@ impl Survey {
         let surveyor =
             Surveyor { job, owned, earlier, is_mended, survey: Mutex::default(), present: Mutex::default() };
         let paths: BTreeSet<_> = job.source.outline.arrays.iter().chain(&owned.arrays).collect();
-        job.allowance.each(&Vec::from_iter(paths), |path, crew| surveyor.array(path, crew.workers()))?;
+        job.allowance.each(&Vec::from_iter(paths), |path, lane| surveyor.array(path, lane.pool()))?;
         surveyor.groups()?;
         let mut survey = std::mem::take(&mut *lock(&surveyor.survey));
         let present = std::mem::take(&mut *lock(&surveyor.present));
@@ -125,7 +125,8 @@ impl Surveyor<'_> {
 
     fn groups(&self) -> Result<()> {
         let (source, target) = (&self.job.source, self.job.target());
-        let requests: Vec<_> = source.documents.iter().map(|(key, _)| (key.clone(), Part::Whole)).collect();
+        let requests: Vec<_> =
+            source.documents.iter().map(|(key, _)| (key.clone(), ByteRange::Whole)).collect();
         for (document, found) in source.documents.iter().zip(target.get_many(&requests)?) {
             let path = split_path(&document.0).0;
             let is_ours = || self.owned.has_group(path) || self.owned.arrays.contains(path);
@@ -135,7 +136,7 @@ impl Surveyor<'_> {
             self.note_documents(vec![document.clone()], found.map(|it| (document.0.clone(), it)).as_slice());
         }
         if let Some(outline) = source.outline.document()?
-            && target.get(&outline.0, Part::Whole)?.as_ref() != Some(&outline.1)
+            && target.get(&outline.0, ByteRange::Whole)?.as_ref() != Some(&outline.1)
         {
             lock(&self.survey).outline = Some(outline);
         }
@@ -175,7 +176,7 @@ impl Surveyor<'_> {
         let (documents, key) = (fetch_documents(&**target, path, &DOCUMENTS)?, join_path(path, HEAD));
         let parse = |head: Vec<u8>| Ok((ArrayManifest::parse(target.clone(), path, &head)?, head));
         let may_rebuild = self.earlier.is_some() || options.verify;
-        let old = match target.get(&key, Part::Whole)?.map(parse).transpose() {
+        let old = match target.get(&key, ByteRange::Whole)?.map(parse).transpose() {
             Ok(Some(old)) => old,
             Ok(None) | Err(Error::Source { .. }) if may_rebuild => {
                 work.doubt = Some(Doubt::Manifest);
@@ -202,7 +203,7 @@ impl Surveyor<'_> {
         Ok((Some(old), documents))
     }
 
-    fn array(&self, path: &str, workers: &Workers<'_>) -> Result<()> {
+    fn array(&self, path: &str, pool: &ThreadPool<'_>) -> Result<()> {
         let (source, is_owned) = (&self.job.source, self.owned.arrays.contains(path));
         let new = source.outline.has_array(path).then(|| source.array(path)).transpose()?;
         let head = new.as_ref().map(|(new, head)| new.hash().digest(head));
@@ -236,7 +237,7 @@ impl Surveyor<'_> {
         if is_same && work.is_kept && work.doubt.is_none() && work.surplus.is_empty() && !was_touched {
             return Ok(());
         }
-        match work.count(old.as_ref(), new.as_ref(), workers) {
+        match work.count(old.as_ref(), new.as_ref(), pool) {
             Err(Error::Source { .. }) if work.doubt.is_some() => {}
             other => other?,
         }
@@ -250,7 +251,7 @@ impl ArrayWork {
         &mut self,
         old: Option<&ArrayManifest>,
         new: Option<&ArrayManifest>,
-        workers: &Workers<'_>,
+        pool: &ThreadPool<'_>,
     ) -> Result<()> {
         let (old_twin, new_twin) = if self.is_kept { (old, new) } else { (None, None) };
         if let Some(new) = new {
@@ -259,7 +260,7 @@ impl ArrayWork {
                 self.copied_bytes =
                     batch.iter().fold(self.copied_bytes, |sum, it| sum.saturating_add(it.0.bytes));
                 self.touched.extend(cover(new, batch.iter().map(|it| &it.0)));
-                workers.check()
+                pool.check()
             })?;
         }
         if let Some(old) = old {
@@ -268,7 +269,7 @@ impl ArrayWork {
                 self.deleted_objects += gone.clone().count() as u64;
                 self.shrinks |= new_twin.is_some_and(|new| gone.clone().any(|it| !new.is_inside(&it.index)));
                 self.touched.extend(cover(old, gone));
-                workers.check()
+                pool.check()
             })?;
         }
         Ok(())

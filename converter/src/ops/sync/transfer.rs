@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 use super::survey::ArrayWork;
 use super::{Job, Survey};
 use crate::Result;
-use crate::engine::{Crew, Workers};
+use crate::engine::{Lane, ThreadPool};
 use crate::model::{join_path, split_path};
-use crate::store::Part;
+use crate::store::ByteRange;
 use crate::transaction::{Change, ROOT_KEYS};
 use crate::zarr::manifest::{
     ArrayManifest, DOCUMENTS, Document, Entry, HEAD, Headed, PAGES, is_group_document, sweep_pages,
@@ -32,7 +32,7 @@ pub fn transfer(job: &Job<'_>, survey: &Survey, change: &Change<'_>) -> Result<(
         |work| work.head.is_some() && !work.is_kept,
         |work, _| it.read_new(work)?.0.blank_in(target.clone()).save(false),
     )?;
-    it.step(|work| work.head.is_some(), |work, crew| it.copy_objects(work, crew))?;
+    it.step(|work| work.head.is_some(), |work, lane| it.copy_objects(work, lane))?;
     it.step(|work| work.head.is_some() && !work.shrinks, |work, _| it.commit(work))?;
     let (root, nodes): (Vec<_>, Vec<_>) = survey.documents.iter().partition(|(key, _)| !key.contains('/'));
     it.put_documents(survey.outline.iter().chain(nodes))?;
@@ -40,12 +40,12 @@ pub fn transfer(job: &Job<'_>, survey: &Survey, change: &Change<'_>) -> Result<(
 
     it.step(
         |work| work.shrinks,
-        |work, crew| {
+        |work, lane| {
             delete_objects(
                 &ArrayManifest::require(target.clone(), &work.path)?,
                 Some(&it.read_new(work)?.0),
                 |_| true,
-                crew,
+                lane,
             )
         },
     )?;
@@ -64,10 +64,10 @@ impl Transfer<'_> {
     fn step(
         &self,
         chosen: impl Fn(&ArrayWork) -> bool,
-        act: impl Fn(&ArrayWork, &mut Crew<'_>) -> Result<()> + Sync,
+        act: impl Fn(&ArrayWork, &mut Lane<'_>) -> Result<()> + Sync,
     ) -> Result<()> {
         let arrays: Vec<_> = self.survey.arrays.iter().filter(|work| chosen(work)).collect();
-        self.job.allowance.each(&arrays, |work, crew| act(work, crew))?;
+        self.job.allowance.each(&arrays, |work, lane| act(work, lane))?;
         if arrays.is_empty() { Ok(()) } else { self.change.flush() }
     }
 
@@ -90,30 +90,30 @@ impl Transfer<'_> {
         }
     }
 
-    fn copy_objects(&self, work: &ArrayWork, crew: &mut Crew<'_>) -> Result<()> {
-        let (target, workers) = (self.job.target(), crew.workers());
+    fn copy_objects(&self, work: &ArrayWork, lane: &mut Lane<'_>) -> Result<()> {
+        let (target, pool) = (self.job.target(), lane.pool());
         let (new, old) = (self.read_new(work)?.0, ArrayManifest::require(target.clone(), &work.path)?);
         new.each_unlike(Some(&old), |batch| {
             self.change.require_lease()?;
-            crew.share(batch.len() as u64, |number, _| self.copy(&new, &batch[number as usize].0, workers))
+            lane.share(batch.len() as u64, |number, _| self.copy(&new, &batch[number as usize].0, pool))
         })?;
         // Inside the array, an omitted chunk is a value like any other.
-        delete_objects(&old, Some(&new), |index| new.is_inside(index), crew)?;
+        delete_objects(&old, Some(&new), |index| new.is_inside(index), lane)?;
         let pages: Vec<_> = new.pages.keys().difference(&old.pages.keys()).cloned().collect();
-        crew.share(pages.len() as u64, |number, _| {
+        lane.share(pages.len() as u64, |number, _| {
             let (source, key) = (&self.job.source, &pages[number as usize]);
-            target.put(key, &source.store.get(key, Part::Whole)?.ok_or_else(|| source.stale(key))?)
+            target.put(key, &source.store.get(key, ByteRange::Whole)?.ok_or_else(|| source.stale(key))?)
         })
     }
 
     /// An object arrives only if it has the hashes that the source's manifest gives it.
-    fn copy(&self, new: &ArrayManifest, entry: &Entry, workers: &Workers<'_>) -> Result<()> {
+    fn copy(&self, new: &ArrayManifest, entry: &Entry, pool: &ThreadPool<'_>) -> Result<()> {
         let key = new.key(&entry.index);
         let mut writer = self.job.target().create(&key)?;
         let found = new.scan(&entry.index, Some(entry.bytes), &mut |piece| {
             writer.append(piece)?;
-            workers.advance(piece.len() as u64);
-            workers.check()
+            pool.advance(piece.len() as u64);
+            pool.check()
         })?;
         if found.as_ref() == Some(entry) { writer.finish() } else { Err(self.job.source.stale(&key)) }
     }
@@ -129,12 +129,12 @@ impl Transfer<'_> {
         surplus.iter().chain(of_arrays).try_for_each(|key| target.delete(key))?;
         self.step(
             |work| work.is_cleared,
-            |work, crew| {
+            |work, lane| {
                 if *withdraws {
                     DOCUMENTS.iter().try_for_each(|name| target.delete(&join_path(&work.path, name)))?;
                 }
                 let old = ArrayManifest::open(target.clone(), &work.path)?;
-                old.map_or(Ok(()), |old| delete_objects(&old, None, |_| true, crew))
+                old.map_or(Ok(()), |old| delete_objects(&old, None, |_| true, lane))
             },
         )?;
         self.step(|work| work.is_cleared, |work, _| target.delete(&join_path(&work.path, HEAD)))?;
@@ -153,10 +153,10 @@ fn delete_objects(
     old: &ArrayManifest,
     new: Option<&ArrayManifest>,
     chosen: impl Fn(&[u64]) -> bool + Sync,
-    crew: &mut Crew<'_>,
+    lane: &mut Lane<'_>,
 ) -> Result<()> {
     old.each_unlike(new, |batch| {
-        crew.share(batch.len() as u64, |number, _| match &batch[number as usize] {
+        lane.share(batch.len() as u64, |number, _| match &batch[number as usize] {
             (entry, None) if chosen(&entry.index) => old.store.delete(&old.key(&entry.index)),
             _ => Ok(()),
         })

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use super::Difference;
-use crate::engine::{Crew, Drain, Outlet};
+use crate::engine::{Drain, Lane, Output};
 use crate::layout::{Grid, Region};
 use crate::lock;
 use crate::model::block::{Block, Scratch};
@@ -38,7 +38,7 @@ pub fn demand(
     }
 }
 
-/// The outlet of a verification.
+/// The output of a verification.
 pub struct Comparison<'a> {
     source: &'a Derived,
     stored: &'a dyn Source,
@@ -61,7 +61,7 @@ impl<'a> Comparison<'a> {
     }
 }
 
-impl Outlet for Comparison<'_> {
+impl Output for Comparison<'_> {
     /// A level cannot be judged by one that is wrong.
     fn is_finished(&self, array: usize) -> bool {
         self.source.parents(array).any(|it| self.twins[it].is_none() || lock(&self.first).contains_key(&it))
@@ -145,17 +145,17 @@ impl Drain for ArrayComparison<'_> {
         lock(&self.all.first).get(&self.index).is_none_or(|(first, _)| task.start < *first)
     }
 
-    fn drain(&self, block: &Block<'_>, crew: &mut Crew<'_>) -> Result<()> {
-        let (batches, workers) =
-            (self.chunks.batches(block.region(), BATCH_BYTES / self.array.bytes_of(1)), crew.workers());
-        crew.share(batches.count(), |batch, scratch| {
+    fn drain(&self, block: &Block<'_>, lane: &mut Lane<'_>) -> Result<()> {
+        let (batches, pool) =
+            (self.chunks.batches(block.region(), BATCH_BYTES / self.array.bytes_of(1)), lane.pool());
+        lane.share(batches.count(), |batch, scratch| {
             let region = batches.region(batch);
             if let Some(difference) = self.compare(block, &region, scratch)? {
                 let mut all = lock(&self.all.first);
                 let first = all.entry(self.index).or_insert_with(|| difference.clone());
                 *first = difference.min(first.clone());
             }
-            workers.advance(region.volume() * block.element_size() as u64);
+            pool.advance(region.volume() * block.element_size() as u64);
             Ok(())
         })
     }

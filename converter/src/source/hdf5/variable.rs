@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use hdf5_sys::h5d::H5D_layout_t;
 
+use super::allowed::AllowedFolders;
 use super::element::{Element, Encoding, Form};
-use super::fence::Fence;
 use super::ffi::{Called, Creation, Object, Type};
 use super::walk::Node;
 use super::{Flavour, elsewhere, library};
@@ -78,7 +78,7 @@ pub fn describe(
     node: &Node,
     path: String,
     flavour: Flavour,
-    fence: &Fence,
+    allowed: &AllowedFolders,
 ) -> Called<Described> {
     let element = Element::of(&object.datatype()?, flavour);
     let (data_type, element) = match element.and_then(|it| Ok((it.form.flattened().0.data_type()?, it))) {
@@ -95,7 +95,7 @@ pub fn describe(
 
     let creation = object.creation()?;
     let placement = place(object, &creation, node, &inner, &mut array)?.and_then(|placement| {
-        placement.other_files().try_for_each(|file| fence.admit(file))?;
+        placement.other_files().try_for_each(|file| allowed.admit(file))?;
         check_limits(&array, &placement).map(|()| placement)
     });
     let placement = match placement {

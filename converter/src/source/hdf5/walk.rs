@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::CString;
 use std::path::PathBuf;
 
-use super::fence::Fence;
+use super::allowed::AllowedFolders;
 use super::ffi::{Called, Kind, Object};
 use crate::Result;
 use crate::error::Place;
@@ -43,9 +43,9 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn walk(root: &Object, fence: &Fence, place: &Place) -> Result<Self> {
+    pub fn walk(root: &Object, allowed: &AllowedFolders, place: &Place) -> Result<Self> {
         let mut tree = Self::default();
-        tree.visit(root, Way::default(), &mut Vec::new(), fence, place)?;
+        tree.visit(root, Way::default(), &mut Vec::new(), allowed, place)?;
         Ok(tree)
     }
 
@@ -54,13 +54,13 @@ impl Tree {
         object: &Object,
         Way { path, link, is_symbolic }: Way,
         above: &mut Vec<(u64, u64)>,
-        fence: &Fence,
+        allowed: &AllowedFolders,
         place: &Place,
     ) -> Result<()> {
         let damaged = |problem: String| place.damaged(format_args!("/{path}: {problem}"));
         let file = object.file().map_err(damaged)?;
         let is_elsewhere = above.last().is_some_and(|parent| parent.0 != object.identity.0);
-        if is_elsewhere && let Err(reason) = fence.admit(&file) {
+        if is_elsewhere && let Err(reason) = allowed.admit(&file) {
             self.unreachable.push(Finding::new(&path, reason));
             return Ok(());
         }
@@ -114,7 +114,7 @@ impl Tree {
                         [&link, &b"/"[..], name.to_bytes()].concat(),
                         is_symbolic || object.is_symbolic(&name),
                     );
-                    self.visit(&child, Way { path: child_path, link, is_symbolic }, above, fence, place)?;
+                    self.visit(&child, Way { path: child_path, link, is_symbolic }, above, allowed, place)?;
                 }
                 Err(problem) if object.is_symbolic(&name) && !is_absence(&problem) => {
                     self.unreachable.push(Finding::new(

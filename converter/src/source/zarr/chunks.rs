@@ -17,7 +17,7 @@ use crate::error::Place;
 use crate::layout::{Grid, Region};
 use crate::model::{TextSize, join_path, volume};
 use crate::source::Access;
-use crate::store::{Part, Store};
+use crate::store::{ByteRange, Store};
 use crate::{Error, Result};
 
 /// How much one thread fetches at a time from a distant store, unless a chunk is larger.
@@ -172,7 +172,7 @@ impl StoredArray {
         let mut indices = cells.indices().peekable();
         while indices.peek().is_some() {
             let batch: Vec<_> = indices.by_ref().take(self.chunks_per_fetch() as usize).collect();
-            let requests: Vec<_> = batch.iter().map(|index| (self.key(index), Part::Whole)).collect();
+            let requests: Vec<_> = batch.iter().map(|index| (self.key(index), ByteRange::Whole)).collect();
             for ((index, (key, _)), bytes) in batch.iter().zip(&requests).zip(self.store.get_many(&requests)?)
             {
                 self.deliver(key, &grid.cell(index), bytes, visit)?;
@@ -240,7 +240,7 @@ impl StoredArray {
     fn visit_ranges(&self, key: &str, chunks: &[(Range<u64>, Region)], visit: &mut Visit<'_>) -> Result<()> {
         let runs: Vec<_> = chunks.chunk_by(|(a, _), (b, _)| a.end == b.start).collect();
         let request = |run: &&[(Range<u64>, Region)]| {
-            (key.to_owned(), Part::Range(run[0].0.start..run[run.len() - 1].0.end))
+            (key.to_owned(), ByteRange::Range(run[0].0.start..run[run.len() - 1].0.end))
         };
         let requests: Vec<_> = runs.iter().map(request).collect();
         for (run, bytes) in

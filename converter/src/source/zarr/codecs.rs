@@ -11,7 +11,7 @@ use crate::layout::{Codec, Packer, Shuffle};
 
 /// One codec of an array.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Step {
+pub enum BytesCodec {
     Blosc,
     Zstd,
     Gzip,
@@ -46,7 +46,7 @@ impl Checksum {
     }
 }
 
-impl Step {
+impl BytesCodec {
     /// A codec in either format's spelling.
     pub fn parse(codec: &Value) -> Option<Self> {
         let (name, configuration) = json::named(codec);
@@ -160,7 +160,7 @@ fn inflate(bytes: &[u8], limit: usize, inflate: Inflate) -> Result<Vec<u8>, Stri
 }
 
 /// Undoes `steps`, which encoded at most `limit` bytes.
-pub fn decode(steps: &[Step], bytes: Vec<u8>, limit: usize) -> Result<Vec<u8>, String> {
+pub fn decode(steps: &[BytesCodec], bytes: Vec<u8>, limit: usize) -> Result<Vec<u8>, String> {
     match steps.split_first() {
         Some((first, later)) => first.decode(decode(later, bytes, first.encoded_bound(limit))?, limit),
         None => Ok(bytes),
@@ -190,7 +190,7 @@ pub fn as_ours(codec: &Value) -> Option<Codec> {
 /// The same for a chain that HDF5 would have.
 pub fn as_piped(mut chain: &[Value]) -> Option<Codec> {
     let mut shuffle = None;
-    if let Some(Step::Shuffle(size)) = Step::parse(chain.first()?) {
+    if let Some(BytesCodec::Shuffle(size)) = BytesCodec::parse(chain.first()?) {
         (shuffle, chain) = (Some(size.try_into().ok()?), &chain[1..]);
     }
     let level = |codec, known: std::ops::RangeInclusive<i32>| {
@@ -198,9 +198,9 @@ pub fn as_piped(mut chain: &[Value]) -> Option<Codec> {
     };
     let packer = match chain {
         [] => Packer::None,
-        [only] => match (Step::parse(only)?, as_ours(only)) {
-            (Step::Zlib, _) => Packer::Zlib(level(only, 0..=9)?),
-            (Step::Bzip2, _) => Packer::Bzip2(level(only, 1..=9)?),
+        [only] => match (BytesCodec::parse(only)?, as_ours(only)) {
+            (BytesCodec::Zlib, _) => Packer::Zlib(level(only, 0..=9)?),
+            (BytesCodec::Bzip2, _) => Packer::Bzip2(level(only, 1..=9)?),
             (_, Some(Codec::Zstd { level })) => Packer::Zstd(level),
             _ => return None,
         },

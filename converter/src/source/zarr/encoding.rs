@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::codecs::{self, Step};
+use super::codecs::{self, BytesCodec};
 use super::element::{Element, Form};
 use super::json;
 use super::shard::Sharding;
@@ -39,7 +39,7 @@ pub struct Encoding {
     /// The array's axes in the order in which a chunk stores them, the slowest first.
     pub order: Vec<usize>,
     /// In the order of encoding.
-    pub steps: Vec<Step>,
+    pub steps: Vec<BytesCodec>,
     /// The documents of the steps.
     codecs: Vec<Value>,
     pub fill: Option<Vec<u8>>,
@@ -49,8 +49,8 @@ fn unreadable(what: &str, value: &Value) -> String {
     format!("its {what} {value} is not one that zarrsmith reads")
 }
 
-fn parse_steps(codecs: &[Value]) -> Result<Vec<Step>, String> {
-    codecs.iter().map(|codec| Step::parse(codec).ok_or_else(|| unreadable("codec", codec))).collect()
+fn parse_steps(codecs: &[Value]) -> Result<Vec<BytesCodec>, String> {
+    codecs.iter().map(|codec| BytesCodec::parse(codec).ok_or_else(|| unreadable("codec", codec))).collect()
 }
 
 pub fn separator(value: &Value, usual: &'static str) -> Result<&'static str, String> {
@@ -167,7 +167,7 @@ impl Encoding {
         let steps = parse_steps(&codecs)?;
         // zarr-python hands these filters an array, not bytes, so what they see of another order is not defined.
         let is_rearranged = big_endian || !order.is_sorted();
-        let is_ambiguous = is_rearranged && steps.iter().any(|step| matches!(step, Step::Numeric(_)));
+        let is_ambiguous = is_rearranged && steps.iter().any(|step| matches!(step, BytesCodec::Numeric(_)));
         if is_ambiguous || element.is_variable() != string_type(serializer).is_some() {
             return Err(unreadable("list of codecs", chain));
         }

@@ -13,7 +13,7 @@ use crate::model::{Finding, ancestors, join_path, split_path};
 use crate::error::Place;
 use crate::layout::ZarrFormat;
 use crate::source::limits::DEEPEST_NESTING;
-use crate::store::{OWN_FOLDER, Part, Store};
+use crate::store::{ByteRange, OWN_FOLDER, Store};
 use crate::zarr::unfinished::Unfinished;
 use crate::{Error, Result};
 
@@ -82,7 +82,7 @@ fn place(store: &dyn Store, key: &str) -> Place {
 }
 
 fn fetch(store: &dyn Store, keys: impl IntoIterator<Item = String>) -> Result<Vec<Option<Value>>> {
-    let requests: Vec<_> = keys.into_iter().map(|key| (key, Part::Whole)).collect();
+    let requests: Vec<_> = keys.into_iter().map(|key| (key, ByteRange::Whole)).collect();
     let parse = |key: &str, bytes: Vec<u8>| match json::parse(&bytes) {
         Ok(document) if document.is_object() => Ok(document),
         Ok(_) => Err(place(store, key).damaged("is not a JSON object")),

@@ -11,7 +11,7 @@ use super::nodes::Tree;
 use super::shard::Sharding;
 use crate::Result;
 use crate::layout::{Grid, Region};
-use crate::store::{Part, Store};
+use crate::store::{ByteRange, Store};
 use crate::zarr::metadata::KeyStyle;
 
 /// A chunk's slot, and its bytes in its object.
@@ -128,8 +128,8 @@ impl ObjectGrid {
     ) -> Result<Option<Vec<Placed>>> {
         let Some(sharding) = &self.sharding else { return Ok(Some(vec![(0, 0..size)])) };
         let place = match sharding.index_part(object) {
-            Part::Range(range) if range.end <= size => range,
-            Part::Suffix(length) if length <= size => size - length..size,
+            ByteRange::Range(range) if range.end <= size => range,
+            ByteRange::Suffix(length) if length <= size => size - length..size,
             _ => return Ok(None),
         };
         let Ok(index) = sharding.decode_index(fetch(place)?) else { return Ok(None) };

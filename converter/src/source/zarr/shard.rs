@@ -8,17 +8,17 @@ use std::sync::{Arc, Mutex};
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::codecs::{self, Checksum, Step};
+use super::codecs::{self, BytesCodec, Checksum};
 use super::encoding::Chain;
 use super::json;
 use crate::Result;
 use crate::layout::Grid;
 use crate::lock;
 use crate::model::volume;
-use crate::store::Part;
+use crate::store::ByteRange;
 
 const ENTRY_BYTES: u64 = 16;
-const CRC32C: Step = Step::Checksum { kind: Checksum::Crc32c, at_start: false };
+const CRC32C: BytesCodec = BytesCodec::Checksum { kind: Checksum::Crc32c, at_start: false };
 /// What a reader may spend on indexes, unless one is larger.
 const CACHE_BYTES: u64 = 2 << 20;
 /// What a cached index takes besides its entries.
@@ -33,7 +33,7 @@ pub struct Sharding {
     pub most_slots: u64,
     index_at_start: bool,
     big_endian: bool,
-    checksums: Vec<Step>,
+    checksums: Vec<BytesCodec>,
 }
 
 impl Sharding {
@@ -44,8 +44,10 @@ impl Sharding {
         })?;
         let unreadable = || "its shard index is not one that zarrsmith reads".to_owned();
         let chain = Chain::parse(&configuration["index_codecs"], chunks.len() + 1)?;
-        let checksums =
-            chain.codecs.iter().map(|it| Step::parse(it).filter(|it| matches!(it, Step::Checksum { .. })));
+        let checksums = chain
+            .codecs
+            .iter()
+            .map(|it| BytesCodec::parse(it).filter(|it| matches!(it, BytesCodec::Checksum { .. })));
         let checksums: Option<_> = checksums.collect();
         Ok(Self {
             index_at_start: match configuration["index_location"].as_str() {
@@ -70,9 +72,9 @@ impl Sharding {
     }
 
     /// Where a shard keeps its index.
-    pub fn index_part(&self, shard: &[u64]) -> Part {
+    pub fn index_part(&self, shard: &[u64]) -> ByteRange {
         let bytes = self.index_bytes(self.slots.cell(shard).volume());
-        if self.index_at_start { Part::Range(0..bytes) } else { Part::Suffix(bytes) }
+        if self.index_at_start { ByteRange::Range(0..bytes) } else { ByteRange::Suffix(bytes) }
     }
 
     pub fn decode_index(&self, bytes: Vec<u8>) -> Result<Index, String> {

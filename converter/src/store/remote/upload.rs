@@ -12,7 +12,7 @@ use tokio::task::JoinHandle;
 
 use super::RemoteStore;
 use super::client::unless_absent;
-use crate::store::{ObjectWriter, Part, Store};
+use crate::store::{ByteRange, ObjectWriter, Store};
 use crate::{Error, Result};
 
 /// The least that S3 takes. Some of its imitations want all parts of one size.
@@ -71,7 +71,8 @@ pub fn abort_noted(store: &RemoteStore) -> Result<()> {
     let mut keys = Vec::new();
     store.list(NOTES_FOLDER, &mut |key, _| keys.push(key.to_owned()))?;
     keys.iter().try_for_each(|key| {
-        let note = store.get(key, Part::Whole)?.and_then(|bytes| serde_json::from_slice::<Note>(&bytes).ok());
+        let note =
+            store.get(key, ByteRange::Whole)?.and_then(|bytes| serde_json::from_slice::<Note>(&bytes).ok());
         note.map_or_else(|| store.delete(key), |note| note.abort(store))
     })
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Part, Store};
+use crate::store::{ByteRange, Store};
 use crate::zarr::writer::{ChunkHash, StoredObject};
 use crate::{Result, machine};
 
@@ -13,7 +13,7 @@ const OMITTED: ChunkHash = [0; 32];
 
 /// A piece of finished work.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Record {
+pub enum JournalEntry {
     /// An object of the store, by its position in its array.
     Object { array: usize, object: u64, stored: StoredObject },
     /// A block of the scratch file with this serial number.
@@ -34,7 +34,7 @@ pub struct Segment {
     records: Vec<u8>,
 }
 
-impl Record {
+impl JournalEntry {
     pub(super) fn write(&self, out: &mut Vec<u8>) {
         let (numbers, hashes) = match self {
             Self::Object { array, object, stored } => (
@@ -90,10 +90,10 @@ impl Segment {
                 serde_json::from_slice::<Header>(line).ok().filter(|header| header.version == VERSION)?;
             Some(Self { header, records: records.to_vec() })
         };
-        Ok(store.get(key, Part::Whole)?.and_then(parse))
+        Ok(store.get(key, ByteRange::Whole)?.and_then(parse))
     }
 
-    pub fn records(&self) -> impl Iterator<Item = Record> {
-        Record::read_all(&self.records)
+    pub fn records(&self) -> impl Iterator<Item = JournalEntry> {
+        JournalEntry::read_all(&self.records)
     }
 }

@@ -11,7 +11,7 @@ use super::format::{HEAD, Index, Page};
 use super::outline::{GROUP_DOCUMENTS, OUTLINE};
 use super::rounds::{Round, in_rounds};
 use super::{Allowance, ArrayManifest, HashKind, Outline};
-use crate::engine::{Crew, Observer};
+use crate::engine::{Lane, Observer};
 use crate::lock;
 use crate::model::{join_path, shown, volume};
 use crate::source::Hierarchy;
@@ -79,9 +79,9 @@ pub fn adopt(
     store.list("", &mut |_, bytes| total += bytes)?;
     observer.start("hashing", total);
     let mut outline = Outline::new(options.hash, arrays.clone());
-    allowance.each(&arrays, |path, crew| {
+    allowance.each(&arrays, |path, lane| {
         let mut manifest = begin(path)?;
-        let (objects, bytes) = manifest.hash_listed(allowance.share_of(arrays.len()), crew)?;
+        let (objects, bytes) = manifest.hash_listed(allowance.share_of(arrays.len()), lane)?;
         tally.objects.fetch_add(objects, Ordering::Relaxed);
         tally.bytes.fetch_add(bytes, Ordering::Relaxed);
         manifest.save(false)?;
@@ -105,7 +105,7 @@ pub fn adopt(
 impl ArrayManifest {
     /// Fills a blank manifest, and gives the number and the size of its objects. It goes by the store's listing,
     /// since a sparse array may have room for more objects than could be asked for.
-    pub(crate) fn hash_listed(&self, room: u64, crew: &mut Crew<'_>) -> Result<(u64, u64)> {
+    pub(crate) fn hash_listed(&self, room: u64, lane: &mut Lane<'_>) -> Result<(u64, u64)> {
         let feed = |round: &mut Round<Index, (Index, u64)>| {
             self.store.list(&self.path, &mut |key, bytes| {
                 if let Some(index) = self.index_of(key).filter(|index| self.is_inside(index)) {
@@ -114,17 +114,17 @@ impl ArrayManifest {
                 }
             })
         };
-        let (workers, mut count, mut total) = (crew.workers(), 0, 0);
+        let (pool, mut count, mut total) = (lane.pool(), 0, 0);
         let pages_per_batch = (self.batch_length() / volume(&self.pages.shape) as usize).max(1);
         in_rounds(room, feed, |pages, _| {
             for batch in pages.chunks(pages_per_batch) {
                 let objects: Vec<_> = batch.iter().flat_map(|(_, objects)| objects).collect();
                 let found = Mutex::new(BTreeMap::<_, Page>::new());
-                crew.share(objects.len() as u64, |number, _| {
+                lane.share(objects.len() as u64, |number, _| {
                     let (index, bytes) = objects[number as usize];
                     let entry = self.scan(index, Some(*bytes), &mut |piece| {
-                        workers.advance(piece.len() as u64);
-                        workers.check()
+                        pool.advance(piece.len() as u64);
+                        pool.check()
                     })?;
                     lock(&found).entry(self.page_of(index)).or_default().extend(entry);
                     Ok(())

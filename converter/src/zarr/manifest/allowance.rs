@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::scan::PIECE_BYTES;
-use crate::engine::{Crew, Observer, Workers};
+use crate::engine::{Lane, Observer, ThreadPool};
 use crate::error::Place;
 use crate::store::Store;
 use crate::{Resources, Result};
@@ -46,17 +46,17 @@ impl<'a> Allowance<'a> {
         self.spare_bytes / self.threads.min(count).max(1) as u64
     }
 
-    /// Works on several items at once. One that is large can borrow the idle threads through its crew.
+    /// Works on several items at once. One that is large can borrow the idle threads through its lane.
     pub fn each<T: Sync>(
         &self,
         items: &[T],
-        work: impl Fn(&T, &mut Crew<'_>) -> Result<()> + Sync,
+        work: impl Fn(&T, &mut Lane<'_>) -> Result<()> + Sync,
     ) -> Result<()> {
         let next = AtomicUsize::new(0);
-        Workers::run(self.threads, self.threads.min(items.len()).max(1), self.observer, |crew| {
+        ThreadPool::run(self.threads, self.threads.min(items.len()).max(1), self.observer, |lane| {
             while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
-                crew.workers().check()?;
-                work(item, crew)?;
+                lane.pool().check()?;
+                work(item, lane)?;
             }
             Ok(())
         })

@@ -11,12 +11,12 @@ use super::scan::Scan;
 use super::{Document, HashKind, REBUILD};
 use crate::Result;
 use crate::codec::hash::Digest;
-use crate::engine::Workers;
+use crate::engine::ThreadPool;
 use crate::error::Place;
 use crate::layout::{Cuts, Region};
 use crate::model::{join_path, shown, split_path};
 use crate::source::{ObjectGrid, array_document};
-use crate::store::{Part, Store};
+use crate::store::{ByteRange, Store};
 use crate::zarr::writer::{ChunkHash, StoredObject};
 
 /// The names that an array's documents can have.
@@ -73,7 +73,7 @@ pub(super) fn read_description<'a>(
 
 /// Those of these documents in `folder` that exist.
 pub fn fetch_documents(store: &dyn Store, folder: &str, names: &[&str]) -> Result<Vec<Document>> {
-    let requests: Vec<_> = names.iter().map(|name| (join_path(folder, name), Part::Whole)).collect();
+    let requests: Vec<_> = names.iter().map(|name| (join_path(folder, name), ByteRange::Whole)).collect();
     let found = store.get_many(&requests)?;
     Ok(requests.into_iter().zip(found).filter_map(|((key, _), bytes)| Some((key, bytes?))).collect())
 }
@@ -98,7 +98,7 @@ fn cuts_agree(a: &Cuts, b: &Cuts) -> bool {
 impl ArrayManifest {
     /// The manifest of the array at `path`, if it has one.
     pub fn open(store: Arc<dyn Store>, path: &str) -> Result<Option<Self>> {
-        let head = store.get(&join_path(path, HEAD), Part::Whole)?;
+        let head = store.get(&join_path(path, HEAD), ByteRange::Whole)?;
         head.map(|head| Self::parse(store, path, &head)).transpose()
     }
 
@@ -263,8 +263,8 @@ impl ArrayManifest {
             return Err(self.place().error("the record of its unfinished change has other axes", REBUILD));
         }
         let threads = if self.store.is_remote() { PARALLEL_REHASHES } else { 1 };
-        Workers::run(threads, 1, &(), |crew| {
-            crew.share(objects.volume(), |position, _| {
+        ThreadPool::run(threads, 1, &(), |lane| {
+            lane.share(objects.volume(), |position, _| {
                 let object = objects.index_at(position);
                 self.pages.set(&object, self.scan(&object, None, &mut |_| Ok(()))?)
             })

@@ -11,11 +11,11 @@ use super::outline::{self, OUTLINE};
 use super::rounds::{Round, in_rounds};
 use super::{Allowance, ArrayManifest, HashKind, Outline};
 use crate::codec::hash::Digest;
-use crate::engine::{Crew, Observer, Workers};
+use crate::engine::{Lane, Observer, ThreadPool};
 use crate::lock;
 use crate::model::{ancestors, join_path, split_path};
 use crate::source::{Hierarchy, if_listable};
-use crate::store::{Part, Store};
+use crate::store::{ByteRange, Store};
 use crate::transaction::{OWN_FOLDER, Unfinished};
 use crate::{Error, Resources, Result};
 
@@ -141,9 +141,9 @@ impl Check<'_> {
         allowance.observer.start("verifying", total);
         self.check_documents(outline.hash, outline.documents.clone())?;
         let room = allowance.share_of(outline.arrays.len());
-        allowance.each(&outline.arrays, |path, crew| {
+        allowance.each(&outline.arrays, |path, lane| {
             match ArrayManifest::open(self.store.clone(), path) {
-                Ok(Some(manifest)) => self.check_array(&manifest, is_listable, room, crew),
+                Ok(Some(manifest)) => self.check_array(&manifest, is_listable, room, lane),
                 Ok(None) | Err(Error::Source { .. }) => self.note_unusable(&join_path(path, HEAD)),
                 Err(error) => Err(error),
             }
@@ -159,7 +159,7 @@ impl Check<'_> {
         documents: impl IntoIterator<Item = (String, Digest)>,
     ) -> Result<()> {
         for (key, digest) in documents {
-            match self.store.get(&key, Part::Whole)? {
+            match self.store.get(&key, ByteRange::Whole)? {
                 None => self.note(FaultKind::Missing, &key, None),
                 Some(bytes) if hash.digest(&bytes) != digest => {
                     self.note(FaultKind::Damaged, &key, Some("its hash differs".into()));
@@ -175,7 +175,7 @@ impl Check<'_> {
         manifest: &ArrayManifest,
         is_listable: bool,
         room: u64,
-        crew: &mut Crew<'_>,
+        lane: &mut Lane<'_>,
     ) -> Result<()> {
         self.check_documents(manifest.hash(), manifest.documents())?;
         let (path, pages) = (&manifest.path, manifest.pages.list());
@@ -200,11 +200,11 @@ impl Check<'_> {
                 None => {}
             })
         };
-        let (workers, mut batch) = (crew.workers(), Vec::new());
+        let (pool, mut batch) = (lane.pool(), Vec::new());
         let mut check_batch = |batch: Vec<(Entry, Option<u64>)>| {
-            crew.share(batch.len() as u64, |number, _| {
+            lane.share(batch.len() as u64, |number, _| {
                 let (entry, listed_bytes) = &batch[number as usize];
-                self.check_object(manifest, entry, *listed_bytes, workers)
+                self.check_object(manifest, entry, *listed_bytes, pool)
             })
         };
         in_rounds(room, feed, |groups, _| {
@@ -239,11 +239,11 @@ impl Check<'_> {
         manifest: &ArrayManifest,
         entry: &Entry,
         listed_bytes: Option<u64>,
-        workers: &Workers<'_>,
+        pool: &ThreadPool<'_>,
     ) -> Result<()> {
         let found = manifest.scan(&entry.index, listed_bytes.or(Some(entry.bytes)), &mut |piece| {
-            workers.advance(piece.len() as u64);
-            workers.check()
+            pool.advance(piece.len() as u64);
+            pool.check()
         })?;
         match found {
             None => self.note(FaultKind::Missing, &manifest.key(&entry.index), None),

@@ -10,7 +10,7 @@ use crate::codec::hash::Digest;
 use crate::error::Place;
 use crate::model::{join_path, split_path};
 use crate::source::Hierarchy;
-use crate::store::{Part, Store};
+use crate::store::{ByteRange, Store};
 use crate::transaction::OWN_FOLDER;
 use crate::{Error, Result};
 
@@ -75,7 +75,7 @@ impl Outline {
     pub(crate) fn find_in(store: &dyn Store, folders: &[String]) -> Result<Option<Self>> {
         for folder in folders {
             let key = join_path(folder, OUTLINE);
-            let Some(bytes) = store.get(&key, Part::Whole)? else { continue };
+            let Some(bytes) = store.get(&key, ByteRange::Whole)? else { continue };
             let outline: Self = format::decode(store, &key, &bytes)?;
             let is_sound = outline.arrays.is_sorted_by(|a, b| a < b)
                 && outline.arrays.iter().all(|path| is_node_path(path))

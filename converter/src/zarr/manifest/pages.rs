@@ -10,7 +10,7 @@ use super::format::{self, Entry, Index, Page, page_key, page_of};
 use crate::Result;
 use crate::codec::hash::Digest;
 use crate::lock;
-use crate::store::{Part, Store};
+use crate::store::{ByteRange, Store};
 
 /// What the pages in memory may take, unless one is larger.
 pub const CACHE_BYTES: u64 = 2 << 20;
@@ -71,7 +71,7 @@ impl Pages {
         let unusable = |problem| {
             format::unusable(&*self.store, &key, format_args!("this page of the manifest is {problem}"))
         };
-        let bytes = self.store.get(&key, Part::Whole)?.ok_or_else(|| unusable("missing"))?;
+        let bytes = self.store.get(&key, ByteRange::Whole)?.ok_or_else(|| unusable("missing"))?;
         let page =
             (self.hash.digest(&bytes) == *digest).then(|| serde_json::from_slice(&bytes).ok()).flatten();
         page.filter(|page| is_sound(page, index, &self.shape)).ok_or_else(|| unusable("damaged"))

@@ -13,7 +13,7 @@ use crate::error::Place;
 use crate::lock;
 use crate::model::split_path;
 use crate::store::Store;
-use crate::transaction::journal::{Journal, Record};
+use crate::transaction::journal::{Journal, JournalEntry};
 use crate::zarr::metadata::Documents;
 use crate::zarr::writer::StoredObject;
 
@@ -43,7 +43,7 @@ pub fn record_conversion(
 
     let feed = |round: &mut Round<PageKey, Item>| {
         journal.replay(&mut |record| {
-            if let Record::Object { array, object, stored } = record
+            if let JournalEntry::Object { array, object, stored } = record
                 && stored.bytes > 0
                 && let Some((objects, page_shape)) = pagings.get(array)
             {
@@ -59,14 +59,14 @@ pub fn record_conversion(
         let unfinished = deferred.map(|(array, _)| *array);
         let arrays: Vec<_> = (next..unfinished.map_or(paths.len(), |array| array + 1)).collect();
         next = unfinished.unwrap_or(paths.len());
-        allowance.each(&arrays, |&array, crew| {
+        allowance.each(&arrays, |&array, lane| {
             let earlier = lock(&carried).remove(&array);
             let begin =
                 |(head, grid)| (ArrayManifest::assemble(store.clone(), paths[array], head, grid), 0.into());
             let (mut manifest, count) = earlier.map_or_else(|| describe(paths[array]).map(begin), Ok)?;
             let own = &pages
                 [pages.partition_point(|it| it.0.0 < array)..pages.partition_point(|it| it.0.0 <= array)];
-            crew.share(own.len() as u64, |number, _| {
+            lane.share(own.len() as u64, |number, _| {
                 let ((_, index), items) = &own[number as usize];
                 let entry = |(object, stored): &Item| {
                     Entry::of(&manifest.grid, pagings[array].0.index_at(*object), stored)

@@ -7,7 +7,7 @@ use super::HashKind;
 use super::format::Entry;
 use crate::codec::hash::Hasher;
 use crate::source::ObjectGrid;
-use crate::store::{Part, Store};
+use crate::store::{ByteRange, Store};
 use crate::{Error, Result};
 
 /// Larger objects are fetched in pieces of this size.
@@ -37,13 +37,13 @@ impl Scan<'_> {
         match bytes {
             None => Ok(None),
             Some(..=PIECE_BYTES) => {
-                let Some(whole) = self.store.get(self.key, Part::Whole)? else { return Ok(None) };
+                let Some(whole) = self.store.get(self.key, ByteRange::Whole)? else { return Ok(None) };
                 let part = |range: Range<u64>| Ok(&whole[range.start as usize..range.end as usize]);
                 self.hash_pieces(whole.len() as u64, part, tee).map(Some)
             }
             Some(bytes) => {
                 let vanished = || Error::io("read", self.key)(ErrorKind::NotFound.into());
-                let part = |range| self.store.get(self.key, Part::Range(range))?.ok_or_else(vanished);
+                let part = |range| self.store.get(self.key, ByteRange::Range(range))?.ok_or_else(vanished);
                 self.hash_pieces(bytes, part, tee).map(Some)
             }
         }

@@ -7,7 +7,7 @@ use super::{ArrayManifest, Document, Outline, REBUILD};
 use crate::codec::hash::Digest;
 use crate::error::Place;
 use crate::model::{join_path, split_path};
-use crate::store::{Part, Store};
+use crate::store::{ByteRange, Store};
 use crate::transaction::Unfinished;
 use crate::{Error, Result};
 
@@ -32,7 +32,7 @@ impl Snapshot {
 
     fn fetch(&self, hashes: impl IntoIterator<Item = (String, Digest)>) -> Result<Vec<Document>> {
         let (requests, hashes): (Vec<_>, Vec<_>) =
-            hashes.into_iter().map(|(key, hash)| ((key, Part::Whole), hash)).unzip();
+            hashes.into_iter().map(|(key, hash)| ((key, ByteRange::Whole), hash)).unzip();
         let found = self.store.get_many(&requests)?;
         let check = |((key, hash), bytes): ((String, Digest), Option<Vec<u8>>)| {
             let bytes = bytes.filter(|bytes| self.outline.hash.digest(bytes) == hash);
@@ -43,7 +43,7 @@ impl Snapshot {
 
     pub fn array(&self, path: &str) -> Result<Headed> {
         let key = join_path(path, HEAD);
-        let head = self.store.get(&key, Part::Whole)?.ok_or_else(|| self.stale(&key))?;
+        let head = self.store.get(&key, ByteRange::Whole)?.ok_or_else(|| self.stale(&key))?;
         let manifest = ArrayManifest::parse(self.store.clone(), path, &head)?;
         if manifest.hash() == self.outline.hash { Ok((manifest, head)) } else { Err(self.stale(&key)) }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Encoded, StoredObject};
 use crate::Result;
-use crate::engine::Workers;
+use crate::engine::ThreadPool;
 use crate::layout::{Grid, Region};
 use crate::lock;
 use crate::store::{ObjectWriter, Store};
@@ -77,11 +77,11 @@ impl Shard {
         encoded: &[Encoded],
         bytes: &[u8],
         store: &dyn Store,
-        workers: &Workers<'_>,
+        pool: &ThreadPool<'_>,
     ) -> Result<Option<StoredObject>> {
         let mut guard = lock(&self.state);
         while guard.stored.hashes.len() as u64 != position {
-            workers.check()?;
+            pool.check()?;
             guard = self.turn.wait_timeout(guard, PATIENCE).unwrap_or_else(PoisonError::into_inner).0;
         }
         let State { writer, index, stored } = &mut *guard;

@@ -10,7 +10,7 @@ use crate::model::block::{Scratch, Window};
 use crate::source::zarr::reader::ZarrReader;
 use crate::source::zarr::shard::IndexCache;
 use crate::source::{ArrayReader, ChunkRequest};
-use crate::store::Part;
+use crate::store::ByteRange;
 
 /// The stored chunks of one array, by their index in the grid of chunks.
 pub struct RawChunks {
@@ -53,7 +53,8 @@ impl RawChunks {
     /// Fetches bytes of the shard that holds `chunk`.
     pub fn fetch_range(&self, chunk: &[u64], range: Range<u64>) -> Result<Vec<u8>> {
         let (array, key) = (&self.array, self.key(&self.object_of(chunk)));
-        let bytes = array.store.get(&key, Part::Range(range)).map_err(|it| array.if_cut_off(&key, it))?;
+        let bytes =
+            array.store.get(&key, ByteRange::Range(range)).map_err(|it| array.if_cut_off(&key, it))?;
         bytes.ok_or_else(|| array.damaged(&key, "it vanished while it was read"))
     }
 
@@ -67,7 +68,7 @@ impl RawChunks {
         let wanted = chunks.iter().enumerate().filter(|(_, chunk)| is_wanted(chunk));
         if self.array.encoding.sharding.is_none() {
             for (position, chunk) in wanted {
-                found[position] = self.array.store.get(&self.key(chunk), Part::Whole)?;
+                found[position] = self.array.store.get(&self.key(chunk), ByteRange::Whole)?;
             }
             return Ok(found);
         }

@@ -6,7 +6,7 @@ use crate::model::geometry::boxes::hull;
 
 /// A patch, and the chunks that it would change.
 #[derive(Debug)]
-pub struct Draft {
+pub struct Delta {
     pub patch: Patch,
     /// The lowest index found whose value differs, with the store's value and the new one.
     pub difference: Option<(Vec<u64>, [String; 2])>,
@@ -22,7 +22,7 @@ pub struct Draft {
     pub(super) suspects: u64,
 }
 
-impl Draft {
+impl Delta {
     /// No chunk is dirty at first.
     pub(super) fn new(patch: Patch, chunks: Grid) -> Self {
         let candidates = chunks.cells(&patch.region);
@@ -31,7 +31,7 @@ impl Draft {
     }
 
     /// Marks the candidates among `chunks` as dirty.
-    pub(super) fn soil(&mut self, chunks: &Region) {
+    pub(super) fn mark_dirty(&mut self, chunks: &Region) {
         let chunks = chunks.intersect(&self.candidates);
         for position in chunks.indices().map(|chunk| self.candidates.position_of(&chunk)) {
             let (word, bit) = (&mut self.bits[position as usize / 64], 1 << (position % 64));
@@ -42,8 +42,8 @@ impl Draft {
     }
 
     /// Marks the chunks that hold any element of `region`.
-    pub(super) fn soil_around(&mut self, region: &Region) {
-        self.soil(&self.chunks.cells(region));
+    pub(super) fn mark_dirty_around(&mut self, region: &Region) {
+        self.mark_dirty(&self.chunks.cells(region));
     }
 
     pub(super) fn is_dirty(&self, chunk: &[u64]) -> bool {

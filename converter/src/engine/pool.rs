@@ -9,7 +9,7 @@ use crate::model::block::Scratch;
 use crate::{Error, Result, lock};
 
 /// What the lanes of a stage share.
-pub struct Workers<'a> {
+pub struct ThreadPool<'a> {
     /// One for each thread that may still be started, which bounds both threads and memory.
     idle: Mutex<Vec<Scratch>>,
     observer: &'a dyn Observer,
@@ -18,33 +18,33 @@ pub struct Workers<'a> {
 }
 
 /// One lane's thread, and its claim on the idle ones.
-pub struct Crew<'a> {
-    workers: &'a Workers<'a>,
+pub struct Lane<'a> {
+    pool: &'a ThreadPool<'a>,
     scratch: Scratch,
 }
 
-impl Workers<'_> {
-    /// Calls `lane` on `lanes` threads, and gives the first error that any met.
+impl ThreadPool<'_> {
+    /// Calls `work` on `lanes` threads, and gives the first error that any met.
     pub fn run(
         threads: usize,
         lanes: usize,
         observer: &dyn Observer,
-        lane: impl Fn(&mut Crew<'_>) -> Result<()> + Sync,
+        work: impl Fn(&mut Lane<'_>) -> Result<()> + Sync,
     ) -> Result<()> {
         let idle = Mutex::new((lanes..threads).map(|_| Scratch::default()).collect());
-        let workers =
-            Workers { idle, observer, stopped: AtomicBool::new(false), first_error: Mutex::new(None) };
+        let pool =
+            ThreadPool { idle, observer, stopped: AtomicBool::new(false), first_error: Mutex::new(None) };
         let run_lane = || {
-            let mut crew = Crew { workers: &workers, scratch: Scratch::default() };
-            workers.attempt(|| lane(&mut crew));
-            lock(&workers.idle).push(crew.scratch);
+            let mut lane = Lane { pool: &pool, scratch: Scratch::default() };
+            pool.attempt(|| work(&mut lane));
+            lock(&pool.idle).push(lane.scratch);
         };
         thread::scope(|scope| {
             // The lanes that did start do the work of any that the system refuses.
             (1..lanes).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, run_lane)));
             run_lane();
         });
-        lock(&workers.first_error).take().map_or(Ok(()), Err)
+        lock(&pool.first_error).take().map_or(Ok(()), Err)
     }
 
     /// Stops all threads if `work` fails or panics, as some may be waiting for it.
@@ -77,22 +77,22 @@ impl Workers<'_> {
     }
 }
 
-impl<'a> Crew<'a> {
+impl<'a> Lane<'a> {
     /// What all lanes share.
-    pub fn workers(&self) -> &'a Workers<'a> {
-        self.workers
+    pub fn pool(&self) -> &'a ThreadPool<'a> {
+        self.pool
     }
 
     /// Calls `work` for each number below `count`, on this thread and idle ones. Numbers are started in
     /// order, so one may wait for a lower one.
     pub fn share(&mut self, count: u64, work: impl Fn(u64, &mut Scratch) -> Result<()> + Sync) -> Result<()> {
-        let (workers, next) = (self.workers, AtomicU64::new(0));
+        let (pool, next) = (self.pool, AtomicU64::new(0));
         let work_through = |scratch: &mut Scratch, before_each: &mut dyn FnMut(u64)| {
-            workers.attempt(|| {
+            pool.attempt(|| {
                 while let Some(number) =
                     Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&number| number < count)
                 {
-                    workers.check()?;
+                    pool.check()?;
                     before_each(count - number - 1);
                     work(number, scratch)?;
                 }
@@ -102,15 +102,15 @@ impl<'a> Crew<'a> {
         thread::scope(|scope| {
             let mut helpers = 0;
             work_through(&mut self.scratch, &mut |left| {
-                while let Some(mut scratch) = (helpers < left).then(|| lock(&workers.idle).pop()).flatten() {
+                while let Some(mut scratch) = (helpers < left).then(|| lock(&pool.idle).pop()).flatten() {
                     helpers += 1;
                     drop(thread::Builder::new().spawn_scoped(scope, move || {
                         work_through(&mut scratch, &mut |_| ());
-                        lock(&workers.idle).push(scratch);
+                        lock(&pool.idle).push(scratch);
                     }));
                 }
             });
         });
-        workers.check()
+        pool.check()
     }
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use crate::source::Reach;
 
 /// The folders that a source may read from, or none for all.
-pub struct Fence(Option<Vec<PathBuf>>);
+pub struct AllowedFolders(Option<Vec<PathBuf>>);
 
-impl Fence {
+impl AllowedFolders {
     /// A source that is a symbolic link has two folders: its own and its target's.
     pub fn around(source: &Path, reach: Reach) -> Self {
         let paths = [std::path::absolute(source), source.canonicalize()].into_iter().flatten();
