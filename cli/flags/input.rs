@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use zarrsmith_converter::Provenance;
 use zarrsmith_converter::Result;
-use zarrsmith_converter::join::JoinWishes;
+use zarrsmith_converter::join::{JoinWishes, open_all};
 use zarrsmith_converter::model::Selection;
 use zarrsmith_converter::ops::edit::Sources;
 use zarrsmith_converter::source::{Inputs, OpenOptions, Reach, Source};
@@ -63,10 +63,7 @@ impl InputArgs {
     ) -> Result<Arc<dyn Source>> {
         let selection = Some(self.selection.selection()).filter(|it| *it != Selection::default());
         let join = self.join().over(recorded.join);
-        Inputs::new(&self.open_options(scratch)).open_all(
-            sources,
-            &selection.unwrap_or(recorded.selection),
-            &join,
-        )
+        let inputs = Inputs::new(&self.open_options(scratch));
+        Ok(open_all(&inputs, sources, &selection.unwrap_or(recorded.selection), &join)?.source())
     }
 }

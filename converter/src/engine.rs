@@ -1,6 +1,7 @@
 //! Runs a plan: fills blocks from a source or a scratch file, and hands them to a drain.
 
 mod pool;
+mod reader;
 pub(crate) mod resources;
 mod scratch;
 
@@ -8,12 +9,13 @@ use std::sync::{Arc, Mutex};
 
 use memmap2::MmapMut;
 pub use pool::{Lane, ThreadPool};
+pub use reader::{ArrayReader, ChunkRequest};
 pub use scratch::ScratchSpace;
 
 use crate::layout::{Grid, Region};
 use crate::model::block::Block;
-use crate::plan::{BATCH_BYTES, Pass, Plan, Stage};
-use crate::source::{ArrayReader, ReadPath, Source};
+use crate::plan::{BATCH_BYTES, Pass, Plan, ReadPath, Stage};
+use crate::source::Source;
 use crate::{Error, Result, lock};
 
 /// Follows a run, and can stop it. `()` does neither.
@@ -41,7 +43,7 @@ pub trait Drain: Send + Sync {
     fn drain(&self, block: &Block<'_>, lane: &mut Lane<'_>) -> Result<()>;
 
     /// Takes what would be that block from the source itself, if it copies chunks, and tells whether it did.
-    fn copy(&self, _region: &Region, _source: &dyn ArrayReader, _crew: &mut Lane<'_>) -> Result<bool> {
+    fn copy(&self, _region: &Region, _source: &dyn ArrayReader, _lane: &mut Lane<'_>) -> Result<bool> {
         Ok(false)
     }
 }

@@ -10,6 +10,7 @@ mod data_type;
 pub(crate) mod element;
 mod encoding;
 pub(crate) mod geometry;
+mod joining;
 mod mask;
 mod names;
 mod number;
@@ -26,6 +27,7 @@ pub use axes::{AxisFinder, AxisNames, Role};
 pub use calendar::Calendar;
 pub use data_type::{DataType, Field, Scalar};
 pub use encoding::{ENCODING_ATTRIBUTES, Encoding, VALID_RANGE_ATTRIBUTES};
+pub use joining::{JoinOptions, JoinWishes, Joining, Overlap};
 pub use mask::{FILL_VALUE, Rounding, SOURCE_FILL_VALUE};
 pub use names::ORIGINAL_NAME;
 pub use number::Number;
@@ -40,6 +42,9 @@ pub use crate::error::{Finding, shown};
 use crate::model::compression::Codec;
 use crate::model::geometry::Rectilinear;
 pub use crate::model::geometry::volume;
+
+/// How many groups may lie inside each other.
+pub const DEEPEST_NESTING: usize = 100;
 
 /// A tree of groups and arrays. Paths have no leading slash, and the root's is empty.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 //! A *block* is a box of an array that is in memory at once. A *task* is a box of whole stored objects, moved
 //! block by block. A *pass* goes over one array once, and a *stage* holds passes that may run together.
 
+mod access;
 mod blocks;
 mod parts;
 mod passes;
@@ -10,12 +11,12 @@ mod price;
 
 use std::ops::Range;
 
+pub use access::{Access, ReadPath};
 pub use parts::Part;
 use serde::{Deserialize, Serialize};
 
 use crate::layout::{Grid, Region};
 use crate::model::Array;
-use crate::source::Access;
 use crate::{Error, Result};
 
 const MIB: u64 = 1 << 20;

@@ -3,8 +3,8 @@
 
 use std::ffi::CString;
 
-use crate::layout::{Compressor, Shuffle};
 use crate::model::block::sized;
+use crate::model::compression::{Compressor, Shuffle};
 
 /// The length of a frame's header, which is all that a frame can add to its input.
 pub const OVERHEAD: usize = 16;

@@ -2,8 +2,8 @@
 
 use super::blosc;
 use super::frame::{Chunk, FrameWriter};
-use crate::layout::{Codec, Compressor, Packer, Shuffle};
 use crate::model::block::{shuffle, sized};
+use crate::model::compression::{Codec, Compressor, Packer, Shuffle};
 use crate::{Error, Result};
 
 /// The largest element that Blosc can shuffle.

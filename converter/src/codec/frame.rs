@@ -5,8 +5,8 @@
 //! does that itself, but allocates for each chunk and, as Cargo builds it, shuffles without AVX2.
 
 use crate::codec::blosc::{self, OVERHEAD};
-use crate::layout::Compressor;
 use crate::model::block::{shuffle, sized, unshuffle};
+use crate::model::compression::Compressor;
 
 const FORMAT_VERSION: u8 = 2;
 /// The same for both compressors.

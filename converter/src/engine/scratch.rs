@@ -10,9 +10,9 @@ use std::sync::Arc;
 use staged::{Staged, Staging};
 
 use super::{Drain, Output};
+use crate::engine::ArrayReader;
 use crate::layout::Grid;
 use crate::plan::Pass;
-use crate::source::ArrayReader;
 use crate::store::{LocalStore, Store};
 use crate::{Error, Result, machine};
 

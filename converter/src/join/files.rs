@@ -8,10 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::error::Place;
 use crate::lock;
+use crate::source::Opener;
 use crate::source::{ArrayReader, ReadPath, Source, Stamp};
-
-/// Opens the input at a path or URL.
-pub type Opener = Box<dyn Fn(&str) -> Result<Arc<dyn Source>> + Send + Sync>;
 
 /// An open file takes up to three descriptors, and most must be left for the store.
 const DESCRIPTORS_PER_FILE: u64 = 8;

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 pub use fitted::Fitted;
 
+use super::Opener;
 use super::assemble::{Assembler, Piece};
 use super::choice::Choice;
 use super::column::{Column, Content, Holding};
 use super::compare::{self, show_grid};
-use super::files::{Files, Opener};
+use super::files::Files;
 use super::frame::Frame;
 use super::keys::{Keys, key};
 use super::member::Member;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::files::{Files, Input, Opener};
+use super::Opener;
+use super::files::{Files, Input};
 use super::member::Member;
 use super::{Joining, Series};
 use crate::model::Dataset;
@@ -24,7 +25,7 @@ pub struct SavedSeries {
 }
 
 impl SavedSeries {
-    pub(super) fn of(series: &Series) -> Self {
+    pub fn of(series: &Series) -> Self {
         let absolute = |input: &Input| {
             let location = anywhere(&input.location).unwrap_or_else(|_| input.location.to_string());
             Input { location: location.into(), ..input.clone() }
@@ -87,7 +88,7 @@ mod tests {
         let options = JoinOptions { concat: Some("member".into()), ..JoinOptions::default() };
         let series =
             Series::join(&names, opener(0, &Arc::default()), &Selection::default(), &options).unwrap();
-        let text = serde_json::to_string(&series.saved().unwrap()).unwrap();
+        let text = serde_json::to_string(&SavedSeries::of(&series)).unwrap();
         let (load, opened) = (|| serde_json::from_str::<SavedSeries>(&text).unwrap(), Arc::default());
 
         let again = load().open(opener(0, &opened)).unwrap();

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
+use super::Opener;
 use super::agreement::Agreement;
 use super::choice::{self, Choice};
 use super::column::{Column, Content};
-use super::files::{Files, Opener};
+use super::files::Files;
 use super::likelihood::Likelihoods;
 use crate::layout::Region;
 use crate::model::{Array, Dataset, Encoding, Finding, Selection, volume};

@@ -11,7 +11,7 @@ pub use kernels::{Arrangement, fill, is_filled_with, strides, swap};
 pub use planes::{shuffle, unshuffle};
 pub use window::{Window, Windows};
 
-use crate::layout::Region;
+use crate::model::geometry::Region;
 
 /// A box of an array's elements, in C order.
 pub struct Block<'a> {

@@ -160,7 +160,7 @@ pub struct Validity<T> {
 }
 
 impl<T: Element> Validity<T> {
-    /// For an array of a [`Derived`](crate::transform::derived::Derived) whose [`cf::scalar`] is `T`.
+    /// For an array of a derived source whose [`cf::scalar`] is `T`.
     pub fn of(array: &Array) -> Self {
         let mut validity = Self { sentinels: Vec::new(), lowest: T::LOWEST, highest: T::HIGHEST };
         let (DataType::Number(stored), Some(read_as)) = (&array.data_type, cf::scalar(array)) else {

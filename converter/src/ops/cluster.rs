@@ -18,7 +18,7 @@ use serde::Serialize;
 pub use work::PartReport;
 
 use crate::engine::ScratchSpace;
-use crate::join::JoinOptions;
+use crate::join::{JoinOptions, Opened, SavedSeries, open_all};
 use crate::ops::convert::Conversion;
 use crate::plan::{Part, Pass, Plan, Stage};
 use crate::source::{Inputs, OpenOptions, Source};
@@ -80,12 +80,12 @@ pub fn plan(
 ) -> Result<(ClusterPlan, PlanReport)> {
     let (started, PlanOptions { inputs, join, convert: options, parts }) = (Instant::now(), options);
     let opener = Inputs::new(inputs);
-    let source = opener.open_all(sources, &options.selection, join)?;
+    let opened = open_all(&opener, sources, &options.selection, join)?;
     let (location, mut options) = (anywhere(destination)?, options.clone());
     let scratch = options.resources.scratch.as_ref().map(|it| anywhere(&it.to_string_lossy())).transpose()?;
     options.resources.scratch = scratch.map(PathBuf::from);
     let destination = Destination::open(&location, &options.remote)?;
-    let conversion = Conversion::new(source, &options)?;
+    let conversion = Conversion::new(opened.source(), &options)?;
     let permission = Permission { overwrite: options.overwrite, resume: options.resume };
     let approach = destination.approach(&conversion.source.files(), permission)?.ok_or_else(|| {
         destination.refusal("a finished store exists here", "Verify it, or pass --overwrite to replace it.")
@@ -98,9 +98,9 @@ pub fn plan(
     let mut report = conversion.report(&destination, &plan);
     report.scratch_bytes = require_room(&conversion, &plan, &scratch)?;
     let stages = plan.rounds().map(StageReport::of).collect();
-    let source = match conversion.original.saved() {
-        Some(series) => SavedSource::Series(Box::new(series)),
-        None => SavedSource::One {
+    let source = match &opened {
+        Opened::Series(series) => SavedSource::Series(Box::new(SavedSeries::of(series))),
+        Opened::One(_) => SavedSource::One {
             location: anywhere(&opener.expand(sources)?[0])?,
             stamps: conversion.source.files(),
         },

@@ -5,7 +5,7 @@ use rand::prelude::*;
 use super::*;
 use crate::layout::Cuts;
 use crate::model::{DataType, Scalar, volume};
-use crate::source::ReadPath;
+use crate::plan::ReadPath;
 
 fn array(shape: &[u64], element_size: usize) -> Array {
     let data_type =

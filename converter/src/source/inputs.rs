@@ -1,30 +1,25 @@
 //! From what the user names (files, folders, globs, lists) to one source.
 
+mod find;
 mod list;
 mod order;
 
-use std::collections::HashSet;
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub use find::argument_in;
+use find::{DATA_EXTENSIONS, expand_locally, has_extension};
 pub(crate) use order::natural_order;
 use serde::{Deserialize, Serialize};
 
-use super::pattern::{self, Listing, is_pattern};
 use super::remote::Remote;
-use super::{Reach, Source, has_hdf5_signature};
-use crate::error::Place;
-use crate::join::{JoinOptions, Opener, Overlap, Series};
-use crate::model::Selection;
-use crate::store::{MARK, ROOT_KEYS, RemoteOptions, is_url, local_path};
+use super::{Reach, Source};
+use crate::store::{RemoteOptions, is_url};
 use crate::{Error, Result};
 
-/// In a folder these are taken whatever they hold, so that a failed download is an error and not a gap.
-const DATA_EXTENSIONS: [&str; 9] = ["nc", "nc3", "nc4", "cdf", "h5", "hdf", "hdf5", "he5", "nxs"];
-const WRAPPER_EXTENSIONS: [&str; 5] = ["gz", "bz2", "xz", "zst", "zip"];
-const LIST_EXTENSIONS: [&str; 3] = ["txt", "list", "lst"];
+/// Opens the input at a path or URL.
+pub type Opener = Box<dyn Fn(&str) -> Result<Arc<dyn Source>> + Send + Sync>;
 
 /// How sources are reached. It holds no secret.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -70,23 +65,6 @@ impl Inputs {
         Box::new(move |location| inputs.open(location))
     }
 
-    /// Everything that `arguments` name as one source. Several files make a [`Series`], in which what
-    /// `selection` leaves out is not compared. The caller still applies the selection.
-    pub fn open_all(
-        &self,
-        arguments: &[String],
-        selection: &Selection,
-        join: &JoinOptions,
-    ) -> Result<Arc<dyn Source>> {
-        let mut locations = self.expand(arguments)?;
-        remove_repeats(&mut locations, join.overlap)?;
-        match &locations[..] {
-            [] => Err(Error::Usage("give at least one source".into())),
-            [only] if join.concat.is_none() && join.overlap == Overlap::Refuse => self.open(only),
-            _ => Ok(Arc::new(Series::join(&locations, self.opener(), selection, join)?)),
-        }
-    }
-
     /// The path or URL of every file and store that `arguments` name.
     pub fn expand(&self, arguments: &[String]) -> Result<Vec<String>> {
         let mut locations = Vec::new();
@@ -103,158 +81,5 @@ impl Inputs {
             }
         }
         Ok(locations)
-    }
-}
-
-/// The argument that means from the working folder what `argument` means from `folder`.
-pub fn argument_in(folder: &Path, argument: &str) -> String {
-    match argument.strip_prefix('@').filter(|_| !folder.join(argument).exists()) {
-        _ if is_url(argument) || argument.starts_with("~/") => argument.into(),
-        Some(list) => format!("@{}", folder.join(list).display()),
-        None if is_pattern(argument) && !folder.join(argument).exists() => {
-            Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(argument).display().to_string()
-        }
-        None => folder.join(argument).display().to_string(),
-    }
-}
-
-/// URLs stand for themselves.
-fn expand_locally(argument: &str) -> Result<Vec<String>> {
-    match list_named(argument) {
-        _ if is_url(argument) => Ok(vec![argument.into()]),
-        Some(list) => list::read(&list),
-        None => match find(Path::new(""), argument)? {
-            found if !found.is_empty() => Ok(found),
-            _ if is_pattern(argument) => {
-                Err(Place::file(argument).error("matches no file", "Check the pattern."))
-            }
-            // Opening it tells best what is wrong.
-            _ => Ok(vec![argument.into()]),
-        },
-    }
-}
-
-fn has_extension(path: &Path, among: &[&str]) -> bool {
-    path.extension().is_some_and(|found| among.iter().any(|it| found.eq_ignore_ascii_case(it)))
-}
-
-fn list_named(argument: &str) -> Option<PathBuf> {
-    let path = Path::new(argument);
-    match argument.strip_prefix('@') {
-        Some(list) if !path.exists() => Some(list.into()),
-        _ => (has_extension(path, &LIST_EXTENSIONS) && path.is_file() && !has_signature(path))
-            .then(|| path.into()),
-    }
-}
-
-/// What `name` stands for when it is looked up from `base`. A name that exists is never a pattern.
-fn find(base: &Path, name: &str) -> Result<Vec<String>> {
-    let mut matches = vec![base.join(local_path(name)?)];
-    if matches[0].symlink_metadata().is_err() {
-        matches = if is_pattern(name) { glob(base, name)? } else { Vec::new() };
-    }
-    let mut found = Vec::new();
-    for path in matches {
-        match path.is_dir() && !is_store(&path) {
-            true => found.extend(walk(&path)?),
-            false => found.push(text(path)?),
-        }
-    }
-    found.sort_by(|a, b| natural_order(a, b));
-    // `**` matches a folder and the folders in it.
-    found.dedup();
-    Ok(found)
-}
-
-fn glob(base: &Path, name: &str) -> Result<Vec<PathBuf>> {
-    let (top, pattern) = match name.split_once('/') {
-        Some((top @ ("" | "~"), rest)) => (local_path(&format!("{top}/"))?, rest),
-        _ => (base.to_owned(), name),
-    };
-    // A folder stands for all below it anyway.
-    let pattern = pattern.trim_end_matches('/');
-    let found = match pattern.strip_suffix("**").filter(|it| it.is_empty() || it.ends_with('/')) {
-        Some("") => return Ok(vec![top.join(".")]),
-        folders => pattern::matches(&top.to_string_lossy(), folders.unwrap_or(pattern), &list_folder)?,
-    };
-    Ok(found.into_iter().map(PathBuf::from).collect())
-}
-
-/// A name that is not UTF-8 is mangled, so that opening it fails if it matches.
-fn list_folder(folder: &str) -> Result<Listing> {
-    let (path, mut listing) = (Path::new(if folder.is_empty() { "." } else { folder }), Listing::default());
-    if path.is_dir() {
-        let entries = std::fs::read_dir(path).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
-        for entry in entries.map_err(Error::io("list", path.display()))? {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            listing.folders.extend(entry.path().is_dir().then(|| name.clone()));
-            listing.entries.push(name);
-        }
-    }
-    Ok(listing)
-}
-
-/// Whether a Zarr store is there, finished or not.
-fn is_store(folder: &Path) -> bool {
-    ROOT_KEYS.iter().chain(&[MARK]).any(|mark| folder.join(mark).exists())
-}
-
-/// The data files at any depth of `folder`. Stores are passed over: they are likely to be our own output.
-fn walk(folder: &Path) -> Result<Vec<String>> {
-    let is_wanted = |entry: &walkdir::DirEntry| {
-        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-        entry.depth() == 0 || !(is_hidden || entry.file_type().is_dir() && is_store(entry.path()))
-    };
-    let mut found = Vec::new();
-    for entry in walkdir::WalkDir::new(folder).follow_links(true).into_iter().filter_entry(is_wanted) {
-        let entry = entry.map_err(|error| {
-            Error::io("list", error.path().unwrap_or(folder).display().to_string())(error.into())
-        })?;
-        if entry.file_type().is_file() && is_data(entry.path()) {
-            found.push(text(entry.into_path())?);
-        }
-    }
-    if found.is_empty() {
-        let remedy =
-            "Check the path. To join the stores in a folder, name them, or give a pattern such as '*.zarr'.";
-        return Err(Place::file(folder.display())
-            .error("is not a Zarr store, and holds no NetCDF or HDF5 file", remedy));
-    }
-    Ok(found)
-}
-
-fn is_data(path: &Path) -> bool {
-    let is_wrapped =
-        has_extension(path, &WRAPPER_EXTENSIONS) && has_extension(&path.with_extension(""), &DATA_EXTENSIONS);
-    has_extension(path, &DATA_EXTENSIONS) || is_wrapped || has_signature(path)
-}
-
-/// A file that cannot be read counts, so that opening it reports why.
-fn has_signature(path: &Path) -> bool {
-    let Ok(file) = File::open(path) else { return true };
-    let is_classic =
-        [b"CDF\x01", b"CDF\x02", b"CDF\x05"].iter().any(|magic| super::holds_at(&file, 0, *magic));
-    is_classic || has_hdf5_signature(&file)
-}
-
-fn text(path: PathBuf) -> Result<String> {
-    let refusal = |name: std::ffi::OsString| {
-        Place::file(name.display()).error("has a name that is not UTF-8", "Rename it.")
-    };
-    path.into_os_string().into_string().map_err(refusal)
-}
-
-/// Without a coordinate, nothing later would notice that a file was given twice.
-fn remove_repeats(locations: &mut Vec<String>, overlap: Overlap) -> Result<()> {
-    let (mut seen, mut repeat) = (HashSet::new(), None);
-    locations.retain(|location| {
-        let is_new = seen.insert(std::fs::canonicalize(location).unwrap_or_else(|_| location.into()));
-        repeat = repeat.take().or_else(|| (!is_new).then(|| location.clone()));
-        is_new
-    });
-    match repeat.filter(|_| overlap == Overlap::Refuse) {
-        Some(location) => Err(Place::file(location)
-            .error("is given twice, so its steps would repeat", "Name it once, or pass --overlap first.")),
-        None => Ok(()),
     }
 }

@@ -1,9 +1,10 @@
 //! How large the parts of a file may be. Each limit lies far above what real files hold, and keeps a damaged
 //! or hostile one from taking all memory or time. docs/conversion.md states them.
 
+pub use crate::model::DEEPEST_NESTING;
+
 /// NumPy's own limit, so no Python reader opens more.
 pub const HIGHEST_RANK: usize = 64;
-pub const DEEPEST_NESTING: usize = 100;
 /// Groups and datasets, each counted once for every path that leads to it.
 pub const MOST_NODES: usize = 1_000_000;
 /// Groups that link to each other can have more paths than any store could hold.

@@ -1,15 +1,8 @@
 //! Zarr v2 and v3 stores, written by us or by others.
 
 mod chunks;
-mod codecs;
 mod describe;
-mod element;
-mod encoding;
-pub(crate) mod json;
-mod nodes;
-mod objects;
 mod reader;
-mod shard;
 #[cfg(test)]
 mod tests;
 
@@ -19,9 +12,6 @@ use std::sync::{Arc, OnceLock};
 pub(crate) use chunks::RawChunks;
 use chunks::StoredArray;
 use describe::Description;
-use nodes::Tree;
-pub(crate) use nodes::if_listable;
-pub(crate) use objects::{Hierarchy, ObjectGrid, array_document, node_document};
 use serde_json::Value;
 
 use super::{Access, ArrayReader, ReadPath, Source, Stamp};
@@ -30,6 +20,7 @@ use crate::layout::{Layout, Rectilinear, ZarrFormat};
 use crate::model::{Dataset, Finding, ancestors};
 use crate::store::{MemoryStore, Store};
 use crate::zarr::metadata::Documents;
+use crate::zarr::nodes::{Tree, if_listable};
 
 /// A Zarr group with all below it, or a lone array, which is shown inside a group.
 pub struct ZarrSource {
@@ -198,7 +189,7 @@ impl Source for ZarrSource {
         let by_folder: HashMap<_, _> =
             self.arrays.iter().enumerate().map(|(i, it)| (it.folder(), i)).collect();
         let mut sizes = vec![(0, 0); self.arrays.len()];
-        nodes::if_listable(self.store.list("", &mut |key, bytes| {
+        if_listable(self.store.list("", &mut |key, bytes| {
             if let Some(&array) = ancestors(key).find_map(|folder| by_folder.get(folder))
                 && self.arrays[array].index_of(key).is_some()
             {

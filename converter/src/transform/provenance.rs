@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::Result;
 use crate::error::Place;
-use crate::join::JoinOptions;
 use crate::layout::Period;
+use crate::model::JoinOptions;
 use crate::model::Selection;
 use crate::source::{Source, ZarrSource};
 use crate::store::Store;

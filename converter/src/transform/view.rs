@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::Result;
-use crate::join::Joining;
+use crate::model::Joining;
 use crate::model::block::{Scratch, Window};
 use crate::model::{Array, Dataset, Origin, Selection};
 use crate::source::{Access, ArrayReader, ChunkRequest, ReadPath, Source, Stamp};

@@ -18,8 +18,8 @@ use crate::model::volume;
 
 use super::metadata;
 use crate::Result;
+use crate::engine::{ArrayReader, ChunkRequest};
 use crate::plan::BATCH_BYTES;
-use crate::source::{ArrayReader, ChunkRequest};
 
 /// Keeps cancellation prompt and threads evenly loaded when chunks are tiny.
 const MOST_CHUNKS_PER_BATCH: u64 = 256;

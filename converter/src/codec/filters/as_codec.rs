@@ -1,7 +1,7 @@
 //! Which chains of HDF5 filters give the very bytes of a Zarr codec.
 
 use super::{BLOSC, BZIP2, DEFLATE, FLETCHER32, Filter, SHUFFLE, ZSTD};
-use crate::layout::{Codec, Compressor, Packer, Shuffle};
+use crate::model::compression::{Codec, Compressor, Packer, Shuffle};
 
 /// The codec that reads chunks written through `filters`, or the reason why there is none. A checksum at the end
 /// of the chain is not part of it: [`super::check_fletcher32`] takes that off.

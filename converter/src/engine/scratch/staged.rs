@@ -7,11 +7,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
 use std::sync::Arc;
 
+use crate::engine::ArrayReader;
 use crate::engine::{Drain, Lane, Output};
 use crate::layout::{Grid, Region};
 use crate::model::block::{Arrangement, Block, Scratch, Window, sized};
 use crate::plan::{Pass, scratch_piece_bytes};
-use crate::source::ArrayReader;
 use crate::store::{ByteRange, Store};
 use crate::{Error, Result};
 

@@ -1,6 +1,6 @@
 //! The loops that move bytes: strided copies and byte swapping.
 
-use crate::layout::Region;
+use crate::model::geometry::Region;
 
 /// How a source has arranged the bytes of its elements.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::kernels::{self, Arrangement};
 use super::{Block, Heap, unshuffle};
-use crate::layout::{Batches, Grid, Region};
+use crate::model::geometry::{Batches, Grid, Region};
 
 /// The box of a block that a reader is to fill, in the coordinates of the array being read.
 pub struct Window<'a> {

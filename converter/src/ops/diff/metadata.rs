@@ -9,9 +9,9 @@ use super::DiffKind;
 use crate::Result;
 use crate::error::Place;
 use crate::model::split_path;
-use crate::source::node_document;
 use crate::store::Store;
 use crate::zarr::manifest::Document;
+use crate::zarr::objects::node_document;
 
 /// The fields of a group or an array. Each attribute is one, called `attributes.NAME`.
 pub type Node = BTreeMap<String, Value>;

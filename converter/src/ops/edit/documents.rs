@@ -8,8 +8,9 @@ use crate::Result;
 use crate::error::Place;
 use crate::layout::ZarrFormat;
 use crate::model::{join_path, split_path};
-use crate::source::{ZarrSource, json};
+use crate::source::ZarrSource;
 use crate::store::{ByteRange, Store};
+use crate::zarr::json;
 use crate::zarr::metadata::Documents;
 use crate::zarr::metadata::ledger::LEDGER;
 

@@ -8,16 +8,16 @@ use std::sync::Arc;
 
 pub use raw::RawChunks;
 
-use super::codecs;
-use super::element::split_strings;
-use super::encoding::Encoding;
-use super::nodes::if_listable;
-use super::shard::{Index, IndexCache, Sharding};
 use crate::error::Place;
 use crate::layout::{Grid, Region};
 use crate::model::{TextSize, join_path, volume};
 use crate::source::Access;
 use crate::store::{ByteRange, Store};
+use crate::zarr::codecs;
+use crate::zarr::element::split_strings;
+use crate::zarr::encoding::Encoding;
+use crate::zarr::nodes::if_listable;
+use crate::zarr::shard::{Index, IndexCache, Sharding};
 use crate::{Error, Result};
 
 /// How much one thread fetches at a time from a distant store, unless a chunk is larger.

@@ -5,10 +5,6 @@ use std::collections::{HashMap, HashSet};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::element::Form;
-use super::encoding::Encoding;
-use super::json;
-use super::nodes::{Node, Tree};
 use crate::Result;
 use crate::error::Place;
 use crate::layout::ZarrFormat;
@@ -16,8 +12,12 @@ use crate::model::{
     Array, Attribute, Attributes, DataType, Dataset, Dimension, FILL_VALUE, Finding, Group, Rounding,
     SOURCE_FILL_VALUE, Scalar, shown, split_path,
 };
+use crate::zarr::element::Form;
+use crate::zarr::encoding::Encoding;
+use crate::zarr::json;
 use crate::zarr::metadata::ledger::{self, ArrayEntry, Ledger, Types};
 use crate::zarr::metadata::{DIMENSIONS, fill};
+use crate::zarr::nodes::{Node, Tree};
 
 /// NCZarr's records of the tree, which would be stale in another store.
 pub const NCZARR_RECORDS: [&str; 3] = ["_nczarr_superblock", "_nczarr_group", "_nczarr_array"];

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::chunks::StoredArray;
-use super::element::{Form, decode_utf32, split_strings};
-use super::encoding::Encoding;
-use super::shard::IndexCache;
 use crate::Result;
 use crate::layout::Region;
 use crate::model::block::{Scratch, Window, strides};
 use crate::source::ArrayReader;
+use crate::zarr::element::{Form, decode_utf32, split_strings};
+use crate::zarr::encoding::Encoding;
 use crate::zarr::metadata::fill;
+use crate::zarr::shard::IndexCache;
 
 pub struct ZarrReader {
     array: Arc<StoredArray>,

@@ -14,8 +14,8 @@ use super::{Allowance, ArrayManifest, HashKind, Outline};
 use crate::engine::{Lane, Observer};
 use crate::lock;
 use crate::model::{join_path, shown, volume};
-use crate::source::Hierarchy;
 use crate::transaction::{ChangeKind, Destination, Intent};
+use crate::zarr::objects::Hierarchy;
 use crate::{Resources, Result};
 
 /// What the user can ask of [`adopt`].

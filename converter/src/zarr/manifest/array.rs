@@ -15,8 +15,8 @@ use crate::engine::ThreadPool;
 use crate::error::Place;
 use crate::layout::{Cuts, Region};
 use crate::model::{join_path, shown, split_path};
-use crate::source::{ObjectGrid, array_document};
 use crate::store::{ByteRange, Store};
+use crate::zarr::objects::{ObjectGrid, array_document};
 use crate::zarr::writer::{ChunkHash, StoredObject};
 
 /// The names that an array's documents can have.

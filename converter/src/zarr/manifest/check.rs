@@ -14,9 +14,11 @@ use crate::codec::hash::Digest;
 use crate::engine::{Lane, Observer, ThreadPool};
 use crate::lock;
 use crate::model::{ancestors, join_path, split_path};
-use crate::source::{Hierarchy, if_listable};
+use crate::store::OWN_FOLDER;
 use crate::store::{ByteRange, Store};
-use crate::transaction::{OWN_FOLDER, Unfinished};
+use crate::zarr::nodes::if_listable;
+use crate::zarr::objects::Hierarchy;
+use crate::zarr::unfinished::Unfinished;
 use crate::{Error, Resources, Result};
 
 /// Any more faults are only counted, so that memory stays bounded.

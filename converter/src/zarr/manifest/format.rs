@@ -11,8 +11,8 @@ use super::{HashKind, REBUILD};
 use crate::codec::hash::Digest;
 use crate::error::Place;
 use crate::model::join_path;
-use crate::source::ObjectGrid;
 use crate::store::Store;
+use crate::zarr::objects::ObjectGrid;
 use crate::zarr::writer::StoredObject;
 use crate::{Error, Result};
 

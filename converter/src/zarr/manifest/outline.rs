@@ -9,9 +9,9 @@ use super::{Document, HashKind};
 use crate::codec::hash::Digest;
 use crate::error::Place;
 use crate::model::{join_path, split_path};
-use crate::source::Hierarchy;
+use crate::store::OWN_FOLDER;
 use crate::store::{ByteRange, Store};
-use crate::transaction::OWN_FOLDER;
+use crate::zarr::objects::Hierarchy;
 use crate::{Error, Result};
 
 pub const OUTLINE: &str = ".zarrsmith-outline.json";
@@ -56,7 +56,7 @@ impl Outline {
         };
         // The first array may have lost its documents.
         let mut folders = Vec::new();
-        crate::source::if_listable(store.list("", &mut |key, _| {
+        crate::zarr::nodes::if_listable(store.list("", &mut |key, _| {
             folders.extend(Some(split_path(key)).filter(|it| it.1 == OUTLINE).map(|it| it.0.to_owned()));
         }))?;
         folders.sort();

@@ -6,8 +6,8 @@ use std::ops::Range;
 use super::HashKind;
 use super::format::Entry;
 use crate::codec::hash::Hasher;
-use crate::source::ObjectGrid;
 use crate::store::{ByteRange, Store};
+use crate::zarr::objects::ObjectGrid;
 use crate::{Error, Result};
 
 /// Larger objects are fetched in pieces of this size.

@@ -8,7 +8,7 @@ use crate::codec::hash::Digest;
 use crate::error::Place;
 use crate::model::{join_path, split_path};
 use crate::store::{ByteRange, Store};
-use crate::transaction::Unfinished;
+use crate::zarr::unfinished::Unfinished;
 use crate::{Error, Result};
 
 /// The manifest of an array, and the bytes of its head.

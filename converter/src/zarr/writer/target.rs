@@ -3,8 +3,8 @@
 use crate::codec::hash::HashKind;
 use crate::layout::{Layout, Region, ZarrFormat};
 use crate::model::{Array, volume};
+use crate::plan::Access;
 use crate::plan::{BATCH_BYTES, Demand};
-use crate::source::Access;
 use crate::store::Store;
 
 /// Chunks with longer rows are cut straight out of their block.

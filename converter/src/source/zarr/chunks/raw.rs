@@ -8,9 +8,9 @@ use crate::Result;
 use crate::layout::{Grid, Region};
 use crate::model::block::{Scratch, Window};
 use crate::source::zarr::reader::ZarrReader;
-use crate::source::zarr::shard::IndexCache;
 use crate::source::{ArrayReader, ChunkRequest};
 use crate::store::ByteRange;
+use crate::zarr::shard::IndexCache;
 
 /// The stored chunks of one array, by their index in the grid of chunks.
 pub struct RawChunks {

@@ -5,8 +5,8 @@ use serde_json::{Map, json};
 use super::{Node, Tree, fetch_nodes};
 use crate::layout::ZarrFormat;
 use crate::model::{Finding, ancestors, join_path, split_path};
-use crate::source::zarr::json;
 use crate::store::Store;
+use crate::zarr::json;
 use crate::zarr::metadata::DIMENSIONS;
 use crate::{Error, Result};
 

@@ -12,7 +12,7 @@ use crate::model::{Finding, ancestors, join_path, split_path};
 
 use crate::error::Place;
 use crate::layout::ZarrFormat;
-use crate::source::limits::DEEPEST_NESTING;
+use crate::model::DEEPEST_NESTING;
 use crate::store::{ByteRange, OWN_FOLDER, Store};
 use crate::zarr::unfinished::Unfinished;
 use crate::{Error, Result};

@@ -1,0 +1,35 @@
+//! How the engine asks for values.
+
+use crate::Result;
+use crate::layout::{Codec, Grid, Region};
+use crate::model::block::{Scratch, Window};
+
+/// Reads one array, from any number of threads at once.
+pub trait ArrayReader: Send + Sync {
+    /// Sets every element of `window`, which lies inside the array.
+    fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()>;
+
+    /// Puts a chunk into the start of `out` without decoding it, and gives its length. None unless the source has
+    /// that very chunk in that codec, and `out` has room for it.
+    fn copy(&self, _chunk: &ChunkRequest, _out: &mut [u8]) -> Result<Option<usize>> {
+        Ok(None)
+    }
+}
+
+/// A chunk of the store that the source may have already.
+#[derive(Clone, Debug)]
+pub struct ChunkRequest {
+    /// With its padding.
+    pub cell: Region,
+    /// The lengths without the padding.
+    pub inside: Vec<u64>,
+    pub codec: Codec,
+}
+
+impl ChunkRequest {
+    /// The chunk's index in `grid`, if it is one of its cells and an array of the extent `whole` ends it alike.
+    pub(crate) fn index_in(&self, grid: &Grid, whole: &Region) -> Option<Vec<u64>> {
+        let index = grid.cells(&self.cell).start;
+        (grid.cell(&index) == self.cell && self.cell.intersect(whole).shape == self.inside).then_some(index)
+    }
+}
