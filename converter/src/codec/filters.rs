@@ -41,7 +41,7 @@ pub const ZSTD: u32 = 32015;
 type Decoded<T> = Result<T, String>;
 
 const CUT_OFF: &str = "it ends too soon";
-pub(super) const TOO_LARGE: &str = "it inflates beyond the size of a chunk";
+pub(crate) const TOO_LARGE: &str = "it inflates beyond the size of a chunk";
 
 /// One step of a dataset's filter chain.
 #[derive(Clone, Debug)]
@@ -153,7 +153,7 @@ pub fn decode_chain<'a>(
 }
 
 /// Bytes behind the last whole element, such as a checksum, stay as they are.
-pub(super) fn unshuffle_with_rest(input: &[u8], size: usize, out: &mut [u8]) {
+pub(crate) fn unshuffle_with_rest(input: &[u8], size: usize, out: &mut [u8]) {
     let whole = input.len() / size * size;
     unshuffle(&input[..whole], size, 0, &mut out[..whole]);
     out[whole..].copy_from_slice(&input[whole..]);
@@ -164,7 +164,7 @@ fn room(out: &mut Vec<u8>, length: u64, limit: usize) -> Decoded<&mut [u8]> {
     if length > limit as u64 { Err(TOO_LARGE.into()) } else { Ok(sized(out, length as usize)) }
 }
 
-pub(super) fn read_all(reader: impl Read, out: &mut Vec<u8>, limit: usize) -> Decoded<usize> {
+pub(crate) fn read_all(reader: impl Read, out: &mut Vec<u8>, limit: usize) -> Decoded<usize> {
     out.clear();
     let length = reader.take(limit as u64 + 1).read_to_end(out).map_err(|it| it.to_string())?;
     if length > limit { Err(TOO_LARGE.into()) } else { Ok(length) }

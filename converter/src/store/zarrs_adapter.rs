@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use zarrs::storage::byte_range::{ByteRange, ByteRangeIterator};
+use zarrs::storage::byte_range::{ByteRange as Wanted, ByteRangeIterator};
 use zarrs::storage::{Bytes, MaybeBytesIterator, ReadableStorageTraits, StorageError, StoreKey};
 
 use super::{ByteRange, Store};
@@ -21,16 +21,12 @@ impl ZarrsAdapter {
         Self { store, node: path.to_owned() }
     }
 
-    fn fetch(&self, key: &str, range: ByteRange) -> Result<Option<Vec<u8>>> {
+    fn fetch(&self, key: &str, range: Wanted) -> Result<Option<Vec<u8>>> {
         let part = match range {
-            ByteRange::FromStart(0, None) => ByteRange::Whole,
-            ByteRange::FromStart(start, Some(length)) => {
-                ByteRange::Range(start..start.saturating_add(length))
-            }
-            ByteRange::FromStart(start, None) => {
-                ByteRange::Range(start..self.store.size(key)?.unwrap_or(start))
-            }
-            ByteRange::Suffix(length) => ByteRange::Suffix(length),
+            Wanted::FromStart(0, None) => ByteRange::Whole,
+            Wanted::FromStart(start, Some(length)) => ByteRange::Range(start..start.saturating_add(length)),
+            Wanted::FromStart(start, None) => ByteRange::Range(start..self.store.size(key)?.unwrap_or(start)),
+            Wanted::Suffix(length) => ByteRange::Suffix(length),
         };
         self.store.get(key, part)
     }

@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::{find, is_url};
+use super::find::find;
 use crate::error::Place;
+use crate::store::is_url;
 use crate::{Error, Result};
 
 /// Room for several hundred thousand paths.
