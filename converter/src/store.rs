@@ -2,19 +2,23 @@
 
 #[cfg(test)]
 mod faulty;
+mod guarded;
 mod local;
 mod location;
 mod memory;
+mod permissions;
 mod remote;
 mod subfolder;
 mod zarrs_adapter;
 
 use std::io;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 #[cfg(test)]
 pub(crate) use faulty::Faulty;
+pub use guarded::{Guard, Guarded};
 pub use local::LocalStore;
 pub use location::{anywhere, below, local_path, resolved};
 pub use memory::MemoryStore;
@@ -26,7 +30,7 @@ use crate::{Error, Result};
 
 /// Our own folder in a store.
 pub const OWN_FOLDER: &str = ".zarrsmith";
-/// The key that marks a store as unfinished, and is its writer's lock.
+/// The key of the writer's lease. It stays for as long as work on the store is unfinished.
 pub const MARK: &str = ".zarrsmith/unfinished.json";
 /// Without these, no reader opens a store.
 pub const ROOT_KEYS: [&str; 4] = ["zarr.json", ".zmetadata", ".zgroup", ".zarray"];
@@ -42,7 +46,7 @@ pub enum ByteRange {
 }
 
 impl ByteRange {
-    /// Where the part lies in an object of `size` bytes.
+    /// Where the range lies in an object of `size` bytes.
     fn within(&self, size: u64) -> io::Result<Range<u64>> {
         let range = match self {
             Self::Whole => Some(0..size),
@@ -50,6 +54,38 @@ impl ByteRange {
             Self::Suffix(length) => size.checked_sub(*length).map(|start| start..size),
         };
         range.ok_or_else(|| io::Error::new(io::ErrorKind::UnexpectedEof, "the object is cut off"))
+    }
+}
+
+/// An object as a listing shows it.
+#[derive(Clone, Copy, Debug)]
+pub struct Listed<'a> {
+    pub key: &'a str,
+    pub bytes: u64,
+    /// By the clock of the disk or the server. A tool that copies files may have set it back.
+    pub modified: Option<SystemTime>,
+    /// Changes whenever the object is written: the server's entity tag, or a file's inode and times.
+    pub tag: Option<&'a str>,
+}
+
+/// Takes the objects of a listing, and can end it.
+pub type Visitor<'a> = dyn FnMut(&Listed<'_>) -> ControlFlow<()> + 'a;
+
+/// Bytes of an object, and the [`Listed::tag`] that it had when they were read.
+pub type Tagged = (Vec<u8>, Option<String>);
+
+/// Names one content of an object, for [`Store::put_if`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Version {
+    tag: Option<String>,
+    /// Google Cloud Storage compares this, and not the tag.
+    generation: Option<String>,
+}
+
+impl Version {
+    /// For stores that have no entity tags.
+    fn of_content(bytes: &[u8]) -> Self {
+        Self { tag: Some(blake3::hash(bytes).to_hex()[..32].into()), generation: None }
     }
 }
 
@@ -66,6 +102,11 @@ pub trait Store: Send + Sync {
         requests.iter().map(|(key, part)| self.get(key, part.clone())).collect()
     }
 
+    /// The same with the objects' tags, where the store has them.
+    fn get_many_tagged(&self, requests: &[(String, ByteRange)]) -> Result<Vec<Option<Tagged>>> {
+        Ok(self.get_many(requests)?.into_iter().map(|found| Some((found?, None))).collect())
+    }
+
     /// The length of an object.
     fn size(&self, key: &str) -> Result<Option<u64>>;
 
@@ -77,8 +118,23 @@ pub trait Store: Send + Sync {
         objects.iter().try_for_each(|(key, bytes)| self.put(key, bytes))
     }
 
-    /// Writes an object unless it exists, and tells whether it did. Of several writers, one wins.
-    fn put_new(&self, key: &str, bytes: &[u8]) -> Result<bool>;
+    /// Fetches a small object, with the version that [`Self::put_if`] compares.
+    fn get_versioned(&self, key: &str) -> Result<Option<(Vec<u8>, Version)>> {
+        Ok(self.get(key, ByteRange::Whole)?.map(|bytes| {
+            let version = Version::of_content(&bytes);
+            (bytes, version)
+        }))
+    }
+
+    /// Compare-and-swap: writes an object if it has the `expected` version, or is absent where none is given, and
+    /// gives its new version. Of several writers, one wins. A server's answer can be lost, so a writer that is
+    /// told that it lost should look whose object is there.
+    fn put_if(&self, key: &str, bytes: &[u8], expected: Option<&Version>) -> Result<Option<Version>>;
+
+    /// Writes an object unless it exists, and tells whether it did.
+    fn put_new(&self, key: &str, bytes: &[u8]) -> Result<bool> {
+        Ok(self.put_if(key, bytes, None)?.is_some())
+    }
 
     /// Starts an object that is written piece by piece, and appears only when finished.
     fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>>;
@@ -91,8 +147,16 @@ pub trait Store: Send + Sync {
     /// Removes an object, if it exists.
     fn delete(&self, key: &str) -> Result<()>;
 
+    /// Visits every object below `folder`, in any order.
+    fn list_objects(&self, folder: &str, visit: &mut Visitor<'_>) -> Result<()>;
+
     /// Visits the key and length of every object below `folder`, in any order.
-    fn list(&self, folder: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()>;
+    fn list(&self, folder: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
+        self.list_objects(folder, &mut |object| {
+            visit(object.key, object.bytes);
+            ControlFlow::Continue(())
+        })
+    }
 
     /// The names of the folders directly inside `folder`, sorted.
     fn folders(&self, folder: &str) -> Result<Vec<String>>;
@@ -100,8 +164,21 @@ pub trait Store: Send + Sync {
     /// Changes when an object comes, goes or is rewritten, as far as a listing shows that.
     fn fingerprint(&self) -> Result<Fingerprint> {
         let mut fingerprint = Fingerprint::default();
-        self.list("", &mut |key, bytes| fingerprint.add(key, bytes, ""))?;
+        self.list_objects("", &mut |object| {
+            fingerprint.add(object);
+            ControlFlow::Continue(())
+        })?;
         Ok(fingerprint)
+    }
+
+    /// The folder that holds this store, and the store's name in it.
+    fn parent(&self) -> Option<(Arc<dyn Store>, String)> {
+        None
+    }
+
+    /// The same store, if it queues or repeats requests, made to ask `guard` before each attempt at a write.
+    fn guarding_attempts(&self, _guard: &Guard) -> Option<Arc<dyn Store>> {
+        None
     }
 
     /// Returns once everything written so far would survive a power cut.
@@ -132,8 +209,9 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
-    /// `version` is a modification time or an entity tag.
-    fn add(&mut self, key: &str, bytes: u64, version: &str) {
+    /// Counts one more object.
+    pub fn add(&mut self, object: &Listed<'_>) {
+        let (key, bytes, version) = (object.key, object.bytes, object.tag.unwrap_or_default());
         let hash = blake3::hash(format!("{key}\0{bytes}\0{version}").as_bytes());
         self.hash ^= u128::from_le_bytes(hash.as_bytes().as_chunks().0[0]);
         (self.objects, self.bytes) = (self.objects + 1, self.bytes.saturating_add(bytes));
@@ -162,6 +240,11 @@ pub fn open_bucket(url: &str, options: &RemoteOptions) -> Result<Arc<dyn Store>>
 pub trait ObjectWriter: Send {
     /// Adds bytes at the end.
     fn append(&mut self, bytes: &[u8]) -> Result<()>;
+
+    /// Does the slow part of [`Self::finish`] ahead of it.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Makes the object appear.
     fn finish(self: Box<Self>) -> Result<()>;

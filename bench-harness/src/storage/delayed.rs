@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use zarrsmith_converter::Result;
 use zarrsmith_converter::lock;
-use zarrsmith_converter::store::{ByteRange, ObjectWriter, Store};
+use zarrsmith_converter::store::{ByteRange, ObjectWriter, Store, Version, Visitor};
 
 use super::StorageModel;
 
@@ -60,9 +60,13 @@ impl Store for Delayed {
         self.inner.put(key, bytes)
     }
 
-    fn put_new(&self, key: &str, bytes: &[u8]) -> Result<bool> {
+    fn get_versioned(&self, key: &str) -> Result<Option<(Vec<u8>, Version)>> {
+        self.inner.get_versioned(key)
+    }
+
+    fn put_if(&self, key: &str, bytes: &[u8], expected: Option<&Version>) -> Result<Option<Version>> {
         self.link.carry(bytes.len());
-        self.inner.put_new(key, bytes)
+        self.inner.put_if(key, bytes, expected)
     }
 
     fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>> {
@@ -73,8 +77,8 @@ impl Store for Delayed {
         self.inner.delete(key)
     }
 
-    fn list(&self, folder: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
-        self.inner.list(folder, visit)
+    fn list_objects(&self, folder: &str, visit: &mut Visitor<'_>) -> Result<()> {
+        self.inner.list_objects(folder, visit)
     }
 
     fn folders(&self, folder: &str) -> Result<Vec<String>> {

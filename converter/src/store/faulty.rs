@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{ByteRange, ObjectWriter, Store};
+use super::{ByteRange, ObjectWriter, Store, Version, Visitor};
 use crate::{Error, Result};
 
 /// Passes a number of operations on to another store, and fails all later ones, as if the process had died.
@@ -61,8 +61,8 @@ impl Store for Faulty {
         self.reach(key)?.put(key, bytes)
     }
 
-    fn put_new(&self, key: &str, bytes: &[u8]) -> Result<bool> {
-        self.reach(key)?.put_new(key, bytes)
+    fn put_if(&self, key: &str, bytes: &[u8], expected: Option<&Version>) -> Result<Option<Version>> {
+        self.reach(key)?.put_if(key, bytes, expected)
     }
 
     fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>> {
@@ -74,8 +74,8 @@ impl Store for Faulty {
         self.reach(key)?.delete(key)
     }
 
-    fn list(&self, folder: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
-        self.reach(folder)?.list(folder, visit)
+    fn list_objects(&self, folder: &str, visit: &mut Visitor<'_>) -> Result<()> {
+        self.reach(folder)?.list_objects(folder, visit)
     }
 
     fn folders(&self, folder: &str) -> Result<Vec<String>> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{ByteRange, ObjectWriter, Store};
+use super::{ByteRange, Listed, ObjectWriter, Store, Version, Visitor};
 use crate::{Error, Result};
 
 /// A store in memory. Its clones share their objects.
@@ -56,9 +56,13 @@ impl Store for MemoryStore {
         Ok(())
     }
 
-    fn put_new(&self, key: &str, bytes: &[u8]) -> Result<bool> {
+    fn put_if(&self, key: &str, bytes: &[u8], expected: Option<&Version>) -> Result<Option<Version>> {
         let mut objects = self.lock();
-        Ok(!objects.contains_key(key) && objects.insert(key.to_owned(), bytes.to_vec()).is_none())
+        if objects.get(key).map(|it| Version::of_content(it)).as_ref() != expected {
+            return Ok(None);
+        }
+        objects.insert(key.to_owned(), bytes.to_vec());
+        Ok(Some(Version::of_content(bytes)))
     }
 
     fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>> {
@@ -70,14 +74,17 @@ impl Store for MemoryStore {
         Ok(())
     }
 
-    fn list(&self, folder: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
+    fn list_objects(&self, folder: &str, visit: &mut Visitor<'_>) -> Result<()> {
         // Collected first, so that `visit` may use the store.
-        let sizes: Vec<_> =
-            self.lock().iter().map(|(key, bytes)| (key.clone(), bytes.len() as u64)).collect();
-        sizes
-            .iter()
-            .filter(|(key, _)| below(folder, key).is_some())
-            .for_each(|(key, size)| visit(key, *size));
+        let describe = |(key, bytes): (&String, &Vec<u8>)| {
+            below(folder, key).map(|_| (key.clone(), bytes.len() as u64, Version::of_content(bytes).tag))
+        };
+        let objects: Vec<_> = self.lock().iter().filter_map(describe).collect();
+        for (key, bytes, tag) in &objects {
+            if visit(&Listed { key, bytes: *bytes, modified: None, tag: tag.as_deref() }).is_break() {
+                break;
+            }
+        }
         Ok(())
     }
 

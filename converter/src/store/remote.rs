@@ -6,12 +6,14 @@
 
 mod address;
 mod client;
+mod conditional;
 mod connect;
 mod download;
 mod failure;
+mod options;
 mod upload;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
@@ -23,12 +25,13 @@ use client::{Client, unless_absent};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
-use object_store::{GetOptions, GetRange, ListResult, ObjectMeta, ObjectStoreExt, PutMode};
-use serde::{Deserialize, Serialize};
+use object_store::{GetOptions, GetRange, ListResult, ObjectMeta, ObjectStoreExt};
+pub use options::RemoteOptions;
 use upload::{BACKGROUND_PARTS, PART_BYTES, Upload};
 
-use super::{ByteRange, Fingerprint, ObjectWriter, Store};
+use super::{ByteRange, Fingerprint, Guard, Listed, ObjectWriter, Store, Tagged, Version, Visitor};
 use crate::lock;
+use crate::model::split_path;
 use crate::{Error, Result};
 
 /// The memory that a process takes for the network, besides each unfinished object's buffer: parts on their
@@ -36,45 +39,6 @@ use crate::{Error, Result};
 pub const NETWORK_BYTES: u64 = (BACKGROUND_PARTS * PART_BYTES) as u64 + (24 << 20);
 /// Listing more would take longer than many a conversion of a part of the store.
 const MOST_FINGERPRINTED: u64 = 100_000;
-
-/// How to reach URLs. Credentials come from the environment.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RemoteOptions {
-    /// A server that takes the cloud's place.
-    pub endpoint: Option<String>,
-    /// Send no credentials.
-    pub anonymous: bool,
-    /// Without other credentials, ask the metadata service of the cloud machine that this runs on.
-    pub machine_identity: bool,
-    /// How many requests to one bucket may be under way at once.
-    pub most_requests: usize,
-    /// How often a request is repeated after a fault that may pass.
-    pub retries: u32,
-    /// Take the place of environment variables of the same names. They may be secret, and are never saved.
-    #[serde(skip)]
-    pub variables: BTreeMap<String, String>,
-}
-
-impl RemoteOptions {
-    /// The default of [`Self::most_requests`], and the most that [`NETWORK_BYTES`] has room for.
-    pub const MOST_REQUESTS: usize = 64;
-    /// The default of [`Self::retries`], which outlasts a fault of about 25 seconds.
-    pub const RETRIES: u32 = 8;
-}
-
-impl Default for RemoteOptions {
-    fn default() -> Self {
-        let (most_requests, retries) = (Self::MOST_REQUESTS, Self::RETRIES);
-        Self {
-            endpoint: None,
-            anonymous: false,
-            machine_identity: false,
-            most_requests,
-            retries,
-            variables: BTreeMap::new(),
-        }
-    }
-}
 
 /// Opens URLs. Those that follow each other in one bucket share their connections.
 pub struct Connector {
@@ -94,7 +58,7 @@ impl Connector {
         let shared = latest.take().filter(|client| client.root == address.root);
         let client = shared.map_or_else(|| Client::new(&address, &self.options), Ok)?;
         *latest = Some(client.clone());
-        Ok(RemoteStore { client, prefix: address.path, location: address.shown })
+        Ok(RemoteStore { client, prefix: address.path, location: address.shown, guard: None })
     }
 }
 
@@ -104,6 +68,12 @@ pub struct RemoteStore {
     client: Arc<Client>,
     prefix: String,
     location: String,
+    guard: Option<Guard>,
+}
+
+/// Azure quotes an entity tag in an answer, but not in a listing.
+fn bare(tag: &str) -> &str {
+    tag.trim_matches('"')
 }
 
 fn joined(folder: &str, key: &str) -> String {
@@ -152,6 +122,13 @@ impl RemoteStore {
         path.as_ref().get(self.prefix.len()..).unwrap_or_default().trim_start_matches('/')
     }
 
+    fn listed<'a>(&self, object: &'a ObjectMeta) -> Listed<'a> {
+        // object_store dates an object of unknown age to 1970.
+        let modified = (object.last_modified.timestamp() != 0).then(|| object.last_modified.into());
+        let (key, tag) = (self.key(&object.location), object.e_tag.as_deref().map(bare));
+        Listed { key, bytes: object.size, modified, tag }
+    }
+
     fn run<T>(
         &self,
         action: &'static str,
@@ -180,7 +157,7 @@ impl RemoteStore {
         Ok(unless_absent(self.client.request(|| self.client.objects().head(path)).await)?)
     }
 
-    async fn fetch(&self, key: &str, part: &ByteRange) -> io::Result<Option<Vec<u8>>> {
+    async fn fetch(&self, key: &str, part: &ByteRange) -> io::Result<Option<Tagged>> {
         let path = self.path(key)?;
         let (range, length) = match part {
             ByteRange::Whole => (None, None),
@@ -193,24 +170,24 @@ impl RemoteStore {
             // No server has empty ranges, and Azure has no suffixes.
             _ => match self.head(&path).await?.map(|it| part.within(it.size)).transpose()? {
                 None => return Ok(None),
-                Some(range) if range.is_empty() => return Ok(Some(Vec::new())),
+                Some(range) if range.is_empty() => return Ok(Some((Vec::new(), None))),
                 Some(range) => (Some(range.clone().into()), Some(range.end - range.start)),
             },
         };
         let attempt = || async {
             let answer =
                 self.client.objects().get_opts(&path, GetOptions::new().with_range(range.clone())).await?;
-            let mut bytes = Vec::new();
+            let (mut bytes, tag) = (Vec::new(), answer.meta.e_tag.as_deref().map(|it| bare(it).to_owned()));
             // The length is only the server's claim, so a failure here is left to show later.
             let _ = bytes.try_reserve_exact((answer.range.end - answer.range.start) as usize);
             let mut body = answer.into_stream();
             while let Some(piece) = body.try_next().await? {
                 bytes.extend_from_slice(&piece);
             }
-            Ok(bytes)
+            Ok((bytes, tag))
         };
-        let found = unless_absent(self.client.request_for(key, attempt).await)?;
-        if found.as_ref().zip(length).is_some_and(|(bytes, length)| bytes.len() as u64 != length) {
+        let found = unless_absent(self.client.request(attempt).await)?;
+        if found.as_ref().zip(length).is_some_and(|((bytes, _), length)| bytes.len() as u64 != length) {
             return Err(io::Error::new(ErrorKind::UnexpectedEof, "the object is cut off"));
         }
         Ok(found)
@@ -219,7 +196,7 @@ impl RemoteStore {
     /// `bytes` is called once the request has its turn, so that waiting ones hold no copy.
     async fn send(&self, key: &str, bytes: impl Fn() -> Bytes) -> io::Result<()> {
         let path = self.client.bucket().and(self.path(key))?;
-        self.client.request_for(key, || self.client.objects().put(&path, bytes().into())).await?;
+        self.write(|| self.client.objects().put(&path, bytes().into())).await?;
         Ok(())
     }
 
@@ -259,10 +236,14 @@ impl Store for RemoteStore {
     }
 
     fn get(&self, key: &str, part: ByteRange) -> Result<Option<Vec<u8>>> {
-        self.run("read", key, self.fetch(key, &part))
+        Ok(self.run("read", key, self.fetch(key, &part))?.map(|(bytes, _)| bytes))
     }
 
     fn get_many(&self, requests: &[(String, ByteRange)]) -> Result<Vec<Option<Vec<u8>>>> {
+        Ok(self.get_many_tagged(requests)?.into_iter().map(|found| Some(found?.0)).collect())
+    }
+
+    fn get_many_tagged(&self, requests: &[(String, ByteRange)]) -> Result<Vec<Option<Tagged>>> {
         self.run_all("read", requests, |key, part| self.fetch(key, part))
     }
 
@@ -287,20 +268,12 @@ impl Store for RemoteStore {
             .map(drop)
     }
 
-    fn put_new(&self, key: &str, bytes: &[u8]) -> Result<bool> {
-        self.run("write", key, async {
-            let (path, attempts) = (self.client.bucket().and(self.path(key))?, std::cell::Cell::new(0));
-            let attempt = || {
-                attempts.set(attempts.get() + 1);
-                self.client.objects().put_opts(&path, bytes.to_vec().into(), PutMode::Create.into())
-            };
-            match self.client.request(attempt).await {
-                // What is in the way may be our own attempt, whose answer was lost.
-                Err(failure) if failure.kind() == ErrorKind::AlreadyExists => Ok(attempts.get() > 1
-                    && self.fetch(key, &ByteRange::Whole).await?.is_some_and(|it| it == bytes)),
-                other => Ok(other.map(|_| true)?),
-            }
-        })
+    fn get_versioned(&self, key: &str) -> Result<Option<(Vec<u8>, Version)>> {
+        self.run("read", key, self.fetch_versioned(key))
+    }
+
+    fn put_if(&self, key: &str, bytes: &[u8], expected: Option<&Version>) -> Result<Option<Version>> {
+        self.run("write", key, self.send_if(key, bytes, expected))
     }
 
     fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>> {
@@ -314,16 +287,25 @@ impl Store for RemoteStore {
     fn delete(&self, key: &str) -> Result<()> {
         self.run("remove", key, async {
             let path = self.client.bucket().and(self.path(key))?;
-            unless_absent(self.client.request(|| self.client.objects().delete(&path)).await)?;
+            unless_absent(self.write(|| self.client.objects().delete(&path)).await)?;
             Ok(())
         })
     }
 
-    fn list(&self, folder: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
+    fn list_objects(&self, folder: &str, visit: &mut Visitor<'_>) -> Result<()> {
         self.visit_pages(folder, false, &mut |page| {
-            page.objects.iter().for_each(|it| visit(self.key(&it.location), it.size));
-            ControlFlow::Continue(())
+            page.objects.iter().try_for_each(|it| visit(&self.listed(it)))
         })
+    }
+
+    fn parent(&self) -> Option<(Arc<dyn Store>, String)> {
+        let (prefix, name) = Some(split_path(&self.prefix)).filter(|(_, name)| !name.is_empty())?;
+        let location = self.location.trim_end_matches('/').rsplit_once('/')?.0.into();
+        Some((Arc::new(Self { prefix: prefix.into(), location, ..self.clone() }), name.into()))
+    }
+
+    fn guarding_attempts(&self, guard: &Guard) -> Option<Arc<dyn Store>> {
+        Some(Arc::new(Self { guard: Some(guard.clone()), ..self.clone() }))
     }
 
     fn folders(&self, folder: &str) -> Result<Vec<String>> {
@@ -335,11 +317,7 @@ impl Store for RemoteStore {
         let mut fingerprint = Fingerprint::default();
         self.visit_pages("", false, &mut |page| {
             for object in page.objects.iter().take((MOST_FINGERPRINTED - fingerprint.objects) as usize) {
-                fingerprint.add(
-                    self.key(&object.location),
-                    object.size,
-                    &download::version(object).unwrap_or_default(),
-                );
+                fingerprint.add(&self.listed(object));
             }
             if fingerprint.objects < MOST_FINGERPRINTED {
                 ControlFlow::Continue(())

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ByteRange, ObjectWriter, Store};
+use super::{ByteRange, Guard, Listed, ObjectWriter, Store, Tagged, Version, Visitor};
 use crate::Result;
 use crate::model::join_path;
 
@@ -16,6 +16,10 @@ impl Subfolder {
     /// `folder` is not empty.
     pub fn new(outer: Arc<dyn Store>, folder: impl Into<String>) -> Self {
         Self { outer, folder: folder.into() }
+    }
+
+    fn requests(&self, inner: &[(String, ByteRange)]) -> Vec<(String, ByteRange)> {
+        inner.iter().map(|(key, range)| (self.key(key), range.clone())).collect()
     }
 
     fn key(&self, key: &str) -> String {
@@ -33,8 +37,11 @@ impl Store for Subfolder {
     }
 
     fn get_many(&self, requests: &[(String, ByteRange)]) -> Result<Vec<Option<Vec<u8>>>> {
-        self.outer
-            .get_many(&requests.iter().map(|(key, part)| (self.key(key), part.clone())).collect::<Vec<_>>())
+        self.outer.get_many(&self.requests(requests))
+    }
+
+    fn get_many_tagged(&self, requests: &[(String, ByteRange)]) -> Result<Vec<Option<Tagged>>> {
+        self.outer.get_many_tagged(&self.requests(requests))
     }
 
     fn size(&self, key: &str) -> Result<Option<u64>> {
@@ -53,8 +60,12 @@ impl Store for Subfolder {
         self.outer.abort_uploads()
     }
 
-    fn put_new(&self, key: &str, bytes: &[u8]) -> Result<bool> {
-        self.outer.put_new(&self.key(key), bytes)
+    fn get_versioned(&self, key: &str) -> Result<Option<(Vec<u8>, Version)>> {
+        self.outer.get_versioned(&self.key(key))
+    }
+
+    fn put_if(&self, key: &str, bytes: &[u8], expected: Option<&Version>) -> Result<Option<Version>> {
+        self.outer.put_if(&self.key(key), bytes, expected)
     }
 
     fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>> {
@@ -65,8 +76,14 @@ impl Store for Subfolder {
         self.outer.delete(&self.key(key))
     }
 
-    fn list(&self, folder: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
-        self.outer.list(&self.key(folder), &mut |key, size| visit(&key[self.folder.len() + 1..], size))
+    fn list_objects(&self, folder: &str, visit: &mut Visitor<'_>) -> Result<()> {
+        let skipped = self.folder.len() + 1;
+        self.outer
+            .list_objects(&self.key(folder), &mut |it| visit(&Listed { key: &it.key[skipped..], ..*it }))
+    }
+
+    fn guarding_attempts(&self, guard: &Guard) -> Option<Arc<dyn Store>> {
+        Some(Arc::new(Self::new(self.outer.guarding_attempts(guard)?, self.folder.clone())))
     }
 
     fn folders(&self, folder: &str) -> Result<Vec<String>> {

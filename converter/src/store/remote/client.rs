@@ -16,7 +16,6 @@ use super::RemoteOptions;
 use super::address::{Address, Root};
 use super::connect::{Backend, Bucket};
 use super::failure::Failure;
-use crate::store::MARK;
 use crate::{Error, Result, lock, machine};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -90,18 +89,25 @@ impl Client {
     where
         F: Future<Output = object_store::Result<T>>,
     {
-        self.request_for("", attempt).await
+        self.repeat(true, attempt).await
     }
 
-    /// The same, but a request for a writer's lock does not wait its turn: a late heartbeat would look like a death.
-    pub async fn request_for<T, F>(&self, key: &str, attempt: impl Fn() -> F) -> Result<T, Failure>
+    /// The same without waiting for a turn. It is for the lease, since a late renewal would look like a death.
+    pub async fn urgent_request<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = object_store::Result<T>>,
+    {
+        self.repeat(false, attempt).await
+    }
+
+    async fn repeat<T, F>(&self, takes_turn: bool, attempt: impl Fn() -> F) -> Result<T, Failure>
     where
         F: Future<Output = object_store::Result<T>>,
     {
         let mut attempts = 0;
         loop {
             let outcome = {
-                let _permit = if key.ends_with(MARK) { None } else { Some(self.requests.acquire().await) };
+                let _permit = if takes_turn { Some(self.requests.acquire().await) } else { None };
                 attempt().await.map_err(|error| Failure::new(&error, &self.backend.secrets))
             };
             attempts += 1;

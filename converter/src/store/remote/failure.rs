@@ -44,7 +44,8 @@ impl Failure {
             (_, Some(507)) => ErrorKind::StorageFull,
             // A 404 in any other variant may be a token service's.
             (object_store::Error::NotFound { .. }, None | Some(404)) => ErrorKind::NotFound,
-            (object_store::Error::AlreadyExists { .. }, _) | (_, Some(412)) => ErrorKind::AlreadyExists,
+            (object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }, _)
+            | (_, Some(412)) => ErrorKind::AlreadyExists,
             (object_store::Error::NotSupported { .. }, _) => ErrorKind::Unsupported,
             _ => ErrorKind::Other,
         };

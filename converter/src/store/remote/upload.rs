@@ -131,9 +131,9 @@ impl Upload {
     }
 
     async fn complete(&self, path: Path, note: &Note) -> io::Result<()> {
-        let (client, bucket) = (&self.store.client, self.store.client.bucket()?);
+        let bucket = self.store.client.bucket()?;
         let parts = || self.sent.iter().map(|(_, part)| part.clone()).collect();
-        let Err(failure) = client.request(|| bucket.complete_multipart(&path, &note.id, parts())).await
+        let Err(failure) = self.store.write(|| bucket.complete_multipart(&path, &note.id, parts())).await
         else {
             return Ok(());
         };
