@@ -1,7 +1,8 @@
 //! `zarrsmith manifest`
 
+use zarrsmith_converter::ops::manifest::{AdoptOptions, adopt};
 use zarrsmith_converter::transaction::Destination;
-use zarrsmith_converter::zarr::manifest::{AdoptOptions, HashKind, adopt};
+use zarrsmith_converter::zarr::manifest::HashKind;
 
 use crate::flags::options::ResourceArgs;
 use crate::flags::remote::BucketArgs;

@@ -6,6 +6,7 @@ pub mod convert;
 pub mod diff;
 pub mod edit;
 pub mod inspect;
+pub mod manifest;
 pub mod sync;
 pub mod update;
 pub mod verify;

@@ -87,6 +87,20 @@ impl ArrayProgress {
     }
 }
 
+impl crate::zarr::manifest::WrittenObjects for Journal {
+    fn visit(&self, visit: &mut dyn FnMut(usize, u64, StoredObject)) -> Result<()> {
+        self.replay(&mut |entry| {
+            if let JournalEntry::Object { array, object, stored } = entry {
+                visit(array, object, stored);
+            }
+        })
+    }
+
+    fn stored(&self, array: usize) -> u64 {
+        self.tally(array).stored
+    }
+}
+
 impl Journal {
     /// The memory that a journal takes for arrays with these numbers of objects.
     pub fn memory_bytes(objects: &[u64]) -> u64 {

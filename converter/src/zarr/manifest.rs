@@ -2,13 +2,12 @@
 //!
 //! They all lie in the folders of arrays, since zarr-python warns of any unknown key in a group's.
 
-mod adopt;
 mod allowance;
 mod array;
 mod check;
 mod compare;
 mod format;
-
+mod listing;
 mod outline;
 mod pages;
 mod record;
@@ -16,7 +15,6 @@ mod rounds;
 mod scan;
 mod snapshot;
 
-pub use adopt::{AdoptOptions, AdoptReport, adopt};
 pub(crate) use allowance::Allowance;
 pub use array::ArrayManifest;
 pub(crate) use array::{DOCUMENTS, fetch_documents, sweep_pages};
@@ -26,7 +24,7 @@ pub(crate) use format::{Entry, HEAD, PAGES};
 
 pub(crate) use outline::{GROUP_DOCUMENTS, OUTLINE, is_group_document, is_node_path};
 pub use outline::{Outline, record_documents};
-pub(crate) use record::record_conversion;
+pub(crate) use record::{WrittenObjects, record_conversion};
 pub(crate) use snapshot::{Headed, Snapshot};
 
 pub(crate) use crate::codec::hash::Digest;

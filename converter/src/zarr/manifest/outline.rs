@@ -39,7 +39,7 @@ pub fn is_group_document(key: &str) -> bool {
 }
 
 impl Outline {
-    pub(super) fn new(hash: HashKind, mut arrays: Vec<String>) -> Self {
+    pub(crate) fn new(hash: HashKind, mut arrays: Vec<String>) -> Self {
         arrays.sort();
         Self { version: VERSION, hash, arrays, documents: BTreeMap::new() }
     }
@@ -100,7 +100,7 @@ impl Outline {
     }
 
     /// Takes the hashes of those of `documents` that belong to groups.
-    pub(super) fn add<'a>(&mut self, documents: impl IntoIterator<Item = &'a Document>) {
+    pub(crate) fn add<'a>(&mut self, documents: impl IntoIterator<Item = &'a Document>) {
         for (key, bytes) in documents {
             if !self.has_array(split_path(key).0) {
                 self.documents.insert(key.clone(), self.hash.digest(bytes));

@@ -1,4 +1,4 @@
-//! Writes the manifest of a conversion from its journal.
+//! Writes the manifest of a conversion from the objects that it wrote.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,7 +13,6 @@ use crate::error::Place;
 use crate::lock;
 use crate::model::split_path;
 use crate::store::Store;
-use crate::transaction::journal::{Journal, JournalEntry};
 use crate::zarr::metadata::Documents;
 use crate::zarr::writer::StoredObject;
 
@@ -22,12 +21,21 @@ type PageKey = (usize, Index);
 /// An object's number in its array, and what was stored.
 type Item = (u64, StoredObject);
 
-/// Writes the manifest of the arrays at `paths`, numbered as in `journal`. It flushes nothing.
+/// The objects that a conversion has written, by the number of their array and their position in it.
+pub trait WrittenObjects: Sync {
+    /// Visits them all, in any order. It is called several times if they do not fit in memory.
+    fn visit(&self, visit: &mut dyn FnMut(usize, u64, StoredObject)) -> Result<()>;
+
+    /// How many of an array's objects are in the store, and so not omitted.
+    fn stored(&self, array: usize) -> u64;
+}
+
+/// Writes the manifest of the arrays at `paths`, numbered as in `written`. It flushes nothing.
 pub fn record_conversion(
     store: &Arc<dyn Store>,
     paths: &[&str],
     documents: &Documents,
-    journal: &Journal,
+    written: &dyn WrittenObjects,
     hash: HashKind,
     allowance: &Allowance<'_>,
 ) -> Result<()> {
@@ -42,9 +50,8 @@ pub fn record_conversion(
     let pagings = pagings.collect::<Result<Vec<_>>>()?;
 
     let feed = |round: &mut Round<PageKey, Item>| {
-        journal.replay(&mut |record| {
-            if let JournalEntry::Object { array, object, stored } = record
-                && stored.bytes > 0
+        written.visit(&mut |array, object, stored| {
+            if stored.bytes > 0
                 && let Some((objects, page_shape)) = pagings.get(array)
             {
                 let (page, heap_bytes) =
@@ -83,7 +90,7 @@ pub fn record_conversion(
                 lock(&carried).insert(array, (manifest, count));
                 return Ok(());
             }
-            if count.into_inner() != journal.tally(array).stored {
+            if count.into_inner() != written.stored(array) {
                 let place = Place::file(store.location()).variable(paths[array]);
                 return Err(
                     place.error("part of the record of finished work has vanished", "Convert it again.")
