@@ -1,11 +1,11 @@
 use rand::prelude::*;
+use zarrsmith_converter::ConvertOptions;
 use zarrsmith_converter::layout::{ShapeSpec, ZarrFormat};
 use zarrsmith_converter::model::block::{Arrangement, Scratch, Window};
 use zarrsmith_converter::model::{self, Dataset, Dimension, Group, Scalar, volume};
 use zarrsmith_converter::source::{Access, ArrayReader, ReadPath, Source, Stamp};
 use zarrsmith_converter::store::MemoryStore;
 use zarrsmith_converter::transaction::Destination;
-use zarrsmith_converter::{ConvertOptions, convert};
 
 use super::*;
 use crate::answer::{Answer, Fingerprint, answer};
@@ -94,7 +94,7 @@ impl Case {
         let (shape, chunks, per_shard) = (lengths(if rank < 3 { 21 } else { 7 }), lengths(4), lengths(3));
         let dimensions =
             (0..rank).map(|axis| Dimension { name: format!("d{axis}"), unlimited: true }).collect();
-        let mut array = Array::new("v".into(), shape, dimensions, dataset::DataType::Number(Scalar::I16));
+        let mut array = Array::new("v".into(), shape, dimensions, model::DataType::Number(Scalar::I16));
         array.mask = Some(MISSING.to_le_bytes().into());
         let value = |_| if random.random_bool(missing) { MISSING } else { random.random_range(-99..99) };
         let values = (0..volume(&array.shape)).map(value).collect();
@@ -114,8 +114,13 @@ impl Case {
             _ => options.layout.shards.push(ShapeSpec::exact("v", &shards)),
         }
         let memory = Arc::new(MemoryStore::default());
-        convert::convert_to(Arc::new(cube.clone()), &Destination::store(memory.clone()), &options, &())
-            .unwrap();
+        zarrsmith_converter::ops::convert::convert_to(
+            Arc::new(cube.clone()),
+            &Destination::store(memory.clone()),
+            &options,
+            &(),
+        )
+        .unwrap();
         let (layout, store) =
             (options.layout.resolve(&cube.0).unwrap().remove(0), Arc::new(Metered::new(memory)));
         let client = Client::open(store.clone(), cube.array(), &layout).unwrap();

@@ -138,7 +138,7 @@ fn parts_hold_each_task_once_and_equal_work() {
     for (round, count) in whole.rounds().flat_map(|round| [1, 2, 7, 3000].map(|count| (round, count))) {
         let parts: Vec<_> = (1..=count).map(|it| whole.part(round, Part::new(it, count).unwrap())).collect();
         for pass in round.iter().flat_map(|stage| &stage.passes) {
-            let own = parts.iter().flat_map(Plan::steps).filter(|it| it.array == pass.array);
+            let own = parts.iter().flat_map(Plan::passes).filter(|it| it.array == pass.array);
             let mut tasks: Vec<_> = own.flat_map(|it| it.share.clone()).collect();
             tasks.sort_unstable();
             assert_eq!(tasks, pass.share.clone().collect::<Vec<_>>());
