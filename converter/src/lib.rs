@@ -26,6 +26,7 @@ pub mod ops;
 pub mod plan;
 pub mod source;
 pub mod store;
+pub mod text;
 pub mod transaction;
 pub mod transform;
 pub mod zarr;
