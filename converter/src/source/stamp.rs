@@ -21,6 +21,16 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    /// The stamp of an input that is neither a file nor a store, and that nothing checks again.
+    pub fn new(location: String, bytes: u64, version: String) -> Self {
+        Self { location, bytes, version }
+    }
+
+    /// Fails if any of these inputs has changed.
+    pub fn require_all_unchanged(stamps: &[Self]) -> Result<()> {
+        stamps.iter().try_for_each(Self::require_unchanged)
+    }
+
     /// The stamp of a local file or folder.
     pub fn of_file(path: &Path) -> Result<Self> {
         let found = path.canonicalize().and_then(|path| Ok((path.metadata()?, path)));
@@ -42,7 +52,7 @@ impl Stamp {
 
     /// Fails if this is a local file or store that has been rewritten. An open file may vanish, but the absent chunks
     /// of a store would have read as fill.
-    pub(super) fn require_unchanged(&self) -> Result<()> {
+    pub fn require_unchanged(&self) -> Result<()> {
         let (path, is_file) = (Path::new(&self.location), self.version.contains('.'));
         match is_file {
             _ if is_url(&self.location) => Ok(()),
