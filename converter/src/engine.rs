@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use memmap2::MmapMut;
 pub use pool::{Lane, ThreadPool};
-pub use reader::{ArrayReader, ChunkRequest};
+pub use reader::{ArrayReader, ChunkRequest, Input};
 pub use scratch::ScratchSpace;
 
 use crate::layout::{Grid, Region};
@@ -41,6 +41,12 @@ pub trait Drain: Send + Sync {
 
     /// Takes the next block of a task, and tells `lane` of its progress.
     fn drain(&self, block: &Block<'_>, lane: &mut Lane<'_>) -> Result<()>;
+
+    /// Takes the next block of a task if the source has written none of it, and tells whether it did. It is asked
+    /// only where such elements are the output's fill value.
+    fn omit(&self, _region: &Region, _lane: &mut Lane<'_>) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Takes what would be that block from the source itself, if it copies chunks, and tells whether it did.
     fn copy(&self, _region: &Region, _source: &dyn ArrayReader, _lane: &mut Lane<'_>) -> Result<bool> {

@@ -24,7 +24,7 @@ pub use uneven::Divide;
 
 pub use crate::model::compression::{Codec, Compressor, Packer, Shuffle};
 use crate::model::geometry::volume;
-pub use crate::model::geometry::{Batches, Cuts, Grid, MOST_LENGTHS, Rectilinear, Region, div_ceil};
+pub use crate::model::geometry::{Batches, Cuts, Grid, MOST_LENGTHS, Rectilinear, Region, Written, div_ceil};
 use crate::{Error, Result};
 
 /// A version of the Zarr specification.

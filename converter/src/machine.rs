@@ -1,5 +1,12 @@
 //! What this machine and this process have.
 
+pub mod budget;
+mod metadata_size;
+mod workers;
+
+pub use metadata_size::MetadataSize;
+pub use workers::CountedProcess;
+
 use rustix::process::{Resource, getrlimit};
 use sysinfo::{MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
@@ -32,26 +39,47 @@ fn with_process<T>(pid: u32, read: impl FnOnce(&sysinfo::Process) -> T) -> Optio
     system.process(pid).map(read)
 }
 
+/// Sizes from the kernel's status of a process, by the names of their lines. Zero if it has ended.
+#[cfg(target_os = "linux")]
+fn status_bytes<const N: usize>(process: impl std::fmt::Display, names: [&str; N]) -> [u64; N] {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+    names.map(|name| {
+        let mut lines = status.lines().filter_map(|line| line.strip_prefix(name));
+        lines.find_map(|rest| rest.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0_u64) << 10
+    })
+}
+
 /// The resident size of this process now.
+#[cfg(target_os = "linux")]
+pub fn resident_bytes() -> u64 {
+    status_bytes("self", ["VmRSS:"])[0]
+}
+
+/// The resident size of this process now.
+#[cfg(not(target_os = "linux"))]
 pub fn resident_bytes() -> u64 {
     with_process(std::process::id(), sysinfo::Process::memory).unwrap_or_default()
 }
 
-/// The largest resident size that this process has had.
-#[cfg(target_os = "linux")]
-pub fn peak_resident_bytes() -> u64 {
-    // getrusage would count the peak of the program that started this one.
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let peak = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok());
-    peak.unwrap_or(0_u64) << 10
+/// The resident size of this process and its workers now.
+pub fn total_resident_bytes() -> u64 {
+    resident_bytes() + workers::resident_bytes()
 }
 
-/// The largest resident size that this process has had.
+/// The largest resident size that this process has had, plus that of its workers.
+pub fn peak_resident_bytes() -> u64 {
+    own_peak_bytes() + workers::peak_bytes()
+}
+
+#[cfg(target_os = "linux")]
+fn own_peak_bytes() -> u64 {
+    // getrusage would count the peak of the program that started this one.
+    status_bytes("self", ["VmHWM:"])[0]
+}
+
 #[cfg(not(target_os = "linux"))]
 #[allow(unsafe_code)]
-pub fn peak_resident_bytes() -> u64 {
+fn own_peak_bytes() -> u64 {
     // SAFETY: all zeros is a valid `rusage`, which the call fills.
     unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();

@@ -54,6 +54,14 @@ pub struct Demand<'a> {
     pub shard_bytes: u64,
 }
 
+impl<'a> Demand<'a> {
+    /// All of an array, for a drain that needs no memory of its own.
+    pub fn new(index: usize, array: &'a Array, access: Access, chunks: Grid, objects: Grid) -> Self {
+        let region = Region::whole(&array.shape);
+        Self { index, array, region, access, chunks, objects, worker_bytes: 0, shard_bytes: 0 }
+    }
+}
+
 /// What a plan may use.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -61,6 +69,8 @@ pub struct Limits {
     pub memory: u64,
     /// The part of that which is taken already.
     pub memory_in_use: u64,
+    /// The most that the work before or after the plan needs, such as opening the source.
+    pub memory_required: u64,
     pub threads: usize,
     /// The user's size for the library's chunk cache.
     pub chunk_cache: Option<u64>,
@@ -231,6 +241,7 @@ impl Plan {
             let needed = least.saturating_add(
                 (limits.memory_in_use + 3 * MIB).next_multiple_of(MEMORY_STEP) + RESERVE_BYTES,
             );
+            let needed = needed.max(limits.memory_required + MEMORY_STEP);
             return Err(Error::Budget {
                 file: file.into(),
                 variable: variable.clone(),

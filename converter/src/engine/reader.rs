@@ -2,7 +2,21 @@
 
 use crate::Result;
 use crate::layout::{Codec, Grid, Region};
+use crate::model::Array;
 use crate::model::block::{Scratch, Window};
+use crate::plan::ReadPath;
+
+/// Where the first pass over each array begins. Every source is one.
+pub trait Input: Sync {
+    /// The description of an array.
+    fn array(&self, array: usize) -> &Array;
+
+    /// The cells that its reader decodes whole.
+    fn cells(&self, array: usize, path: ReadPath) -> Grid;
+
+    /// Its reader, with a chunk cache of `cache_bytes` on the library path.
+    fn reader(&self, array: usize, path: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>>;
+}
 
 /// Reads one array, from any number of threads at once.
 pub trait ArrayReader: Send + Sync {

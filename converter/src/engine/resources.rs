@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::ScratchSpace;
-use crate::machine;
+use crate::machine::{self, budget};
 use crate::plan::Limits;
 use crate::store::{NETWORK_BYTES, is_url};
 
@@ -18,7 +18,7 @@ const MOST_THREADS: usize = 1024;
 /// The user's limits. Whatever is not given is sized from the machine and its cgroup.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Resources {
-    /// A bound on the resident size of the whole process.
+    /// A bound on the resident size of this process and its workers together.
     pub memory: Option<u64>,
     pub threads: Option<usize>,
     /// A folder for scratch files. A conversion also takes the URL of a bucket.
@@ -48,6 +48,11 @@ impl Resources {
         self.memory.unwrap_or_else(|| machine::memory_limit() / DEFAULT_SHARE_OF_MEMORY)
     }
 
+    /// Holds the budget, also while sources are opened, until the result is dropped. Each command begins with this.
+    pub fn enforce(&self) -> budget::BudgetGuard {
+        budget::enforce(self.budget(), self.host_bytes)
+    }
+
     /// The folder called `name` inside the user's scratch folder, or else inside `default`.
     pub fn scratch_space(&self, default: &Path, name: &str) -> ScratchSpace {
         let folder = self.scratch.as_deref().filter(|_| self.scratch_url().is_none());
@@ -61,7 +66,7 @@ impl Resources {
 
     /// The part of the budget that is taken now.
     pub fn bytes_in_use(&self) -> u64 {
-        machine::resident_bytes().saturating_sub(self.host_bytes)
+        machine::total_resident_bytes().saturating_sub(self.host_bytes)
     }
 
     /// The limits for a plan that starts now, with `reserved` bytes of memory set aside.
@@ -72,6 +77,7 @@ impl Resources {
         Limits {
             memory: self.budget(),
             memory_in_use: self.bytes_in_use() + reserved + if is_remote { NETWORK_BYTES } else { 0 },
+            memory_required: budget::highest_required(),
             threads: self.threads.unwrap_or(default_threads).clamp(1, MOST_THREADS),
             chunk_cache: self.chunk_cache,
             scratch_bytes: scratch.available_bytes(),

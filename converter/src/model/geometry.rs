@@ -4,10 +4,12 @@ pub(crate) mod boxes;
 mod grid;
 mod rectilinear;
 mod region;
+mod written;
 
 pub use grid::{Batches, Cuts, Grid};
 pub use rectilinear::{MOST_LENGTHS, Rectilinear};
 pub use region::Region;
+pub use written::Written;
 
 /// The number of elements in a shape, saturating.
 pub fn volume(shape: &[u64]) -> u64 {

@@ -45,6 +45,7 @@ fn plan_grids(
     let limits = Limits {
         memory: mebibytes * MIB,
         memory_in_use: 10 * MIB,
+        memory_required: 0,
         threads: 4,
         chunk_cache: None,
         scratch_bytes,
