@@ -1,6 +1,6 @@
 //! Every kind of input behind one trait: describe it, and read a box into a buffer.
 //!
-//! This is the only room with C libraries.
+//! No other module calls HDF5 or netCDF-C.
 
 mod classic;
 #[cfg(test)]
@@ -10,6 +10,7 @@ mod inputs;
 mod limits;
 mod open;
 mod pattern;
+mod preopened;
 mod remote;
 mod stamp;
 mod strided;
@@ -19,15 +20,17 @@ pub(crate) use inputs::natural_order;
 pub use inputs::{Inputs, OpenOptions, Opener, argument_in};
 pub use open::{Reach, open, open_within};
 use open::{has_hdf5_signature, holds_at};
+pub use preopened::Preopened;
 pub use stamp::Stamp;
 pub(crate) use zarr::RawChunks;
 pub use zarr::ZarrSource;
 
 use crate::Result;
+use crate::engine::Input;
 pub use crate::engine::{ArrayReader, ChunkRequest};
-use crate::layout::{Grid, Region};
+use crate::layout::{Grid, Region, Written};
 use crate::model::block::{Block, Scratch};
-use crate::model::{Dataset, Joining};
+use crate::model::{Array, Dataset, Joining};
 pub use crate::plan::{Access, ReadPath};
 use crate::store::is_url;
 
@@ -41,7 +44,7 @@ pub trait Source: Send + Sync {
 
     /// Fails if the input has changed since [`Self::files`] was first called, which may have given values of both.
     fn require_unchanged(&self) -> Result<()> {
-        self.files().iter().try_for_each(Stamp::require_unchanged)
+        Stamp::require_all_unchanged(&self.files())
     }
 
     /// Whatever besides [`Self::files`] and [`Self::dataset`] decides the values, such as how a series is joined.
@@ -75,8 +78,28 @@ pub trait Source: Send + Sync {
     /// What reading an array takes, by the `preferred` path where that is possible.
     fn access(&self, array: usize, preferred: ReadPath) -> Access;
 
+    /// Which parts of an array were written, if that is a small share of it. With [`ReadPath::Library`] the answer
+    /// must not rest on our own chunk index. None means that any element may have been written.
+    fn written(&self, _array: usize, _path: ReadPath) -> Result<Option<Written>> {
+        Ok(None)
+    }
+
     /// Prepares to read an array. The library path keeps decoded chunks in a cache of `cache_bytes`.
     fn open(&self, array: usize, preferred: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>>;
+}
+
+impl<S: Source> Input for S {
+    fn array(&self, array: usize) -> &Array {
+        &self.dataset().arrays[array]
+    }
+
+    fn cells(&self, array: usize, path: ReadPath) -> Grid {
+        self.access(array, path).grid
+    }
+
+    fn reader(&self, array: usize, path: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>> {
+        self.open(array, path, cache_bytes)
+    }
 }
 
 /// The size of the pieces in which readers move data that has no chunks. They stay in a core's cache.

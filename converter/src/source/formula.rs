@@ -42,7 +42,7 @@ impl Source for Formula {
     }
 
     fn files(&self) -> Vec<Stamp> {
-        vec![Stamp { location: self.location(), bytes: 0, version: self.version.to_string() }]
+        vec![Stamp::new(self.location(), 0, self.version.to_string())]
     }
 
     fn dataset(&self) -> &Dataset {

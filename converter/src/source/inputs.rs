@@ -14,7 +14,7 @@ pub(crate) use order::natural_order;
 use serde::{Deserialize, Serialize};
 
 use super::remote::Remote;
-use super::{Reach, Source};
+use super::{Preopened, Reach, Source};
 use crate::store::{RemoteOptions, is_url};
 use crate::{Error, Result};
 
@@ -33,6 +33,8 @@ pub struct OpenOptions {
     /// Once another thread sets it, downloads stop and no more sources are opened.
     #[serde(skip)]
     pub cancelled: Arc<AtomicBool>,
+    #[serde(skip)]
+    pub preopened: Preopened,
 }
 
 /// Finds and opens sources, on this machine and at URLs.
@@ -41,17 +43,21 @@ pub struct Inputs {
     reach: Reach,
     remote: Arc<Remote>,
     cancelled: Arc<AtomicBool>,
+    preopened: Preopened,
 }
 
 impl Inputs {
     /// Makes no request.
     pub fn new(options: &OpenOptions) -> Self {
-        let OpenOptions { reach, remote, scratch, download_cache, cancelled } = options.clone();
-        Self { reach, remote: Arc::new(Remote::new(remote, scratch, download_cache)), cancelled }
+        let OpenOptions { reach, remote, scratch, download_cache, cancelled, preopened } = options.clone();
+        Self { reach, remote: Arc::new(Remote::new(remote, scratch, download_cache)), cancelled, preopened }
     }
 
     /// Opens the one file or store at a path or a URL.
     pub fn open(&self, location: &str) -> Result<Arc<dyn Source>> {
+        if let Some(source) = self.preopened.get(location) {
+            return Ok(source);
+        }
         match is_url(location) {
             _ if self.cancelled.load(Ordering::Relaxed) => Err(Error::Cancelled),
             true => self.remote.open(location, &self.cancelled),
@@ -69,6 +75,10 @@ impl Inputs {
     pub fn expand(&self, arguments: &[String]) -> Result<Vec<String>> {
         let mut locations = Vec::new();
         for argument in arguments {
+            if self.preopened.get(argument).is_some() {
+                locations.push(argument.clone());
+                continue;
+            }
             for name in expand_locally(argument)? {
                 if !is_url(&name) {
                     locations.push(name);
