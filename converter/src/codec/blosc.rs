@@ -1,9 +1,13 @@
-//! c-blosc's two calls, without its global state, and the LZ4 that it is built with. Sources and the sink use them.
+//! Blosc 1, by c-blosc without its global state. [`FrameWriter`] writes the commonest frames faster.
 #![allow(unsafe_code)]
+
+mod frame;
 
 use std::ffi::CString;
 
-use crate::model::block::sized;
+pub use frame::{Chunk, FrameWriter};
+
+use super::{CUT_OFF, Decoded, declared};
 use crate::model::compression::{Compressor, Shuffle};
 
 /// The length of a frame's header, which is all that a frame can add to its input.
@@ -37,23 +41,13 @@ pub fn compress(
     (length > 0).then_some(length as usize)
 }
 
-/// Compresses `input` into one LZ4 block and gives its length, unless `out` is too short.
-pub fn compress_lz4(input: &[u8], out: &mut [u8], acceleration: i32) -> Option<usize> {
-    let (length, room) = (input.len().try_into().ok()?, out.len().try_into().ok()?);
-    // SAFETY: both buffers come with their true lengths.
-    let packed = unsafe {
-        lz4_sys::LZ4_compress_fast(input.as_ptr().cast(), out.as_mut_ptr().cast(), length, room, acceleration)
-    };
-    (packed > 0).then_some(packed as usize)
-}
-
 /// Decompresses a frame of up to `limit` bytes into the start of `out`, and gives the length.
-pub fn decompress(input: &[u8], out: &mut Vec<u8>, limit: usize) -> Result<usize, String> {
+pub fn decompress(input: &[u8], out: &mut Vec<u8>, limit: usize) -> Decoded<usize> {
     // Some writers pad the frame, whose own length is the last field of its header.
     let frame = input
         .get(12..OVERHEAD)
         .and_then(|field| input.get(..u32::from_le_bytes(*field.first_chunk()?) as usize));
-    let frame = frame.ok_or("it ends too soon")?;
+    let frame = frame.ok_or(CUT_OFF)?;
     let mut length = 0;
     // SAFETY: the frame comes with its true length.
     let is_valid =
@@ -61,17 +55,9 @@ pub fn decompress(input: &[u8], out: &mut Vec<u8>, limit: usize) -> Result<usize
     if !is_valid {
         return Err("its header is malformed".into());
     }
-    if length > limit {
-        return Err("it inflates beyond the size of a chunk".into());
-    }
+    let out = declared(out, length as u64, limit)?;
     // SAFETY: a validated frame is read within its bounds, and `out` has room for `length` bytes.
-    let done = unsafe {
-        blosc_src::blosc_decompress_ctx(
-            frame.as_ptr().cast(),
-            sized(out, length).as_mut_ptr().cast(),
-            length,
-            1,
-        )
-    };
+    let done =
+        unsafe { blosc_src::blosc_decompress_ctx(frame.as_ptr().cast(), out.as_mut_ptr().cast(), length, 1) };
     if usize::try_from(done) == Ok(length) { Ok(length) } else { Err("it does not decompress".into()) }
 }

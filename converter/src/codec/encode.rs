@@ -1,8 +1,10 @@
 //! Compresses chunks. zarrs makes a new context and new buffers for each, which costs as much as a fast codec.
 
-use super::blosc;
-use super::frame::{Chunk, FrameWriter};
-use crate::model::block::{shuffle, sized};
+use super::blosc::{self, Chunk, FrameWriter};
+use super::deflate::{Deflater, Wrapping};
+use super::zstd::ZstdCompressor;
+use super::{bzip2, shuffle};
+use crate::model::block::sized;
 use crate::model::compression::{Codec, Compressor, Packer, Shuffle};
 use crate::{Error, Result};
 
@@ -13,9 +15,10 @@ const WIDEST_SHUFFLE: usize = 255;
 pub struct ChunkEncoder {
     codec: Codec,
     element_size: usize,
-    zstd: Option<zstd::bulk::Compressor<'static>>,
+    zstd: Option<ZstdCompressor>,
     frames: Option<FrameWriter>,
-    deflater: Option<libdeflater::Compressor>,
+    deflater: Option<Deflater>,
+    planes: Vec<u8>,
 }
 
 impl ChunkEncoder {
@@ -27,6 +30,7 @@ impl ChunkEncoder {
             zstd: None,
             frames: None,
             deflater: None,
+            planes: Vec::new(),
         }
     }
 
@@ -61,12 +65,13 @@ impl ChunkEncoder {
                 self.element_size,
             ),
             Codec::Zstd { level } => self.pack(Packer::Zstd(level), chunk, out),
-            Codec::Gzip { level } => self.deflater(level).gzip_compress(chunk, out).ok(),
+            Codec::Gzip { level } => self.deflater(level).compress(Wrapping::Gzip, chunk, out),
             Codec::Piped { shuffle: None, packer } => self.pack(packer, chunk, out),
             Codec::Piped { shuffle: Some(size), packer } => {
-                let (mut planes, whole) = (chunk.to_vec(), chunk.len() / size as usize * size as usize);
-                shuffle(&chunk[..whole], size as usize, &mut planes[..whole]);
-                self.pack(packer, &planes, out)
+                let mut planes = std::mem::take(&mut self.planes);
+                let length = self.pack(packer, shuffle::shuffle(chunk, size as usize, &mut planes), out);
+                self.planes = planes;
+                length
             }
         };
         length.ok_or_else(|| self.failure())
@@ -95,10 +100,8 @@ impl ChunkEncoder {
         self.frames.as_mut().map(|it| it.write(chunk, &mut out[..chunk.len() + blosc::OVERHEAD]))
     }
 
-    fn deflater(&mut self, level: i32) -> &mut libdeflater::Compressor {
-        let new =
-            || libdeflater::Compressor::new(libdeflater::CompressionLvl::new(level).unwrap_or_default());
-        self.deflater.get_or_insert_with(new)
+    fn deflater(&mut self, level: i32) -> &mut Deflater {
+        self.deflater.get_or_insert_with(|| Deflater::new(level))
     }
 
     fn pack(&mut self, packer: Packer, chunk: &[u8], out: &mut [u8]) -> Option<usize> {
@@ -107,15 +110,12 @@ impl ChunkEncoder {
                 out[..chunk.len()].copy_from_slice(chunk);
                 Some(chunk.len())
             }
-            Packer::Zlib(level) => self.deflater(level).zlib_compress(chunk, out).ok(),
+            Packer::Zlib(level) => self.deflater(level).compress(Wrapping::Zlib, chunk, out),
             Packer::Zstd(level) => {
-                self.zstd = self.zstd.take().or_else(|| zstd::bulk::Compressor::new(level).ok());
-                self.zstd.as_mut()?.compress_to_buffer(chunk, out).ok()
+                self.zstd = self.zstd.take().or_else(|| ZstdCompressor::new(level));
+                self.zstd.as_mut()?.compress(chunk, out)
             }
-            Packer::Bzip2(level) => {
-                let mut packed = bzip2::bufread::BzEncoder::new(chunk, bzip2::Compression::new(level as u32));
-                std::io::copy(&mut packed, &mut &mut *out).ok().map(|length| length as usize)
-            }
+            Packer::Bzip2(level) => bzip2::compress(chunk, out, level),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The filters of numcodecs that store numbers as other numbers, undone with NumPy's arithmetic.
 
-use serde_json::Value;
-
+use super::{CUT_OFF, Decoded, declared};
 use crate::model::{Scalar, nearest_half};
 
 /// A filter whose input is `decoded` and whose output is `encoded`, both little-endian.
@@ -12,49 +11,44 @@ pub struct NumericFilter {
     operation: Operation,
 }
 
+/// What a filter does to each number when it encodes.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Operation {
+pub enum Operation {
     Cast,
     Delta,
     Scale { scale: f64, offset: f64 },
 }
 
-fn scalar(dtype: &Value) -> Option<Scalar> {
-    let text = dtype.as_str().filter(|text| !text.starts_with('>'))?;
-    let by_name = || Scalar::ALL.into_iter().find(|scalar| scalar.to_string() == text);
-    crate::zarr::metadata::ledger::parse_type_string(text).or_else(by_name).filter(|&it| it != Scalar::Bool)
-}
-
 impl NumericFilter {
     /// None where we cannot be sure to round as NumPy does.
-    pub fn parse(name: &str, configuration: &Value) -> Option<Self> {
-        let keys = if name == "astype" { ["decode_dtype", "encode_dtype"] } else { ["dtype", "astype"] };
-        let decoded = scalar(&configuration[keys[0]])?;
-        let encoded =
-            if configuration[keys[1]].is_null() { decoded } else { scalar(&configuration[keys[1]])? };
+    pub fn new(operation: Operation, decoded: Scalar, encoded: Scalar) -> Option<Self> {
         let is_integer = !decoded.is_float() && !encoded.is_float();
-        let operation = match name {
-            "astype" | "quantize" if is_integer || encoded.is_float() || encoded.size() < 8 => {
-                Operation::Cast
-            }
-            "delta" if is_integer || decoded == encoded => Operation::Delta,
-            "fixedscaleoffset" if encoded != Scalar::F16 => Operation::Scale {
-                scale: configuration["scale"].as_f64()?,
-                offset: configuration["offset"].as_f64()?,
-            },
-            _ => return None,
+        let is_exact = match operation {
+            Operation::Cast => is_integer || encoded.is_float() || encoded.size() < 8,
+            Operation::Delta => is_integer || decoded == encoded,
+            Operation::Scale { .. } => encoded != Scalar::F16,
         };
-        Some(Self { decoded, encoded, operation })
+        (is_exact && ![decoded, encoded].contains(&Scalar::Bool)).then_some(Self {
+            decoded,
+            encoded,
+            operation,
+        })
     }
 
-    pub fn decode(self, bytes: &[u8]) -> Vec<u8> {
-        let size = self.decoded.size();
-        if self.operation == Operation::Cast && self.decoded == self.encoded {
-            return bytes.to_vec();
+    /// Whether the filter leaves nothing to undo.
+    pub(super) fn is_identity(self) -> bool {
+        self.operation == Operation::Cast && self.decoded == self.encoded
+    }
+
+    /// Decodes up to `limit` bytes into the start of `out`, and gives the length.
+    pub(super) fn decode(self, bytes: &[u8], out: &mut Vec<u8>, limit: usize) -> Decoded<usize> {
+        let (size, numbers) = (self.decoded.size(), bytes.chunks_exact(self.encoded.size()));
+        if !numbers.remainder().is_empty() {
+            return Err(CUT_OFF.into());
         }
-        let mut out = Vec::with_capacity(bytes.len() / self.encoded.size() * size);
+        let out = declared(out, (numbers.len() * size) as u64, limit)?;
         let mut sum = 0_u64;
-        for number in bytes.chunks_exact(self.encoded.size()) {
+        for (position, (number, decoded)) in numbers.zip(out.chunks_exact_mut(size)).enumerate() {
             let integer = self.encoded.to_integer(number).filter(|_| !self.decoded.is_float());
             let float = || self.encoded.to_f64(number);
             let bits = match (self.operation, integer) {
@@ -64,15 +58,15 @@ impl NumericFilter {
                 (Operation::Scale { scale, offset }, _) => self.bits_of(float() / scale + offset),
                 (Operation::Cast, Some(integer)) => integer as u64,
                 (Operation::Delta, Some(integer)) => sum.wrapping_add(integer as u64),
-                (Operation::Delta, None) if !out.is_empty() => {
+                (Operation::Delta, None) if position > 0 => {
                     self.bits_of(self.decoded.to_f64(&sum.to_le_bytes()) + float())
                 }
                 (_, None) => self.bits_of(float()),
             };
-            out.extend(&bits.to_le_bytes()[..size]);
+            decoded.copy_from_slice(&bits.to_le_bytes()[..size]);
             sum = bits;
         }
-        out
+        Ok(out.len())
     }
 
     fn bits_of(self, number: f64) -> u64 {

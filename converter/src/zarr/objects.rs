@@ -3,16 +3,13 @@
 
 use std::ops::Range;
 
-use serde_json::{Map, Value};
-
-use super::encoding::{key_style, object_grid, separator, tile};
-use super::json;
-use super::nodes::Tree;
+use super::keys::KeyStyle;
+use super::metadata::Tree;
+pub use super::metadata::array_document;
 use super::shard::Sharding;
 use crate::Result;
 use crate::layout::{Grid, Region};
 use crate::store::{ByteRange, Store};
-use crate::zarr::metadata::KeyStyle;
 
 /// A chunk's slot, and its bytes in its object.
 type Placed = (usize, Range<u64>);
@@ -27,25 +24,19 @@ impl Hierarchy {
     pub fn read(store: &dyn Store) -> Result<Self> {
         let tree = Tree::read(store)?;
         let paths = |is_array| {
-            tree.nodes.iter().filter(|(_, it)| it.is_array == is_array).map(|it| it.0.clone()).collect()
+            tree.nodes().filter(|node| node.1 == is_array).map(|(path, _)| path.to_owned()).collect()
         };
         Ok(Self { groups: paths(false), arrays: paths(true) })
     }
 }
 
 /// The members of a metadata document, as strict JSON.
-pub fn node_document(bytes: &[u8]) -> Result<Map<String, Value>, String> {
-    match json::unmark(&json::parse(bytes).map_err(|error| format!("its metadata is not JSON: {error}"))?) {
-        Value::Object(members) => Ok(members),
-        _ => Err("its metadata is not a JSON object".into()),
+pub fn node_document(bytes: &[u8]) -> Result<serde_json::Map<String, serde_json::Value>, String> {
+    match super::metadata::json::parse(bytes).map(super::metadata::json::unmark) {
+        Ok(serde_json::Value::Object(members)) => Ok(members),
+        Ok(_) => Err("its metadata is not a JSON object".into()),
+        Err(error) => Err(format!("its metadata is not JSON: {error}")),
     }
-}
-
-/// An array's document without its attributes.
-pub fn array_document(bytes: &[u8]) -> Result<Value, String> {
-    let mut members = node_document(bytes)?;
-    members.shift_remove("attributes");
-    Ok(members.into())
 }
 
 /// How an array is cut into objects, and those into chunks. A shard whose index we cannot read is one chunk.
@@ -55,38 +46,10 @@ pub struct ObjectGrid {
     pub objects: Grid,
     pub chunks: Grid,
     pub keys: KeyStyle,
-    sharding: Option<Sharding>,
+    pub(super) sharding: Option<Sharding>,
 }
 
 impl ObjectGrid {
-    pub fn parse(document: &Value) -> Result<Self, String> {
-        let shape = json::lengths(&document["shape"]).ok_or("its shape is not a list of lengths")?;
-        if document["zarr_format"] == 2 {
-            let grid = Grid::regular(&tile(&document["chunks"], &shape)?);
-            let keys =
-                KeyStyle { prefixed: false, separator: separator(&document["dimension_separator"], ".")? };
-            return Ok(Self { shape, objects: grid.clone(), chunks: grid, keys, sharding: None });
-        }
-        if document["storage_transformers"].get(0).is_some() {
-            return Err("it has storage transformers, which may move its objects anywhere".into());
-        }
-        let objects = object_grid(&document["chunk_grid"], &shape)?;
-        let sharded = match (json::named(&document["codecs"][0]), document["codecs"].get(1)) {
-            (("sharding_indexed", it), None) => tile(&it["chunk_shape"], &shape)
-                .and_then(|chunks| Ok((Sharding::parse(it, &objects, &chunks)?, chunks)))
-                .ok(),
-            _ => None,
-        };
-        let (sharding, chunks) = sharded.unzip();
-        Ok(Self {
-            chunks: chunks.as_deref().map_or_else(|| objects.clone(), Grid::regular),
-            objects,
-            keys: key_style(&document["chunk_key_encoding"])?,
-            sharding,
-            shape,
-        })
-    }
-
     /// The objects that hold any element.
     pub fn all_objects(&self) -> Region {
         let lengths = self.objects.0.iter().zip(&self.shape);

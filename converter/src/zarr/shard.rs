@@ -6,15 +6,12 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
-use serde_json::Value;
 
-use super::codecs::{self, BytesCodec, Checksum};
-use super::encoding::Chain;
-use super::json;
 use crate::Result;
+use crate::codec::checksum::Checksum;
+use crate::codec::decode::{BytesCodec, decode};
 use crate::layout::Grid;
 use crate::lock;
-use crate::model::volume;
 use crate::store::ByteRange;
 
 const ENTRY_BYTES: u64 = 16;
@@ -22,7 +19,7 @@ const CRC32C: BytesCodec = BytesCodec::Checksum { kind: Checksum::Crc32c, at_sta
 /// What a reader may spend on indexes, unless one is larger.
 const CACHE_BYTES: u64 = 2 << 20;
 /// What a cached index takes besides its entries.
-const SLOT_BYTES: u64 = 256;
+const CACHE_ENTRY_BYTES: u64 = 256;
 
 /// How an array's chunks are gathered into shards.
 #[derive(Clone, Debug)]
@@ -31,37 +28,12 @@ pub struct Sharding {
     pub slots: Grid,
     /// How many chunks the largest has room for.
     pub most_slots: u64,
-    index_at_start: bool,
-    big_endian: bool,
-    checksums: Vec<BytesCodec>,
+    pub(super) index_at_start: bool,
+    pub(super) big_endian: bool,
+    pub(super) checksums: Vec<BytesCodec>,
 }
 
 impl Sharding {
-    pub fn parse(configuration: &Value, shards: &Grid, chunks: &[u64]) -> Result<Self, String> {
-        let slots = shards.in_units_of(chunks).filter(|it| volume(&it.largest_cell()) <= 1 << 32);
-        let slots = slots.ok_or_else(|| {
-            format!("its shards of {:?} do not suit its chunks of {chunks:?}", shards.largest_cell())
-        })?;
-        let unreadable = || "its shard index is not one that zarrsmith reads".to_owned();
-        let chain = Chain::parse(&configuration["index_codecs"], chunks.len() + 1)?;
-        let checksums = chain
-            .codecs
-            .iter()
-            .map(|it| BytesCodec::parse(it).filter(|it| matches!(it, BytesCodec::Checksum { .. })));
-        let checksums: Option<_> = checksums.collect();
-        Ok(Self {
-            index_at_start: match configuration["index_location"].as_str() {
-                Some("start") => true,
-                Some("end") | None => false,
-                Some(_) => return Err(unreadable()),
-            },
-            big_endian: json::named(chain.serializer).1["endian"] == "big",
-            checksums: checksums.filter(|_| chain.order.is_sorted()).ok_or_else(unreadable)?,
-            most_slots: volume(&slots.largest_cell()),
-            slots,
-        })
-    }
-
     /// Whether we write indexes like these.
     pub fn is_ours(&self) -> bool {
         !self.index_at_start && !self.big_endian && self.checksums == [CRC32C]
@@ -78,7 +50,7 @@ impl Sharding {
     }
 
     pub fn decode_index(&self, bytes: Vec<u8>) -> Result<Index, String> {
-        let mut bytes = codecs::decode(&self.checksums, bytes, self.index_bytes(self.most_slots) as usize)?;
+        let mut bytes = decode(&self.checksums, bytes, self.index_bytes(self.most_slots) as usize)?;
         if self.big_endian {
             bytes.chunks_exact_mut(8).for_each(<[u8]>::reverse);
         }
@@ -86,12 +58,12 @@ impl Sharding {
     }
 
     fn cached_indexes(&self) -> u64 {
-        (CACHE_BYTES / (self.index_bytes(self.most_slots) + SLOT_BYTES)).max(1)
+        (CACHE_BYTES / (self.index_bytes(self.most_slots) + CACHE_ENTRY_BYTES)).max(1)
     }
 
     /// The memory for the indexes of so many `shards`: those in the cache, and one that has left it.
     pub fn cache_bytes(&self, shards: u64) -> u64 {
-        shards.min(self.cached_indexes() + 1) * (self.index_bytes(self.most_slots) + SLOT_BYTES)
+        shards.min(self.cached_indexes() + 1) * (self.index_bytes(self.most_slots) + CACHE_ENTRY_BYTES)
     }
 }
 
@@ -99,6 +71,24 @@ impl Sharding {
 pub struct Index(Vec<u8>);
 
 impl Index {
+    /// An index of so many absent chunks, which have all ones in both fields.
+    pub(super) fn empty(slots: u64) -> Self {
+        let mut entries = Vec::with_capacity((slots * ENTRY_BYTES) as usize + size_of::<u32>());
+        entries.resize((slots * ENTRY_BYTES) as usize, u8::MAX);
+        Self(entries)
+    }
+
+    pub(super) fn set(&mut self, position: u64, offset: u64, length: u64) {
+        let entry = &mut self.0[(position * ENTRY_BYTES) as usize..][..ENTRY_BYTES as usize];
+        entry.copy_from_slice([offset, length].map(u64::to_le_bytes).as_flattened());
+    }
+
+    /// The form in which we store it: with a CRC-32C at its end.
+    pub(super) fn encode(mut self) -> Vec<u8> {
+        self.0.extend(Checksum::Crc32c.of(&self.0));
+        self.0
+    }
+
     /// Where the chunk at `position` in C order lies, unless it is absent.
     pub fn range(&self, position: u64) -> Option<Range<u64>> {
         let numbers = &self.0.as_chunks().0[2 * position as usize..];
@@ -108,11 +98,11 @@ impl Index {
 }
 
 /// Empty until fetched; then the index, unless the shard is absent.
-type Slot = Arc<Mutex<Option<Option<Arc<Index>>>>>;
+type CacheEntry = Arc<Mutex<Option<Option<Arc<Index>>>>>;
 
 /// The indexes that were fetched last.
 #[derive(Default)]
-pub struct IndexCache(Mutex<IndexMap<String, Slot>>);
+pub struct IndexCache(Mutex<IndexMap<String, CacheEntry>>);
 
 impl IndexCache {
     /// The index of the shard at `key`. Threads that want the same one wait for a single `fetch`.
@@ -122,18 +112,18 @@ impl IndexCache {
         key: &str,
         fetch: impl FnOnce() -> Result<Option<Index>>,
     ) -> Result<Option<Arc<Index>>> {
-        let slot = {
-            let mut slots = lock(&self.0);
-            let cached = slots.len();
-            if cached as u64 >= sharding.cached_indexes() && !slots.contains_key(key) {
-                slots.drain(..cached.div_ceil(4));
+        let entry = {
+            let mut entries = lock(&self.0);
+            let cached = entries.len();
+            if cached as u64 >= sharding.cached_indexes() && !entries.contains_key(key) {
+                entries.drain(..cached.div_ceil(4));
             }
-            slots.entry(key.to_owned()).or_default().clone()
+            entries.entry(key.to_owned()).or_default().clone()
         };
-        let mut slot = lock(&slot);
-        if slot.is_none() {
-            *slot = Some(fetch()?.map(Arc::new));
+        let mut entry = lock(&entry);
+        if entry.is_none() {
+            *entry = Some(fetch()?.map(Arc::new));
         }
-        Ok(slot.clone().flatten())
+        Ok(entry.clone().flatten())
     }
 }

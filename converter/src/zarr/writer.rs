@@ -1,25 +1,33 @@
-//! Turns blocks into stored objects: cuts out chunks, omits those that are safe to omit, encodes the others,
-//! and assembles shards.
+//! The one writer of chunks and shards.
+//!
+//! [`ChunkPacker`] gives a chunk its stored form. [`ArrayWriter`] shares the chunks of a block among threads, and
+//! puts them as objects or streams them into shards. A [`ChunkSupply`] decides which chunks are new: all of them in
+//! a conversion ([`ArraySink`]), the dirty ones in an append or an update.
 
 mod pack;
 mod shard;
+mod sink;
 mod target;
 
-pub use crate::codec::encode::ChunkEncoder;
-pub(crate) use pack::{ChunkPacker, Encoded};
-pub(crate) use shard::{OpenShards, Shard};
+use std::ops::Range;
+
+pub use pack::ChunkPacker;
+pub(crate) use pack::Encoded;
+use shard::OpenShard;
+pub(crate) use shard::OpenShards;
+pub use shard::put_shard;
+pub use sink::{ArraySink, Ledger};
 pub use target::Target;
 
-pub use crate::codec::hash::ChunkHash;
-use crate::engine::{Drain, Lane, ThreadPool};
-use crate::layout::{Grid, Region};
-use crate::model::block::{Block, Scratch, sized};
-use crate::model::volume;
-
-use super::metadata;
 use crate::Result;
-use crate::engine::{ArrayReader, ChunkRequest};
+pub use crate::codec::encode::ChunkEncoder;
+pub use crate::codec::hash::ChunkHash;
+use crate::engine::{Lane, ThreadPool};
+use crate::layout::{Grid, Region};
+use crate::model::block::{Scratch, sized};
+use crate::model::{Array, volume};
 use crate::plan::BATCH_BYTES;
+use crate::store::Store;
 
 /// Keeps cancellation prompt and threads evenly loaded when chunks are tiny.
 const MOST_CHUNKS_PER_BATCH: u64 = 256;
@@ -38,208 +46,202 @@ pub struct StoredObject {
     pub hashes: Vec<Option<ChunkHash>>,
 }
 
-/// Keeps track of finished objects, which are numbered in C order within their array.
-pub trait Ledger: Sync {
-    /// Whether an earlier run finished the object.
-    fn has(&self, array: usize, object: u64) -> bool;
-
-    /// Called once the object is in the store.
-    fn add(&self, array: usize, object: u64, stored: StoredObject) -> Result<()>;
+/// The new chunks that one thread has encoded, in C order, with their bytes back to back.
+pub(crate) struct Batch<'a> {
+    indices: Vec<Vec<u64>>,
+    chunks: Vec<Encoded>,
+    bytes: &'a mut [u8],
+    length: usize,
 }
 
-/// The drain that stores one array.
-pub struct ArraySink<'a> {
-    target: Target<'a>,
-    ledger: &'a dyn Ledger,
-    whole: Region,
-    chunks: Grid,
-    objects: Grid,
-    packer: ChunkPacker,
-    shards: OpenShards,
-    copies: bool,
+impl Batch<'_> {
+    /// Adds the chunk at `index`, which `encode` writes to the start of the buffer that it is given.
+    pub fn add(
+        &mut self,
+        index: Vec<u64>,
+        encode: impl FnOnce(&[u64], &mut [u8]) -> Result<Encoded>,
+    ) -> Result<()> {
+        let chunk = encode(&index, &mut self.bytes[self.length..])?;
+        self.length += length_of(&chunk);
+        self.indices.push(index);
+        self.chunks.push(chunk);
+        Ok(())
+    }
 }
 
-/// Where chunks come from.
-#[derive(Clone, Copy)]
-enum Feed<'a> {
-    Block(&'a Block<'a>),
-    /// A source that has most of them as they are to be stored.
-    Source(&'a dyn ArrayReader),
+fn length_of(chunk: &Encoded) -> usize {
+    chunk.map_or(0, |(length, _)| length)
 }
 
-impl<'a> ArraySink<'a> {
-    /// A sink that tells `ledger` of each object, and passes over those that it has.
-    pub fn new(target: Target<'a>, ledger: &'a dyn Ledger) -> Self {
-        Self {
-            target,
-            ledger,
-            whole: Region::whole(&target.array.shape),
-            chunks: target.layout.chunk_grid(),
-            objects: target.layout.object_grid(),
-            packer: ChunkPacker::new(
-                &target.array.data_type,
-                target.layout.codec,
-                metadata::fill_value(target.array, target.format),
-                target.hash,
-            ),
-            shards: OpenShards::default(),
-            copies: false,
-        }
+/// Gives an [`ArrayWriter`] the chunks of one block, and learns which objects are finished.
+pub(crate) trait ChunkSupply: Sync {
+    /// The key of a chunk without shards, or of a shard.
+    fn key(&self, object: &[u64]) -> String;
+
+    /// Whether a shard is to be written. The answer must be the same for all blocks of a task.
+    fn wants_shard(&self, shard: &[u64]) -> bool;
+
+    /// Adds the new ones among the chunks `cells` to `batch`. The writer has taken the `back` buffer of `scratch`.
+    fn encode(&self, cells: &Region, scratch: &mut Scratch, batch: &mut Batch<'_>) -> Result<()>;
+
+    /// The box of chunks that the blocks cover together, if that is not the whole array.
+    fn covered(&self) -> Option<&Region> {
+        None
     }
 
-    /// The same sink, copying the chunks that the source has in the target's codec, or not.
-    #[must_use]
-    pub fn copying(self, copies: bool) -> Self {
-        Self { copies, ..self }
+    /// The old form of the first few of `chunks`, which are in one shard and not new, with their bytes back to back.
+    /// By default there is none, and they are omitted.
+    fn kept(&self, chunks: &mut dyn Iterator<Item = Vec<u64>>) -> Result<(Vec<Encoded>, Vec<u8>)> {
+        Ok((vec![None; chunks.count()], Vec::new()))
     }
 
-    fn number(&self, object: &[u64]) -> u64 {
-        self.objects.cells(&self.whole).position_of(object)
-    }
+    /// Called once the object is in the store, or is known to be omitted.
+    fn finished(&self, object: &[u64], stored: StoredObject) -> Result<()>;
+}
 
-    fn key(&self, object: &[u64]) -> String {
-        metadata::chunk_key(&self.target.array.path, object, self.target.format)
-    }
+/// Writes the objects of one array.
+pub(crate) struct ArrayWriter<'a> {
+    pub store: &'a dyn Store,
+    pub array: &'a Array,
+    pub chunks: &'a Grid,
+    pub objects: &'a Grid,
+    /// None without shards. A shard stays open from one block of a task to the next.
+    pub shards: Option<&'a OpenShards>,
+    pub chunks_per_batch: u64,
+}
 
-    /// The most bytes that a chunk has before it is compressed.
-    fn chunk_bytes(&self) -> usize {
-        self.target.array.bytes_of(volume(&self.target.layout.chunks)) as usize
-    }
-
-    /// Puts the stored form of the chunk at `cell` into the start of `out`.
-    fn take(&self, feed: Feed<'_>, cell: &[u64], buffer: &mut Vec<u8>, out: &mut [u8]) -> Result<Encoded> {
-        let region = self.chunks.cell(cell);
-        let source = match feed {
-            Feed::Block(block) => return self.packer.cut(block, &region, buffer, out),
-            Feed::Source(source) => source,
+impl ArrayWriter<'_> {
+    /// Stores the chunks of `block`, on as many threads as are idle.
+    pub fn write(&self, block: &Region, supply: &dyn ChunkSupply, lane: &mut Lane<'_>) -> Result<()> {
+        let (pool, chunk_elements) = (lane.pool(), volume(&self.chunks.largest_cell()));
+        let bound = ChunkEncoder::bound(self.array.bytes_of(chunk_elements) as usize);
+        let batches_of =
+            |region: &Region| self.chunks.batches(region, self.chunks_per_batch * chunk_elements);
+        let advance = |region: Region| pool.advance(region.volume() * self.array.data_type.size() as u64);
+        let Some(shards) = self.shards else {
+            let batches = batches_of(block);
+            return lane.share(batches.count(), |number, scratch| {
+                encode(supply, &batches.cells(number), bound, scratch, |batch| {
+                    self.put_chunks(supply, batch)
+                })?;
+                advance(batches.region(number));
+                Ok(())
+            });
         };
-        let (inside, size) = (region.intersect(&self.whole), self.target.array.data_type.size());
-        let request =
-            ChunkRequest { cell: region, inside: inside.shape.clone(), codec: self.target.layout.codec };
-        if let Some(length) = source.copy(&request, &mut out[..ChunkEncoder::bound(self.chunk_bytes())])? {
-            return Ok(Some((length, self.target.hash.of(&out[..length]))));
-        }
-        let mut elements = vec![0; inside.volume() as usize * size];
-        let mut block = Block::new(inside, size, &mut elements);
-        source.read(&mut block.window(), &mut Scratch::default())?;
-        self.packer.cut(&block, &request.cell, buffer, out)
+        let (objects, mut count) = (self.objects.cells(block), 0);
+        let part_of = |object: &[u64]| self.objects.cell(object).intersect(block);
+        let count_batches = |object: Vec<u64>| {
+            match supply.wants_shard(&object) {
+                true => count += batches_of(&part_of(&object)).evened().count(),
+                false => advance(part_of(&object)),
+            }
+            count
+        };
+        // For each shard, how many batches it and those before it have.
+        let ends: Vec<u64> = objects.indices().map(count_batches).collect();
+        lane.share(count, |number, scratch| {
+            let position = ends.partition_point(|&end| end <= number);
+            let object = objects.index_at(position as u64);
+            let batches = batches_of(&part_of(&object)).evened();
+            let number = number + batches.count() - ends[position];
+            let cells = batches.cells(number);
+            let shard = shards.get(&object, || self.open_shard(supply, &object));
+            let appender =
+                Appender { store: self.store, supply, shards, object: &object, shard: &shard, pool };
+            encode(supply, &cells, bound, scratch, |batch| appender.append_batch(&cells, batch))?;
+            advance(batches.region(number));
+            Ok(())
+        })
     }
 
-    /// Narrow chunks touch a page of the block for every few bytes, so a batch of them is fetched in one sweep.
-    fn gather<'b>(&self, feed: Feed<'_>, cells: &Region, buffer: &'b mut Vec<u8>) -> Option<Block<'b>> {
-        let Feed::Block(block) = feed else { return None };
-        let pays = self.target.has_narrow_chunks() && cells.shape.last().is_some_and(|&count| count > 1);
-        pays.then(|| block.excerpt(&self.chunks.span(cells), buffer))
+    fn open_shard(&self, supply: &dyn ChunkSupply, object: &[u64]) -> OpenShard {
+        let region = self.objects.cell(object);
+        let inside = region.intersect(&Region::whole(&self.array.shape));
+        OpenShard::new(supply.key(object), self.chunks.cells(&region), self.chunks.cells(&inside))
     }
 
     /// The chunks of a batch are put together, so that a distant store costs one round trip for them all.
-    fn put_chunks(&self, feed: Feed<'_>, cells: &Region, scratch: &mut Scratch) -> Result<()> {
-        let bound = ChunkEncoder::bound(self.chunk_bytes());
-        let mut room = sized(&mut scratch.back, cells.volume() as usize * bound);
-        let (mut objects, mut finished) = (Vec::new(), Vec::new());
-        let gathered = self.gather(feed, cells, &mut scratch.excerpt);
-        let feed = gathered.as_ref().map_or(feed, Feed::Block);
-
-        for cell in cells.indices() {
-            let number = self.number(&cell);
-            if self.ledger.has(self.target.index, number) {
-                continue;
-            }
-            let (length, hash) = self.take(feed, &cell, &mut scratch.front, room)?.unzip();
-            let bytes = length.and_then(|length| room.split_off_mut(..length));
-            objects.extend(bytes.map(|bytes| (self.key(&cell), &*bytes)));
-            finished.push((number, StoredObject { bytes: length.unwrap_or(0) as u64, hashes: vec![hash] }));
+    fn put_chunks(&self, supply: &dyn ChunkSupply, batch: &Batch<'_>) -> Result<()> {
+        let (chunks, mut rest) = (batch.indices.iter().zip(&batch.chunks), &*batch.bytes);
+        let objects: Vec<_> = (chunks.clone())
+            .filter_map(|(index, chunk)| Some((supply.key(index), rest.split_off(..(*chunk)?.0)?)))
+            .collect();
+        self.store.put_many(&objects)?;
+        for (index, chunk) in chunks {
+            let hashes = vec![chunk.map(|(_, hash)| hash)];
+            supply.finished(index, StoredObject { bytes: length_of(chunk) as u64, hashes })?;
         }
+        Ok(())
+    }
+}
 
-        self.target.store.put_many(&objects)?;
-        finished
-            .into_iter()
-            .try_for_each(|(number, stored)| self.ledger.add(self.target.index, number, stored))
+/// Encodes the new chunks of `cells`, each of up to `bound` bytes, and hands them to `store`.
+fn encode(
+    supply: &dyn ChunkSupply,
+    cells: &Region,
+    bound: usize,
+    scratch: &mut Scratch,
+    store: impl FnOnce(&Batch<'_>) -> Result<()>,
+) -> Result<()> {
+    let mut buffer = std::mem::take(&mut scratch.back);
+    let bytes = sized(&mut buffer, cells.volume() as usize * bound);
+    let mut batch = Batch { indices: Vec::new(), chunks: Vec::new(), bytes, length: 0 };
+    let outcome = supply.encode(cells, scratch, &mut batch).and_then(|()| store(&batch));
+    scratch.back = buffer;
+    outcome
+}
+
+/// One thread's access to an open shard. Positions count the shard's chunks inside the array, in C order.
+struct Appender<'a> {
+    store: &'a dyn Store,
+    supply: &'a dyn ChunkSupply,
+    shards: &'a OpenShards,
+    object: &'a [u64],
+    shard: &'a OpenShard,
+    pool: &'a ThreadPool<'a>,
+}
+
+impl Appender<'_> {
+    /// Appends the new chunks of `cells`, and the kept ones that come before and between them. The batch with the
+    /// last covered chunk also appends the rest of the shard.
+    fn append_batch(&self, cells: &Region, batch: &Batch<'_>) -> Result<()> {
+        let chunks = self.shard.chunks();
+        let covered = chunks.intersect(self.supply.covered().unwrap_or(chunks));
+        let end_of_first = |count: u64| match count {
+            0 => 0,
+            _ if count == covered.volume() => chunks.volume(),
+            _ => chunks.position_of(&covered.index_at(count - 1)) + 1,
+        };
+        let first = covered.position_of(&cells.start);
+        let (mut next, end) = (end_of_first(first), end_of_first(first + cells.volume()));
+        let positions: Vec<_> = batch.indices.iter().map(|index| chunks.position_of(index)).collect();
+        let (mut later_chunks, mut later_bytes) = (&batch.chunks[..], &*batch.bytes);
+        for run in positions.chunk_by(|a, b| a + 1 == *b) {
+            let (new, bytes);
+            (new, later_chunks) = later_chunks.split_at(run.len());
+            (bytes, later_bytes) = later_bytes.split_at(new.iter().map(length_of).sum());
+            self.append_kept(next..run[0])?;
+            self.append(run[0], new, bytes)?;
+            next = run[0] + run.len() as u64;
+        }
+        self.append_kept(next..end)
     }
 
-    fn append_chunks(
-        &self,
-        feed: Feed<'_>,
-        object: &[u64],
-        cells: &Region,
-        scratch: &mut Scratch,
-        pool: &ThreadPool<'_>,
-    ) -> Result<()> {
-        let number = self.number(object);
-        if self.ledger.has(self.target.index, number) {
-            return Ok(());
-        }
-        let out = sized(&mut scratch.back, cells.volume() as usize * ChunkEncoder::bound(self.chunk_bytes()));
-        let (mut encoded, mut length) = (Vec::new(), 0);
-        let gathered = self.gather(feed, cells, &mut scratch.excerpt);
-        let feed = gathered.as_ref().map_or(feed, Feed::Block);
-
-        for cell in cells.indices() {
-            let chunk = self.take(feed, &cell, &mut scratch.front, &mut out[length..])?;
-            length += chunk.map_or(0, |(length, _)| length);
-            encoded.push(chunk);
-        }
-
-        let shard = self.shards.get(object, &self.objects, &self.chunks, &self.whole, || self.key(object));
-        if let Some(stored) = shard.append_at(
-            shard.chunks().position_of(&cells.start),
-            &encoded,
-            &out[..length],
-            self.target.store,
-            pool,
-        )? {
-            self.shards.close(object);
-            self.ledger.add(self.target.index, number, stored)?;
+    fn append_kept(&self, mut positions: Range<u64>) -> Result<()> {
+        while !positions.is_empty() {
+            let mut indices = positions.clone().map(|position| self.shard.chunks().index_at(position));
+            let (chunks, bytes) = self.supply.kept(&mut indices)?;
+            self.append(positions.start, &chunks, &bytes)?;
+            positions.start += chunks.len() as u64;
         }
         Ok(())
     }
 
-    /// Stores the chunks of `part`, on as many threads as are idle.
-    fn store(&self, part: &Region, feed: Feed<'_>, lane: &mut Lane<'_>) -> Result<()> {
-        let pool = lane.pool();
-        let is_sharded = self.target.layout.shards.is_some();
-        let batch = chunks_per_batch(self.chunk_bytes()) * volume(&self.target.layout.chunks);
-        let advance =
-            |region: Region| pool.advance(region.volume() * self.target.array.data_type.size() as u64);
-        if !is_sharded {
-            let batches = self.chunks.batches(part, batch);
-            return lane.share(batches.count(), |number, scratch| {
-                self.put_chunks(feed, &batches.cells(number), scratch)
-                    .map(|()| advance(batches.region(number)))
-            });
-        }
-        let objects = self.objects.cells(part);
-        let batches_of =
-            |object: &[u64]| self.chunks.batches(&self.objects.cell(object).intersect(part), batch).evened();
-        let per_object = objects.indices().map(|object| batches_of(&object).count()).max().unwrap_or(1);
-        lane.share(objects.volume() * per_object, |number, scratch| {
-            let object = objects.index_at(number / per_object);
-            let (batches, number) = (batches_of(&object), number % per_object);
-            if number < batches.count() {
-                self.append_chunks(feed, &object, &batches.cells(number), scratch, pool)?;
-                advance(batches.region(number));
-            }
-            Ok(())
-        })
-    }
-}
-
-impl Drain for ArraySink<'_> {
-    fn wants(&self, task: &Region) -> bool {
-        self.objects
-            .cells(task)
-            .indices()
-            .any(|object| !self.ledger.has(self.target.index, self.number(&object)))
-    }
-
-    fn drain(&self, block: &Block<'_>, lane: &mut Lane<'_>) -> Result<()> {
-        self.store(block.region(), Feed::Block(block), lane)
-    }
-
-    fn copy(&self, region: &Region, source: &dyn ArrayReader, lane: &mut Lane<'_>) -> Result<bool> {
-        self.copies
-            .then(|| self.store(region, Feed::Source(source), lane))
-            .transpose()
-            .map(|done| done.is_some())
+    fn append(&self, position: u64, chunks: &[Encoded], bytes: &[u8]) -> Result<()> {
+        let Some(stored) = self.shard.append_at(position, chunks, bytes, self.store, self.pool)? else {
+            return Ok(());
+        };
+        self.shards.close(self.object);
+        self.supply.finished(self.object, stored)
     }
 }

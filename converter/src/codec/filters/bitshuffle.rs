@@ -1,6 +1,7 @@
 //! The bitshuffle filter (Masui et al. 2015), alone or with LZ4 or Zstandard.
 
-use super::{CUT_OFF, Decoded, lz4_block, room, take, take_big_endian, take_block};
+use super::{take, take_big_endian, take_block};
+use crate::codec::{Decoded, declared, lz4, zstd};
 
 const WITH_LZ4: u32 = 2;
 const WITH_ZSTD: u32 = 3;
@@ -23,25 +24,15 @@ pub fn decode(values: &[u32], mut input: &[u8], out: &mut Vec<u8>, limit: usize)
     if !block.is_multiple_of(8) {
         return Err("its block size is no multiple of 8".into());
     }
-    let out = room(out, length, limit)?;
+    let out = declared(out, length, limit)?;
     // Elements past the last full group of eight are stored as they are.
     let (shuffled, rest) = out.split_at_mut(length as usize / size / 8 * 8 * size);
     let mut planes = vec![0; shuffled.len().min(block * size)];
-    let mut zstd = None;
     for part in shuffled.chunks_mut(block * size) {
         let planes = &mut planes[..part.len()];
         match compression {
-            WITH_LZ4 => lz4_block(take_block(&mut input)?, planes)?,
-            WITH_ZSTD => {
-                let decoder: &mut zstd::bulk::Decompressor<'_> = zstd.get_or_insert_default();
-                if decoder
-                    .decompress_to_buffer(take_block(&mut input)?, planes)
-                    .map_err(|it| it.to_string())?
-                    < part.len()
-                {
-                    return Err(CUT_OFF.into());
-                }
-            }
+            WITH_LZ4 => lz4::decompress_exact(take_block(&mut input)?, planes)?,
+            WITH_ZSTD => zstd::decompress_exact(take_block(&mut input)?, planes)?,
             _ => planes.copy_from_slice(take(&mut input, part.len())?),
         }
         gather_bits(planes, size, part);

@@ -1,6 +1,6 @@
 //! The szip filter: the adaptive Rice coding of CCSDS 121.0-B, framed as HDF5 frames it.
 
-use super::{CUT_OFF, Decoded, room};
+use crate::codec::{CUT_OFF, Decoded, declared};
 use crate::model::block::unshuffle;
 
 const MOST_SIGNIFICANT_FIRST: u32 = 16;
@@ -14,7 +14,7 @@ pub fn decode(values: &[u32], input: &[u8], out: &mut Vec<u8>, limit: usize) -> 
         return Err("its parameters are impossible".into());
     };
     let (length, input) = input.split_first_chunk().ok_or(CUT_OFF)?;
-    let out = room(out, u64::from(u32::from_le_bytes(*length)), limit)?;
+    let out = declared(out, u64::from(u32::from_le_bytes(*length)), limit)?;
     // Pixels of 32 or 64 bits are coded as planes of single bytes.
     let bits = if pixel_bits >= 32 { 8 } else { pixel_bits };
     let width = bits.div_ceil(8).next_power_of_two() as usize;

@@ -1,13 +1,57 @@
-//! One array's document, without its attributes: its type, grid and codecs.
+//! An array's document without its attributes: its type, grid and codecs.
 
 use serde_json::{Value, json};
 
-use super::fill;
-use super::ledger::type_string;
-use crate::layout::{Codec, Layout, Packer, Shuffle, ZarrFormat};
-use crate::model::{Array, DataType};
+use super::codecs::{self, Chain, codecs_v3, compressor_v2, filters_v2, string_type};
+use super::element::{Element, Form, type_v2, type_v3};
+use super::grid::{self, key_style, object_grid, separator, tile};
+use super::json::{self, extension};
+use super::{fill, unreadable};
+use crate::codec::decode::BytesCodec;
+use crate::layout::{Codec, Grid, Layout, Rectilinear, ZarrFormat};
+use crate::model::{Array, DataType, Storage, volume};
+use crate::zarr::keys::KeyStyle;
+use crate::zarr::shard::Sharding;
 
-pub(super) fn document(array: &Array, layout: &Layout, format: ZarrFormat) -> Value {
+/// Sizes up to this can be added and multiplied by small factors without overflow.
+const LARGEST_CHUNK_BYTES: u64 = 1 << 40;
+const FIELDS_V3: [&str; 10] = [
+    "zarr_format",
+    "node_type",
+    "shape",
+    "data_type",
+    "chunk_grid",
+    "chunk_key_encoding",
+    "fill_value",
+    "codecs",
+    "dimension_names",
+    "storage_transformers",
+];
+
+/// All that reading an array's objects takes.
+#[derive(Clone, Debug)]
+pub struct ArrayMetadata {
+    pub shape: Vec<u64>,
+    /// The shape that holds any one chunk.
+    pub chunks: Vec<u64>,
+    /// The chunks, or the shards.
+    pub objects: Grid,
+    pub sharding: Option<Sharding>,
+    pub keys: KeyStyle,
+    pub element: Element,
+    /// The array's axes in the order in which a chunk stores them, the slowest first.
+    pub order: Vec<usize>,
+    /// In the order of encoding.
+    pub steps: Vec<BytesCodec>,
+    /// The steps as `inspect` names them.
+    labels: Vec<String>,
+    /// The codec under which we write what the steps read.
+    written_as: Option<Codec>,
+    pub fill: Option<Vec<u8>>,
+}
+
+/// The document that we write.
+pub(super) fn fields(array: &Array, layout: &Layout, format: ZarrFormat) -> Value {
     let fill_value = fill::field(array, format);
     match format {
         ZarrFormat::V2 => json!({
@@ -28,9 +72,9 @@ pub(super) fn document(array: &Array, layout: &Layout, format: ZarrFormat) -> Va
             "data_type": type_v3(&array.data_type),
             "chunk_grid": match &layout.rectilinear {
                 Some(grid) => grid.document(),
-                None => named("regular", json!({"chunk_shape": layout.object_shape()})),
+                None => extension("regular", json!({"chunk_shape": layout.object_shape()})),
             },
-            "chunk_key_encoding": named("default", json!({"separator": "/"})),
+            "chunk_key_encoding": extension("default", json!({"separator": "/"})),
             "fill_value": fill_value,
             "codecs": codecs_v3(&array.data_type, layout),
             "dimension_names": array.dimension_names(),
@@ -38,100 +82,159 @@ pub(super) fn document(array: &Array, layout: &Layout, format: ZarrFormat) -> Va
     }
 }
 
-fn named(name: &str, configuration: Value) -> Value {
-    json!({"name": name, "configuration": configuration})
+fn parse_steps(codecs: &[Value]) -> Result<Vec<BytesCodec>, String> {
+    codecs.iter().map(|codec| codecs::parse(codec).ok_or_else(|| unreadable("codec", codec))).collect()
 }
 
-fn type_v2(data_type: &DataType) -> Value {
-    match data_type {
-        DataType::Number(scalar) => type_string(*scalar).into(),
-        DataType::Complex(_) => format!("<c{}", data_type.size()).into(),
-        DataType::FixedBytes(length) => format!("|S{length}").into(),
-        DataType::Text | DataType::Bytes => "|O".into(),
-        DataType::Record(fields) => {
-            fields.iter().map(|it| json!([it.name, type_v2(&it.data_type)])).collect()
+impl ArrayMetadata {
+    /// The error is the reason why we cannot read the array.
+    pub fn parse(document: &Value, format: ZarrFormat) -> Result<Self, String> {
+        let shape =
+            json::lengths(&document["shape"]).ok_or_else(|| unreadable("shape", &document["shape"]))?;
+        let mut metadata = match format {
+            ZarrFormat::V2 => Self::parse_v2(document, shape)?,
+            ZarrFormat::V3 => Self::parse_v3(document, shape)?,
+        };
+        let bytes = |shape| volume(shape).saturating_mul(metadata.element.size() as u64);
+        if bytes(&metadata.chunks) > LARGEST_CHUNK_BYTES || bytes(&metadata.shape) > i64::MAX as u64 {
+            return Err(format!(
+                "its shape {:?} in chunks of {:?} is too large",
+                metadata.shape, metadata.chunks
+            ));
+        }
+        metadata.fill = metadata.parse_fill(&json::unmark(document["fill_value"].clone()), format)?;
+        Ok(metadata)
+    }
+
+    fn parse_v2(document: &Value, shape: Vec<u64>) -> Result<Self, String> {
+        let mut codecs = match &document["filters"] {
+            Value::Null => Vec::new(),
+            filters => filters.as_array().ok_or_else(|| unreadable("list of filters", filters))?.clone(),
+        };
+        let strings = codecs.first().and_then(string_type);
+        codecs.drain(..usize::from(strings.is_some()));
+        codecs.extend(Some(document["compressor"].clone()).filter(|it| !it.is_null()));
+        let element =
+            strings.map(|it| Element::new(it, false)).or_else(|| Element::parse_v2(&document["dtype"]));
+        let element = element.ok_or_else(|| unreadable("data type", &document["dtype"]))?;
+        // netCDF-C writes a zero, as a number or as text, and means the size of the type.
+        let is_implied =
+            |it: &&mut Value| it["id"] == "shuffle" && (it["elementsize"] == 0 || it["elementsize"] == "0");
+        codecs.iter_mut().filter(is_implied).for_each(|it| it["elementsize"] = element.size().into());
+        let (steps, chunks) = (parse_steps(&codecs)?, tile(&document["chunks"], &shape)?);
+        Ok(Self {
+            element,
+            objects: Grid::regular(&chunks),
+            chunks,
+            sharding: None,
+            keys: KeyStyle { prefixed: false, separator: separator(&document["dimension_separator"], ".")? },
+            order: match document["order"].as_str() {
+                Some("C") => (0..shape.len()).collect(),
+                Some("F") => (0..shape.len()).rev().collect(),
+                _ => return Err(unreadable("order", &document["order"])),
+            },
+            steps,
+            labels: codecs.iter().map(codecs::label).collect(),
+            written_as: codecs::as_written(&codecs),
+            fill: None,
+            shape,
+        })
+    }
+
+    fn parse_v3(document: &Value, shape: Vec<u64>) -> Result<Self, String> {
+        for (name, value) in document.as_object().into_iter().flatten() {
+            let is_extension = !FIELDS_V3.contains(&name.as_str()) && value["must_understand"] != false;
+            if is_extension || (name == "storage_transformers" && value.get(0).is_some()) {
+                return Err(unreadable(name, value));
+            }
+        }
+        let objects = object_grid(&document["chunk_grid"], &shape)?;
+        let mut chunks = objects.largest_cell();
+        let keys = key_style(&document["chunk_key_encoding"])?;
+        let (mut chain, mut sharding) = (&document["codecs"], None);
+        if let (("sharding_indexed", configuration), None) = (json::named(&chain[0]), chain.get(1)) {
+            chunks = tile(&configuration["chunk_shape"], &shape)?;
+            sharding = Some(grid::sharding(configuration, &objects, &chunks)?);
+            chain = &configuration["codecs"];
+        }
+        let Chain { order, serializer, codecs } = Chain::parse(chain, shape.len())?;
+        let big_endian = json::named(serializer).1["endian"] == "big";
+        let element = Element::parse_v3(&document["data_type"], big_endian);
+        let element = element.ok_or_else(|| unreadable("data type", &document["data_type"]))?;
+        let steps = parse_steps(&codecs)?;
+        // zarr-python hands these filters an array, not bytes, so what they see of another order is not defined.
+        let is_rearranged = big_endian || !order.is_sorted();
+        let is_ambiguous = is_rearranged && steps.iter().any(|step| matches!(step, BytesCodec::Numeric(_)));
+        if is_ambiguous || element.is_variable() != string_type(serializer).is_some() {
+            return Err(unreadable("list of codecs", chain));
+        }
+        let (labels, written_as) = (codecs.iter().map(codecs::label).collect(), codecs::as_written(&codecs));
+        Ok(Self {
+            shape,
+            chunks,
+            objects,
+            sharding,
+            keys,
+            element,
+            order,
+            steps,
+            labels,
+            written_as,
+            fill: None,
+        })
+    }
+
+    fn parse_fill(&self, value: &Value, format: ZarrFormat) -> Result<Option<Vec<u8>>, String> {
+        let Element { data_type, form, .. } = &self.element;
+        // zarr-python 2 gave arrays of every type the fill value 0.
+        if format == ZarrFormat::V2 && (value.is_null() || (*value == 0 && !data_type.is_numeric())) {
+            return Ok(None);
+        }
+        if matches!(form, Form::Time { .. }) && value == "NaT" {
+            return Ok(Some(i64::MIN.to_le_bytes().to_vec()));
+        }
+        let mut element =
+            fill::from_field(data_type, value).ok_or_else(|| unreadable("fill value", value))?;
+        if matches!(data_type, DataType::Record(_)) && value.is_string() {
+            self.element.swap(&mut element);
+        }
+        Ok(Some(element))
+    }
+
+    /// The chunks. Those in shards all have one shape.
+    pub fn chunk_grid(&self) -> Grid {
+        if self.sharding.is_some() { Grid::regular(&self.chunks) } else { self.objects.clone() }
+    }
+
+    /// What `inspect` shows.
+    pub fn storage(&self) -> Storage {
+        let transpose = (!self.order.is_sorted()).then(|| "transpose".to_owned());
+        Storage {
+            kind: if self.sharding.is_some() { "sharded" } else { "chunked" },
+            chunks: Some(self.chunks.clone()),
+            shards: self.sharding.as_ref().map(|_| self.objects.largest_cell()),
+            rectilinear: Rectilinear::of(self.objects.clone()),
+            filters: transpose.into_iter().chain(self.labels.iter().cloned()).collect(),
+            codec: self.codec(),
+            no_copy: self
+                .codec()
+                .is_none()
+                .then(|| "zarrsmith does not write its codecs, order or type".into()),
+            ..Storage::default()
         }
     }
-}
 
-fn type_v3(data_type: &DataType) -> Value {
-    match data_type {
-        DataType::FixedBytes(length) => named("null_terminated_bytes", json!({"length_bytes": length})),
-        DataType::Record(fields) => {
-            let fields =
-                fields.iter().map(|it| json!({"name": it.name, "data_type": type_v3(&it.data_type)}));
-            named("struct", json!({"fields": fields.collect::<Value>()}))
-        }
-        _ => data_type.to_string().into(),
+    /// The codec under which we would write chunks that this array can read.
+    pub fn codec(&self) -> Option<Codec> {
+        let is_plain =
+            self.order.is_sorted() && self.element.swaps.is_empty() && self.element.form == Form::Same;
+        self.written_as.filter(|_| is_plain)
     }
-}
 
-fn string_codec(data_type: &DataType) -> Option<&'static str> {
-    match data_type {
-        DataType::Text => Some("vlen-utf8"),
-        DataType::Bytes => Some("vlen-bytes"),
-        _ => None,
+    /// The layout under which we would write objects that this array can read.
+    pub fn layout(&self) -> Option<Layout> {
+        let (codec, is_ours) = (self.codec()?, self.sharding.as_ref().is_none_or(Sharding::is_ours));
+        let Storage { shards, rectilinear, .. } = self.storage();
+        is_ours.then(|| Layout { chunks: self.chunks.clone(), shards, rectilinear, codec })
     }
-}
-
-fn filters_v2(data_type: &DataType, codec: Codec) -> Value {
-    let strings = string_codec(data_type).map(|id| json!({"id": id}));
-    let shuffle = match codec {
-        Codec::Piped { shuffle: Some(size), .. } => Some(json!({"id": "shuffle", "elementsize": size})),
-        _ => None,
-    };
-    Some(Vec::from_iter(strings.into_iter().chain(shuffle))).filter(|it| !it.is_empty()).into()
-}
-
-fn compressor_v2(codec: Codec) -> Value {
-    match codec {
-        Codec::None | Codec::Piped { packer: Packer::None, .. } => Value::Null,
-        Codec::Piped { packer: Packer::Zlib(level), .. } => json!({"id": "zlib", "level": level}),
-        Codec::Piped { packer: Packer::Bzip2(level), .. } => json!({"id": "bz2", "level": level}),
-        Codec::Gzip { level } => json!({"id": "gzip", "level": level}),
-        Codec::Zstd { level } | Codec::Piped { packer: Packer::Zstd(level), .. } => {
-            json!({"id": "zstd", "level": level})
-        }
-        Codec::Blosc { compressor, level, shuffle } => json!({
-            "id": "blosc", "cname": compressor.name(), "clevel": level, "shuffle": shuffle as u8, "blocksize": 0,
-        }),
-    }
-}
-
-fn codecs_v3(data_type: &DataType, layout: &Layout) -> Value {
-    let little_endian = || named("bytes", json!({"endian": "little"}));
-    let mut codecs = vec![string_codec(data_type).map_or_else(little_endian, |name| named(name, json!({})))];
-    if let Codec::Piped { shuffle: Some(size), .. } = layout.codec {
-        codecs.push(named("numcodecs.shuffle", json!({"elementsize": size})));
-    }
-    codecs.extend(match layout.codec {
-        Codec::None | Codec::Piped { packer: Packer::None, .. } => None,
-        Codec::Piped { packer: Packer::Zlib(level), .. } => Some(named("numcodecs.zlib", json!({"level": level}))),
-        Codec::Piped { packer: Packer::Bzip2(level), .. } => Some(named("numcodecs.bz2", json!({"level": level}))),
-        Codec::Gzip { level } => Some(named("gzip", json!({"level": level}))),
-        Codec::Zstd { level } | Codec::Piped { packer: Packer::Zstd(level), .. } => Some(named("zstd", json!({"level": level, "checksum": false}))),
-        Codec::Blosc { compressor, level, shuffle } => {
-            let shuffle = match shuffle {
-                Shuffle::None => "noshuffle",
-                Shuffle::Byte => "shuffle",
-                Shuffle::Bit => "bitshuffle",
-            };
-            // Blosc's header has one byte for the size of an element.
-            let size = u8::try_from(data_type.size()).ok().filter(|_| !data_type.is_variable()).unwrap_or(1);
-            let configuration = json!({
-                "typesize": size, "cname": compressor.name(), "clevel": level, "shuffle": shuffle, "blocksize": 0,
-            });
-            Some(named("blosc", configuration))
-        }
-    });
-    if layout.shards.is_none() {
-        return codecs.into();
-    }
-    let configuration = json!({
-        "chunk_shape": layout.chunks,
-        "codecs": codecs,
-        "index_codecs": [little_endian(), {"name": "crc32c"}],
-        "index_location": "end",
-    });
-    json!([named("sharding_indexed", configuration)])
 }

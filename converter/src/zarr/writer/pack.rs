@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use super::ChunkEncoder;
 use crate::codec::hash::{ChunkHash, HashKind};
+use crate::codec::strings::join_strings;
 use crate::layout::{Codec, Region};
 use crate::model::DataType;
 use crate::model::block::{self, Block, Heap, sized};
@@ -19,18 +20,24 @@ pub struct ChunkPacker {
     has_strings: bool,
     /// What an absent chunk reads as, if chunks may be absent.
     fill: Option<Vec<u8>>,
-    pub hash: HashKind,
+    pub(crate) hash: HashKind,
     idle: Mutex<Vec<ChunkEncoder>>,
 }
 
 impl ChunkPacker {
+    /// Chunks of nothing but `fill` are omitted.
     pub fn new(data_type: &DataType, codec: Codec, fill: Option<Vec<u8>>, hash: HashKind) -> Self {
         let (element_size, has_strings) = (data_type.size(), data_type.is_variable());
         Self { codec, element_size, has_strings, fill, hash, idle: Mutex::default() }
     }
 
     /// The start of `buffer`, for the chunk at `region`. What `block` lacks of it is filled in.
-    pub fn padded<'a>(&self, region: &Region, block: &Block<'_>, buffer: &'a mut Vec<u8>) -> &'a mut [u8] {
+    pub(crate) fn padded<'a>(
+        &self,
+        region: &Region,
+        block: &Block<'_>,
+        buffer: &'a mut Vec<u8>,
+    ) -> &'a mut [u8] {
         let elements = sized(buffer, region.volume() as usize * self.element_size);
         if region.intersect(block.region()) != *region {
             block::fill(elements, self.fill.as_deref().unwrap_or(&[0]));
@@ -39,7 +46,7 @@ impl ChunkPacker {
     }
 
     /// Puts the chunk at `region` into the start of `out`. `block` has all of it that lies in the array.
-    pub fn cut(
+    pub(crate) fn cut(
         &self,
         block: &Block<'_>,
         region: &Region,
@@ -60,12 +67,12 @@ impl ChunkPacker {
     }
 
     /// Puts a chunk of `elements`, whose strings are in `heap`, into the start of `out`.
-    pub fn pack(&self, elements: &[u8], heap: &Heap, out: &mut [u8]) -> Result<Encoded> {
+    pub(crate) fn pack(&self, elements: &[u8], heap: &Heap, out: &mut [u8]) -> Result<Encoded> {
         if self.fill.as_ref().is_some_and(|fill| block::is_filled_with(elements, fill)) {
             return Ok(None);
         }
         self.encode(out, |encoder, out| match self.has_strings {
-            true => encoder.encode_into(&self.join_strings(elements, heap), out),
+            true => encoder.encode_into(&join_strings(elements, self.element_size, heap), out),
             false => encoder.encode_into(elements, out),
         })
     }
@@ -81,29 +88,30 @@ impl ChunkPacker {
         self.encode(out, |encoder, out| encoder.encode_planes_into(planes, out))
     }
 
+    /// A chunk of fixed-size `elements`, which is neither omitted nor hashed.
+    pub fn encode_to_vec(&self, elements: &[u8]) -> Result<Vec<u8>> {
+        let mut out = vec![0; ChunkEncoder::bound(elements.len())];
+        let length = self.with_encoder(|encoder| encoder.encode_into(elements, &mut out))?;
+        out.truncate(length);
+        Ok(out)
+    }
+
     fn encode(
         &self,
         out: &mut [u8],
         write: impl FnOnce(&mut ChunkEncoder, &mut [u8]) -> Result<usize>,
     ) -> Result<Encoded> {
-        let new = || ChunkEncoder::new(self.codec, if self.has_strings { 1 } else { self.element_size });
-        let mut encoder = lock(&self.idle).pop().unwrap_or_else(new);
-        let length = write(&mut encoder, out)?;
-        lock(&self.idle).push(encoder);
+        let length = self.with_encoder(|encoder| write(encoder, out))?;
         Ok(Some((length, self.hash.of(&out[..length]))))
     }
 
-    /// A chunk in the `vlen-utf8` and `vlen-bytes` codecs: the count, then each string behind its length.
-    fn join_strings(&self, handles: &[u8], heap: &Heap) -> Vec<u8> {
-        let handles = handles.chunks_exact(self.element_size);
-        let mut joined = (handles.len() as u32).to_le_bytes().to_vec();
-        for handle in handles {
-            heap.with(handle, |text| {
-                joined.extend((text.len() as u32).to_le_bytes());
-                joined.extend_from_slice(text);
-            });
-        }
-        joined
+    fn with_encoder<T>(&self, work: impl FnOnce(&mut ChunkEncoder) -> T) -> T {
+        let idle = lock(&self.idle).pop();
+        let element_size = if self.has_strings { 1 } else { self.element_size };
+        let mut encoder = idle.unwrap_or_else(|| ChunkEncoder::new(self.codec, element_size));
+        let result = work(&mut encoder);
+        lock(&self.idle).push(encoder);
+        result
     }
 }
 

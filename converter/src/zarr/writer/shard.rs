@@ -4,65 +4,97 @@ use std::collections::HashMap;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::{Encoded, StoredObject};
-use crate::Result;
+use super::{ChunkHash, Encoded, StoredObject};
 use crate::engine::ThreadPool;
-use crate::layout::{Grid, Region};
-use crate::lock;
+use crate::layout::Region;
 use crate::store::{ObjectWriter, Store};
+use crate::zarr::shard::Index;
+use crate::{Result, lock};
 
 /// How often a thread that waits for its turn looks whether the run has stopped.
-const PATIENCE: Duration = Duration::from_millis(50);
+const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Lays out one shard.
+struct ShardWriter {
+    key: String,
+    /// Made with the first chunk that is not omitted.
+    object: Option<Box<dyn ObjectWriter>>,
+    index: Index,
+    length: u64,
+}
+
+impl ShardWriter {
+    fn new(key: String, slots: u64) -> Self {
+        Self { key, object: None, index: Index::empty(slots), length: 0 }
+    }
+
+    /// Appends `bytes`, which hold chunks of these slots and lengths back to back.
+    fn append(
+        &mut self,
+        store: &dyn Store,
+        chunks: impl Iterator<Item = (u64, usize)>,
+        bytes: &[u8],
+    ) -> Result<()> {
+        if !bytes.is_empty() {
+            let object = self.object.take().map_or_else(|| store.create(&self.key), Ok)?;
+            self.object.insert(object).append(bytes)?;
+        }
+        for (slot, length) in chunks {
+            self.index.set(slot, self.length, length as u64);
+            self.length += length as u64;
+        }
+        Ok(())
+    }
+
+    /// Makes the shard appear and gives its length. A shard without chunks is omitted, and has the length zero.
+    fn finish(&mut self) -> Result<u64> {
+        let Some(mut object) = self.object.take() else { return Ok(0) };
+        let index = std::mem::replace(&mut self.index, Index::empty(0)).encode();
+        object.append(&index)?;
+        object.finish()?;
+        Ok(self.length + index.len() as u64)
+    }
+}
+
+/// Writes a shard whose encoded chunks are all at hand: one for each slot in C order, or none if it is absent.
+pub fn put_shard(store: &dyn Store, key: &str, chunks: &[Option<impl AsRef<[u8]>>]) -> Result<()> {
+    let present = || (0_u64..).zip(chunks).filter_map(|(slot, chunk)| Some((slot, chunk.as_ref()?.as_ref())));
+    let bytes = present().map(|(_, chunk)| chunk).collect::<Vec<&[u8]>>().concat();
+    let mut shard = ShardWriter::new(key.to_owned(), chunks.len() as u64);
+    shard.append(store, present().map(|(slot, chunk)| (slot, chunk.len())), &bytes)?;
+    shard.finish().map(drop)
+}
 
 /// The shards of one array that are under way, by their index.
 #[derive(Default)]
-pub struct OpenShards(Mutex<HashMap<Vec<u64>, Arc<Shard>>>);
+pub struct OpenShards(Mutex<HashMap<Vec<u64>, Arc<OpenShard>>>);
 
 impl OpenShards {
-    /// The shard at `object` of an array that covers `whole`. The first to ask opens it.
-    pub fn get(
-        &self,
-        object: &[u64],
-        objects: &Grid,
-        chunks: &Grid,
-        whole: &Region,
-        key: impl FnOnce() -> String,
-    ) -> Arc<Shard> {
-        let open = || {
-            let region = objects.cell(object);
-            Arc::new(Shard::new(key(), chunks.cells(&region), chunks.cells(&region.intersect(whole))))
-        };
-        lock(&self.0).entry(object.to_vec()).or_insert_with(open).clone()
+    /// The shard at `object`. The first thread to ask opens it.
+    pub(super) fn get(&self, object: &[u64], open: impl FnOnce() -> OpenShard) -> Arc<OpenShard> {
+        lock(&self.0).entry(object.to_vec()).or_insert_with(|| Arc::new(open())).clone()
     }
 
     /// Forgets a shard that is complete.
-    pub fn close(&self, object: &[u64]) {
+    pub(super) fn close(&self, object: &[u64]) {
         lock(&self.0).remove(object);
     }
 }
 
-pub struct Shard {
-    key: String,
+/// A shard that threads append to in turn, so that its bytes do not depend on their timing.
+pub(super) struct OpenShard {
     /// The chunks that the index has room for, and those of them that lie in the array.
     slots: Region,
     chunks: Region,
-    state: Mutex<State>,
-    turn: Condvar,
+    /// With the hashes of the chunks that are in.
+    state: Mutex<(ShardWriter, Vec<Option<ChunkHash>>)>,
+    appended: Condvar,
 }
 
-#[derive(Default)]
-struct State {
-    /// Made with the first chunk that is not omitted.
-    writer: Option<Box<dyn ObjectWriter>>,
-    index: Vec<u8>,
-    stored: StoredObject,
-}
-
-impl Shard {
-    fn new(key: String, slots: Region, chunks: Region) -> Self {
-        // All ones in both fields of an entry mean that the chunk is absent.
-        let state = State { index: vec![u8::MAX; 16 * slots.volume() as usize], ..State::default() };
-        Self { key, slots, chunks, state: Mutex::new(state), turn: Condvar::new() }
+impl OpenShard {
+    pub fn new(key: String, slots: Region, chunks: Region) -> Self {
+        let state = Mutex::new((ShardWriter::new(key, slots.volume()), Vec::new()));
+        Self { slots, chunks, state, appended: Condvar::new() }
     }
 
     /// Its chunks that lie in the array.
@@ -79,35 +111,25 @@ impl Shard {
         store: &dyn Store,
         pool: &ThreadPool<'_>,
     ) -> Result<Option<StoredObject>> {
-        let mut guard = lock(&self.state);
-        while guard.stored.hashes.len() as u64 != position {
+        let slot = |position| self.slots.position_of(&self.chunks.index_at(position));
+        let present = (position..).zip(encoded).filter_map(|(at, chunk)| chunk.map(|it| (slot(at), it.0)));
+        let present: Vec<_> = present.collect();
+        let mut state = lock(&self.state);
+        while state.1.len() as u64 != position {
             pool.check()?;
-            guard = self.turn.wait_timeout(guard, PATIENCE).unwrap_or_else(PoisonError::into_inner).0;
+            state = self
+                .appended
+                .wait_timeout(state, STOP_CHECK_INTERVAL)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
         }
-        let State { writer, index, stored } = &mut *guard;
-        if !bytes.is_empty() {
-            let open = writer.take().map_or_else(|| store.create(&self.key), Ok)?;
-            writer.insert(open).append(bytes)?;
-        }
-        for (position, chunk) in (position..).zip(encoded) {
-            if let Some((length, _)) = chunk {
-                let cell = self.chunks.index_at(position);
-                let entry = &mut index[16 * self.slots.position_of(&cell) as usize..][..16];
-                entry.copy_from_slice([stored.bytes, *length as u64].map(u64::to_le_bytes).as_flattened());
-                stored.bytes += *length as u64;
-            }
-            stored.hashes.push(chunk.map(|(_, hash)| hash));
-        }
-        self.turn.notify_all();
-        if (stored.hashes.len() as u64) < self.chunks.volume() {
+        let (writer, hashes) = &mut *state;
+        writer.append(store, present.into_iter(), bytes)?;
+        hashes.extend(encoded.iter().map(|chunk| chunk.map(|(_, hash)| hash)));
+        self.appended.notify_all();
+        if (hashes.len() as u64) < self.chunks.volume() {
             return Ok(None);
         }
-        if let Some(mut writer) = writer.take() {
-            index.extend(crc32c::crc32c(index).to_le_bytes());
-            writer.append(index)?;
-            writer.finish()?;
-            stored.bytes += index.len() as u64;
-        }
-        Ok(Some(std::mem::take(stored)))
+        Ok(Some(StoredObject { bytes: writer.finish()?, hashes: std::mem::take(hashes) }))
     }
 }

@@ -1,10 +1,9 @@
 //! An array with its place in a store, and the memory that writing it takes.
 
 use crate::codec::hash::HashKind;
-use crate::layout::{Layout, Region, ZarrFormat};
+use crate::layout::{Layout, ZarrFormat};
 use crate::model::{Array, volume};
-use crate::plan::Access;
-use crate::plan::{BATCH_BYTES, Demand};
+use crate::plan::{Access, BATCH_BYTES, Demand};
 use crate::store::Store;
 
 /// Chunks with longer rows are cut straight out of their block.
@@ -42,18 +41,13 @@ impl<'a> Target<'a> {
         // The index, the hashes as they grow, and their record in the journal.
         let bookkeeping = layout.index_bytes().saturating_mul(10);
         Demand {
-            index,
-            array,
-            region: Region::whole(&array.shape),
-            access,
-            chunks: layout.chunk_grid(),
-            objects: layout.object_grid(),
             worker_bytes: copies * chunk + chunk / 64 + batches + layout.codec.working_bytes(chunk),
             shard_bytes: bookkeeping.saturating_add(if layout.shards.is_some() {
                 in_store
             } else {
                 in_store.max(chunk * u64::from(in_store > 0))
             }),
+            ..Demand::new(index, array, access, layout.chunk_grid(), layout.object_grid())
         }
     }
 }

@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::json;
+use super::json::{self, extension};
 use crate::model::{DataType, Field, Scalar};
-use crate::zarr::metadata::ledger::parse_type_string;
 
 /// No real element is larger; a damaged length must not size a buffer.
 const LARGEST: usize = 1 << 28;
@@ -161,25 +160,39 @@ impl Element {
     }
 }
 
-/// The text of one little-endian UTF-32 element, without its padding.
-pub fn decode_utf32(element: &[u8]) -> Option<String> {
-    let units = element.as_chunks().0;
-    let length = units.iter().rposition(|unit| *unit != [0; 4]).map_or(0, |last| last + 1);
-    units[..length].iter().map(|unit| char::from_u32(u32::from_le_bytes(*unit))).collect()
+/// The v2 `dtype` that we write.
+pub fn type_v2(data_type: &DataType) -> Value {
+    match data_type {
+        DataType::Number(scalar) => type_string(*scalar).into(),
+        DataType::Complex(_) => format!("<c{}", data_type.size()).into(),
+        DataType::FixedBytes(length) => format!("|S{length}").into(),
+        DataType::Text | DataType::Bytes => "|O".into(),
+        DataType::Record(fields) => {
+            fields.iter().map(|it| json!([it.name, type_v2(&it.data_type)])).collect()
+        }
+    }
 }
 
-/// The `count` strings of a `vlen-utf8` or `vlen-bytes` chunk: a count, then each length and its bytes.
-pub fn split_strings(chunk: &[u8], count: u64) -> Option<Vec<&[u8]>> {
-    let (stated, mut rest) = chunk.split_first_chunk()?;
-    if u64::from(u32::from_le_bytes(*stated)) != count || (rest.len() as u64) < 4 * count {
-        return None;
+/// The v3 `data_type` that we write.
+pub fn type_v3(data_type: &DataType) -> Value {
+    match data_type {
+        DataType::FixedBytes(length) => extension("null_terminated_bytes", json!({"length_bytes": length})),
+        DataType::Record(fields) => {
+            let fields =
+                fields.iter().map(|it| json!({"name": it.name, "data_type": type_v3(&it.data_type)}));
+            extension("struct", json!({"fields": fields.collect::<Value>()}))
+        }
+        _ => data_type.to_string().into(),
     }
-    let mut strings = Vec::with_capacity(count as usize);
-    for _ in 0..count {
-        let (length, tail) = rest.split_first_chunk()?;
-        let (string, tail) = tail.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        strings.push(string);
-        rest = tail;
-    }
-    rest.is_empty().then_some(strings)
+}
+
+/// NumPy's string for the little-endian type.
+pub fn type_string(scalar: Scalar) -> String {
+    format!("{}{}{}", if scalar.size() == 1 { '|' } else { '<' }, scalar.kind(), scalar.size())
+}
+
+/// The type that a NumPy string such as `<f4` names, whatever its byte order.
+pub fn parse_type_string(text: &str) -> Option<Scalar> {
+    let code = text.trim_start_matches(['<', '>', '|', '=']);
+    Scalar::ALL.into_iter().find(|&scalar| type_string(scalar)[1..] == *code)
 }

@@ -4,7 +4,9 @@
 //! nothing in common. Its format also allows a stream for each plane, which is both faster and smaller. With LZ4 it
 //! does that itself, but allocates for each chunk and, as Cargo builds it, shuffles without AVX2.
 
-use crate::codec::blosc::{self, OVERHEAD};
+use super::OVERHEAD;
+use crate::codec::lz4;
+use crate::codec::zstd::ZstdCompressor;
 use crate::model::block::{shuffle, sized, unshuffle};
 use crate::model::compression::Compressor;
 
@@ -39,12 +41,12 @@ impl Chunk<'_> {
 }
 
 /// What compresses a plane.
-enum Packer {
-    Zstd(zstd::bulk::Compressor<'static>),
+enum PlaneCompressor {
+    Zstd(ZstdCompressor),
     Lz4 { acceleration: i32 },
 }
 
-impl Packer {
+impl PlaneCompressor {
     fn flag(&self) -> u8 {
         match self {
             Self::Zstd(_) => ZSTD_FLAG,
@@ -61,13 +63,13 @@ impl Packer {
     }
 
     /// None if `out` is too short.
-    fn pack(&mut self, plane: &[u8], out: &mut [u8]) -> Option<usize> {
+    fn compress(&mut self, plane: &[u8], out: &mut [u8]) -> Option<usize> {
         match self {
-            Self::Zstd(zstd) => zstd.compress_to_buffer(plane, out).ok(),
+            Self::Zstd(zstd) => zstd.compress(plane, out),
             Self::Lz4 { acceleration } => {
                 // With less room than the plane, LZ4 gives up on noise without copying it.
                 let room = out.len().min(plane.len());
-                blosc::compress_lz4(plane, &mut out[..room], *acceleration)
+                lz4::compress(plane, &mut out[..room], *acceleration)
             }
         }
     }
@@ -75,7 +77,7 @@ impl Packer {
 
 /// Writes one frame after another with the same context.
 pub struct FrameWriter {
-    packer: Packer,
+    codec: PlaneCompressor,
     element_size: usize,
     planes: Vec<u8>,
 }
@@ -90,22 +92,21 @@ impl FrameWriter {
 
     /// `level` is Blosc's, from 1 to 9, and means what it does there. None for another compressor.
     pub fn new(compressor: Compressor, level: i32, element_size: usize) -> Option<Self> {
-        let packer = match compressor {
+        let codec = match compressor {
             Compressor::Zstd => {
-                let level = if level < 9 { 2 * level - 1 } else { *zstd::compression_level_range().end() };
-                Packer::Zstd(zstd::bulk::Compressor::new(level).ok()?)
+                let level = if level < 9 { 2 * level - 1 } else { ZstdCompressor::highest_level() };
+                PlaneCompressor::Zstd(ZstdCompressor::new(level)?)
             }
-            Compressor::Lz4 => Packer::Lz4 { acceleration: 10 - level },
+            Compressor::Lz4 => PlaneCompressor::Lz4 { acceleration: 10 - level },
             _ => return None,
         };
-        Some(Self { packer, element_size, planes: Vec::new() })
+        Some(Self { codec, element_size, planes: Vec::new() })
     }
 
     /// Compresses `chunk` into `out`, which is [`OVERHEAD`] longer, and gives the length.
     pub fn write(&mut self, chunk: Chunk<'_>, out: &mut [u8]) -> usize {
         let (size, elements) = (self.element_size, chunk.len() / self.element_size);
-        let block_bytes =
-            plane_length(elements, self.packer.longest_plane().min(LARGEST_BLOCK / size)) * size;
+        let block_bytes = plane_length(elements, self.codec.longest_plane().min(LARGEST_BLOCK / size)) * size;
         let (flags, length) = match self.write_blocks(chunk, block_bytes, out) {
             Some(length) => (0, length),
             None => {
@@ -119,7 +120,7 @@ impl FrameWriter {
         out[..4].copy_from_slice(&[
             FORMAT_VERSION,
             STREAM_VERSION,
-            self.packer.flag() | SHUFFLED_FLAG | flags,
+            self.codec.flag() | SHUFFLED_FLAG | flags,
             size as u8,
         ]);
         out[4..OVERHEAD].copy_from_slice([chunk.len(), block_bytes, length].map(field).as_flattened());
@@ -151,7 +152,7 @@ impl FrameWriter {
             };
             for stream in planes.chunks(stride).map(|it| &it[..bytes / streams]) {
                 let (length, room) = out.get_mut(end..)?.split_first_chunk_mut::<4>()?;
-                let stored = match self.packer.pack(stream, room) {
+                let stored = match self.codec.compress(stream, room) {
                     Some(packed) if packed < stream.len() => packed,
                     // Readers know a raw stream by its length.
                     _ => room
@@ -181,6 +182,7 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
+    use crate::codec::blosc;
 
     #[test]
     fn c_blosc_reads_every_frame() {
