@@ -1,10 +1,7 @@
-//! The `zarrsmith` command: a file for each subcommand, parsing and printing only.
-//!
-//! The binary enters at [`main`]. The Python package enters at [`call`], so both have the same options and checks.
+//! The `zarrsmith` command. Each subcommand turns words into a request of the library, and its report into text.
 
 mod commands;
 mod flags;
-mod guest;
 mod print;
 
 use std::ffi::OsString;
@@ -13,10 +10,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     advise, append, bench, convert, diff, finish, inspect, manifest, plan, run, sync, update, verify,
 };
-pub use guest::{Failure, Host, call, options_of};
 use print::crash;
 use print::output::{self, Output, Status};
-use zarrsmith_converter::store::redact;
+use zarrsmith_converter::{Error, ErrorReport, Result, redact};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,7 +31,7 @@ struct Cli {
     /// Print one JSON document on stdout
     #[arg(long, global = true, help_heading = "Output")]
     json: bool,
-    /// Print no progress and no summary
+    /// Print only errors, and warnings of what was lost
     #[arg(long, short, global = true, help_heading = "Output")]
     quiet: bool,
 }
@@ -62,9 +58,10 @@ enum Command {
     },
 }
 
-fn run(command: Command, output: &Output) -> anyhow::Result<Status> {
+fn run(command: Command, output: &Output) -> Result<Status> {
     match command {
-        Command::Inspect(args) => inspect::run(args, output),
+        Command::Inspect(args) => inspect::run(args, output)
+            .map_err(|it| it.downcast().unwrap_or_else(|it| Error::Usage(it.to_string()))),
         Command::Convert(args) => convert::run(args, output),
         Command::Verify(args) => verify::run(args, output),
         Command::Manifest(args) => manifest::run(args, output),
@@ -80,7 +77,7 @@ fn run(command: Command, output: &Output) -> anyhow::Result<Status> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "zarrsmith", &mut script);
-            let script = String::from_utf8(script)?;
+            let script = String::from_utf8_lossy(&script).into_owned();
             output.answer(&serde_json::json!({ "script": script }), || script.clone())?;
             Ok(Status::Done)
         }
@@ -93,14 +90,15 @@ pub fn main(words: Vec<OsString>) -> u8 {
         Ok(cli) => cli,
         Err(error) => {
             if error.use_stderr() && words.iter().any(|word| word == "--json") {
-                let _ = output::print_json(&serde_json::json!({ "error": error.to_string().trim() }));
+                let usage = Error::Usage(error.to_string().trim().into());
+                let _ = output::print_json(&ErrorReport::from(&usage));
             }
             let _ = error.print();
             return error.exit_code() as u8;
         }
     };
     crash::report_crashes(cli.json);
-    let output = Output::terminal(words, cli.json, cli.quiet);
+    let output = Output::new(words, cli.json, cli.quiet);
     run(cli.command, &output).unwrap_or_else(|error| output.fail(&error)) as u8
 }
 

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from support.judge import assert_same
 from support.maps import write_maps
 from support.sources import write_endless
 from support.stores import assert_no_dataset, assert_same_bytes, contents, wait_for_a_chunk
-from zarrsmith import _native, options
+from zarrsmith import options
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarrsmith.ZarrsmithWarning")
 
@@ -61,11 +62,12 @@ def test_keywords_give_the_bytes_of_the_command(zarrsmith, climate, store, tmp_p
 @pytest.mark.parametrize(
     "name", ["convert", "inspect", "verify", "append", "update", "diff", "sync", "advise", "bench"]
 )
-def test_the_typed_keywords_are_the_options_of_the_command(name):
+def test_the_typed_keywords_are_the_options_of_the_command(zarrsmith, name):
     kinds = {"inspect": options.InputOptions, "diff": options.StoreOptions}
     typed = typing.get_type_hints(kinds.get(name) or getattr(options, f"{name.title()}Options"))
     # A result always has the attributes, and `out` is an argument of its own.
-    flags = _native.options_of(name).keys() - {"attributes", "out"}
+    shown = re.findall(r"^ {2}(?:-\w,| {3}) --([\w-]+)", zarrsmith.run(name, "--help").stdout, re.MULTILINE)
+    flags = set(shown) - {"attributes", "out", "help", "json", "quiet"}
     assert {keyword.replace("_", "-") for keyword in typed} == flags
 
 

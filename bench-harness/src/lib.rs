@@ -6,6 +6,7 @@ pub mod client;
 pub mod hardware;
 pub mod measure;
 pub mod report;
+pub mod request;
 pub mod results;
 pub mod source_reader;
 pub mod storage;

@@ -16,6 +16,7 @@ use std::{fs, io};
 
 use plot::Drawing;
 use published::Published;
+use zarrsmith_converter::{Error, Result};
 
 use crate::results::Results;
 
@@ -23,33 +24,18 @@ use crate::results::Results;
 pub(crate) const FILES: [&str; 6] =
     ["index.html", "reads.csv", "layouts.csv", "writes.csv", "correlations.csv", "plots"];
 
-/// Why a report could not be written.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// A file could not be made.
-    #[error("cannot write {}: {cause}. Check the folder given as --out.", path.display())]
-    Write { path: PathBuf, cause: io::Error },
-    /// The published study's table could not be read.
-    #[error(
-        "{}: {problem}. Give a CSV file with the columns layout, task and wall_s, and optionally rechunk_h.",
-        path.display()
-    )]
-    Published { path: PathBuf, problem: String },
-}
-
 /// Fails unless `path` can be given to [`write`] as the published study's table.
-pub fn check_published(path: &Path) -> Result<(), Error> {
+pub fn check_published(path: &Path) -> Result<()> {
     Published::read(path).map(drop)
 }
 
 /// Writes the whole report into `out_dir`, and returns the path of its page.
 ///
 /// With `published_csv`, the measurements of Nguyen et al. (2023), it also compares ours with theirs.
-pub fn write(results: &Results, out_dir: &Path, published_csv: Option<&Path>) -> Result<PathBuf, Error> {
+pub fn write(results: &Results, out_dir: &Path, published_csv: Option<&Path>) -> Result<PathBuf> {
     let plots = out_dir.join("plots");
-    fs::create_dir_all(&plots).map_err(|cause| Error::Write { path: plots.clone(), cause })?;
-    remove_earlier(out_dir).map_err(|cause| Error::Write { path: out_dir.into(), cause })?;
+    fs::create_dir_all(&plots).map_err(Error::io("write", plots.display()))?;
+    remove_earlier(out_dir).map_err(Error::io("write", out_dir.display()))?;
     save(&out_dir.join("reads.csv"), tables::reads(results))?;
     save(&out_dir.join("layouts.csv"), tables::layouts(results))?;
     save(&out_dir.join("writes.csv"), tables::writes(results))?;
@@ -86,17 +72,15 @@ fn remove_earlier(out_dir: &Path) -> io::Result<()> {
     stale.iter().filter(|path| path.exists()).try_for_each(fs::remove_file)
 }
 
-fn save(path: &Path, content: io::Result<impl AsRef<[u8]>>) -> Result<(), Error> {
-    content
-        .and_then(|content| fs::write(path, content))
-        .map_err(|cause| Error::Write { path: path.into(), cause })
+fn save(path: &Path, content: io::Result<impl AsRef<[u8]>>) -> Result<()> {
+    content.and_then(|content| fs::write(path, content)).map_err(Error::io("write", path.display()))
 }
 
 /// Saves both forms of a plot, and returns the SVG.
-fn save_plot(drawing: &Drawing, stem: &Path) -> Result<String, Error> {
+fn save_plot(drawing: &Drawing, stem: &Path) -> Result<String> {
     save(&stem.with_extension("png"), drawing.png())?;
     let path = stem.with_extension("svg");
-    let svg = drawing.svg().map_err(|cause| Error::Write { path: path.clone(), cause })?;
+    let svg = drawing.svg().map_err(Error::io("write", path.display()))?;
     save(&path, Ok(&svg))?;
     Ok(svg)
 }

@@ -130,9 +130,13 @@ impl<T> Written<T> {
     /// Adds the line to an error that this wish caused.
     fn blame(&self, error: Error) -> Error {
         match (&self.origin, error) {
-            (Some(origin), error @ (Error::Usage(_) | Error::Io { .. } | Error::Budget { .. })) => {
-                Error::Usage(format!("{origin}: {error}"))
-            }
+            (
+                Some(origin),
+                error @ (Error::Usage(_)
+                | Error::Inapplicable { .. }
+                | Error::Io { .. }
+                | Error::Budget { .. }),
+            ) => Error::Usage(format!("{origin}: {error}")),
             (Some(origin), Error::Source { file, variable, problem, remedy }) => {
                 Error::Source { file: format!("{origin}: {file}"), variable, problem, remedy }
             }

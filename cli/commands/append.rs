@@ -1,6 +1,6 @@
 //! `zarrsmith append`
 
-use zarrsmith_converter::{AppendOptions, AppendReport, append};
+use zarrsmith_converter::{AppendReport, AppendRequest, Result};
 
 use crate::commands::edit::{self, EditArgs};
 use crate::print::output::{Output, Status};
@@ -25,11 +25,9 @@ pub struct Args {
     edit: EditArgs,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
-    let report = args.edit.run(output, |sources, destination, edit| {
-        append(sources, destination, &AppendOptions { edit, allow_repeats: args.allow_repeats }, output)
-    })?;
-    report.edit.warnings.iter().for_each(|warning| output.warn(warning));
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let report =
+        output.run(&AppendRequest { edit: args.edit.request()?, allow_repeats: args.allow_repeats })?;
     output.summary(&report, || edit::summary(&report.edit, &headline(&report)))?;
     Ok(Status::Done)
 }

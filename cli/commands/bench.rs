@@ -1,24 +1,16 @@
 //! `zarrsmith bench`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use clap::value_parser;
-use serde_json::json;
-use zarrsmith_bench::report::{self, units::Unit};
-use zarrsmith_bench::results::{Cache, Dataset, Results, Trial};
-use zarrsmith_bench::storage::Storage;
-use zarrsmith_bench::study::{DatasetWish, LayoutWish, Outcome, Setting, Study};
-use zarrsmith_bench::workload::Workload;
-use zarrsmith_converter::Provenance;
-use zarrsmith_converter::layout::{Codec, Shape, Shuffle, ZarrFormat};
-use zarrsmith_converter::model::{AxisNames, Selection};
-use zarrsmith_converter::store::{local_path, redact};
-use zarrsmith_converter::transform::precision::Budget;
-use zarrsmith_converter::{Error, Result, parse_size};
+use zarrsmith_bench::report::units::Unit;
+use zarrsmith_bench::request::{BenchReport, BenchRequest, ContestOptions, MethodOptions};
+use zarrsmith_bench::results::{Dataset, Trial};
+use zarrsmith_bench::study::LayoutWish;
+use zarrsmith_converter::{AxisNames, Budget, Codec, Result, Shuffle, ZarrFormat, parse_size};
 
 use crate::flags::input::InputArgs;
 use crate::flags::options::ResourceArgs;
-use crate::print::output::{Output, Status, with_advice};
+use crate::print::output::{Output, Status};
 use crate::print::table::{counted, headings, size, table};
 
 const EXAMPLES: &str = "\
@@ -38,10 +30,10 @@ pub struct Args {
     #[arg(value_name = "STUDY|SOURCE", required = true)]
     sources: Vec<String>,
     /// The report's folder
-    #[arg(long, value_name = "DIR", value_parser = local_path)]
-    out: PathBuf,
+    #[arg(long, value_name = "DIR")]
+    out: String,
     /// Keep the trials that an earlier run into --out has finished. This is the default
-    #[arg(long, conflicts_with = "overwrite")]
+    #[arg(long)]
     resume: bool,
     /// Measure everything again
     #[arg(long)]
@@ -106,185 +98,64 @@ struct MethodArgs {
     /// disk, or the models s3 and s3-express. Repeatable [default: disk]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     storage: Vec<String>,
-    /// The state of the page cache. Repeatable [default: warm]
-    #[arg(long, value_name = "STATE", value_delimiter = ',', value_parser = ["warm", "cold"])]
+    /// The state of the page cache: warm or cold. Repeatable [default: warm]
+    #[arg(long, value_name = "STATE", value_delimiter = ',')]
     cache: Vec<String>,
     /// Places at which each workload runs [default: 5]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
-    positions: Option<u16>,
+    #[arg(long, value_name = "N")]
+    positions: Option<usize>,
     /// Queries to time for each workload [default: 15]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=10_000))]
-    repeats: Option<u16>,
+    #[arg(long, value_name = "N")]
+    repeats: Option<usize>,
     /// Stop repeating a workload after this long [default: 1]
-    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    #[arg(long, value_name = "SECONDS")]
     seconds_per_workload: Option<f64>,
     /// Decides the positions [default: 1]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 }
 
-fn parse_seconds(text: &str) -> Result<f64, &'static str> {
-    text.trim().parse().ok().filter(|it| (0.0..=86_400.0).contains(it)).ok_or("give a number from 0 to 86400")
-}
-
-impl ContestArgs {
-    fn is_empty(&self) -> bool {
-        let Self { var, layout, workload, codec, shuffle, zarr_format, precision, with_source, axes } = self;
-        var.is_none()
-            && shuffle.is_none()
-            && axes.is_none()
-            && !with_source
-            && layout.len() + workload.len() + codec.len() + zarr_format.len() + precision.len() == 0
-    }
-
-    fn dataset(&self, sources: &[String], selection: Selection) -> Result<DatasetWish> {
-        fn or<T: Clone>(given: &[T], usual: Vec<T>) -> Vec<T> {
-            if given.is_empty() { usual } else { given.to_vec() }
-        }
-        let mut layouts = Vec::new();
-        for wish in or(&self.layout, LayoutWish::usual()) {
-            for codec in or(&self.codec, vec![wish.codec]) {
-                let codec = self.shuffle.map_or(Ok(codec), |shuffle| codec.with_shuffle(shuffle))?;
-                let formats = or(&self.zarr_format, vec![wish.format]).into_iter();
-                // Of the usual layouts, v2 takes those without shards.
-                let formats = formats.filter(|&it| {
-                    !self.layout.is_empty() || it == ZarrFormat::V3 || wish.shards == Shape::None
-                });
-                for format in formats {
-                    let rounded = |precision| LayoutWish { codec, format, precision, ..wish.clone() }.into();
-                    layouts.extend(or(&self.precision, vec![wish.precision]).into_iter().map(rounded));
-                }
-            }
-        }
-        // Commas part names, but they also part the ranges of one selection.
-        let workloads = self
-            .workload
-            .iter()
-            .flat_map(|text| text.split(move |letter| letter == ',' && !text.contains('=')));
-        Ok(DatasetWish {
-            sources: sources.to_vec(),
-            variable: self.var.clone(),
-            selection,
-            axes: self.axes.clone().unwrap_or_default(),
-            with_source: self.with_source,
-            layouts,
-            workloads: workloads
-                .map(|text| {
-                    text.parse::<Workload>()
-                        .map(Into::into)
-                        .map_err(|it| it.about(&format!("--workload {text}")))
-                })
-                .collect::<Result<_>>()?,
-            ..DatasetWish::default()
-        })
-    }
-}
-
-impl MethodArgs {
-    fn apply(&self, study: &mut Study) -> Result<()> {
-        if !self.storage.is_empty() {
-            let storage = |name: &String| Storage::among(&study.models, name);
-            study.storages = self.storage.iter().map(storage).collect::<Result<_>>()?;
-        }
-        if !self.cache.is_empty() {
-            study.caches = [Cache::Warm, Cache::Cold]
-                .into_iter()
-                .filter(|it| self.cache.contains(&it.name().into()))
-                .collect();
-        }
-        let protocol = &mut study.protocol;
-        protocol.positions = self.positions.map_or(protocol.positions, usize::from);
-        protocol.repeats = self.repeats.map_or(protocol.repeats, usize::from);
-        protocol.seconds_per_workload = self.seconds_per_workload.unwrap_or(protocol.seconds_per_workload);
-        protocol.seed = self.seed.unwrap_or(protocol.seed);
-        Ok(())
-    }
-}
-
-impl Args {
-    fn study(&self) -> Result<Study> {
-        let selection = self.input.selection.selection();
-        let is_study =
-            |path: &String| Path::new(path).extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"));
-        let mut study = match &self.sources[..] {
-            [path] if is_study(path) && self.contest.is_empty() && selection == Selection::default() => {
-                Study::read(path.as_ref())?
-            }
-            paths if paths.iter().any(is_study) => {
-                return Err(Error::Usage("a study file names its own sources, variables, layouts and workloads. Give it alone, or give a source instead.".into()));
-            }
-            paths => {
-                Study { datasets: vec![self.contest.dataset(paths, selection)?.into()], ..Study::default() }
-            }
-        };
-        study.disk_budget = self.disk_budget.or(study.disk_budget);
-        self.method.apply(&mut study).map(|()| study)
-    }
-}
-
-pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
-    let study = args.study()?;
-    args.published.as_deref().map(report::check_published).transpose()?;
-    output.catch_interrupts();
-    let outcome = study.run(&Setting {
-        out: args.out.clone(),
-        stores: args.stores.clone(),
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let ContestArgs { var, layout, workload, codec, shuffle, zarr_format, precision, with_source, axes } =
+        args.contest;
+    let MethodArgs { storage, cache, positions, repeats, seconds_per_workload, seed } = args.method;
+    let report = output.run(&BenchRequest {
+        sources: args.sources,
+        out: args.out,
+        resume: args.resume,
         overwrite: args.overwrite,
-        resources: args.resources.resources(),
-        remote: args.input.remote(),
-        open: &|sources, selection| {
-            args.input.open_as(
-                sources,
-                args.resources.scratch(),
-                Provenance { selection, ..Provenance::default() },
-            )
+        stores: args.stores,
+        disk_budget: args.disk_budget,
+        published: args.published,
+        contest: ContestOptions {
+            var,
+            layout,
+            workload,
+            codec,
+            shuffle,
+            zarr_format,
+            precision,
+            with_source,
+            axes,
         },
-        observer: output,
-        announce: &|line| output.note(line),
-    });
-    let Outcome { mut results, resumed } = outcome.map_err(|error| match error {
-        Error::Cancelled => with_advice(
-            error,
-            "The finished layouts are kept. Run the command again, without --overwrite, to go on.",
-        ),
-        other => other.into(),
+        method: MethodOptions { storage, cache, positions, repeats, seconds_per_workload, seed },
+        input: args.input.options(),
+        resources: args.resources.options(),
+        arguments: output.words.iter().skip(1).map(|it| it.to_string_lossy().into_owned()).collect(),
     })?;
-    results.command = command_line(output);
-    let page = report::write(&results, &args.out, args.published.as_deref())?;
-
-    let trials = || results.datasets.iter().flat_map(|dataset| &dataset.trials);
-    let timings = || {
-        trials()
-            .flat_map(|it| it.reads.iter().map(|it| &it.timing).chain(it.writes.iter().map(|it| &it.timing)))
-    };
-    let noisy = timings().filter(|timing| timing.noisy).count();
-    if noisy > 0 && !output.quiet {
-        output.warn(format_args!(
-            "{noisy} of {} times are noisy or rest on few queries; the report marks them. Close other programs, or raise --repeats and --seconds-per-workload.",
-            timings().count()
-        ));
-    }
-    let document = json!({ "report": page.display().to_string(), "resumed_trials": resumed, "noisy_timings": noisy, "results": results });
-    output.summary(&document, || summary(&results, resumed, &page))?;
+    output.summary(&report, || summary(&report))?;
     Ok(Status::Done)
 }
 
-/// The command as it can be pasted into a shell, but for the secrets in its URLs.
-fn command_line(output: &Output) -> String {
-    let arguments = output.words.iter().skip(1).map(|it| redact(&it.to_string_lossy()));
-    let quoted = arguments.map(|it| shlex::try_quote(&it).map(Into::into).unwrap_or(it.clone()));
-    ["zarrsmith".into()].into_iter().chain(quoted).collect::<Vec<_>>().join(" ")
-}
-
-fn summary(results: &Results, resumed: usize, page: &Path) -> String {
+fn summary(BenchReport { results, resumed_trials, report: page, .. }: &BenchReport) -> String {
     let mut text: String = results.datasets.iter().map(|dataset| overview(dataset) + "\n").collect();
-    if resumed > 0 {
+    if *resumed_trials > 0 {
         text += &format!(
             "Kept {} of an earlier run; --overwrite measures again.\n",
-            counted(resumed as u64, "trial")
+            counted(*resumed_trials as u64, "trial")
         );
     }
-    text + &format!("Report: {}\n", page.display())
+    text + &format!("Report: {page}\n")
 }
 
 /// A dataset's median times on its first storage.

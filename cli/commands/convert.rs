@@ -1,18 +1,15 @@
 //! `zarrsmith convert`
 
-use zarrsmith_converter::layout::grid_labels;
-use zarrsmith_converter::model::shown;
-use zarrsmith_converter::ops::convert::ArrayReport;
-use zarrsmith_converter::source::ReadPath;
-use zarrsmith_converter::zarr::manifest::HashKind;
-use zarrsmith_converter::{ConvertOptions, ConvertReport, Error, Result, convert};
+use zarrsmith_converter::{
+    ArrayReport, ConvertReport, ConvertRequest, HashKind, ReadPath, Result, grid_labels, shown,
+};
 
 use crate::flags::input::InputArgs;
 use crate::flags::options::{LayoutArgs, ResourceArgs};
 use crate::flags::precision::{self, PrecisionArgs};
 use crate::flags::pyramid::{self, PyramidArgs};
 use crate::flags::route::RouteArgs;
-use crate::print::output::{Output, Status, with_advice};
+use crate::print::output::{Output, Status};
 use crate::print::table::{counted, headings, shape, size, table};
 
 const EXAMPLES: &str = "\
@@ -34,7 +31,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct ConversionArgs {
     #[command(flatten)]
-    pub route: RouteArgs,
+    route: RouteArgs,
     /// Replace a Zarr store, once the new one is complete
     #[arg(long)]
     overwrite: bool,
@@ -66,22 +63,33 @@ pub struct ConversionArgs {
     #[command(flatten)]
     pyramid: PyramidArgs,
     #[command(flatten)]
-    pub input: InputArgs,
+    input: InputArgs,
     #[command(flatten)]
     resources: ResourceArgs,
 }
 
 impl ConversionArgs {
-    pub fn options(&self) -> Result<ConvertOptions> {
-        Ok(ConvertOptions {
-            selection: self.input.selection.selection(),
-            layout: self.layout.options()?,
-            precision: self.precision.precision.clone(),
-            pyramid: self.pyramid.options(),
-            resources: self.resources.resources(),
-            reader: self.reader,
-            hash: self.hash,
-            remote: self.input.remote(),
+    pub fn request(self) -> Result<ConvertRequest> {
+        let (sources, destination) = self.route.split()?;
+        let LayoutArgs { zarr_format, chunks, shards, codec, shuffle, axes } = self.layout;
+        let PyramidArgs { pyramid, tile, resampling } = self.pyramid;
+        Ok(ConvertRequest {
+            sources,
+            destination,
+            input: self.input.options(),
+            resources: self.resources.options(),
+            zarr_format: Some(zarr_format),
+            chunks,
+            shards,
+            codec,
+            shuffle,
+            axes,
+            precision: self.precision.precision,
+            pyramid,
+            tile,
+            resampling,
+            hash: Some(self.hash),
+            reader: Some(self.reader),
             overwrite: self.overwrite,
             resume: self.resume,
             skip_unsupported: self.skip_unsupported,
@@ -92,23 +100,10 @@ impl ConversionArgs {
     }
 }
 
-pub fn run(Args { conversion: args }: Args, output: &Output) -> anyhow::Result<Status> {
-    let ((sources, destination), options) = (args.route.split()?, args.options()?);
-    let source = args.input.open(sources, args.resources.scratch())?;
-    let location = source.location();
-    output.catch_interrupts();
-    let report = convert(source, destination, &options, output).map_err(|error| match error {
-        Error::Cancelled | Error::Io { .. } if output.has_started() => with_advice(error, format!("The conversion of {location} is unfinished. Run the command again with --resume to go on, or with --overwrite to start again.")),
-        other => other.into(),
-    })?;
-    warn(&report, output);
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let report = output.run(&args.conversion.request()?)?;
     output.summary(&report, || summary(&report))?;
     Ok(Status::Done)
-}
-
-pub fn warn(report: &ConvertReport, output: &Output) {
-    report.skipped.iter().for_each(|variable| output.warn(format_args!("left out {variable}")));
-    report.warnings.iter().for_each(|warning| output.warn(warning));
 }
 
 fn row(array: &ArrayReport) -> Vec<String> {

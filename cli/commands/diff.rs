@@ -1,9 +1,9 @@
 //! `zarrsmith diff`
 
 use serde_json::Value;
-use zarrsmith_converter::model::shown;
-use zarrsmith_converter::ops::diff::{ArrayDiff, ChunkRange, DiffKind, MetadataDiff, diff};
-use zarrsmith_converter::store;
+use zarrsmith_converter::{
+    ArrayDiff, ChunkRange, DiffKind, DiffRequest, MetadataDiff, Result, StoreDiff, shown,
+};
 
 use crate::flags::options::ResourceArgs;
 use crate::flags::remote::BucketArgs;
@@ -17,7 +17,7 @@ Examples:
   zarrsmith diff yesterday.zarr today.zarr
   zarrsmith diff cube.zarr s3://bucket/cube.zarr --json
 
-It reads manifests and metadata, and no chunk. Exit status: 0 equal, 1 different.";
+It reads only the chunks that the manifests leave in doubt. Exit status: 0 equal, 1 different.";
 
 /// List the metadata and chunks in which two stores differ
 #[derive(clap::Args)]
@@ -35,12 +35,10 @@ pub struct Args {
     resources: ResourceArgs,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
-    let first = store::open(&args.first, &args.buckets.source_options())?;
-    let second = store::open(&args.second, &args.buckets.options())?;
-    let (from, to) = (first.location(), second.location());
-    output.catch_interrupts();
-    let report = diff(first, second, &args.resources.resources(), output)?;
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let (buckets, resources) = (args.buckets.options(), args.resources.options());
+    let request = DiffRequest { first: args.first, second: args.second, buckets, resources };
+    let StoreDiff { locations: [from, to], report } = output.run(&request)?;
     if report.equal {
         output.summary(&report, || format!("{from} and {to} have the same metadata and chunks.\n"))?;
         return Ok(Status::Done);

@@ -1,16 +1,11 @@
 //! What `append` and `update` share.
 
-use zarrsmith_converter::model::shown;
-use zarrsmith_converter::ops::edit::{EditOptions, EditReport, Outcome, Sources};
-use zarrsmith_converter::source::ReadPath;
-use zarrsmith_converter::transaction::{Destination, Unfinished};
-use zarrsmith_converter::{Error, Result};
+use zarrsmith_converter::{EditReport, EditRequest, Outcome, ReadPath, Result, shown};
 
 use crate::flags::input::InputArgs;
 use crate::flags::options::ResourceArgs;
 use crate::flags::precision;
 use crate::flags::route::RouteArgs;
-use crate::print::output::{Output, with_advice};
 use crate::print::table::{counted, headings, shape, size, table};
 
 #[derive(clap::Args)]
@@ -39,37 +34,18 @@ pub struct EditArgs {
 }
 
 impl EditArgs {
-    /// Has `work` change the store, and tells the user if a failure has left that unfinished.
-    pub fn run<T>(
-        &self,
-        output: &Output,
-        work: impl FnOnce(Sources, &Destination, EditOptions) -> Result<T>,
-    ) -> anyhow::Result<T> {
+    pub fn request(&self) -> Result<EditRequest> {
         let (sources, destination) = self.route.split()?;
-        let options = EditOptions {
-            selection: self.input.selection.selection(),
-            join: self.input.join(),
-            resources: self.resources.resources(),
-            reader: self.reader,
+        Ok(EditRequest {
+            sources,
+            destination,
+            input: self.input.options(),
+            resources: self.resources.options(),
+            reader: Some(self.reader),
             reread: self.reread,
             abandon: self.abandon,
             dry_run: self.dry_run,
             no_sync: self.no_sync,
-        };
-        let destination = Destination::open(destination, &self.input.remote())?;
-        let sources = self.input.sources(sources, self.resources.scratch())?;
-        output.catch_interrupts();
-        work(sources, &destination, options).map_err(|error| {
-            let unfinished = || Unfinished::of(&**destination.published()).ok().flatten();
-            match matches!(error, Error::Cancelled | Error::Io { .. } | Error::Source { .. })
-                .then(unfinished)
-                .flatten()
-            {
-                Some(it) => {
-                    with_advice(error, format!("{} has {it}. {}", destination.location(), it.remedy()))
-                }
-                None => error.into(),
-            }
         })
     }
 }

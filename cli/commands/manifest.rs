@@ -1,8 +1,6 @@
 //! `zarrsmith manifest`
 
-use zarrsmith_converter::ops::manifest::{AdoptOptions, adopt};
-use zarrsmith_converter::transaction::Destination;
-use zarrsmith_converter::zarr::manifest::HashKind;
+use zarrsmith_converter::{HashKind, ManifestRequest, Result};
 
 use crate::flags::options::ResourceArgs;
 use crate::flags::remote::BucketArgs;
@@ -37,12 +35,11 @@ pub struct Args {
     resources: ResourceArgs,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
-    let Args { hash, overwrite, no_sync, .. } = args;
-    let options = AdoptOptions { hash, overwrite, no_sync, resources: args.resources.resources() };
-    let destination = Destination::open(&args.store, &args.buckets.options())?;
-    output.catch_interrupts();
-    let report = adopt(&destination, &options, output)?;
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let Args { store, hash, overwrite, no_sync, .. } = args;
+    let (buckets, resources) = (args.buckets.options(), args.resources.options());
+    let report =
+        output.run(&ManifestRequest { store, hash: Some(hash), overwrite, no_sync, buckets, resources })?;
     let (arrays, objects) = (counted(report.arrays as u64, "array"), counted(report.objects, "object"));
     output.summary(&report, || {
         format!(

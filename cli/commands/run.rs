@@ -1,11 +1,8 @@
 //! `zarrsmith run`
 
-use serde_json::json;
-use zarrsmith_converter::Error;
-use zarrsmith_converter::plan::Part;
+use zarrsmith_converter::{Part, Result, RunReport, RunRequest};
 
-use crate::commands::plan::PlanFile;
-use crate::print::output::{Output, Status, with_advice};
+use crate::print::output::{Output, Status};
 use crate::print::table::{counted, size};
 
 const EXAMPLES: &str = "\
@@ -19,38 +16,31 @@ A part may run twice, even at the same time. One that was killed goes on where i
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    #[command(flatten)]
-    plan: PlanFile,
+    /// What `zarrsmith plan --out` wrote
+    plan: String,
     /// From 0. All parts of the stage before must be done
-    #[arg(long, value_name = "S", required_unless_present = "check")]
+    #[arg(long, value_name = "S")]
     stage: Option<usize>,
-    /// Which of N equal shares, from 0 to N-1 or from 1 to N
-    #[arg(long, value_name = "I/N", default_value = "0/1")]
-    part: Part,
+    /// Which of N equal shares, from 0 to N-1 or from 1 to N [default: 0/1]
+    #[arg(long, value_name = "I/N")]
+    part: Option<Part>,
     /// Only check that this machine reaches the sources, the scratch space and the destination
-    #[arg(long, conflicts_with_all = ["stage", "part"])]
+    #[arg(long)]
     check: bool,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
-    let plan = args.plan.read()?;
-    let Some(stage) = args.stage else {
-        plan.check()?;
-        output.summary(&json!({ "stages": plan.stages() }), || "This machine can take part.\n".into())?;
-        return Ok(Status::Done);
-    };
-    output.catch_interrupts();
-    let report = plan.run(stage, args.part, output).map_err(|error| match error {
-        Error::Cancelled | Error::Io { .. } if output.has_started() => {
-            with_advice(error, "Run this part again to go on.")
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let Args { plan, stage, part, check } = args;
+    let report = output.run(&RunRequest { plan, stage, part, check })?;
+    output.summary(&report, || match &report {
+        RunReport::Checked { .. } => "This machine can take part.\n".into(),
+        RunReport::Done(report) if report.already_done => {
+            format!("Part {} of stage {} was done already.\n", report.part, report.stage)
         }
-        other => other.into(),
-    })?;
-    output.summary(&report, || match report.already_done {
-        true => format!("Part {} of stage {stage} was done already.\n", report.part),
-        false => format!(
-            "Did part {} of stage {stage}: {} of {} in {:.2} s, with a peak memory of {}.\n",
+        RunReport::Done(report) => format!(
+            "Did part {} of stage {}: {} of {} in {:.2} s, with a peak memory of {}.\n",
             report.part,
+            report.stage,
             counted(report.tasks, "task"),
             size(report.bytes),
             report.seconds,

@@ -1,13 +1,10 @@
 //! `zarrsmith sync`
 
-use zarrsmith_converter::Error;
-use zarrsmith_converter::ops::sync::{SyncOptions, SyncReport, sync};
-use zarrsmith_converter::store;
-use zarrsmith_converter::transaction::Destination;
+use zarrsmith_converter::{Result, SyncReport, SyncRequest};
 
 use crate::flags::options::ResourceArgs;
 use crate::flags::remote::BucketArgs;
-use crate::print::output::{Output, Status, with_advice};
+use crate::print::output::{Output, Status};
 use crate::print::table::{counted, size};
 
 const EXAMPLES: &str = "\
@@ -26,14 +23,14 @@ pub struct Args {
     /// A folder or a URL: empty, or a store with a manifest
     #[arg(value_name = "DEST")]
     destination: String,
-    /// Replace arrays whose grid, codec, type or hash is not the source's
+    /// Also delete arrays, shorten axes, and replace arrays whose grid, codec, type or hash differs
     #[arg(long)]
     overwrite: bool,
     /// Count what would be copied and deleted, and write nothing
     #[arg(long)]
     dry_run: bool,
     /// Read every object of both stores first, and mend damage in the destination
-    #[arg(long, conflicts_with = "dry_run")]
+    #[arg(long)]
     verify: bool,
     /// Do not wait for the disk
     #[arg(long)]
@@ -44,18 +41,12 @@ pub struct Args {
     resources: ResourceArgs,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
-    let Args { overwrite, verify, dry_run, no_sync, .. } = args;
-    let options = SyncOptions { overwrite, verify, dry_run, no_sync, resources: args.resources.resources() };
-    let source = store::open(&args.store, &args.buckets.source_options())?;
-    let destination = Destination::open(&args.destination, &args.buckets.options())?;
-    output.catch_interrupts();
-    let report = sync(source, &destination, &options, output).map_err(|error| match error {
-        Error::Cancelled | Error::Io { .. } if output.has_started() => {
-            with_advice(error, "Run the same command again to complete the sync.")
-        }
-        other => other.into(),
-    })?;
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let Args { store: source, destination, overwrite, verify, dry_run, no_sync, .. } = args;
+    let (buckets, resources) = (args.buckets.options(), args.resources.options());
+    let request =
+        SyncRequest { source, destination, overwrite, dry_run, verify, no_sync, buckets, resources };
+    let report = output.run(&request)?;
     output.summary(&report, || summary(&report))?;
     Ok(Status::Done)
 }

@@ -1,8 +1,6 @@
 //! `zarrsmith update`
 
-use zarrsmith_converter::model::IndexRange;
-use zarrsmith_converter::ops::edit::EditReport;
-use zarrsmith_converter::{UpdateOptions, update};
+use zarrsmith_converter::{EditReport, IndexRange, Result, UpdateRequest};
 
 use crate::commands::edit::{self, EditArgs};
 use crate::print::output::{Output, Status};
@@ -25,11 +23,8 @@ pub struct Args {
     edit: EditArgs,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
-    let report = args.edit.run(output, |sources, destination, edit| {
-        update(sources, destination, &UpdateOptions { edit, region: args.region }, output)
-    })?;
-    report.warnings.iter().for_each(|warning| output.warn(warning));
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let report = output.run(&UpdateRequest { edit: args.edit.request()?, region: args.region })?;
     output.summary(&report, || edit::summary(&report, &headline(&report)))?;
     Ok(Status::Done)
 }

@@ -1,6 +1,6 @@
 //! The option that rounds floats, and the report of what that lost.
 
-use zarrsmith_converter::transform::precision::{Loss, PrecisionSpec};
+use zarrsmith_converter::{Loss, PrecisionSpec};
 
 use crate::print::table::{headings, table};
 

@@ -1,7 +1,7 @@
 //! The options that add coarser levels, and the report of how they are made.
 
-use zarrsmith_converter::model::PerVariable;
-use zarrsmith_converter::transform::pyramid::{LevelCount, Method, Pyramid, PyramidOptions, Tile};
+use zarrsmith_converter::PerVariable;
+use zarrsmith_converter::{LevelCount, Method, Pyramid, Tile};
 
 use crate::print::table::counted;
 
@@ -11,20 +11,13 @@ pub struct PyramidArgs {
     /// Write N levels as groups 0, 1, ..., each with half the rows and columns of the one before; auto goes on
     /// until the map fits one tile
     #[arg(long, value_name = "N|auto")]
-    pyramid: Option<LevelCount>,
+    pub pyramid: Option<LevelCount>,
     /// The side of a chunk of the map: 256 or 512 [default: 512]
-    #[arg(long, value_name = "N", requires = "pyramid")]
-    tile: Option<Tile>,
+    #[arg(long, value_name = "N")]
+    pub tile: Option<Tile>,
     /// mean, mode, nearest or sum; landcover:mode for one variable. Repeatable [default: from the metadata]
-    #[arg(long, value_name = "METHOD", requires = "pyramid")]
-    resampling: Vec<PerVariable<Method>>,
-}
-
-impl PyramidArgs {
-    pub fn options(&self) -> Option<PyramidOptions> {
-        let (tile, resampling) = (self.tile.unwrap_or_default(), self.resampling.clone());
-        Some(PyramidOptions { levels: self.pyramid?, tile, resampling })
-    }
+    #[arg(long, value_name = "METHOD")]
+    pub resampling: Vec<PerVariable<Method>>,
 }
 
 /// One line: the levels, and which variables take which method.

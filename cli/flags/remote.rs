@@ -1,10 +1,6 @@
 //! The options that say how URLs are reached.
 
-use zarrsmith_converter::parse_size;
-use zarrsmith_converter::source::OpenOptions;
-use zarrsmith_converter::store::RemoteOptions;
-
-use crate::guest::Host;
+use zarrsmith_converter::{BucketOptions, RemoteOptions, parse_size};
 
 const HEADING: &str = "Object storage (credentials come from AWS_*, GOOGLE_* and AZURE_* variables)";
 
@@ -28,14 +24,11 @@ pub struct BucketArgs {
     #[arg(long)]
     machine_identity: bool,
     /// Requests under way at once, to each bucket
-    #[arg(long, value_name = "N", default_value_t = RemoteOptions::MOST_REQUESTS as u16)]
-    #[arg(value_parser = clap::value_parser!(u16).range(1..=RemoteOptions::MOST_REQUESTS as i64))]
-    max_requests: u16,
+    #[arg(long, value_name = "N", default_value_t = RemoteOptions::MOST_REQUESTS)]
+    max_requests: usize,
     /// How often to repeat a request after a fault that may pass
     #[arg(long, value_name = "N", default_value_t = RemoteOptions::RETRIES)]
     retries: u32,
-    #[arg(skip = Host::current())]
-    host: Host,
 }
 
 /// For one that also has files as sources.
@@ -46,39 +39,19 @@ pub struct RemoteArgs {
     pub buckets: BucketArgs,
     /// Disk space for keeping copies of remote NetCDF and HDF5 files [default: half of what is free]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    download_cache: Option<u64>,
+    pub download_cache: Option<u64>,
 }
 
 impl BucketArgs {
-    /// For the destination.
-    pub fn options(&self) -> RemoteOptions {
-        RemoteOptions {
+    pub fn options(&self) -> BucketOptions {
+        BucketOptions {
             endpoint: self.endpoint.clone(),
             anonymous: self.anonymous,
+            source_endpoint: self.source_endpoint.clone(),
+            source_anonymous: self.source_anonymous,
             machine_identity: self.machine_identity,
-            most_requests: self.max_requests.into(),
-            retries: self.retries,
-            variables: self.host.variables.clone(),
-        }
-    }
-
-    /// For the sources.
-    pub fn source_options(&self) -> RemoteOptions {
-        RemoteOptions {
-            endpoint: self.source_endpoint.clone().or(self.endpoint.clone()),
-            anonymous: self.source_anonymous || self.anonymous,
-            ..self.options()
-        }
-    }
-}
-
-impl RemoteArgs {
-    pub fn for_sources(&self) -> OpenOptions {
-        OpenOptions {
-            remote: self.buckets.source_options(),
-            download_cache: self.download_cache,
-            cancelled: self.buckets.host.cancelled.clone(),
-            ..OpenOptions::default()
+            max_requests: Some(self.max_requests),
+            retries: Some(self.retries),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The arguments `SOURCE... DEST`.
 
-use zarrsmith_converter::store::local_path;
+use zarrsmith_converter::local_path;
 use zarrsmith_converter::{Error, Result};
 
 /// One list, because clap allows no option between a list and an argument that follows it.
@@ -14,14 +14,14 @@ pub struct RouteArgs {
 
 impl RouteArgs {
     /// The sources and the destination.
-    pub fn split(&self) -> Result<(&[String], &str)> {
+    pub fn split(&self) -> Result<(Vec<String>, String)> {
         match self.paths.split_last() {
             Some((destination, [_, .., meant])) if is_stray(destination, meant) => {
                 Err(Error::Usage(format!(
                     "{meant} does not exist, and {destination:?} was taken for the destination. Start an option with two plain hyphens, and join its values with commas and no spaces."
                 )))
             }
-            Some((destination, sources @ [_, ..])) => Ok((sources, destination)),
+            Some((destination, sources @ [_, ..])) => Ok((sources.to_vec(), destination.clone())),
             _ => Err(Error::Usage("give at least one SOURCE, and then the DEST.".into())),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use zarrsmith_converter::layout::shape_label;
+use zarrsmith_converter::shape_label;
 
 const MOST_SHOWN: usize = 20;
 

@@ -1,12 +1,14 @@
 //! The one error type. Every message names the file, the variable where there is one, and the remedy.
 
 mod finding;
+mod kind;
 mod trail;
 
 use std::fmt::Display;
 use std::io;
 
 pub use finding::{Finding, shown};
+pub use kind::ErrorKind;
 
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -15,9 +17,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The options are malformed, contradict each other, or name something that the source lacks.
+    /// The options are malformed, or contradict each other.
     #[error("{0}")]
     Usage(String),
+    /// The options do not suit a file or a variable: they name something that it lacks, for example.
+    #[error("{}{message}", file.as_ref().map(|it| format!("{it}: ")).unwrap_or_default())]
+    Inapplicable { file: Option<String>, variable: Option<String>, message: String },
     /// A source is damaged, or is not what it claims to be.
     #[error("{file}: {}{problem}. {remedy}", variable.as_ref().map(|v| format!("variable {v}: ")).unwrap_or_default())]
     Source { file: String, variable: Option<String>, problem: String, remedy: String },
@@ -27,10 +32,16 @@ pub enum Error {
         variables.iter().map(|v| format!("  {v}\n")).collect::<String>()
     )]
     Unsupported { file: String, variables: Vec<Finding> },
-    /// No plan fits the memory budget.
+    /// No plan fits the memory budget. With an empty `variable`, the file's metadata does not.
     #[error(
-        "{file}: variable {variable} cannot be processed within a memory budget of {}. Pass at least --memory {}MiB, or choose smaller chunks.",
-        bytesize::ByteSize(*budget), needed.div_ceil(1 << 20)
+        "{file}: {} a memory budget of {}. Pass at least --memory {}MiB{}.",
+        match variable.as_str() {
+            "" => "its metadata (variables, attributes or long strings) does not fit".into(),
+            name => format!("variable {name} cannot be processed within"),
+        },
+        bytesize::ByteSize(*budget),
+        needed.div_ceil(1 << 20),
+        if variable.is_empty() { "" } else { ", or choose smaller chunks" }
     )]
     Budget { file: String, variable: String, budget: u64, needed: u64 },
     /// The only plan that ends in reasonable time needs more scratch space than there is.
@@ -53,6 +64,9 @@ pub enum Error {
     /// The caller asked the run to stop.
     #[error("interrupted")]
     Cancelled,
+    /// `cause` has stopped a write part of the way, and `advice` says how to go on.
+    #[error("{cause}\n{advice}")]
+    Unfinished { cause: Box<Error>, advice: String },
 }
 
 fn io_remedy(cause: &io::Error) -> &'static str {
@@ -90,16 +104,41 @@ impl Error {
         };
         let nearest = known.into_iter().min_by(|a, b| likeness(b).total_cmp(&likeness(a)));
         let hint = nearest.map(|nearest| format!(" Did you mean {nearest:?}?")).unwrap_or_default();
-        Self::Usage(format!("{flag}: there is no {kind} {name:?}.{hint} `zarrsmith inspect` lists them all."))
+        Self::Inapplicable {
+            file: None,
+            variable: kind.starts_with("variable").then(|| name.to_owned()),
+            message: format!(
+                "{flag}: there is no {kind} {name:?}.{hint} `zarrsmith inspect` lists them all."
+            ),
+        }
     }
 
     /// Names the file that a usage error is about.
     #[must_use]
     pub fn about(self, file: &str) -> Self {
+        let file = Some(file.to_owned());
         match self {
-            Self::Usage(message) => Self::Usage(format!("{file}: {message}")),
+            Self::Usage(message) => Self::Inapplicable { file, variable: None, message },
+            Self::Inapplicable { file: None, variable, message } => {
+                Self::Inapplicable { file, variable, message }
+            }
             other => other,
         }
+    }
+
+    /// Names the flag that a usage error is about.
+    #[must_use]
+    pub fn of_flag(self, flag: &str) -> Self {
+        match self {
+            Self::Usage(message) => Self::Usage(format!("{flag}: {message}")),
+            other => other,
+        }
+    }
+
+    /// Adds a line on how to complete the work that this error has stopped.
+    #[must_use]
+    pub fn advising(self, advice: impl Display) -> Self {
+        Self::Unfinished { cause: Box::new(self), advice: advice.to_string() }
     }
 }
 

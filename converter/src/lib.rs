@@ -1,18 +1,36 @@
 //! Converts HDF5, NetCDF and Zarr to Zarr: exactly, on every core, and within a memory budget.
 //!
+//! Each operation is a [`Request`], such as [`ConvertRequest`] or [`AppendRequest`]. Running one gives a [`Report`]
+//! or an [`Error`]. The crate prints nothing: an [`Observer`] in the [`Context`] follows the work, and can stop it.
+//!
+//! # Guarantees
+//!
+//! 1. Every write is a transaction. It deletes only what it wrote or was asked to replace, and it changes nothing
+//!    once it has lost its lease or its source has changed.
+//! 2. One task owns each stored object, and a put is all or nothing.
+//! 3. Data is made durable first, then array metadata, then the root, so an unfinished store does not open.
+//! 4. The budget bounds the memory of all our processes, and a plan that cannot fit is refused before any write.
+//! 5. A source chunk is decoded once where memory allows; otherwise the cheaper of reading again and staging is taken.
+//! 6. The same input and options give the same bytes, whatever the threads and the budget.
+//!
+//! # Vocabulary
+//!
 //! ```text
-//! source -> dataset -> layout -> plan -> engine -> sink -> store
+//! request -> source -> join -> transform -> layout -> plan -> engine -> transaction -> store
 //! ```
 //!
-//! [`convert`], [`verify`] and [`inspect`] are the ways in. Every plan keeps five rules:
-//!
-//! 1. One task owns each stored object, and a put is all or nothing.
-//! 2. A source chunk is decoded once where memory allows; otherwise the cheaper of reading again and staging is taken.
-//! 3. The budget bounds the whole process, and a plan that cannot fit is refused before any write.
-//! 4. The same input and options give the same bytes, whatever the threads and the budget.
-//! 5. Data is made durable first, then array metadata, then the root, so an unfinished store does not open.
-//!
-//! The crate prints nothing.
+//! | Term | Meaning |
+//! |---|---|
+//! | Source | One input, or several joined: a description of its arrays, and a way to read any box of them |
+//! | Step | One position along the dimension that files are joined or appended along |
+//! | Label | The value by which a step is known: a date, a member's name, a lead time |
+//! | Layout | An array's chunks, shards and codec in the store |
+//! | Object | One file of a store: a chunk, or a shard of chunks |
+//! | Plan | The tasks that fill the objects within the budget, in one or more passes |
+//! | Part | The share of a plan's stage that one process of a cluster does |
+//! | Manifest | The hash of every chunk, kept in the store |
+//! | Provenance | What the store records of the options that made it, which later requests replay |
+//! | Lease | A writer's exclusive right to change a store, which it must keep renewing |
 
 pub mod codec;
 pub mod engine;
@@ -24,6 +42,7 @@ pub mod machine;
 pub mod model;
 pub mod ops;
 pub mod plan;
+mod request;
 pub mod source;
 pub mod store;
 pub mod text;
@@ -31,13 +50,64 @@ pub mod transaction;
 pub mod transform;
 pub mod zarr;
 
+// Requests.
 pub use engine::Observer;
-pub use engine::resources::{Resources, parse_size};
-pub use error::{Error, Result};
-pub use lock::lock;
-pub use ops::append::{AppendOptions, AppendReport, append};
-pub use ops::convert::{ConvertOptions, ConvertReport, convert};
-pub use ops::inspect::{Inspection, inspect};
-pub use ops::update::{UpdateOptions, update};
-pub use ops::verify::{VerifyOptions, VerifyReport, verify};
+pub use request::{
+    AppendRequest, BucketOptions, Context, ConvertRequest, DiffRequest, EditRequest, FinishRequest,
+    InputOptions, InspectRequest, ManifestRequest, PlanRequest, Request, ResourceOptions, RunRequest,
+    SelectionOptions, SlurmOptions, SyncRequest, UpdateRequest, VerifyRequest,
+};
+
+// The values in requests.
+pub use engine::resources::parse_size;
+pub use layout::{Codec, ShapeSpec, Shuffle, ZarrFormat};
+pub use model::{AxisNames, IndexRange, JoinWishes, Overlap, PerVariable, Selection};
+pub use plan::{Part, ReadPath};
+pub use request::CodecChoice;
+pub use source::Source;
+pub use store::{RemoteOptions, local_path};
+pub use transform::precision::{Budget, PrecisionSpec};
 pub use transform::provenance::Provenance;
+pub use transform::pyramid::{LevelCount, Method, Tile};
+pub use zarr::manifest::HashKind;
+
+// Reports.
+pub use ops::append::AppendReport;
+pub use ops::cluster::{PartReport, PlanReport};
+pub use ops::convert::{ArrayReport, ConvertReport};
+pub use ops::diff::{ArrayDiff, ChunkRange, DiffKind, DiffReport, MetadataDiff};
+pub use ops::edit::{EditReport, Outcome};
+pub use ops::inspect::{ArraySummary, Inspection};
+pub use ops::manifest::AdoptReport;
+pub use ops::sync::SyncReport;
+pub use ops::verify::VerifyReport;
+pub use request::{FinishReport, Planned, Report, RunReport, StoreDiff, Verification};
+pub use transform::precision::Loss;
+pub use transform::pyramid::Pyramid;
+pub use zarr::manifest::StoreReport;
+
+// Errors.
+pub use error::{Error, ErrorKind, Result};
+pub use request::ErrorReport;
+
+// For showing reports.
+pub use error::shown;
+pub use layout::{grid_labels, shape_label};
+pub use store::redact;
+
+pub use engine::resources::Resources;
+pub use lock::lock;
+pub use ops::append::{AppendOptions, append};
+pub use ops::convert::{ConvertOptions, convert};
+pub use ops::inspect::inspect;
+pub use ops::update::{UpdateOptions, update};
+pub use ops::verify::{VerifyOptions, verify};
+
+/// The pieces that the harness measures, that the fuzz target feeds, and that a [`Source`] is written with.
+pub mod internals {
+    pub use crate::error::Place;
+    pub use crate::layout::Shape;
+    pub use crate::request::{require_not_both, require_within, size};
+    pub use crate::text;
+    pub use crate::transform::View;
+}

@@ -1,20 +1,22 @@
-//! The native half of the Python package: it runs the command's subcommands inside the interpreter.
+//! The native half of the Python package: it reads keywords as the library's requests, and runs those.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use zarrsmith::{Failure, Host};
-use zarrsmith_converter::lock;
-use zarrsmith_converter::{Error, Observer, machine};
+use zarrsmith_bench::request::{AdviseRequest, BenchRequest};
+use zarrsmith_converter::{
+    AppendRequest, Context, ConvertRequest, DiffRequest, Error, ErrorReport, FinishRequest, InspectRequest,
+    Observer, PlanRequest, Report, Request, Result, RunRequest, SyncRequest, UpdateRequest, VerifyRequest,
+};
 
 /// How often signals are looked for and progress is shown.
 const TICK: Duration = Duration::from_millis(100);
-/// That of a main thread, for which the limits on nesting were chosen.
+/// The stack size of a main thread, for which the limits on nesting were chosen.
 const STACK_BYTES: usize = 8 << 20;
 
 /// What the working threads leave for the one that may call Python.
@@ -28,7 +30,7 @@ struct Progress {
 
 impl Observer for Progress {
     fn start(&self, label: &str, total_bytes: u64) {
-        let mut phase = lock(&self.phase);
+        let mut phase = self.phase.lock().unwrap_or_else(PoisonError::into_inner);
         *phase = Some((phase.as_ref().map_or(0, |it| it.0 + 1), label.into(), total_bytes));
         self.done.store(0, Relaxed);
     }
@@ -44,46 +46,64 @@ impl Observer for Progress {
 
 impl Progress {
     fn show(&self, callback: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
-        let phase = lock(&self.phase).clone();
+        let phase = self.phase.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let Some((callback, (number, label, total))) = callback.zip(phase) else { return Ok(()) };
         callback.call1((number, label, self.done.load(Relaxed), total)).map(drop)
     }
 }
 
-fn exception(py: Python<'_>, Failure { message, cause }: Failure) -> PyResult<PyErr> {
-    let class = match &cause {
-        Some(Error::Usage(_)) => "UsageError",
-        Some(Error::Source { .. }) => "SourceError",
-        Some(Error::Unsupported { .. }) => "UnsupportedError",
-        Some(Error::Budget { .. } | Error::Scratch { .. }) => "BudgetError",
-        Some(Error::Destination { .. }) => "DestinationError",
-        Some(Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound => "NotFoundError",
-        Some(Error::Io { .. }) => "StorageError",
-        Some(Error::Differs { .. }) => "VerificationError",
-        _ => "ZarrsmithError",
-    };
-    Ok(PyErr::from_value(py.import("zarrsmith.errors")?.getattr(class)?.call1((message,))?))
+/// A report as JSON, and what is to be issued as warnings.
+type Answer = (String, Vec<String>);
+
+fn answer<R: Request>(keywords: &str, context: &Context<'_>) -> Result<Answer> {
+    // Python spells the bytes of a name that is not UTF-8 as lone surrogates, which this refuses.
+    let keywords = serde_json::from_str(keywords)
+        .map_err(|_| Error::Usage("a path or an option is not valid UTF-8. Rename it.".into()))?;
+    let report = R::from_keywords(keywords)?.run(context)?;
+    let document =
+        serde_json::to_string(&report).map_err(|it| Error::io("write", "the report")(it.into()))?;
+    Ok((document, [report.warnings(), report.notes()].concat()))
 }
 
-/// Runs a command line without the GIL, and gives its JSON document and its warnings.
+fn dispatch(operation: &str, keywords: &str, context: &Context<'_>) -> Result<Answer> {
+    match operation {
+        "advise" => answer::<AdviseRequest>(keywords, context),
+        "append" => answer::<AppendRequest>(keywords, context),
+        "bench" => answer::<BenchRequest>(keywords, context),
+        "convert" => answer::<ConvertRequest>(keywords, context),
+        "diff" => answer::<DiffRequest>(keywords, context),
+        "finish" => answer::<FinishRequest>(keywords, context),
+        "inspect" => answer::<InspectRequest>(keywords, context),
+        "plan" => answer::<PlanRequest>(keywords, context),
+        "run" => answer::<RunRequest>(keywords, context),
+        "sync" => answer::<SyncRequest>(keywords, context),
+        "update" => answer::<UpdateRequest>(keywords, context),
+        "verify" => answer::<VerifyRequest>(keywords, context),
+        _ => Err(Error::Usage(format!("there is no operation {operation:?}."))),
+    }
+}
+
+fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
+    let document = serde_json::json!(ErrorReport::from(error)).to_string();
+    Ok(PyErr::from_value(py.import("zarrsmith.errors")?.call_method1("_from_json", (document,))?))
+}
+
+/// Runs the request that `keywords`, a JSON object, make for `operation`. The GIL is released meanwhile.
 #[pyfunction]
-fn call(
+fn run(
     py: Python<'_>,
-    words: Vec<OsString>,
+    operation: String,
+    keywords: String,
     variables: BTreeMap<String, String>,
     on_progress: Option<Bound<'_, PyAny>>,
-) -> PyResult<(String, Vec<String>)> {
-    machine::tighten_allocator();
+) -> PyResult<Answer> {
     let progress = Arc::<Progress>::default();
-    let host = Host {
-        variables,
-        resident_bytes: machine::resident_bytes(),
-        cancelled: progress.is_cancelled.clone(),
-    };
     let (observer, caller, is_over) = (progress.clone(), thread::current(), Arc::<AtomicBool>::default());
     let ended = is_over.clone();
     let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
-        let outcome = zarrsmith::call(words, host, observer);
+        let cancelled = observer.is_cancelled.clone();
+        let context = Context { observer: &*observer, cancelled, variables, ..Context::embedded() };
+        let outcome = dispatch(&operation, &keywords, &context);
         ended.store(true, Relaxed);
         caller.unpark();
         outcome
@@ -97,7 +117,7 @@ fn call(
     }
     let outcome = py.detach(|| worker.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     raised?;
-    outcome.or_else(|failure| Err(exception(py, failure)?))
+    outcome.or_else(|error| Err(exception(py, &error)?))
 }
 
 /// Runs a command line as the binary does, and gives its exit status.
@@ -106,16 +126,9 @@ fn main(py: Python<'_>, words: Vec<OsString>) -> u8 {
     py.detach(|| zarrsmith::main(words))
 }
 
-/// The long options of a subcommand, each with whether it takes a value.
-#[pyfunction]
-fn options_of(subcommand: &str) -> BTreeMap<String, bool> {
-    zarrsmith::options_of(subcommand)
-}
-
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-    module.add_function(wrap_pyfunction!(call, module)?)?;
-    module.add_function(wrap_pyfunction!(main, module)?)?;
-    module.add_function(wrap_pyfunction!(options_of, module)?)
+    module.add_function(wrap_pyfunction!(run, module)?)?;
+    module.add_function(wrap_pyfunction!(main, module)?)
 }

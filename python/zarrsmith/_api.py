@@ -1,12 +1,12 @@
-"""The public functions. Each runs the subcommand of its name, without the GIL."""
+"""The public functions. Each runs the request of its name, without the GIL."""
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, get_type_hints
 
 from zarrsmith import options as keywords
 from zarrsmith import results
-from zarrsmith._arguments import locations
+from zarrsmith._arguments import flags, locations
 from zarrsmith._session import Session
 from zarrsmith.errors import UsageError
 from zarrsmith.options import Location
@@ -18,11 +18,8 @@ Sources = Location | Iterable[Location]
 StorageOptions = Mapping[str, Any] | None
 
 
-def _route(sources: Sources, *destination: Location) -> list[str]:
-    found = locations(sources)
-    if not found:
-        raise UsageError("the list of sources is empty. Check the pattern that made it.")
-    return [*found, *map(os.fsdecode, destination)]
+def _route(sources: Sources, destination: Location) -> dict[str, Any]:
+    return {"sources": locations(sources), "destination": os.fsdecode(destination)}
 
 
 def convert(
@@ -43,12 +40,12 @@ def convert(
     After Ctrl-C or a failure, call it again with `resume=True`.
     """
     with Session(storage_options, progress) as session:
-        paths = _route(sources, destination)
+        fields = session.fields("convert", keywords.ConvertOptions, options) | _route(sources, destination)
         if client is None:
-            return results.Conversion.from_json(session.run("convert", paths, options))
+            return results.Conversion.from_json(session.run("convert", fields))
         from zarrsmith import _dask
 
-        return results.Conversion.from_json(_dask.convert(client, session, paths, options))
+        return results.Conversion.from_json(_dask.convert(client, session, fields))
 
 
 def inspect(
@@ -56,7 +53,8 @@ def inspect(
 ) -> results.Inspection:
     """Describes the groups, arrays and attributes of files or a store."""
     with Session(storage_options, progress=False) as session:
-        return results.Inspection.from_json(session.run("inspect", _route(sources), options))
+        fields = session.fields("inspect", keywords.InputOptions, options) | {"sources": locations(sources)}
+        return results.Inspection.from_json(session.run("inspect", fields))
 
 
 def verify(
@@ -72,12 +70,15 @@ def verify(
     A difference raises nothing. The result is false then, so write `assert verify(sources, store)`.
     """
     with Session(storage_options, progress) as session:
+        fields, paths = session.fields("verify", keywords.VerifyOptions, options), locations(sources)
+        if not paths:
+            raise UsageError("the list of sources is empty. Check the pattern that made it.")
         if store is not None:
-            return results.Verification.from_json(session.run("verify", _route(sources, store), options))
-        paths = _route(sources)
+            fields |= {"sources": paths, "store": os.fsdecode(store)}
+            return results.Verification.from_json(session.run("verify", fields))
         if len(paths) > 1:
             raise UsageError("name the store too, as the second argument.")
-        return results.ManifestCheck.from_json(session.run("verify", paths, options))
+        return results.ManifestCheck.from_json(session.run("verify", fields | {"store": paths[0]}))
 
 
 def append(
@@ -90,7 +91,8 @@ def append(
 ) -> results.Append:
     """Adds the new steps of `sources` to the end of `store`. Steps that are there with the same values are skipped."""
     with Session(storage_options, progress) as session:
-        return results.Append.from_json(session.run("append", _route(sources, store), options))
+        fields = session.fields("append", keywords.AppendOptions, options) | _route(sources, store)
+        return results.Append.from_json(session.run("append", fields))
 
 
 def update(
@@ -106,7 +108,8 @@ def update(
     update("corrected.nc", "map.zarr", region={"y": slice(600, 640), "x": slice(1000, 1050)})
     """
     with Session(storage_options, progress) as session:
-        return results.Update.from_json(session.run("update", _route(sources, store), options))
+        fields = session.fields("update", keywords.UpdateOptions, options) | _route(sources, store)
+        return results.Update.from_json(session.run("update", fields))
 
 
 def diff(
@@ -119,7 +122,9 @@ def diff(
 ) -> results.Diff:
     """Lists the metadata and chunks in which two stores differ, from their manifests."""
     with Session(storage_options, progress) as session:
-        return results.Diff.from_json(session.run("diff", locations([first, second]), options))
+        fields = session.fields("diff", keywords.StoreOptions, options)
+        fields |= {"first": os.fsdecode(first), "second": os.fsdecode(second)}
+        return results.Diff.from_json(session.run("diff", fields))
 
 
 def sync(
@@ -132,7 +137,9 @@ def sync(
 ) -> results.Sync:
     """Makes `destination` a copy of `store`, moving only what differs."""
     with Session(storage_options, progress) as session:
-        return results.Sync.from_json(session.run("sync", locations([store, destination]), options))
+        fields = session.fields("sync", keywords.SyncOptions, options)
+        fields |= {"source": os.fsdecode(store), "destination": os.fsdecode(destination)}
+        return results.Sync.from_json(session.run("sync", fields))
 
 
 def advise(
@@ -148,7 +155,11 @@ def advise(
     convert("sst.nc", "sst.zarr", **advice.options)
     """
     with Session(storage_options, progress) as session:
-        return results.Advice.from_json(session.run("advise", _route(sources), options))
+        fields = session.fields("advise", keywords.AdviseOptions, options)
+        shared = {*get_type_hints(keywords.InputOptions), "axes"}
+        repeated = flags({name: value for name, value in fields.items() if name in shared})
+        fields |= {"sources": locations(sources), "input_flags": repeated}
+        return results.Advice.from_json(session.run("advise", fields))
 
 
 def bench(
@@ -164,4 +175,7 @@ def bench(
     bench("sst.nc", "report", layout=[(1, 721, 1440), (120, 10, 10)], workload=["timeseries", "map"]).to_pandas()
     """
     with Session(storage_options, progress) as session:
-        return results.Benchmark.from_json(session.run("bench", _route(sources), {**options, "out": out}))
+        fields, paths = session.fields("bench", keywords.BenchOptions, options), locations(sources)
+        arguments = ["bench", *flags(fields), f"--out={os.fsdecode(out)}", "--", *paths]
+        fields |= {"sources": paths, "out": os.fsdecode(out), "arguments": arguments}
+        return results.Benchmark.from_json(session.run("bench", fields))

@@ -1,12 +1,11 @@
-"""Spells Python's forms as the command's words. The checks are the command's own."""
+"""Turns Python's forms of values into the texts that a request's fields are read from. The library checks them."""
 
 import difflib
 import os
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, get_type_hints
 
-from zarrsmith import _native
 from zarrsmith.errors import UsageError
 
 
@@ -15,26 +14,34 @@ def locations(given: Any) -> list[str]:
     return [os.fsdecode(item) for item in ([given] if isinstance(given, str | bytes | os.PathLike) else given)]
 
 
-def flags(subcommand: str, options: Mapping[str, Any]) -> list[str]:
-    """The words for `options`. Values are attached with =, so that none is taken for an option."""
-    known, words = _native.options_of(subcommand), []
+def fields(function: str, keywords: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The request's fields for `options`, which `function` takes as the typed dictionary `keywords` says."""
+    known = get_type_hints(keywords)
+    found: dict[str, Any] = {}
     for keyword, value in options.items():
-        name = keyword.replace("_", "-")
-        if name not in known:
-            nearest = difflib.get_close_matches(name, known, n=1)
-            hint = f" Did you mean {nearest[0].replace('-', '_')!r}?" if nearest else ""
-            raise TypeError(f"{subcommand}() got an unexpected keyword argument {keyword!r}.{hint}")
+        if keyword not in known:
+            nearest = difflib.get_close_matches(keyword, known, n=1)
+            hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+            raise TypeError(f"{function}() got an unexpected keyword argument {keyword!r}.{hint}")
         if value is None:
             continue
-        if known[name]:
-            texts = SPELLINGS.get(keyword, each)(value)
-            if not texts and keyword == "vars":
-                raise UsageError("vars is empty, which selects nothing. Pass None for every variable.")
-            words += [f"--{name}={text}" for text in texts]
-        elif value not in (True, False):
+        if known[keyword] is not bool:
+            found[keyword] = SPELLINGS.get(keyword, each)(value)
+        elif value in (True, False):
+            found[keyword] = bool(value)
+        else:
             raise TypeError(f"{keyword} is True or False, not {value!r}")
-        elif value:
-            words.append(f"--{name}")
+    if found.get("vars") == []:
+        raise UsageError("vars is empty, which selects nothing. Pass None for every variable.")
+    return found
+
+
+def flags(given: Mapping[str, Any]) -> list[str]:
+    """The fields `given` as a user would type them, for the commands that advice and reports show."""
+    words = []
+    for keyword, value in given.items():
+        flag = "--" + keyword.replace("_", "-")
+        words += [flag] * value if isinstance(value, bool) else [f"{flag}={it}" for it in value]
     return words
 
 

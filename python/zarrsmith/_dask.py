@@ -43,27 +43,26 @@ class Capacity:
     resident: int
 
 
-def convert(client: Any, session: Session, paths: list[str], options: Mapping[str, Any]) -> Any:
+def convert(client: Any, session: Session, fields: Mapping[str, Any]) -> Any:
     """Plans and finishes in this process, and has the workers do every part between."""
     started, workers = time.monotonic(), survey(client)
-    is_remote = any("://" in str(it) for it in [*paths, options.get("scratch")])
+    is_remote = any("://" in str(it) for it in [*fields["sources"], fields["destination"], fields.get("scratch")])
     sized = {"memory": task_memory(workers), "threads": REMOTE_THREADS if is_remote else 1}
-    sized |= {name: options[name] for name in sized if options.get(name) is not None}
     sized["parts"] = PARTS_PER_THREAD * sum(worker.threads for worker in workers.values())
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "plan")
-        planned = session.run("plan", paths, {**options, **sized, "out": path})
+        planned = session.run("plan", {**sized, **fields, "out": str(path)})
         if planned["dry_run"]:
             return planned
         plan = zlib.compress(path.read_bytes(), 1)
         try:
-            everywhere(client, run_plan, plan, session.variables, ["--check"], "")
+            everywhere(client, run_plan, plan, session.variables, {"check": True}, "")
         except ClusterError:
-            if not options.get("resume"):
-                session.run("finish", [str(path)], {"discard": True})
+            if not fields.get("resume"):
+                session.run("finish", {"plan": str(path), "discard": True})
             raise
         run_stages(client, session, plan, planned)
-        finished = session.run("finish", [str(path)], {})
+        finished = session.run("finish", {"plan": str(path)})
     kept = {name: planned[name] for name in ("warnings", "resumed_objects", "scratch_bytes")}
     return finished | kept | {"seconds": time.monotonic() - started}
 
@@ -121,7 +120,7 @@ def run_stages(client: Any, session: Session, plan: bytes, planned: Mapping[str,
                     run_plan,
                     shared,
                     session.variables,
-                    [f"--stage={number}", f"--part={index}/{count}"],
+                    {"stage": number, "part": f"{index}/{count}"},
                     run,
                     key=f"zarrsmith-{run}-{number}-{index}",
                 )
@@ -148,8 +147,8 @@ def cancel(run: str) -> None:
     _cancelled.add(run)
 
 
-def run_plan(plan: bytes, variables: dict[str, str], flags: list[str], run: str) -> Any:
-    """On a worker: `zarrsmith run` with `flags`."""
+def run_plan(plan: bytes, variables: dict[str, str], fields: dict[str, Any], run: str) -> Any:
+    """On a worker: does the part of the plan that `fields` name."""
 
     def stop_if_cancelled(*_: object) -> None:
         if run in _cancelled:
@@ -158,5 +157,5 @@ def run_plan(plan: bytes, variables: dict[str, str], flags: list[str], run: str)
     with tempfile.NamedTemporaryFile(prefix="zarrsmith-plan-") as file:
         file.write(zlib.decompress(plan))
         file.flush()
-        document, _ = _native.call(["zarrsmith", "run", *flags, "--", file.name], variables, stop_if_cancelled)
+        document, _ = _native.run("run", json.dumps(fields | {"plan": file.name}), variables, stop_if_cancelled)
     return json.loads(document)

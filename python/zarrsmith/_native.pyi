@@ -2,8 +2,7 @@ from collections.abc import Callable
 
 __version__: str
 
-def call(
-    words: list[str], variables: dict[str, str], on_progress: Callable[[int, str, int, int], None] | None
+def run(
+    operation: str, keywords: str, variables: dict[str, str], on_progress: Callable[[int, str, int, int], None] | None
 ) -> tuple[str, list[str]]: ...
 def main(words: list[str]) -> int: ...
-def options_of(subcommand: str) -> dict[str, bool]: ...

@@ -1,4 +1,4 @@
-"""Runs subcommands for one call of the user's, with its credentials and its progress bar."""
+"""Runs requests for one call of the user's, with its credentials and its progress bar."""
 
 import json
 import sys
@@ -11,7 +11,7 @@ from zarrsmith.errors import ZarrsmithWarning
 
 
 class Session:
-    """A context in which commands run. Their warnings are issued when it ends, as the caller's."""
+    """A context in which requests run. Their warnings are issued when it ends, as the caller's."""
 
     def __init__(self, storage_options: Mapping[str, Any] | None, progress: bool | None) -> None:
         self.options, self.variables = _storage.split(storage_options)
@@ -28,13 +28,14 @@ class Session:
         for warning in self.warnings:
             warnings.warn(warning, ZarrsmithWarning, stacklevel=3)
 
-    def run(self, subcommand: str, paths: list[str], options: Mapping[str, Any]) -> Any:
-        """The JSON document of a subcommand."""
-        known = _native.options_of(subcommand)
-        given = {name: value for name, value in options.items() if value is not None}
-        implied = {name: value for name, value in self.options.items() if name.replace("_", "-") in known}
-        words = ["zarrsmith", subcommand, *_arguments.flags(subcommand, {**options, **implied, **given}), "--", *paths]
-        document, found = _native.call(words, self.variables, self.show if self.shows_progress else None)
+    def fields(self, function: str, keywords: type, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The request's fields for `options`, and for what `storage_options` says where they are silent."""
+        return _arguments.fields(function, keywords, self.options) | _arguments.fields(function, keywords, options)
+
+    def run(self, operation: str, fields: Mapping[str, Any]) -> Any:
+        """The report of a request, as in the command's `--json` document."""
+        show = self.show if self.shows_progress else None
+        document, found = _native.run(operation, json.dumps(fields), self.variables, show)
         self.warnings += found
         self.close_bar()
         return json.loads(document)

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::Error;
+use zarrsmith_converter::Error;
+use zarrsmith_converter::internals::Place;
+
 use super::analysis::Condition;
 use crate::results::{Dataset, Trial};
 
@@ -45,8 +47,12 @@ pub struct Task<'a> {
 impl Published {
     /// Reads a table with a row for each layout and task.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let refuse =
-            |problem: &dyn ToString| Error::Published { path: path.into(), problem: problem.to_string() };
+        let refuse = |problem: &dyn ToString| {
+            Place::file(path.display()).error(
+                problem.to_string(),
+                "Give a CSV file with the columns layout, task and wall_s, and optionally rechunk_h.",
+            )
+        };
         let mut reader =
             csv::ReaderBuilder::new().trim(csv::Trim::All).from_path(path).map_err(|it| refuse(&it))?;
         let mut published = Self::default();

@@ -2,13 +2,12 @@
 
 use zarrsmith_bench::advise::{Advice, CodecName, CodecTrial, Contender};
 use zarrsmith_bench::report::units::{Unit, duration, significant};
-use zarrsmith_bench::storage::StorageModel;
-use zarrsmith_converter::model::shown;
+use zarrsmith_bench::request::AdviseReport;
+use zarrsmith_converter::shown;
 
-use super::Answer;
 use crate::print::table::{counted, headings, shape, size, table};
 
-pub fn text(answer: &Answer<'_>, model: Option<&StorageModel>) -> String {
+pub fn text(answer: &AdviseReport) -> String {
     let advice = &answer.advice;
     let axes: Vec<_> = advice
         .dimensions
@@ -25,8 +24,10 @@ pub fn text(answer: &Answer<'_>, model: Option<&StorageModel>) -> String {
             ]
         })
         .collect();
-    let storage =
-        model.map_or("the local disk, with the store in the page cache".into(), |model| format!("a {model}"));
+    let storage = answer
+        .model
+        .as_ref()
+        .map_or("the local disk, with the store in the page cache".into(), |model| format!("a {model}"));
     let sample = match advice.sample_shape == advice.shape {
         true => "measured on the whole variable".into(),
         false => format!(

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use zarrsmith_converter::ops::cluster::PlanReport;
+use crate::ops::cluster::PlanReport;
 
 const HEAD: &str = "\
 #!/bin/sh

@@ -1,0 +1,134 @@
+//! The requests that change a store with the values of new sources.
+
+use serde::Deserialize;
+
+use super::{Context, InputOptions, Report, Request, ResourceOptions, require_sources};
+use crate::model::IndexRange;
+use crate::ops::append::{AppendOptions, AppendReport, append};
+use crate::ops::edit::{EditOptions, EditReport, Sources};
+use crate::ops::update::{UpdateOptions, update};
+use crate::source::{Inputs, ReadPath};
+use crate::transaction::{Destination, Unfinished};
+use crate::{Error, Result, text};
+
+/// What [`AppendRequest`] and [`UpdateRequest`] share.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct EditRequest {
+    /// As for a conversion.
+    pub sources: Vec<String>,
+    /// The store to change: a folder or a URL.
+    pub destination: String,
+    /// What is not given is taken from the store's record of its conversion.
+    #[serde(flatten)]
+    pub input: InputOptions,
+    #[serde(flatten)]
+    pub resources: ResourceOptions,
+    #[serde(deserialize_with = "text::one")]
+    pub reader: Option<ReadPath>,
+    /// Fetch the chunks of a remote store even where its manifest says that they are equal.
+    pub reread: bool,
+    /// Give up an unfinished append or update that this request does not cover.
+    pub abandon: bool,
+    /// Make every check and count the dirty chunks, and write nothing.
+    pub dry_run: bool,
+    /// Do not wait for the disk.
+    pub no_sync: bool,
+}
+
+/// Adds the new steps of files to a store. If anything is refused, nothing is changed.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct AppendRequest {
+    #[serde(flatten)]
+    pub edit: EditRequest,
+    /// Where the dimension has no coordinate, append steps even if they equal the store's last ones.
+    pub allow_repeats: bool,
+}
+
+/// Replaces values in a store, rewriting only the chunks in which any change.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct UpdateRequest {
+    #[serde(flatten)]
+    pub edit: EditRequest,
+    /// Only these indices of the store.
+    #[serde(deserialize_with = "text::list")]
+    pub region: Vec<IndexRange>,
+}
+
+impl EditRequest {
+    /// Has `work` change the store. If a failure leaves that unfinished, the error says how to go on.
+    fn apply<T>(
+        &self,
+        context: &Context<'_>,
+        work: impl FnOnce(Sources, &Destination, EditOptions) -> Result<T>,
+    ) -> Result<T> {
+        require_sources(&self.sources)?;
+        let resources = self.resources.resolve(context)?;
+        let _budget = resources.enforce();
+        let inputs = Inputs::new(&self.input.open_options(resources.scratch.as_deref(), context)?);
+        let options = EditOptions {
+            selection: self.input.selection.resolve(),
+            join: self.input.join.clone(),
+            resources,
+            reader: self.reader.unwrap_or_default(),
+            reread: self.reread,
+            abandon: self.abandon,
+            dry_run: self.dry_run,
+            no_sync: self.no_sync,
+            ..EditOptions::default()
+        };
+        let destination =
+            Destination::open(&self.destination, &self.input.buckets.for_destination(context)?)?;
+        let sources = Sources { locations: inputs.expand(&self.sources)?, open: inputs.opener() };
+        work(sources, &destination, options).map_err(|error| {
+            let may_have_begun = matches!(error, Error::Cancelled | Error::Io { .. } | Error::Source { .. });
+            match may_have_begun.then(|| Unfinished::of(&**destination.published())) {
+                Some(Ok(Some(it))) => {
+                    error.advising(format!("{} has {it}. {}", destination.location(), it.remedy()))
+                }
+                _ => error,
+            }
+        })
+    }
+}
+
+impl Request for AppendRequest {
+    type Report = AppendReport;
+
+    fn run(&self, context: &Context<'_>) -> Result<AppendReport> {
+        self.edit.apply(context, |sources, destination, edit| {
+            let options =
+                AppendOptions { edit, allow_repeats: self.allow_repeats, ..AppendOptions::default() };
+            append(sources, destination, &options, context.observer)
+        })
+    }
+}
+
+impl Request for UpdateRequest {
+    type Report = EditReport;
+
+    fn run(&self, context: &Context<'_>) -> Result<EditReport> {
+        self.edit.apply(context, |sources, destination, edit| {
+            let options = UpdateOptions { edit, region: self.region.clone(), ..UpdateOptions::default() };
+            update(sources, destination, &options, context.observer)
+        })
+    }
+}
+
+impl Report for EditReport {
+    fn warnings(&self) -> Vec<String> {
+        self.warnings.clone()
+    }
+}
+
+impl Report for AppendReport {
+    fn warnings(&self) -> Vec<String> {
+        self.edit.warnings()
+    }
+
+    fn notes(&self) -> Vec<String> {
+        self.edit.notes()
+    }
+}

@@ -1,0 +1,79 @@
+//! The request for a proof of a store.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Context, InputOptions, Report, Request, ResourceOptions};
+use crate::ops::verify::{VerifyOptions, VerifyReport, verify};
+use crate::zarr::manifest::{StoreReport, verify_store};
+use crate::{Error, Provenance, Result, store};
+
+/// Compares a store with its sources, or with its own manifest. A difference is a report and no error.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct VerifyRequest {
+    /// What the store was converted from. With none, the store is compared with its manifest.
+    pub sources: Vec<String>,
+    /// A folder or a URL.
+    pub store: String,
+    /// What is not given is taken from the store's record of its conversion.
+    #[serde(flatten)]
+    pub input: InputOptions,
+    #[serde(flatten)]
+    pub resources: ResourceOptions,
+}
+
+/// The outcome of a [`VerifyRequest`], with the locations as messages show them.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Verification {
+    AgainstSource {
+        #[serde(skip)]
+        source: String,
+        #[serde(skip)]
+        store: String,
+        #[serde(flatten)]
+        report: VerifyReport,
+    },
+    AgainstManifest {
+        #[serde(skip)]
+        store: String,
+        #[serde(flatten)]
+        report: StoreReport,
+    },
+}
+
+impl Request for VerifyRequest {
+    type Report = Verification;
+
+    fn run(&self, context: &Context<'_>) -> Result<Verification> {
+        let (selection, resources) = (self.input.selection.if_any(), self.resources.resolve(context)?);
+        let _budget = resources.enforce();
+        let stored = store::open(&self.store, &self.input.buckets.for_destination(context)?)?;
+        let store = stored.location();
+        if self.sources.is_empty() {
+            if selection.is_some() {
+                let problem =
+                    "--vars, --drop, --group and --select choose from a source. Name it before the store.";
+                return Err(Error::Usage(problem.into()));
+            }
+            let report = verify_store(stored, &resources, context.observer)?;
+            return Ok(Verification::AgainstManifest { store, report });
+        }
+        let recorded = Provenance::read(&*stored)?;
+        let opened = self.input.open(&self.sources, resources.scratch.as_deref(), recorded, context)?;
+        let source = opened.location();
+        let report = verify(opened, stored, &VerifyOptions { resources, selection }, context.observer)?;
+        Ok(Verification::AgainstSource { source, store, report })
+    }
+}
+
+impl Report for Verification {
+    fn warnings(&self) -> Vec<String> {
+        match self {
+            Self::AgainstManifest { store, report } if report.arrays > 0 && !report.listed => {
+                vec![format!("{store} cannot be listed, so stray objects were not looked for")]
+            }
+            _ => Vec::new(),
+        }
+    }
+}
