@@ -106,8 +106,14 @@ pub use ops::verify::{VerifyOptions, verify};
 /// The pieces that the harness measures, that the fuzz target feeds, and that a [`Source`] is written with.
 pub mod internals {
     pub use crate::error::Place;
-    pub use crate::layout::Shape;
+    pub use crate::layout::{Cuts, Grid, Region, Shape};
+    pub use crate::model::block::{Scratch, Window, strides};
+    pub use crate::model::{
+        Array, Attribute, Attributes, DataType, Dataset, Dimension, Finding, Group, Rounding, Scalar,
+        TextSize, volume,
+    };
     pub use crate::request::{require_not_both, require_within, size};
+    pub use crate::source::{Access, ArrayReader, Stamp};
     pub use crate::text;
     pub use crate::transform::View;
 }

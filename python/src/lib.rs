@@ -1,5 +1,7 @@
 //! The native half of the Python package: it reads keywords as the library's requests, and runs those.
 
+mod xarray;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -8,10 +10,12 @@ use std::thread;
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use xarray::XarraySource;
 use zarrsmith_bench::request::{AdviseRequest, BenchRequest};
 use zarrsmith_converter::{
     AppendRequest, Context, ConvertRequest, DiffRequest, Error, ErrorReport, FinishRequest, InspectRequest,
-    Observer, PlanRequest, Report, Request, Result, RunRequest, SyncRequest, UpdateRequest, VerifyRequest,
+    Observer, PlanRequest, Report, Request, Result, RunRequest, Source, SyncRequest, UpdateRequest,
+    VerifyRequest,
 };
 
 /// How often signals are looked for and progress is shown.
@@ -90,19 +94,25 @@ fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
 
 /// Runs the request that `keywords`, a JSON object, make for `operation`. The GIL is released meanwhile.
 #[pyfunction]
+#[pyo3(signature = (operation, keywords, variables, on_progress, datasets = Vec::new()))]
 fn run(
     py: Python<'_>,
     operation: String,
     keywords: String,
     variables: BTreeMap<String, String>,
     on_progress: Option<Bound<'_, PyAny>>,
+    datasets: Vec<Bound<'_, PyAny>>,
 ) -> PyResult<Answer> {
+    let datasets =
+        datasets.iter().map(|it| XarraySource::new(it).map(Arc::new)).collect::<PyResult<Vec<_>>>()?;
+    let preopened = datasets.iter().map(|it| it.clone() as Arc<dyn Source>).collect();
     let progress = Arc::<Progress>::default();
     let (observer, caller, is_over) = (progress.clone(), thread::current(), Arc::<AtomicBool>::default());
     let ended = is_over.clone();
     let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
         let cancelled = observer.is_cancelled.clone();
-        let context = Context { observer: &*observer, cancelled, variables, ..Context::embedded() };
+        let context =
+            Context { observer: &*observer, cancelled, variables, preopened, ..Context::embedded() };
         let outcome = dispatch(&operation, &keywords, &context);
         ended.store(true, Relaxed);
         caller.unpark();
@@ -117,7 +127,11 @@ fn run(
     }
     let outcome = py.detach(|| worker.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     raised?;
-    outcome.or_else(|error| Err(exception(py, &error)?))
+    outcome.or_else(|error| {
+        let exception = exception(py, &error)?;
+        exception.set_cause(py, datasets.iter().find_map(|it| it.raised()).map(|it| it.clone_ref(py)));
+        Err(exception)
+    })
 }
 
 /// Runs a command line as the binary does, and gives its exit status.

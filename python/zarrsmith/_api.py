@@ -1,25 +1,47 @@
 """The public functions. Each runs the request of its name, without the GIL."""
 
 import os
+import tempfile
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Unpack, get_type_hints
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, get_type_hints
 
 from zarrsmith import options as keywords
 from zarrsmith import results
-from zarrsmith._arguments import flags, locations
+from zarrsmith._arguments import flags
 from zarrsmith._session import Session
+from zarrsmith._sources import Inputs, gather
 from zarrsmith.errors import UsageError
 from zarrsmith.options import Location
 
 if TYPE_CHECKING:
+    import xarray
     from distributed import Client
 
-Sources = Location | Iterable[Location]
+Locations: TypeAlias = Location | Iterable[Location]
+Source: TypeAlias = "Location | xarray.Dataset | xarray.DataArray"
+Sources: TypeAlias = "Source | Iterable[Source]"
 StorageOptions = Mapping[str, Any] | None
 
 
-def _route(sources: Sources, destination: Location) -> dict[str, Any]:
-    return {"sources": locations(sources), "destination": os.fsdecode(destination)}
+def _route(inputs: Inputs, destination: Location) -> dict[str, Any]:
+    return {"sources": inputs.locations, "destination": os.fsdecode(destination)}
+
+
+def _edit(session: Session, operation: str, fields: dict[str, Any], inputs: Inputs, store: Location) -> Any:
+    """Appends or updates. A lazy dataset may read the very store that changes, and is then saved aside first."""
+    at_risk = [it for it in inputs.datasets if it.may_read_zarr() and not fields.get("dry_run")]
+    if not at_risk:
+        return session.run(operation, fields | _route(inputs, store), inputs.datasets)
+    scratch = next((os.path.expanduser(it) for it in fields.get("scratch", []) if "://" not in it), None)
+    shared = {name: fields[name] for name in ("memory", "threads", "scratch") if name in fields}
+    with tempfile.TemporaryDirectory(prefix="zarrsmith-", dir=scratch) as folder:
+        for dataset in at_risk:
+            position = inputs.locations.index(dataset.location)
+            copy = os.path.join(folder, f"xarray-{position}.zarr")
+            request = {"sources": [dataset.location], "destination": copy, "codec": "blosc-lz4:1", "no_sync": True}
+            session.run("convert", request | shared, [dataset])
+            inputs.locations[position] = copy
+        return session.run(operation, fields | _route(inputs, store), inputs.datasets)
 
 
 def convert(
@@ -31,7 +53,7 @@ def convert(
     progress: bool | None = None,
     **options: Unpack[keywords.ConvertOptions],
 ) -> results.Conversion:
-    """Converts files, folders, globs or Zarr stores to one Zarr store.
+    """Converts files, folders, globs, Zarr stores or xarray datasets to one Zarr store.
 
         convert("days/*.nc", "cube.zarr", chunks={"time": 96, "lat": 32, "lon": 32}, memory="2GB", verify=True)
 
@@ -40,9 +62,12 @@ def convert(
     After Ctrl-C or a failure, call it again with `resume=True`.
     """
     with Session(storage_options, progress) as session:
-        fields = session.fields("convert", keywords.ConvertOptions, options) | _route(sources, destination)
+        fields, inputs = session.fields("convert", keywords.ConvertOptions, options), gather(sources)
+        fields |= _route(inputs, destination)
         if client is None:
-            return results.Conversion.from_json(session.run("convert", fields))
+            return results.Conversion.from_json(session.run("convert", fields, inputs.datasets))
+        if inputs.datasets:
+            raise UsageError("workers cannot open an xarray dataset. Leave out client=, or give the files instead.")
         from zarrsmith import _dask
 
         return results.Conversion.from_json(_dask.convert(client, session, fields))
@@ -53,8 +78,10 @@ def inspect(
 ) -> results.Inspection:
     """Describes the groups, arrays and attributes of files or a store."""
     with Session(storage_options, progress=False) as session:
-        fields = session.fields("inspect", keywords.InputOptions, options) | {"sources": locations(sources)}
-        return results.Inspection.from_json(session.run("inspect", fields))
+        fields = session.fields("inspect", keywords.InputOptions, options)
+        inputs = gather(sources)
+        document = session.run("inspect", fields | {"sources": inputs.locations}, inputs.datasets)
+        return results.Inspection.from_json(document)
 
 
 def verify(
@@ -70,13 +97,14 @@ def verify(
     A difference raises nothing. The result is false then, so write `assert verify(sources, store)`.
     """
     with Session(storage_options, progress) as session:
-        fields, paths = session.fields("verify", keywords.VerifyOptions, options), locations(sources)
+        fields, inputs = session.fields("verify", keywords.VerifyOptions, options), gather(sources)
+        paths = inputs.locations
         if not paths:
             raise UsageError("the list of sources is empty. Check the pattern that made it.")
         if store is not None:
             fields |= {"sources": paths, "store": os.fsdecode(store)}
-            return results.Verification.from_json(session.run("verify", fields))
-        if len(paths) > 1:
+            return results.Verification.from_json(session.run("verify", fields, inputs.datasets))
+        if len(paths) > 1 or inputs.datasets:
             raise UsageError("name the store too, as the second argument.")
         return results.ManifestCheck.from_json(session.run("verify", fields | {"store": paths[0]}))
 
@@ -91,8 +119,8 @@ def append(
 ) -> results.Append:
     """Adds the new steps of `sources` to the end of `store`. Steps that are there with the same values are skipped."""
     with Session(storage_options, progress) as session:
-        fields = session.fields("append", keywords.AppendOptions, options) | _route(sources, store)
-        return results.Append.from_json(session.run("append", fields))
+        fields = session.fields("append", keywords.AppendOptions, options)
+        return results.Append.from_json(_edit(session, "append", fields, gather(sources), store))
 
 
 def update(
@@ -108,8 +136,8 @@ def update(
     update("corrected.nc", "map.zarr", region={"y": slice(600, 640), "x": slice(1000, 1050)})
     """
     with Session(storage_options, progress) as session:
-        fields = session.fields("update", keywords.UpdateOptions, options) | _route(sources, store)
-        return results.Update.from_json(session.run("update", fields))
+        fields = session.fields("update", keywords.UpdateOptions, options)
+        return results.Update.from_json(_edit(session, "update", fields, gather(sources), store))
 
 
 def diff(
@@ -143,7 +171,7 @@ def sync(
 
 
 def advise(
-    sources: Sources,
+    sources: Locations,
     *,
     storage_options: StorageOptions = None,
     progress: bool | None = None,
@@ -158,12 +186,12 @@ def advise(
         fields = session.fields("advise", keywords.AdviseOptions, options)
         shared = {*get_type_hints(keywords.InputOptions), "axes"}
         repeated = flags({name: value for name, value in fields.items() if name in shared})
-        fields |= {"sources": locations(sources), "input_flags": repeated}
+        fields |= {"sources": gather(sources, takes_xarray=False).locations, "input_flags": repeated}
         return results.Advice.from_json(session.run("advise", fields))
 
 
 def bench(
-    sources: Sources,
+    sources: Locations,
     out: Location,
     *,
     storage_options: StorageOptions = None,
@@ -175,7 +203,8 @@ def bench(
     bench("sst.nc", "report", layout=[(1, 721, 1440), (120, 10, 10)], workload=["timeseries", "map"]).to_pandas()
     """
     with Session(storage_options, progress) as session:
-        fields, paths = session.fields("bench", keywords.BenchOptions, options), locations(sources)
+        fields = session.fields("bench", keywords.BenchOptions, options)
+        paths = gather(sources, takes_xarray=False).locations
         arguments = ["bench", *flags(fields), f"--out={os.fsdecode(out)}", "--", *paths]
         fields |= {"sources": paths, "out": os.fsdecode(out), "arguments": arguments}
         return results.Benchmark.from_json(session.run("bench", fields))

@@ -9,11 +9,6 @@ from typing import Any, get_type_hints
 from zarrsmith.errors import UsageError
 
 
-def locations(given: Any) -> list[str]:
-    """One path or URL, or any iterable of them."""
-    return [os.fsdecode(item) for item in ([given] if isinstance(given, str | bytes | os.PathLike) else given)]
-
-
 def fields(function: str, keywords: type, options: Mapping[str, Any]) -> dict[str, Any]:
     """The request's fields for `options`, which `function` takes as the typed dictionary `keywords` says."""
     known = get_type_hints(keywords)

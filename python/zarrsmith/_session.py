@@ -3,7 +3,7 @@
 import json
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from zarrsmith import _arguments, _native, _storage
@@ -32,10 +32,10 @@ class Session:
         """The request's fields for `options`, and for what `storage_options` says where they are silent."""
         return _arguments.fields(function, keywords, self.options) | _arguments.fields(function, keywords, options)
 
-    def run(self, operation: str, fields: Mapping[str, Any]) -> Any:
+    def run(self, operation: str, fields: Mapping[str, Any], datasets: Sequence[object] = ()) -> Any:
         """The report of a request, as in the command's `--json` document."""
         show = self.show if self.shows_progress else None
-        document, found = _native.run(operation, json.dumps(fields), self.variables, show)
+        document, found = _native.run(operation, json.dumps(fields), self.variables, show, datasets)
         self.warnings += found
         self.close_bar()
         return json.loads(document)

@@ -120,6 +120,7 @@ impl ConvertRequest {
             codec: self.shuffle.map_or(Ok(codec), |shuffle| codec.with_shuffle(shuffle))?,
             keeps_codec: matches!(self.codec, Some(CodecChoice::Source)),
             axes: self.axes.clone().unwrap_or_default(),
+            ..LayoutOptions::default()
         })
     }
 
@@ -162,6 +163,15 @@ impl Request for ConvertRequest {
         let _budget = options.resources.enforce();
         let scratch = options.resources.scratch.as_deref();
         let source = self.input.open(&self.sources, scratch, Provenance::default(), context)?;
+        if !context.preopened.is_empty() {
+            if self.resume {
+                let problem = "nothing tells whether it still has the values of the interrupted run";
+                let refusal =
+                    format!("--resume cannot be used, as {problem}. Pass --overwrite to start again.");
+                return Err(Error::Usage(refusal).about(&source.location()));
+            }
+            return convert(source, &self.destination, &options, context.observer);
+        }
         let advice = format!(
             "The conversion of {} is unfinished. Run the command again with --resume to go on, or with --overwrite to start again.",
             source.location()
