@@ -210,7 +210,7 @@ impl Edit<'_> {
         let worker_bytes =
             [decoding, copying, 2 * BATCH_BYTES].into_iter().fold(worker_bytes, u64::saturating_add);
         let (chunks, objects) = (live.raw.chunks.clone(), live.raw.objects.clone());
-        Demand { index, array, region, access, chunks, objects, worker_bytes, shard_bytes }
+        Demand { region, worker_bytes, shard_bytes, ..Demand::new(index, array, access, chunks, objects) }
     }
 
     fn scratch(&self) -> ScratchSpace {
