@@ -6,6 +6,7 @@ pub mod block;
 mod calendar;
 pub(crate) mod cf;
 pub(crate) mod compression;
+pub mod coverage;
 mod data_type;
 pub(crate) mod element;
 mod encoding;
@@ -17,6 +18,7 @@ mod number;
 mod per_variable;
 mod recode;
 pub(crate) mod references;
+mod reshaping;
 pub(crate) mod saved;
 mod selection;
 mod time;
@@ -27,13 +29,14 @@ pub use axes::{AxisFinder, AxisNames, Role};
 pub use calendar::Calendar;
 pub use data_type::{DataType, Field, Scalar};
 pub use encoding::{ENCODING_ATTRIBUTES, Encoding, VALID_RANGE_ATTRIBUTES};
-pub use joining::{JoinOptions, JoinWishes, Joining, Overlap};
+pub use joining::*;
 pub use mask::{FILL_VALUE, Rounding, SOURCE_FILL_VALUE};
 pub use names::ORIGINAL_NAME;
 pub use number::Number;
 pub(crate) use number::nearest_half;
 pub use per_variable::PerVariable;
 pub use recode::Recoder;
+pub use reshaping::{AttributeChange, FloatType, Rename, Reshaping, ValueRange, ValueRanges, WrapLon};
 pub use selection::{IndexRange, Origin, Selection};
 use serde::{Deserialize, Serialize};
 pub use time::TimeUnits;
@@ -110,16 +113,16 @@ pub struct Storage {
     pub kind: &'static str,
     pub chunks: Option<Vec<u64>>,
     pub shards: Option<Vec<u64>>,
-    /// The shards, or else the chunks, if they differ in shape. The field above then has the longest lengths.
+    /// The lengths of the shards, or else of the chunks, if they vary. `shards` or `chunks` then holds the longest.
     pub rectilinear: Option<Rectilinear>,
     pub filters: Vec<String>,
     pub stored_bytes: u64,
     /// Chunks or shards that exist.
     pub objects: u64,
-    /// HDF5's fill value, even where all is written.
+    /// What the format puts in elements that were never written, even where all are: HDF5's fill value, or NetCDF's.
     #[serde(skip)]
     pub fill: Option<Vec<u8>>,
-    /// The codec that reads its chunks as they are, if it has filters and Zarr has that.
+    /// The Zarr codec that decodes these chunks, if they are filtered and Zarr has an equivalent.
     #[serde(skip)]
     pub codec: Option<Codec>,
     /// Why its chunks cannot be copied as they are, whatever the layout.
@@ -221,7 +224,8 @@ pub fn is_named(path: &str, name: &str) -> bool {
     path == name.trim_matches('/') || split_path(path).1 == name
 }
 
-/// A name as text. Escapes keep names apart that are not UTF-8, and their backslashes have a node renamed.
+/// A name as text. One that is not UTF-8 is escaped, so that it stays distinct. The backslashes then make
+/// [`Dataset::make_names_safe`] rename its node.
 pub(crate) fn name_from_bytes(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), str::to_owned)
 }

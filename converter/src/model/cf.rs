@@ -69,7 +69,7 @@ fn words(text: &str) -> Vec<String> {
     spaced.split(|it: char| !it.is_alphabetic()).map(str::to_owned).collect()
 }
 
-/// The words of all that the array is called.
+/// The words in the array's name, `standard_name` and `long_name`.
 fn describing_words(array: &Array) -> impl Iterator<Item = String> {
     let others = ["standard_name", "long_name"].into_iter().filter_map(|key| array.text_attribute(key));
     others.chain([array.name()]).flat_map(words)
@@ -103,7 +103,7 @@ pub fn is_direction(array: &Array) -> bool {
             .any(|word| ENDINGS.iter().any(|end| word.trim_end_matches('s').ends_with(end)))
 }
 
-/// Whether values are codes, between which nothing lies.
+/// Whether values are codes, which cannot be averaged or rounded.
 pub fn is_flag(array: &Array) -> bool {
     ["flag_values", "flag_masks", "flag_meanings", "enum_names"]
         .iter()
@@ -120,6 +120,15 @@ pub fn number(attributes: &Attributes, name: &str) -> Option<f64> {
 pub fn is_packed(array: &Array) -> bool {
     matches!(array.data_type, DataType::Number(_))
         && Encoding::of(array, None).is_none_or(|it| it.packing != Encoding::UNPACKED)
+}
+
+/// Whether `_Unsigned` has the array's integers read with another sign than their type has.
+pub(super) fn has_other_sign(array: &Array) -> bool {
+    let DataType::Number(stored) = array.data_type else { return false };
+    matches!(
+        (stored.kind(), array.text_attribute("_Unsigned")),
+        ('i', Some("true" | "True")) | ('u', Some("false"))
+    )
 }
 
 /// The type as which readers take the array's numbers, if they can be computed with.

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Array, DataType, Encoding, cf, nearest_half};
 
 /// What netCDF puts in floats that were never written. No measurement has this value.
-const NETCDF_FILL: f64 = 9.969_209_968_386_869e36;
+pub(super) const NETCDF_FILL: f64 = 9.969_209_968_386_869e36;
 /// Attributes that give a missing value, in lower case and without underscores. Plain HDF5 has many spellings.
 const SENTINELS: [&str; 8] = [
     "missingvalue",
@@ -18,6 +18,11 @@ const SENTINELS: [&str; 8] = [
     "nodatavalue",
     "badvalue",
 ];
+
+/// Whether an attribute of this name gives a missing value.
+pub fn is_sentinel_attribute(name: &str) -> bool {
+    SENTINELS.contains(&name.replace('_', "").to_lowercase().as_str())
+}
 
 /// A type of element that can be computed with.
 pub trait Element: Copy + PartialOrd + Send + Sync + 'static {
@@ -141,8 +146,8 @@ macro_rules! with_element {
 }
 pub(crate) use with_element;
 
-/// The fill value of the array's storage, where somebody chose it to stand out. Zero is only HDF5's default, and
-/// netCDF's readers take no default for missing in bytes.
+/// The fill value of the array's storage, if it marks missing values that the attributes do not mention. Zero does
+/// not, as it is HDF5's default. Nor does the fill of an array of bytes, where NetCDF counts every value as valid.
 pub fn storage_fill(array: &Array) -> Option<Value> {
     let DataType::Number(scalar) = array.data_type else { return None };
     let fill =
@@ -150,6 +155,17 @@ pub fn storage_fill(array: &Array) -> Option<Value> {
     let number = scalar.to_f64(fill);
     let is_known = array.mask.as_ref() == Some(fill) || number.is_nan() || number == NETCDF_FILL;
     (fill.len() > 1 && number != 0.0 && !is_known).then(|| scalar.to_json(fill))
+}
+
+/// The element that stands where nothing was written, if it cannot be a value: [`storage_fill`], or else NetCDF's
+/// default for floats.
+pub(super) fn unwritten(array: &Array) -> Option<Vec<u8>> {
+    let DataType::Number(scalar) = array.data_type else { return None };
+    let of_floats = || (scalar.is_float() && scalar.size() > 2).then(|| NETCDF_FILL.into());
+    // Read with the other sign, NetCDF's default lies in the middle of the values.
+    let is_value =
+        |fill: &Vec<u8>| cf::has_other_sign(array) && super::mask::netcdf_fill(scalar).as_ref() == Some(fill);
+    scalar.encode(&storage_fill(array).or_else(of_floats)?).filter(|it| !is_value(it))
 }
 
 /// Tells an array's values from its missing ones: NaN, fills, and what lies outside its valid range.
@@ -160,7 +176,8 @@ pub struct Validity<T> {
 }
 
 impl<T: Element> Validity<T> {
-    /// For an array of a derived source whose [`cf::scalar`] is `T`.
+    /// For an array whose [`cf::scalar`] is `T`. Its `storage.fill` counts as missing, so the caller sets that to
+    /// [`storage_fill`] or to what a store has recorded.
     pub fn of(array: &Array) -> Self {
         let mut validity = Self { sentinels: Vec::new(), lowest: T::LOWEST, highest: T::HIGHEST };
         let (DataType::Number(stored), Some(read_as)) = (&array.data_type, cf::scalar(array)) else {
@@ -172,7 +189,7 @@ impl<T: Element> Validity<T> {
             stored.encode(value).or_else(|| read_as.encode(value)).map(|bytes| T::read(&bytes))
         };
         let named = (array.attributes.iter())
-            .filter(|(name, _)| SENTINELS.contains(&name.replace('_', "").to_lowercase().as_str()))
+            .filter(|(name, _)| is_sentinel_attribute(name))
             .flat_map(|(_, attribute)| attribute.items().iter().filter_map(element));
         let unwritten = (stored.is_float() && stored.size() > 2).then(|| T::nearest(NETCDF_FILL));
         for sentinel in

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Array, Attribute, Calendar, DataType, Number, Scalar, TimeUnits};
+use super::{Array, Attribute, Calendar, DataType, Number, Scalar, TimeUnits, cf, element};
 
 /// The attributes that an [`Encoding`] stands for, besides [`VALID_RANGE_ATTRIBUTES`].
 pub const ENCODING_ATTRIBUTES: [&str; 6] =
@@ -21,6 +21,10 @@ pub struct Encoding {
     pub scalar: Scalar,
     /// The bits of each element that is masked, `_FillValue` first. NaN is always masked, and not listed.
     pub missing: Box<[u64]>,
+    /// The bits that the storage puts in elements that were never written, if readers do not mask them. They are
+    /// copied as they are, but are missing wherever values are computed.
+    #[serde(default)]
+    pub unwritten: Option<u64>,
     /// `scale_factor` and `add_offset`.
     #[serde(with = "super::saved::bits")]
     pub packing: (f64, f64),
@@ -53,10 +57,10 @@ impl Encoding {
     /// Bounds take the units and calendar that they lack from their `parent`.
     pub fn of(array: &Array, parent: Option<&Array>) -> Option<Self> {
         let DataType::Number(stored) = array.data_type else { return None };
-        let scalar = match (stored.kind(), array.text_attribute("_Unsigned")) {
-            ('i', Some("true" | "True")) => Scalar::at_least('u', stored.size())?,
-            ('u', Some("false")) => Scalar::at_least('i', stored.size())?,
-            _ => stored,
+        let scalar = match (cf::has_other_sign(array), stored.kind()) {
+            (true, 'i') => Scalar::at_least('u', stored.size())?,
+            (true, _) => Scalar::at_least('i', stored.size())?,
+            (false, _) => stored,
         };
         let factor = |name, absent| match array.attributes.get(name).map(Attribute::items) {
             None => Some(absent),
@@ -73,6 +77,7 @@ impl Encoding {
             stored,
             scalar,
             missing: Box::default(),
+            unwritten: None,
             packing: (factor("scale_factor", 1.0)?, factor("add_offset", 0.0)?),
             valid: Self::UNBOUNDED,
             units: units.or(inherited("units")).map(Box::from),
@@ -82,6 +87,8 @@ impl Encoding {
         let has_nat = scalar == Scalar::I64 && units.is_some_and(|it| it.contains(" since "));
         encoding.missing = encoding.masked_by(array, has_nat.then_some(Number::Integer(i64::MIN.into())));
         encoding.valid = encoding.valid_in(array);
+        let unwritten = element::unwritten(array).and_then(|it| Number::read(stored, &it).bits(stored));
+        encoding.unwritten = unwritten.filter(|it| !encoding.missing.contains(it));
         Some(encoding)
     }
 
@@ -168,6 +175,33 @@ impl Encoding {
         let number = Number::read(self.scalar, element);
         let is_listed = |bits: &u64| bits.to_le_bytes()[..element.len()] == *element;
         (!number.to_f64().is_nan() && !self.missing.iter().any(is_listed)).then_some(number)
+    }
+
+    /// Whether a little-endian element is what the storage gives where nothing was written.
+    pub fn is_unwritten(&self, element: &[u8]) -> bool {
+        self.unwritten.is_some_and(|bits| bits.to_le_bytes()[..element.len()] == *element)
+    }
+
+    /// What a little-endian element stands for, unless it is masked or was never written.
+    pub fn value(&self, element: &[u8]) -> Option<Number> {
+        self.unpack(self.number(element).filter(|_| !self.is_unwritten(element))?)
+    }
+
+    /// A little-endian element as messages show it: a date, an unpacked number, or `missing`.
+    pub fn show(&self, element: &[u8]) -> String {
+        let number = self.number(element).filter(|_| !self.is_unwritten(element));
+        number.map_or_else(|| "missing".into(), |it| self.show_number(it))
+    }
+
+    /// [`Self::show`] for a number that is still packed.
+    pub fn show_number(&self, stored: Number) -> String {
+        let value = self.unpack(stored).unwrap_or(stored);
+        let date = self.time().and_then(|units| Some(units.show(units.instant(value)?)));
+        let is_single = self.scalar.size() < if self.packing == Self::UNPACKED { 8 } else { 4 };
+        date.unwrap_or_else(|| match value {
+            Number::Real(real) if is_single => format!("{:?}", real as f32).trim_end_matches(".0").to_owned(),
+            _ => value.to_string().trim_end_matches(".0").to_owned(),
+        })
     }
 
     /// The value that a stored number stands for, unless a double cannot hold that number.

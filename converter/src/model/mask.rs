@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Array, Attribute, DataType, Finding, Scalar};
+use super::element::NETCDF_FILL;
+use super::{Array, Attribute, DataType, Finding, Scalar, cf};
 
 /// CF's attribute for the value that means "missing".
 pub const FILL_VALUE: &str = "_FillValue";
@@ -10,7 +11,7 @@ const MISSING_VALUE: &str = "missing_value";
 /// xarray refuses a `_FillValue` on text and records in Zarr v3, so theirs is kept under this name.
 pub const SOURCE_FILL_VALUE: &str = "source_FillValue";
 
-/// What a `_FillValue` means that a float array's type cannot hold exactly.
+/// How to read a `_FillValue` that a float array's type cannot hold exactly, such as the double 1e20 on float32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rounding {
     /// Itself, as in NetCDF, where xarray compares the data with the attribute as it is.
@@ -38,9 +39,28 @@ impl Array {
             }
         }
         self.attributes.insert(SOURCE_FILL_VALUE.into(), fill);
+        self.declare_missing_text();
     }
 
-    /// JSON spells the others as text, and xarray would take the whole list for text.
+    /// Repeats the mask of strings in `missing_value`, the only place where xarray finds it in Zarr v3.
+    pub fn declare_missing_text(&mut self) {
+        let is_needed = self.data_type == DataType::Text && !self.attributes.contains_key(MISSING_VALUE);
+        if let Some(mask) = self.mask.as_ref().filter(|_| is_needed) {
+            self.attributes.insert(MISSING_VALUE.into(), Attribute::untyped(String::from_utf8_lossy(mask)));
+        }
+    }
+
+    /// For a NetCDF variable: without a `_FillValue`, elements that were never written hold the type's default fill.
+    pub fn assume_netcdf_fill(&mut self) {
+        let DataType::Number(scalar) = self.data_type else { return };
+        let has_own = self.storage.fill.iter().flatten().any(|&byte| byte != 0);
+        if self.mask.is_none() && !has_own && !cf::has_other_sign(self) {
+            self.storage.fill = netcdf_fill(scalar).or(self.storage.fill.take());
+        }
+    }
+
+    /// Takes NaN and the infinities out of `missing_value`. JSON spells them as text, and xarray would then take the
+    /// whole list for text.
     fn keep_finite_missing_values(&mut self, notes: &mut Vec<Finding>) {
         let Some(missing) = self.attributes.get(MISSING_VALUE).filter(|it| it.scalar.is_some()).cloned()
         else {
@@ -63,7 +83,7 @@ impl Array {
                 Some(fill) if *fill == infinity => {}
                 Some(_) => notes.push(Finding::new(
                     &self.path,
-                    format!("missing_value {infinity} has no JSON form, and is no longer masked"),
+                    format!("missing_value {infinity} has no JSON form, so the store does not mask it"),
                 )),
             }
         }
@@ -85,6 +105,20 @@ impl Array {
         self.attributes.insert(MISSING_VALUE.into(), Attribute::of(values, scalar));
         true
     }
+}
+
+/// The `NC_FILL_*` constants of netcdf.h. Those of bytes are left out, as readers take them for values.
+pub(super) fn netcdf_fill(scalar: Scalar) -> Option<Vec<u8>> {
+    scalar.encode(&match scalar {
+        Scalar::I16 => (i16::MIN + 1).into(),
+        Scalar::U16 => u16::MAX.into(),
+        Scalar::I32 => (i32::MIN + 1).into(),
+        Scalar::U32 => u32::MAX.into(),
+        Scalar::I64 => (i64::MIN + 2).into(),
+        Scalar::U64 => (u64::MAX - 1).into(),
+        Scalar::F32 | Scalar::F64 => NETCDF_FILL.into(),
+        Scalar::Bool | Scalar::I8 | Scalar::U8 | Scalar::F16 => return None,
+    })
 }
 
 fn element(data_type: &DataType, fill: &Attribute, rounding: Rounding) -> Option<Vec<u8>> {

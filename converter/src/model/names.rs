@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::references::{meanings, naming_attributes};
+use super::references::{self, NAMING_DIMENSIONS, meanings, naming_attributes};
 use super::{Attribute, Attributes, Dataset, Finding, join_path, split_path};
 
 /// The attribute in which a renamed node keeps the name that it had.
@@ -70,9 +70,9 @@ impl Renamer {
         }
     }
 
-    /// What names the node that `name` meant inside `group`, if that has moved.
+    /// The new reference to the node that `name` meant inside `group`, if that node was renamed.
     fn new_name(&self, group: &str, name: &str) -> Option<String> {
-        // A classic file can have a slash in a name, for which its variable has a backslash until now.
+        // A classic file can have a slash in a variable's name. Its path holds a backslash there.
         if let Some(path) = meanings(group, &name.replace('/', "\\")).find_map(|it| self.moved.get(&it)) {
             return Some(split_path(path).1.to_owned());
         }
@@ -81,6 +81,17 @@ impl Renamer {
 }
 
 impl Dataset {
+    /// Whether [`Self::make_names_safe`] has nothing to rename and nothing to note.
+    pub(crate) fn has_safe_names(&self) -> bool {
+        let mut folded = HashSet::new();
+        let mut paths =
+            self.groups.iter().skip(1).map(|it| &it.path).chain(self.arrays.iter().map(|it| &it.path));
+        paths.all(|path| {
+            let name = split_path(path).1;
+            replacement(name).is_none() && !name.starts_with("__") && folded.insert(path.to_lowercase())
+        })
+    }
+
     /// Renames the nodes whose names a store cannot hold, recording each original in an attribute.
     /// Dimensions and CF references follow the variable that they name.
     pub fn make_names_safe(&mut self) {
@@ -99,11 +110,8 @@ impl Dataset {
             for dimension in &mut array.dimensions {
                 dimension.name = follow(&dimension.name);
             }
-            for key in naming_attributes() {
-                if let Some(names) = array.text_attribute(key) {
-                    let names: Vec<_> = names.split(' ').map(follow).collect();
-                    array.attributes.insert(key.into(), Attribute::untyped(names.join(" ")));
-                }
+            for key in naming_attributes().chain(NAMING_DIMENSIONS) {
+                references::rewrite(&mut array.attributes, key, |name| renamer.new_name(group, name));
             }
         }
         self.notes.append(&mut renamer.notes);

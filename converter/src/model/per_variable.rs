@@ -1,5 +1,6 @@
 //! Options that hold for every variable or for one: `VALUE`, or `VARIABLE:VALUE`.
 
+use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,15 @@ impl<T: FromStr<Err = Error>> FromStr for PerVariable<T> {
             Some((variable, value)) => Self { variable: Some(variable.trim().into()), value: value.parse()? },
             None => Self { variable: None, value: text.parse()? },
         })
+    }
+}
+
+impl<T: fmt::Display> fmt::Display for PerVariable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.variable {
+            Some(variable) => write!(f, "{variable}:{}", self.value),
+            None => self.value.fmt(f),
+        }
     }
 }
 

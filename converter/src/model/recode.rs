@@ -83,6 +83,9 @@ impl<'a> Recoder<'a> {
     fn convert(&self, element: &[u8]) -> Option<u64> {
         let Some(mut number) = self.from.number(element) else { return self.to.fill() };
         if !self.keeps_numbers() {
+            if self.from.is_unwritten(element) {
+                return self.to.fill().or(self.to.unwritten.filter(|_| self.to.stored == self.from.stored));
+            }
             number = self.from.unpack(number)?;
             if let Some((from, to)) = &self.rebasing {
                 number = from.rebase(number, to)?;
@@ -103,19 +106,24 @@ impl<'a> Recoder<'a> {
         for (element, out) in elements.iter().zip(out.iter_mut()) {
             *out = (read(*element).into() * scale + offset).to_le_bytes();
         }
-        self.mask(elements, out);
+        self.mask(self.from.missing.iter().chain(&self.from.unwritten), elements, out);
     }
 
     fn refill<const N: usize>(&self, elements: &[u8], out: &mut [u8]) {
         out.copy_from_slice(elements);
-        self.mask::<N, N>(elements.as_chunks().0, out.as_chunks_mut().0);
+        self.mask::<N, N>(self.from.missing.iter(), elements.as_chunks().0, out.as_chunks_mut().0);
     }
 
-    /// One pass for each masked element, which vectorises.
-    fn mask<const N: usize, const M: usize>(&self, elements: &[[u8; N]], out: &mut [[u8; M]]) {
+    /// Puts the fill wherever an element has one of the `missing` bit patterns. A pass for each pattern vectorises.
+    fn mask<'m, const N: usize, const M: usize>(
+        &self,
+        missing: impl Iterator<Item = &'m u64>,
+        elements: &[[u8; N]],
+        out: &mut [[u8; M]],
+    ) {
         let fill = self.to.fill().unwrap_or_default().to_le_bytes();
         let fill = std::array::from_fn(|byte| fill[byte]);
-        for bits in &self.from.missing {
+        for bits in missing {
             let masked: [u8; N] = std::array::from_fn(|byte| bits.to_le_bytes()[byte]);
             for (element, out) in elements.iter().zip(out.iter_mut()) {
                 *out = if *element == masked { fill } else { *out };
@@ -132,7 +140,16 @@ mod tests {
 
     fn encoding(scalar: Scalar, packing: (f64, f64), missing: &[u64]) -> Encoding {
         let (missing, valid) = (missing.into(), Encoding::UNBOUNDED);
-        Encoding { stored: scalar, scalar, missing, packing, valid, units: None, calendar: None }
+        Encoding {
+            stored: scalar,
+            scalar,
+            missing,
+            unwritten: None,
+            packing,
+            valid,
+            units: None,
+            calendar: None,
+        }
     }
 
     #[test]

@@ -1,4 +1,7 @@
-//! Serde forms that keep what JSON would lose of a dataset, for saved plans.
+//! Serde forms that keep what JSON would lose of a dataset, for saved plans and the indexes of files.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -39,10 +42,10 @@ pub(super) mod bits {
     }
 }
 
-/// Under this name serde does not try to borrow the text from its input.
+/// An alias, since serde would try to borrow a field that is written as `&'static str` from its input.
 type Word = &'static str;
 
-/// Every field of [`Storage`], whose own form is the one that users see.
+/// All fields of [`Storage`]. Its own `Serialize` is for `inspect`, and skips some.
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Storage")]
 pub(super) struct WholeStorage {
@@ -59,7 +62,11 @@ pub(super) struct WholeStorage {
     no_copy: Option<String>,
 }
 
-/// A plan is loaded once, and has one such word for each array.
+/// Each distinct word is leaked once, and the sources know only a handful.
 fn word<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Word, D::Error> {
-    Ok(String::deserialize(deserializer)?.leak())
+    static KNOWN: Mutex<BTreeSet<Word>> = Mutex::new(BTreeSet::new());
+    let (text, mut known) = (String::deserialize(deserializer)?, crate::lock(&KNOWN));
+    let word: Word = known.get(text.as_str()).copied().unwrap_or_else(|| text.leak());
+    known.insert(word);
+    Ok(word)
 }

@@ -1,12 +1,12 @@
 //! Which part of a dataset to take: a group, some variables, ranges of indices.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::references::{Lookup, PLACING, meanings, named_in};
+use super::references::{PLACING, is_count, is_index, meanings, named_in};
 use super::{Array, Dataset, Finding, Group, ancestors, is_named, join_path, split_path};
 use crate::{Error, Result};
 
@@ -58,7 +58,7 @@ impl FromStr for IndexRange {
         };
         parse().ok_or_else(|| {
             Error::Usage(
-                "write DIMENSION=START:STOP with whole-number indices and no step, as in time=0:24".into(),
+                "write DIMENSION=START:STOP with whole-number indices and no step, as in time=0:24. For values and dates there is --sel".into(),
             )
         })
     }
@@ -82,11 +82,11 @@ impl Selection {
             let known = source.groups.iter().skip(1).map(|group| group.path.as_str());
             return Err(Error::unknown_name("group", root, "--group", known));
         }
-        let view = Chooser { selection: self, root };
-        view.check_names(source)?;
+        let chooser = Chooser { selection: self, root };
+        chooser.check_names(source)?;
 
         let mut dataset = Dataset { format: source.format.clone(), ..Dataset::default() };
-        let (mut origins, new_paths) = (Vec::new(), view.variables(source));
+        let (mut origins, new_paths) = (Vec::new(), chooser.variables(source));
         for (index, array) in source.arrays.iter().enumerate() {
             let Some(&path) = new_paths.get(array.path.as_str()) else { continue };
             let array = Array { path: path.to_owned(), ..array.clone() };
@@ -95,71 +95,60 @@ impl Selection {
         }
         let parents: HashSet<_> = dataset.arrays.iter().flat_map(|array| ancestors(array.group())).collect();
         let mut kept: HashSet<_> = parents.into_iter().map(str::to_owned).chain([String::new()]).collect();
-        for path in source.groups.iter().filter_map(|it| view.relative(&it.path)).filter(|it| view.wants(it))
+        for path in
+            source.groups.iter().filter_map(|it| chooser.relative(&it.path)).filter(|it| chooser.wants(it))
         {
             kept.extend(ancestors(path).map(str::to_owned));
         }
         for group in &source.groups {
-            if let Some(path) = view.relative(&group.path).filter(|path| kept.contains(*path)) {
+            if let Some(path) = chooser.relative(&group.path).filter(|path| kept.contains(*path)) {
                 dataset.groups.push(Group { path: path.to_owned(), attributes: group.attributes.clone() });
             }
         }
         let findings = |all: &[Finding]| {
             let moved = |it: &Finding| {
                 let inside =
-                    || view.relative(&it.path).filter(|path| view.wants(path) || kept.contains(*path));
+                    || chooser.relative(&it.path).filter(|path| chooser.wants(path) || kept.contains(*path));
                 Some(Finding::new(new_paths.get(it.path.as_str()).copied().or_else(inside)?, &it.reason))
             };
             all.iter().filter_map(moved).collect()
         };
         (dataset.unsupported, dataset.notes) = (findings(&source.unsupported), findings(&source.notes));
-        self.cut(&mut dataset, &mut origins)?;
-        let stale = stale_transforms(source, &dataset, &origins);
-        dataset.notes.extend(stale);
-        Ok((dataset, origins))
-    }
-
-    fn cut(&self, dataset: &mut Dataset, origins: &mut [Origin]) -> Result<()> {
-        for (position, range) in self.ranges.iter().enumerate() {
-            let name = &range.dimension;
-            dataset.require_dimension(name, "--select")?;
-            if self.ranges[..position].iter().any(|earlier| earlier.dimension == *name) {
-                return Err(Error::Usage(format!("--select names {name} twice. Give one range for it.")));
-            }
-            for (array, origin) in dataset.arrays.iter_mut().zip(origins.iter_mut()) {
-                for axis in (0..array.dimensions.len()).filter(|&axis| array.dimensions[axis].name == *name) {
-                    let length = array.shape[axis];
-                    let indices = range.resolve(length).ok_or_else(|| {
-                        Error::Usage(format!(
-                            "--select: the range for {name} is empty or runs past the end of variable {}. Stay within {name}=0:{length}.",
-                            array.path
-                        ))
-                    })?;
+        self.check_ranges(&dataset)?;
+        for (array, origin) in dataset.arrays.iter_mut().zip(&mut origins) {
+            for axis in 0..array.shape.len() {
+                if let Some(indices) = self.indices(array, axis)? {
                     (origin.offset[axis], array.shape[axis]) = (indices.start, indices.end - indices.start);
                 }
             }
         }
+        Ok((dataset, origins))
+    }
+
+    /// Fails if a range names a dimension that `dataset` lacks, or one that another range names.
+    pub(crate) fn check_ranges(&self, dataset: &Dataset) -> Result<()> {
+        for (position, IndexRange { dimension, .. }) in self.ranges.iter().enumerate() {
+            dataset.require_dimension(dimension, "--select")?;
+            if self.ranges[..position].iter().any(|earlier| earlier.dimension == *dimension) {
+                return Err(Error::Usage(format!(
+                    "--select names {dimension} twice. Give one range for it."
+                )));
+            }
+        }
         Ok(())
     }
-}
 
-/// The grid mappings whose `GeoTransform` places a map that has been cut.
-fn stale_transforms(source: &Dataset, cut: &Dataset, origins: &[Origin]) -> Vec<Finding> {
-    let has_smaller_map = |(array, origin): &(&Array, &Origin)| {
-        !array.shape.iter().rev().take(2).eq(source.arrays[origin.array].shape.iter().rev().take(2))
-    };
-    let (lookup, mut mappings) = (Lookup::new(cut), BTreeSet::new());
-    for (array, _) in cut.arrays.iter().zip(origins).filter(has_smaller_map) {
-        mappings.extend(
-            named_in(&array.attributes, "grid_mapping").filter_map(|name| lookup.find(array.group(), name)),
-        );
+    /// The indices to take along an axis of `array`, if there is a range for its dimension.
+    pub(crate) fn indices(&self, array: &Array, axis: usize) -> Result<Option<Range<u64>>> {
+        let (name, length) = (&array.dimensions[axis].name, array.shape[axis]);
+        let Some(range) = self.ranges.iter().find(|it| it.dimension == *name) else { return Ok(None) };
+        range.resolve(length).map(Some).ok_or_else(|| {
+            Error::Usage(format!(
+                "--select: the range of indices for {name} is empty or runs past the end of variable {}. Stay within {name}=0:{length}, or choose by value with --sel {name}=FROM..TO.",
+                array.path
+            ))
+        })
     }
-    let reason = "its GeoTransform describes the map before --select, so place the data by its coordinates";
-    let stale = mappings
-        .into_iter()
-        .map(|it| &cut.arrays[it])
-        .filter(|it| it.attributes.contains_key("GeoTransform"));
-    stale.map(|it| Finding::new(&it.path, reason)).collect()
 }
 
 struct Chooser<'a> {
@@ -211,10 +200,17 @@ impl Chooser<'_> {
         let wanted = |path: &'s str| Some((path, self.relative(path).filter(|it| self.wants(it))?));
         let mut paths: HashMap<_, _> = all.keys().copied().filter_map(wanted).collect();
         let mut pending: Vec<_> = source.arrays.iter().filter(|it| paths.contains_key(&*it.path)).collect();
+        let is_structural =
+            |it: &&Array| is_count(it) || is_index(it) || it.attributes.contains_key("cf_role");
+        let is_missing = |it: &&Array| !paths.contains_key(&*it.path);
+        let ragged: Vec<_> = source.arrays.iter().filter(is_structural).filter(is_missing).collect();
         while let Some(array) = pending.pop() {
-            let referred = PLACING.iter().flat_map(|key| named_in(&array.attributes, key));
-            for name in array.dimensions.iter().map(|it| it.name.as_str()).chain(referred) {
-                let found = meanings(array.group(), name).find_map(|it| all.get_key_value(it.as_str()));
+            let keys = PLACING.iter().chain(&["instance_dimension", "compress"]);
+            let referred = keys.flat_map(|key| named_in(&array.attributes, key));
+            let named = (array.dimensions.iter().map(|it| it.name.as_str()).chain(referred))
+                .map(|name| meanings(array.group(), name).find_map(|it| all.get_key_value(it.as_str())));
+            let linked = ragged.iter().filter(|it| is_needed_by(it, array));
+            for found in named.chain(linked.map(|it| all.get_key_value(it.path.as_str()))) {
                 let Some((&old_path, &other)) = found.filter(|(path, _)| !paths.contains_key(*path)) else {
                     continue;
                 };
@@ -232,6 +228,21 @@ impl Chooser<'_> {
         }
         paths
     }
+}
+
+/// Whether `array` is part of a ragged array, and `other` tells its stations or trajectories apart: as the count or
+/// index variable of its samples, or as the identifier of the instances that `array` counts or points to.
+fn is_needed_by(other: &Array, array: &Array) -> bool {
+    let names = |it: &Array, key, dimension: &str| it.text_attribute(key).map(str::trim) == Some(dimension);
+    let first = other.dimensions.first().map_or("", |it| it.name.as_str());
+    let is_linked = match () {
+        () if is_count(other) => array.dimensions.iter().any(|it| names(other, "sample_dimension", &it.name)),
+        () if is_index(other) => array.axis_of(first).is_some(),
+        () => {
+            (is_count(array) && array.axis_of(first).is_some()) || names(array, "instance_dimension", first)
+        }
+    };
+    is_linked && ancestors(array.group()).any(|group| group == other.group())
 }
 
 /// A group can have its own dimension with the name of one above it.

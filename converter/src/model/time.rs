@@ -1,5 +1,7 @@
 //! CF time: `UNIT since EPOCH` in a calendar, counted in whole nanoseconds.
 
+use std::ops::Range;
+
 use super::{Calendar, Number};
 
 const SECOND: i128 = 1_000_000_000;
@@ -44,10 +46,15 @@ impl TimeUnits {
                 UNITS.iter().find(|(full, _, short)| is_meant(full) || short.contains(&name))?.1
             }
         };
-        Some(Self { calendar, unit, epoch: parse_instant(epoch.trim(), calendar)? })
+        Some(Self { calendar, unit, epoch: parse_period(epoch, calendar)?.start })
     }
 
-    /// `units`, of which this is the parsed form, and then each shorter unit since the same epoch.
+    /// The instants that a date stands for in this calendar: its whole year, month, day, hour, minute or second.
+    pub fn period(&self, date: &str) -> Option<Range<i128>> {
+        parse_period(date, self.calendar)
+    }
+
+    /// The text `units` that this was parsed from, then the same epoch in each shorter unit: hours, minutes and so on.
     pub fn refinements(&self, units: &str) -> Vec<String> {
         let since = &units[units.to_ascii_lowercase().find(" since ").unwrap_or_default()..];
         let shorter = UNITS.iter().filter(|(_, length, _)| *length < self.unit);
@@ -144,24 +151,35 @@ fn digits(text: &str) -> Option<i64> {
     (text.len() <= 9 && text.bytes().all(|it| it.is_ascii_digit())).then(|| text.parse().ok())?
 }
 
-/// The forms of UDUNITS, in lower case: `1992-10-8 15:15:42.5 -6:00`, `2000-01-01t00:00z`, `1-1-1`.
-fn parse_instant(text: &str, calendar: Calendar) -> Option<i128> {
-    let text = ["utc", "gmt", "z"].iter().find_map(|zone| text.strip_suffix(zone)).unwrap_or(text);
+/// The instants that a date in a form of UDUNITS stands for: `1992-10-8 15:15:42.5 -6:00`, `2000-01-01T00:00Z`, `1-1`.
+pub(super) fn parse_period(text: &str, calendar: Calendar) -> Option<Range<i128>> {
+    let text = &text.trim().to_ascii_lowercase();
+    let text = ["utc", "gmt", "z"].iter().find_map(|zone| text.strip_suffix(zone)).unwrap_or(text.as_str());
     let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
     let (date, rest) = text.split_once([' ', 't', '_']).unwrap_or((text, ""));
-    let date = match date.split('-').map(digits).collect::<Option<Vec<_>>>()?[..] {
-        [packed] if date.len() == 8 => (sign * packed / 10_000, packed / 100 % 100, packed % 100),
-        [year] if date.len() <= 4 => (sign * year, 1, 1),
-        [year, month] => (sign * year, month, 1),
-        [year, month, day] => (sign * year, month, day),
+    let (date, next) = match date.split('-').map(digits).collect::<Option<Vec<_>>>()?[..] {
+        [packed] if date.len() == 8 => ((sign * packed / 10_000, packed / 100 % 100, packed % 100), None),
+        [year] if date.len() <= 4 => ((sign * year, 1, 1), Some((sign * year + 1, 1, 1))),
+        [year, month] => ((sign * year, month, 1), Some((sign * year + month / 12, month % 12 + 1, 1))),
+        [year, month, day] => ((sign * year, month, day), None),
         _ => return None,
     };
     let rest = rest.trim();
     let (clock, zone) = rest.split_at(rest.find([' ', '+', '-']).unwrap_or(rest.len()));
     let zone = zone.trim();
     let (east, zone) = zone.strip_prefix('-').map_or((1, zone.trim_start_matches('+')), |rest| (-1, rest));
-    let midnight = i128::from(calendar.day(date)?) * DAY + i128::from(calendar.leap_seconds(date)) * SECOND;
-    Some(midnight + parse_clock(clock)? - east * parse_clock(zone)?)
+    let midnight =
+        |date| Some(i128::from(calendar.day(date)?) * DAY + i128::from(calendar.leap_seconds(date)) * SECOND);
+    let start = midnight(date)?;
+    let length = match (clock.split_once('.'), clock.matches(':').count(), clock.len()) {
+        (.., 0) => next.and_then(midnight).map_or(DAY, |end| end - start),
+        (Some((_, fraction)), ..) => SECOND / 10_i128.pow(fraction.len().min(9) as u32),
+        (_, 0, ..=2) => 3_600 * SECOND,
+        (_, 1, _) | (_, 0, ..=4) => 60 * SECOND,
+        _ => SECOND,
+    };
+    let start = start + parse_clock(clock)? - east * parse_clock(zone)?;
+    Some(start..start + length)
 }
 
 /// Nanoseconds in `15:15:42.5`, `15:15`, `15`, `1515` or nothing.
