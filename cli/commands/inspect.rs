@@ -3,17 +3,14 @@
 use std::collections::HashMap;
 
 use serde_json::{Map, Value};
-use zarrsmith_converter::layout::grid_labels;
-use zarrsmith_converter::model::{Selection, ancestors, split_path};
-use zarrsmith_converter::ops::inspect::ArraySummary;
-use zarrsmith_converter::transform::View;
-use zarrsmith_converter::{Inspection, inspect};
+use zarrsmith_converter::model::{ancestors, split_path};
+use zarrsmith_converter::{ArraySummary, InspectRequest, Inspection, grid_labels};
 
 use crate::flags::input::InputArgs;
 use crate::print::output::{Output, Status};
 use crate::print::table::{counted, headings, size, table};
 
-/// Show the tree, shapes, types, chunks and sizes of files or a store
+/// Show the tree, shapes, types, chunks, sizes and coordinates of files or a store
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  zarrsmith inspect sst.nc --attributes\n  zarrsmith inspect sst.zarr --json"
@@ -30,13 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
-    let (source, selection) = (args.input.open(&args.sources, None)?, args.input.selection.selection());
-    let found = if selection == Selection::default() {
-        inspect(&*source)
-    } else {
-        inspect(&View::new(source, &selection)?)
-    }?;
-    found.warnings.iter().for_each(|warning| output.warn(warning));
+    let found = output.run(&InspectRequest { sources: args.sources, input: args.input.options() })?;
     output.answer(&found, || tree(&found, args.attributes))?;
     Ok(Status::Done)
 }
@@ -97,6 +88,10 @@ fn tree(found: &Inspection, with_attributes: bool) -> String {
                 .filter(|_| with_attributes)
                 .map(|(name, value)| format!("{indent}{name} = {value}\n")),
         );
+    }
+    if !found.coordinates.is_empty() {
+        text += "\nCoordinates:\n";
+        text.extend(found.coordinates.iter().map(|extent| format!("  {extent}\n")));
     }
     let total = |of: fn(&ArraySummary) -> u64| found.arrays.iter().map(of).fold(0, u64::saturating_add);
     text += &format!(

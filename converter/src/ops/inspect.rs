@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use crate::Result;
 use crate::model::{Array, Attributes, DataType, FILL_VALUE, Finding, Storage};
 use crate::source::{ReadPath, Source};
+use crate::transform::coordinate::{Extent, extents};
 
 /// The outcome of [`inspect`].
 #[derive(Clone, Debug, Serialize)]
@@ -14,6 +15,8 @@ pub struct Inspection {
     pub format: String,
     pub groups: Vec<GroupSummary>,
     pub arrays: Vec<ArraySummary>,
+    /// The first and the last value of each coordinate.
+    pub coordinates: Vec<Extent>,
     /// Variables that have no Zarr form.
     pub unsupported: Vec<Finding>,
     pub warnings: Vec<String>,
@@ -90,6 +93,7 @@ pub fn inspect(source: &dyn Source) -> Result<Inspection> {
             .map(|it| GroupSummary { path: it.path.clone(), attributes: values(&it.attributes) })
             .collect(),
         arrays: dataset.arrays.iter().enumerate().map(summary).collect(),
+        coordinates: extents(source),
         unsupported: dataset.unsupported.clone(),
         warnings: dataset.notes.iter().map(Finding::to_string).collect(),
     })

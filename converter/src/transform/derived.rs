@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use crate::error::Place;
-use crate::layout::{Grid, Layout, LayoutOptions};
+use crate::layout::{Grid, Layout, LayoutOptions, Written};
 use crate::model::{Array, DataType, Dataset, Finding, element};
 use crate::plan::{Demand, Limits, Plan};
 use crate::source::{Access, ArrayReader, ReadPath, Source, Stamp, ZarrSource};
@@ -12,7 +12,8 @@ use crate::store::Store;
 use crate::transform::periods::Periods;
 use crate::transform::precision::{self, Loss, PrecisionSpec, Rounder};
 use crate::transform::provenance::Provenance;
-use crate::transform::pyramid::{self, Member, Pyramid, PyramidOptions, Reduction};
+use crate::transform::pyramid::{self, LevelArray, Pyramid, PyramidOptions, Reduction};
+use crate::transform::view::require_room;
 use crate::zarr::metadata::Documents;
 use crate::{Error, Result};
 
@@ -29,9 +30,11 @@ pub struct Derivation<'a> {
 /// A coarser level is read from the stored level before it, so [`Self::attach`] comes before [`Self::plan`].
 pub struct Derived {
     base: Arc<dyn Source>,
-    dataset: Dataset,
+    /// None where it is that of `base`.
+    dataset: Option<Dataset>,
     pyramid: Option<Pyramid>,
-    members: Vec<Member>,
+    level_arrays: Vec<LevelArray>,
+    /// For each array, or empty if `dataset` is none.
     rounders: Vec<Option<Arc<Rounder>>>,
     stored: OnceLock<Stored>,
     warnings: Vec<Finding>,
@@ -69,20 +72,29 @@ impl Derived {
 
     /// `base` is the selected part of the source.
     pub fn new(base: Arc<dyn Source>, provenance: &Provenance) -> Result<Self> {
-        let (mut dataset, members) = match &provenance.pyramid {
-            Some(pyramid) => pyramid.describe(&*base)?,
-            None => (base.dataset().clone(), (0..base.dataset().arrays.len()).map(Member::copy).collect()),
+        let copies = || (0..base.dataset().arrays.len()).map(LevelArray::copy).collect();
+        let (mut dataset, level_arrays) = match &provenance.pyramid {
+            Some(pyramid) => {
+                require_room(&*base, pyramid.levels.into())?;
+                pyramid.describe(&*base).map(|(dataset, arrays)| (Some(dataset), arrays))?
+            }
+            None if provenance.precision.is_empty() => (None, copies()),
+            None => {
+                require_room(&*base, 1)?;
+                (Some(base.dataset().clone()), copies())
+            }
         };
         let place = Place::file(base.location());
-        let rounders = (dataset.arrays.iter_mut().zip(&members))
-            .map(|(array, member)| {
-                let path = &base.dataset().arrays[member.base].path;
-                // The record decides, so that a later file or the store itself gives the same results.
+        let rounders = (dataset.iter_mut().flat_map(|it| &mut it.arrays).zip(&level_arrays))
+            .map(|(array, level_array)| {
+                let path = &base.dataset().arrays[level_array.base].path;
+                // The store's record names the fill, not the source. So a file that is appended later, and a level
+                // that is computed from the store, take the same values for missing.
                 array.storage.fill = match (&array.data_type, provenance.fills.get(path)) {
                     (DataType::Number(scalar), Some(fill)) => scalar.encode(fill),
                     _ => None,
                 };
-                if member.reduction.is_some() || provenance.precision.contains_key(path) {
+                if level_array.reduction.is_some() || provenance.precision.contains_key(path) {
                     array.storage.no_copy = Some("its values are computed".into());
                 }
                 let budget = provenance.precision.get(path)?;
@@ -93,7 +105,7 @@ impl Derived {
             base,
             dataset,
             pyramid: provenance.pyramid.clone(),
-            members,
+            level_arrays,
             rounders,
             stored: OnceLock::new(),
             warnings: Vec::new(),
@@ -108,14 +120,14 @@ impl Derived {
         match &self.pyramid {
             Some(pyramid) => pyramid::layouts(
                 self.base.dataset(),
-                &self.dataset,
-                &self.members,
+                self.dataset(),
+                &self.level_arrays,
                 options,
                 pyramid,
                 tile,
                 &divide,
             ),
-            None => options.resolve_with(&self.dataset, &divide),
+            None => options.resolve_with(self.dataset(), &divide),
         }
     }
 
@@ -140,13 +152,13 @@ impl Derived {
 
     /// A plan for `demands`, which are in the order of their arrays, that finishes each level before the next.
     pub fn plan(&self, demands: &[Demand<'_>], limits: &Limits) -> Result<Plan> {
-        let level = |demand: &Demand<'_>| self.members[demand.index].level;
+        let level = |demand: &Demand<'_>| self.level_arrays[demand.index].level;
         Plan::in_order(demands.chunk_by(|a, b| level(a) == level(b)), limits, &self.location())
     }
 
     /// The stored array that an array is computed from, then the one that that is computed from, and so on.
     pub fn parents(&self, array: usize) -> impl Iterator<Item = usize> + '_ {
-        let parent = |array: &usize| self.members[*array].reduction.as_ref().map(|it| it.parent);
+        let parent = |array: &usize| self.level_arrays[*array].reduction.as_ref().map(|it| it.parent);
         std::iter::successors(parent(&array), parent)
     }
 
@@ -165,10 +177,10 @@ impl Derived {
         &self.warnings
     }
 
-    /// The stored twin of a reduction's parent, if the store has one that fits.
+    /// The store's array that a reduction is computed from, if it has the right shape and type.
     fn stored_parent(&self, reduction: &Reduction) -> Option<(&dyn Source, usize)> {
         let (Stored { source, by_path }, wanted) =
-            (self.stored.get()?, &self.dataset.arrays[reduction.parent]);
+            (self.stored.get()?, &self.dataset().arrays[reduction.parent]);
         let index = *by_path.get(&wanted.path)?;
         let found = &source.dataset().arrays[index];
         (found.shape == wanted.shape && found.data_type == wanted.data_type).then_some((&**source, index))
@@ -184,21 +196,29 @@ impl Source for Derived {
         self.base.files()
     }
 
+    fn require_unchanged(&self) -> Result<()> {
+        self.base.require_unchanged()
+    }
+
+    fn is_remote(&self) -> bool {
+        self.base.is_remote()
+    }
+
     fn settings(&self) -> String {
         self.base.settings()
     }
 
     fn dataset(&self) -> &Dataset {
-        &self.dataset
+        self.dataset.as_ref().unwrap_or_else(|| self.base.dataset())
     }
 
     fn access(&self, array: usize, preferred: ReadPath) -> Access {
-        let Member { base, reduction, .. } = &self.members[array];
+        let LevelArray { base, reduction, .. } = &self.level_arrays[array];
         let Some(reduction) = reduction else { return self.base.access(*base, preferred) };
-        let parent = &self.dataset.arrays[reduction.parent];
+        let parent = &self.dataset().arrays[reduction.parent];
         match self.stored_parent(reduction) {
             Some((stored, index)) => reduction.access(parent, stored.access(index, preferred)),
-            // Enough to describe the array, which cannot be opened.
+            // Without a store the level cannot be opened, but a dry run still plans it.
             None => Access {
                 path: ReadPath::Parallel,
                 reason: None,
@@ -211,11 +231,23 @@ impl Source for Derived {
         }
     }
 
+    fn written(&self, array: usize, path: ReadPath) -> Result<Option<Written>> {
+        let written = match &self.level_arrays[array] {
+            LevelArray { reduction: None, base, .. } => self.base.written(*base, path)?,
+            LevelArray { reduction: Some(reduction), .. } => {
+                self.written(reduction.parent, path)?.and_then(|it| reduction.written(it))
+            }
+        };
+        let Some(Some(rounder)) = self.rounders.get(array) else { return Ok(written) };
+        let written = written.filter(|it| rounder.passes_over(&it.fill));
+        Ok(written.inspect(|it| rounder.expect_only(it.volume())))
+    }
+
     fn open(&self, array: usize, preferred: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>> {
-        let reader = match &self.members[array] {
-            Member { reduction: None, base, .. } => self.base.open(*base, preferred, cache_bytes)?,
-            Member { reduction: Some(reduction), .. } => {
-                let parent = &self.dataset.arrays[reduction.parent];
+        let reader = match &self.level_arrays[array] {
+            LevelArray { reduction: None, base, .. } => self.base.open(*base, preferred, cache_bytes)?,
+            LevelArray { reduction: Some(reduction), .. } => {
+                let parent = &self.dataset().arrays[reduction.parent];
                 let (stored, index) = self.stored_parent(reduction).ok_or_else(|| {
                     let place = Place::file(self.location()).variable(&parent.path);
                     place.error("the store lacks this level, or has it in another shape", "Convert it again.")
@@ -223,9 +255,9 @@ impl Source for Derived {
                 reduction.reader(parent, stored.access(index, preferred), stored.open(index, preferred, 0)?)
             }
         };
-        Ok(match &self.rounders[array] {
-            Some(rounder) => rounder.clone().reader(reader),
-            None => reader,
+        Ok(match self.rounders.get(array) {
+            Some(Some(rounder)) => rounder.clone().reader(reader),
+            _ => reader,
         })
     }
 }

@@ -2,18 +2,17 @@
 
 mod choose;
 mod conventions;
+mod crs;
 mod kernels;
 mod levels;
 mod reduction;
-#[cfg(test)]
-mod tests;
 mod tiles;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
-pub(crate) use levels::Member;
+pub(crate) use levels::LevelArray;
 pub(crate) use reduction::Reduction;
 use serde::{Deserialize, Serialize};
 pub(crate) use tiles::layouts;

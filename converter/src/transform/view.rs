@@ -1,35 +1,170 @@
-//! A source as the store will hold it: selected, and with safe names.
+//! Another source under another description: some of its arrays, some of their indices, or values computed from theirs.
 
+mod computed;
+mod coverage;
+mod dimensions;
+mod gather;
+mod georeference;
+mod indices;
+mod links;
+
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::Result;
-use crate::model::Joining;
-use crate::model::block::{Scratch, Window};
-use crate::model::{Array, Dataset, Origin, Selection};
-use crate::source::{Access, ArrayReader, ChunkRequest, ReadPath, Source, Stamp};
+pub(super) use computed::{Computation, Input};
+pub(super) use dimensions::{Dimensions, Kept};
+use gather::GatheringReader;
+pub(super) use indices::Indices;
 
-/// The selected part of another source, under names that a store can hold.
+use crate::Result;
+use crate::layout::Written;
+use crate::machine::{MetadataSize, budget};
+use crate::model::{Array, Dataset, Joining, Selection};
+use crate::source::{Access, ArrayReader, ReadPath, Source, Stamp};
+
+/// About what a copy of one array's description takes. Its attributes are shared.
+const NODE_BYTES: u64 = 1 << 10;
+
+/// A changed form of another source. Nothing is read or copied until it is asked for.
 pub struct View {
     inner: Arc<dyn Source>,
-    dataset: Dataset,
+    /// None while it is that of `inner`.
+    dataset: Option<Dataset>,
     origins: Vec<Origin>,
 }
 
+/// Where the values of one array come from.
+struct Origin {
+    /// The array of the inner source.
+    array: usize,
+    /// For each axis, the inner indices that it shows, unless it shows all in order. Empty if no axis is cut.
+    axes: Vec<Option<Arc<Indices>>>,
+    computation: Option<Arc<Computation>>,
+}
+
+impl Origin {
+    fn whole(array: usize) -> Self {
+        Self { array, axes: Vec::new(), computation: None }
+    }
+
+    fn indices(&self, axis: usize) -> Option<&Indices> {
+        self.axes.get(axis)?.as_deref()
+    }
+
+    fn is_changed(&self) -> bool {
+        !self.axes.is_empty() || self.computation.is_some()
+    }
+}
+
+/// Fails unless the memory budget has room for so many copies of the description of `source`.
+pub(super) fn require_room(source: &dyn Source, copies: u64) -> Result<()> {
+    let size = MetadataSize::of(source.dataset());
+    budget::require(&source.location(), copies * size.nodes * NODE_BYTES, &size)
+}
+
 impl View {
-    /// Fails if `selection` names what `inner` lacks.
+    /// The selected part of `inner`, under names that a store can hold. Fails if `selection` names what it lacks.
     pub fn new(inner: Arc<dyn Source>, selection: &Selection) -> Result<Self> {
-        let (mut dataset, origins) =
-            selection.apply(inner.dataset()).map_err(|it| it.about(&inner.location()))?;
-        dataset.make_names_safe();
-        for (array, origin) in dataset.arrays.iter_mut().zip(&origins) {
-            array.storage.rectilinear = array.storage.rectilinear.take().map(|it| it.skip(&origin.offset));
+        if *selection == Selection::default() && inner.dataset().has_safe_names() {
+            return Ok(Self::whole(inner));
         }
-        Ok(Self { inner, dataset, origins })
+        require_room(&*inner, 1)?;
+        let location = inner.location();
+        Self::select(inner, selection).map_err(|error| error.about(&location))
+    }
+
+    fn select(inner: Arc<dyn Source>, selection: &Selection) -> Result<Self> {
+        let (dataset, origins) =
+            Selection { ranges: Vec::new(), ..selection.clone() }.apply(inner.dataset())?;
+        selection.check_ranges(&dataset)?;
+        let dimensions = Dimensions::new(&dataset);
+        let mut kept = Kept::new();
+        for (index, array) in dataset.arrays.iter().enumerate() {
+            for axis in 0..array.shape.len() {
+                let range = selection.indices(array, axis)?;
+                kept.extend(range.map(|it| (dimensions.of(index, axis), Indices::from_iter([it]))));
+            }
+        }
+        let origins = origins.iter().map(|it| Origin::whole(it.array)).collect();
+        let mut view = Self { inner, dataset: Some(dataset), origins };
+        view.cut(&dimensions, kept)?;
+        view.restate_attributes()?;
+        view.dataset_mut().make_names_safe();
+        Ok(view)
+    }
+
+    fn whole(inner: Arc<dyn Source>) -> Self {
+        let origins = (0..inner.dataset().arrays.len()).map(Origin::whole).collect();
+        Self { inner, dataset: None, origins }
+    }
+
+    /// All of `inner`, for the caller to change.
+    pub(super) fn editable(inner: Arc<dyn Source>) -> Result<Self> {
+        require_room(&*inner, 1)?;
+        Ok(Self::whole(inner))
+    }
+
+    pub(super) fn dataset_mut(&mut self) -> &mut Dataset {
+        self.dataset.get_or_insert_with(|| self.inner.dataset().clone())
     }
 
     /// Lets `change` give each array other attributes, or other names for its dimensions.
     pub(crate) fn describe_anew(&mut self, change: impl FnMut(&mut Array)) {
-        self.dataset.arrays.iter_mut().for_each(change);
+        self.dataset_mut().arrays.iter_mut().for_each(change);
+    }
+
+    /// Passes the values of an array through `computation`. The caller describes the result.
+    pub(super) fn compute(&mut self, array: usize, computation: Computation) {
+        self.dataset_mut().arrays[array].storage.no_copy = Some("its values are computed".into());
+        self.origins[array].computation = Some(Arc::new(computation));
+    }
+
+    /// Keeps only these indices of some dimensions, and what ragged arrays and meshes tie to them. A view is cut once.
+    pub(super) fn cut(&mut self, dimensions: &Dimensions, mut kept: Kept) -> Result<()> {
+        kept.retain(|&dimension, indices| !indices.is_whole(dimensions.length(dimension)));
+        if kept.is_empty() {
+            return Ok(());
+        }
+        links::follow(self, dimensions, &mut kept)?;
+        let kept: HashMap<_, _> = kept.into_iter().map(|(key, it)| (key, Arc::new(it))).collect();
+        for index in 0..self.origins.len() {
+            let array = &mut self.dataset_mut().arrays[index];
+            let axes: Vec<_> =
+                (0..array.shape.len()).map(|it| kept.get(&dimensions.of(index, it)).cloned()).collect();
+            if axes.iter().all(Option::is_none) {
+                continue;
+            }
+            for (length, indices) in array.shape.iter_mut().zip(&axes) {
+                *length = indices.as_ref().map_or(*length, |it| it.count());
+            }
+            let offset =
+                |it: &Option<Arc<Indices>>| it.as_ref().map_or(Some(0), |it| Some(it.as_range()?.start));
+            let offsets: Option<Vec<_>> = axes.iter().map(offset).collect();
+            array.storage.rectilinear =
+                array.storage.rectilinear.take().zip(offsets).map(|(it, by)| it.skip(&by));
+            self.origins[index].axes = axes;
+        }
+        Ok(())
+    }
+
+    /// Makes the attributes that describe the extent of the data true of what is left of it.
+    pub(super) fn restate_attributes(&mut self) -> Result<()> {
+        if self.origins.iter().any(Origin::is_changed) {
+            georeference::restate(self)?;
+            coverage::restate(self)?;
+        }
+        Ok(())
+    }
+
+    /// What reading an array takes before its axes are cut.
+    fn uncut_access(&self, array: usize, preferred: ReadPath) -> Access {
+        let origin = &self.origins[array];
+        let mut access = self.inner.access(origin.array, preferred);
+        if let Some(computation) = &origin.computation {
+            let size = self.dataset().arrays[array].data_type.size();
+            computation.add_costs(&mut access, &*self.inner, origin.array, size);
+        }
+        access
     }
 }
 
@@ -42,8 +177,16 @@ impl Source for View {
         self.inner.files()
     }
 
+    fn require_unchanged(&self) -> Result<()> {
+        self.inner.require_unchanged()
+    }
+
     fn settings(&self) -> String {
         self.inner.settings()
+    }
+
+    fn is_remote(&self) -> bool {
+        self.inner.is_remote()
     }
 
     fn joining(&self) -> Option<&Joining> {
@@ -51,12 +194,19 @@ impl Source for View {
     }
 
     fn seams(&self, array: usize, axis: usize) -> Vec<u64> {
-        let Origin { array, offset } = &self.origins[array];
-        self.inner.seams(*array, axis).into_iter().filter_map(|it| it.checked_sub(offset[axis])).collect()
+        let origin = &self.origins[array];
+        let mut seams = self.inner.seams(origin.array, axis);
+        if let Some(indices) = origin.indices(axis) {
+            let positions = indices.positions();
+            seams.iter_mut().for_each(|it| *it = positions.count_below(*it));
+            seams.retain(|it| (1..indices.count()).contains(it));
+            seams.dedup();
+        }
+        seams
     }
 
     fn dataset(&self) -> &Dataset {
-        &self.dataset
+        self.dataset.as_ref().unwrap_or_else(|| self.inner.dataset())
     }
 
     fn count_objects(&self) -> Result<Option<Vec<(u64, u64)>>> {
@@ -65,33 +215,33 @@ impl Source for View {
 
     fn access(&self, array: usize, preferred: ReadPath) -> Access {
         let origin = &self.origins[array];
-        let mut access = self.inner.access(origin.array, preferred);
-        for (cuts, &offset) in access.grid.0.iter_mut().zip(&origin.offset) {
-            *cuts = cuts.skip(offset);
-        }
-        access
+        let (shape, size) =
+            (&self.inner.dataset().arrays[origin.array].shape, self.dataset().arrays[array].data_type.size());
+        gather::access(self.uncut_access(array, preferred), &origin.axes, shape, size)
+    }
+
+    fn written(&self, array: usize, path: ReadPath) -> Result<Option<Written>> {
+        let (origin, size) = (&self.origins[array], self.dataset().arrays[array].data_type.size());
+        Ok(self.inner.written(origin.array, path)?.and_then(|Written { boxes, fill }| {
+            let fill = match &origin.computation {
+                Some(computation) => computation.of_element(&fill, size)?,
+                None => fill,
+            };
+            Some(Written { boxes: gather::shown_boxes(boxes, &origin.axes), fill })
+        }))
     }
 
     fn open(&self, array: usize, preferred: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>> {
-        let Origin { array, offset } = self.origins[array].clone();
-        Ok(Box::new(Shifted { inner: self.inner.open(array, preferred, cache_bytes)?, offset }))
-    }
-}
-
-struct Shifted {
-    inner: Box<dyn ArrayReader>,
-    offset: Vec<u64>,
-}
-
-impl ArrayReader for Shifted {
-    fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
-        let start: Vec<_> = window.region().start.iter().zip(&self.offset).map(|(a, b)| a + b).collect();
-        self.inner.read(&mut window.moved_to(&start), scratch)
-    }
-
-    fn copy(&self, chunk: &ChunkRequest, out: &mut [u8]) -> Result<Option<usize>> {
-        let mut chunk = chunk.clone();
-        chunk.cell.start.iter_mut().zip(&self.offset).for_each(|(start, offset)| *start += offset);
-        self.inner.copy(&chunk, out)
+        let origin = &self.origins[array];
+        let mut reader = self.inner.open(origin.array, preferred, cache_bytes)?;
+        if let Some(computation) = &origin.computation {
+            reader = computation.clone().reader(reader, &*self.inner, origin.array, preferred)?;
+        }
+        if origin.axes.is_empty() {
+            return Ok(reader);
+        }
+        let grid = self.inner.access(origin.array, preferred).grid;
+        let is_text = self.dataset().arrays[array].data_type.is_variable();
+        Ok(Box::new(GatheringReader::new(reader, origin.axes.clone(), grid, is_text)))
     }
 }

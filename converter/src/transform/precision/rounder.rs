@@ -1,5 +1,6 @@
 //! Rounds an array as it is read, and measures what that loses.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use half::f16;
@@ -75,7 +76,8 @@ type Kernel = Box<dyn Fn(&mut [u8]) -> Errors + Send + Sync>;
 pub struct Rounder {
     path: String,
     place: Place,
-    elements: u64,
+    /// How many must be read for the measurement to be complete.
+    elements: AtomicU64,
     budget: Budget,
     kernel: Kernel,
     errors: Mutex<Errors>,
@@ -97,7 +99,7 @@ impl Rounder {
         };
         array.attributes.insert(ATTRIBUTE.into(), Attribute::untyped(record));
         let (path, place, elements) = (array.path.clone(), place.variable(&array.path), volume(&array.shape));
-        Some(Self { path, place, elements, budget, kernel, errors: Mutex::default() })
+        Some(Self { path, place, elements: elements.into(), budget, kernel, errors: Mutex::default() })
     }
 
     /// Rounds what `inner` reads.
@@ -105,12 +107,22 @@ impl Rounder {
         Box::new(RoundingReader { rounder: self, inner })
     }
 
+    /// Whether rounding leaves `element` out, as it does missing values.
+    pub fn passes_over(&self, element: &[u8]) -> bool {
+        (self.kernel)(&mut element.to_vec()).values == 0
+    }
+
+    /// Notes that all but so many elements are missing, and need not be read.
+    pub fn expect_only(&self, elements: u64) {
+        self.elements.fetch_min(elements, Relaxed);
+    }
+
     /// What this process has measured.
     pub fn errors(&self) -> Errors {
         *lock(&self.errors)
     }
 
-    /// Adds what another has.
+    /// Adds what another process has measured.
     pub fn absorb(&self, errors: Errors) {
         lock(&self.errors).merge(errors);
     }
@@ -128,7 +140,7 @@ impl Rounder {
             kept_bits,
             step,
             values: errors.values,
-            complete: errors.elements >= self.elements,
+            complete: errors.elements >= self.elements.load(Relaxed),
             max_abs_error: errors.largest,
             max_rel_error: errors.largest_relative,
             rms_error: errors.unit() * (errors.squares / errors.values.max(1) as f64).sqrt(),
@@ -137,7 +149,7 @@ impl Rounder {
 
     fn round(&self, window: &mut Window<'_>) -> Result<()> {
         let mut errors = Errors::default();
-        // Strides that are contiguous leave it to the window's own where a run ends.
+        // With contiguous strides for the source, runs are as long as the window's memory allows.
         let contiguous = strides(&window.region().shape, window.element_size());
         window.for_each_run(&contiguous, |_, run| errors.merge((self.kernel)(run)));
         if !self.budget.allows(errors.largest, errors.largest_relative) {

@@ -1,12 +1,12 @@
-//! From the user's wishes and a dataset's metadata to a [`Pyramid`]: the map, the levels, and each array's method.
+//! From the user's options and a dataset's metadata to a [`Pyramid`]: the map, the levels, and each array's method.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::conventions::axis_values;
 use super::{LevelCount, Method, Pyramid, PyramidOptions};
 use crate::model::references::referred;
 use crate::model::{Array, AxisFinder, AxisNames, Dataset, Encoding, Finding, PerVariable, Role, cf, volume};
 use crate::source::Source;
+use crate::transform::coordinate::axis_values;
 use crate::{Error, Result};
 
 /// A last axis up to this long holds the colours of an image, not its columns.
@@ -85,7 +85,7 @@ impl PyramidOptions {
                     return Err(refusal(array, *value, is_placing, pyramid));
                 }
                 Some(PerVariable { variable: Some(_), value }) => *value,
-                // A method for all is not meant for coordinates, and never makes numbers of codes.
+                // A method for all variables passes over coordinates, and over flags where it would average them.
                 Some(PerVariable { value, .. })
                     if !(is_placing || is_area || coordinates[index]) && pyramid.suits(array, *value) =>
                 {
@@ -97,7 +97,7 @@ impl PyramidOptions {
                 continue;
             }
             pyramid.methods.insert(array.path.clone(), method);
-            // Coarse cells of an axis that never jumps can be half a turn apart, which would look like a jump.
+            // Jumps are looked for in level 0 only. At coarse levels, true neighbours can be half a turn apart.
             let is_circular = cf::may_be_longitude(array)
                 && match method {
                     Method::Centres => {
@@ -240,7 +240,7 @@ fn lengths((array, axes): &Map<'_>) -> [u64; 2] {
     axes.map(|axis| array.shape[axis])
 }
 
-/// The dimensions of `maps`, and their staggered twins in WRF's output.
+/// The dimensions of `maps`, and their staggered forms in WRF's output.
 fn halved(dataset: &Dataset, maps: &[Map<'_>]) -> BTreeSet<String> {
     let own: BTreeSet<_> = maps.iter().flat_map(names).collect();
     let all = dataset.arrays.iter().flat_map(Array::dimension_names);

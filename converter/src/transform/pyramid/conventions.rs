@@ -4,12 +4,13 @@
 
 use serde_json::{Value, json};
 
+use super::crs::reference_system;
 use super::{Method, Pyramid};
 use crate::Result;
-use crate::layout::Region;
-use crate::model::references::{Lookup, named_in};
-use crate::model::{Array, Attribute, Attributes, Dataset, Encoding, cf};
-use crate::source::{Source, read_region};
+use crate::model::references::Lookup;
+use crate::model::{Array, Attribute, Attributes, Dataset, cf};
+use crate::source::Source;
+use crate::transform::coordinate::{axis_values, spacing};
 
 const MULTISCALES: [&str; 3] =
     ["multiscales", "d35379db-88df-4056-af3a-620245f8e347", "Multiscale layout of zarr datasets"];
@@ -20,9 +21,6 @@ const PROJ: [&str; 3] = [
     "f17cb550-5864-4468-aeb7-f3180cfb622f",
     "Coordinate reference system information for geospatial data",
 ];
-/// How far from an even spacing a coordinate may lie, in cells; and how far if single precision explains it.
-const TOLERANCE: f64 = 0.001;
-const SINGLE_PRECISION_TOLERANCE: f64 = 0.05;
 
 /// The array that the conventions describe, with its y and x axes. It stays the same as a store grows.
 fn main_array<'a>(pyramid: &Pyramid, dataset: &'a Dataset) -> Option<(&'a Array, [usize; 2])> {
@@ -73,8 +71,9 @@ impl MapAxis {
         Ok(both)
     }
 
-    /// How many cells of the source one cell of `level` spans, and how many the level adds before the origin of a
-    /// transform with this `step`. It does so where the data runs the other way, as in GDAL's NetCDF files.
+    /// How many cells of the source one cell of `level` spans, and by how many the origin of a transform with this
+    /// `step` moves outwards. An odd axis grows at its end. That is where the origin lies if the data runs against the
+    /// transform, as in GDAL's NetCDF files.
     pub fn in_level(self, level: usize, step: f64) -> (f64, f64) {
         let scale = scale(self.length, level);
         let padding = self.length.next_multiple_of(scale) - self.length;
@@ -82,62 +81,11 @@ impl MapAxis {
     }
 }
 
-/// The unpacked values of a coordinate.
-pub fn axis_values(source: &dyn Source, index: usize) -> Result<Vec<f64>> {
-    let array = &source.dataset().arrays[index];
-    let Some(encoding) = Encoding::of(array, None) else { return Ok(Vec::new()) };
-    let bytes = read_region(source, index, &Region::whole(&array.shape))?;
-    let value = |element| encoding.number(element).and_then(|it| encoding.unpack(it));
-    Ok(bytes
-        .chunks_exact(encoding.stored.size())
-        .map(|it| value(it).map_or(f64::NAN, |it| it.to_f64()))
-        .collect())
-}
-
-/// The outer edge of the first cell and the step, if the centres `values` are evenly spaced.
-fn spacing(values: &[f64]) -> Option<(f64, f64)> {
-    let [first, .., last] = *values else { return None };
-    let step = (last - first) / (values.len() - 1) as f64;
-    let rounding = 2.0 * f64::from(f32::EPSILON) * first.abs().max(last.abs());
-    let tolerance = (TOLERANCE * step.abs()).max(rounding.min(SINGLE_PRECISION_TOLERANCE * step.abs()));
-    let is_even =
-        values.iter().zip(0..).all(|(it, index)| (first + step * f64::from(index) - it).abs() <= tolerance);
-    (is_even && step.is_normal()).then_some((first - step / 2.0, step))
-}
-
 /// The y and x coordinates of `array`.
 fn coordinates(pyramid: &Pyramid, dataset: &Dataset, array: &Array) -> [Option<usize>; 2] {
     let lookup = Lookup::new(dataset);
     let find = |name: &String| lookup.find(array.group(), name);
     [&pyramid.y, &pyramid.x].map(|name| find(name).filter(|&it| dataset.arrays[it].is_index_coordinate()))
-}
-
-/// The name and value of the `proj` attribute for `array`, whose y and x coordinates are `axes`.
-fn reference_system(
-    dataset: &Dataset,
-    array: &Array,
-    axes: [Option<&Array>; 2],
-) -> Option<(&'static str, String)> {
-    let is_geographic = axes[0].is_some_and(cf::is_latitude) && axes[1].is_some_and(cf::is_longitude);
-    let wgs84 = is_geographic.then(|| ("proj:code", "EPSG:4326".to_owned()));
-    let Some(name) = named_in(&array.attributes, "grid_mapping").next() else { return wgs84 };
-    let mapping = &dataset.arrays[Lookup::new(dataset).find(array.group(), name)?];
-    let Some(wkt) =
-        ["crs_wkt", "spatial_ref"].iter().find_map(|key| mapping.text_attribute(key)).map(str::trim)
-    else {
-        let code = mapping.text_attribute("epsg_code").filter(|it| it.starts_with("EPSG:"));
-        let radius =
-            ["earth_radius", "semi_major_axis"].iter().find_map(|key| cf::number(&mapping.attributes, key));
-        let is_wgs84 = cf::word(mapping, "grid_mapping_name") == "latitude_longitude"
-            && radius.is_none_or(|it| it == 6_378_137.0);
-        return code.map(|it| ("proj:code", it.to_owned())).or(wgs84.filter(|_| is_wgs84));
-    };
-    if wkt.split_once('[')?.0.ends_with("CRS") {
-        return Some(("proj:wkt2", wkt.to_owned()));
-    }
-    // The convention has no place for WKT 1, whose last element names the whole system.
-    let code: u32 = wkt.rsplit_once("AUTHORITY[\"EPSG\",\"")?.1.strip_suffix("\"]]")?.parse().ok()?;
-    Some(("proj:code", format!("EPSG:{code}")))
 }
 
 fn declaration([name, uuid, description]: [&str; 3]) -> Value {
@@ -164,7 +112,7 @@ pub fn attributes(pyramid: &Pyramid, source: &dyn Source) -> Result<Attributes> 
     let dataset = source.dataset();
     let Some((array, axes)) = main_array(pyramid, dataset) else { return Ok(Attributes::new()) };
     let coordinates = coordinates(pyramid, dataset, array);
-    let system = reference_system(dataset, array, coordinates.map(|it| Some(&dataset.arrays[it?])));
+    let system = reference_system(dataset, array, axes, coordinates.map(|it| Some(&dataset.arrays[it?])));
     // A transform is in the units of the reference system, which kilometres and scan angles seldom are.
     let is_in_system = |index: &usize| {
         let units = cf::word(&dataset.arrays[*index], "units");

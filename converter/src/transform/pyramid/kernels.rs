@@ -87,7 +87,7 @@ fn of_values<T: Element>(parent: &Array, packing: (f64, f64), reduction: &Reduct
     let validity = Validity::<T>::of(parent);
     match reduction.method {
         Method::Mode => combining(validity, None, mode),
-        // A sum has no valid range, so a cell that was missing only by lying outside it would come back.
+        // Sums have no valid range. So a cell of nothing but values outside the range must get the fill.
         Method::Sum => {
             let blank = parent.mask.as_deref().map_or(T::nearest(f64::NAN), T::read);
             combining(validity, Some(blank), |values| T::nearest(values.iter().map(|it| it.widen()).sum()))
@@ -99,7 +99,8 @@ fn of_values<T: Element>(parent: &Array, packing: (f64, f64), reduction: &Reduct
     }
 }
 
-/// A kernel that gives `combine` the values that are not missing. Without any, a cell is `blank`, or its first.
+/// A kernel that gives `combine` the values that are not missing. Without any, it gives `blank`, or
+/// else the first of the missing ones.
 fn combining<T: Element>(
     validity: Validity<T>,
     blank: Option<T>,

@@ -2,10 +2,8 @@
 
 use super::{Method, Pyramid, Reduction, conventions};
 use crate::Result;
-use crate::model::references::{naming_attributes, referred};
-use crate::model::{
-    Array, Attribute, Attributes, DataType, Dataset, Group, Scalar, VALID_RANGE_ATTRIBUTES, cf,
-};
+use crate::model::references::{self, naming_attributes, referred};
+use crate::model::{Array, Attributes, DataType, Dataset, Group, Scalar, VALID_RANGE_ATTRIBUTES, cf};
 use crate::source::Source;
 
 /// Attributes that hold for the cells of level 0 alone.
@@ -13,7 +11,7 @@ const OF_ONE_GRID: [&str; 3] = ["spatial:transform", "spatial:shape", "spatial:b
 
 /// Where the values of one array of the store come from.
 #[derive(Clone, Debug)]
-pub struct Member {
+pub struct LevelArray {
     pub level: usize,
     /// The source's array.
     pub base: usize,
@@ -21,7 +19,7 @@ pub struct Member {
     pub reduction: Option<Reduction>,
 }
 
-impl Member {
+impl LevelArray {
     /// An array of the source, at full resolution.
     pub fn copy(base: usize) -> Self {
         Self { level: 0, base, reduction: None }
@@ -35,14 +33,16 @@ fn path_in(level: usize, path: &str) -> String {
 
 impl Pyramid {
     /// All levels of `source`, in order.
-    pub(crate) fn describe(&self, source: &dyn Source) -> Result<(Dataset, Vec<Member>)> {
+    pub(crate) fn describe(&self, source: &dyn Source) -> Result<(Dataset, Vec<LevelArray>)> {
         let base = source.dataset();
         let root = Group { path: String::new(), attributes: conventions::attributes(self, source)? };
-        let mut dataset = Dataset { groups: vec![root], arrays: Vec::new(), ..base.clone() };
+        let (format, unsupported, notes) =
+            (base.format.clone(), base.unsupported.clone(), base.notes.clone());
+        let mut dataset = Dataset { format, groups: vec![root], arrays: Vec::new(), unsupported, notes };
         let bounds = referred(base, &["bounds"]);
         let unbounded: Vec<_> =
             bounds.iter().filter(|(it, _)| self.leaves_out(&base.arrays[**it])).map(|(_, it)| *it).collect();
-        let (mut members, mut latest) = (Vec::new(), vec![0; base.arrays.len()]);
+        let (mut level_arrays, mut latest) = (Vec::new(), vec![0; base.arrays.len()]);
         let axes = conventions::MapAxis::both(self, source)?;
         for level in 0..usize::from(self.levels) {
             for group in &base.groups {
@@ -67,10 +67,10 @@ impl Pyramid {
                     (path_in(level, &array.path), moved(array.attributes, level, &axes));
                 latest[index] = dataset.arrays.len();
                 dataset.arrays.push(array);
-                members.push(Member { level, base: index, reduction });
+                level_arrays.push(LevelArray { level, base: index, reduction });
             }
         }
-        Ok((dataset, members))
+        Ok((dataset, level_arrays))
     }
 }
 
@@ -82,7 +82,7 @@ fn adapt(array: &mut Array, method: Method) {
             .attributes
             .retain(|name, _| !VALID_RANGE_ATTRIBUTES.contains(&name.as_str()) && name != "actual_range");
     }
-    // The middle of two whole numbers is none.
+    // The middle of two integers need not be an integer.
     if let (Method::Centres | Method::Edges, Some(scalar)) = (method, cf::scalar(array))
         && !scalar.is_float()
     {
@@ -94,21 +94,15 @@ fn adapt(array: &mut Array, method: Method) {
 
 /// The attributes of a node inside a level.
 fn moved(mut attributes: Attributes, level: usize, [y, x]: &[conventions::MapAxis; 2]) -> Attributes {
-    let mut rewrite = |name: &str, change: &dyn Fn(&str) -> Option<String>| {
-        if let Some(text) = attributes.get(name).and_then(|it| change(it.value.as_str()?)) {
-            attributes.insert(name.into(), Attribute::untyped(text));
-        }
-    };
-    for name in naming_attributes() {
-        let inside =
-            |word: &str| if word.starts_with('/') { format!("/{level}{word}") } else { word.to_owned() };
-        rewrite(name, &|text| Some(text.split(' ').map(inside).collect::<Vec<_>>().join(" ")));
+    for key in naming_attributes() {
+        references::rewrite(&mut attributes, key, |name| {
+            name.starts_with('/').then(|| format!("/{level}{name}"))
+        });
     }
     if level > 0 {
         // GDAL's order: the left edge, its change by column and by row, then the same for the top.
-        rewrite("GeoTransform", &|text| {
-            let terms: Vec<f64> = text.split_whitespace().map(|it| it.parse().ok()).collect::<Option<_>>()?;
-            let [left, across, x_by_row, top, y_by_column, down] = terms[..] else { return None };
+        let scaled = attributes.get("GeoTransform").and_then(|old| {
+            let [left, across, x_by_row, top, y_by_column, down] = old.reals()?[..] else { return None };
             let ((columns, more_left), (rows, more_top)) =
                 (x.in_level(level, across), y.in_level(level, down));
             let terms = [
@@ -119,9 +113,13 @@ fn moved(mut attributes: Attributes, level: usize, [y, x]: &[conventions::MapAxi
                 y_by_column * columns,
                 down * rows,
             ];
-            Some(terms.map(|it| format!("{it:?}")).join(" "))
+            Some(old.with_reals(&terms))
         });
-        attributes.retain(|name, _| !OF_ONE_GRID.contains(&name.as_str()));
+        match scaled {
+            Some(scaled) => _ = attributes.insert("GeoTransform".into(), scaled),
+            None => _ = attributes.shift_remove("GeoTransform"),
+        }
+        OF_ONE_GRID.into_iter().for_each(|name| _ = attributes.shift_remove(name));
     }
     attributes
 }

@@ -3,7 +3,7 @@
 use super::Method;
 use super::kernels::{self, Kernel, Piece};
 use crate::Result;
-use crate::layout::{Cuts, Grid, Region};
+use crate::layout::{Cuts, Grid, Region, Written};
 use crate::model::block::{Arrangement, Block, Scratch, Window, sized};
 use crate::model::{Array, volume};
 use crate::source::{Access, ArrayReader};
@@ -13,10 +13,10 @@ const PIECE_ELEMENTS: u64 = 1 << 16;
 /// [`Access::cost`] of combining cells.
 const COMBINE_COST: f64 = 1.0;
 
-/// How one array follows from its twin in the level before.
+/// How one array follows from the same variable in the level before.
 #[derive(Clone, Debug)]
 pub struct Reduction {
-    /// That twin.
+    /// The array of that level.
     pub parent: usize,
     /// The one or two axes that are halved.
     pub axes: Vec<usize>,
@@ -54,6 +54,18 @@ impl Reduction {
         }
     }
 
+    /// The written part of a level, given that of its parent. Cells of nothing but fill give fill, except in a sum
+    /// or a coordinate.
+    pub fn written(&self, mut parent: Written) -> Option<Written> {
+        for Region { start, shape } in &mut parent.boxes {
+            for &axis in &self.axes {
+                let end = (start[axis] + shape[axis]).div_ceil(2);
+                (start[axis], shape[axis]) = (start[axis] / 2, end - start[axis] / 2);
+            }
+        }
+        matches!(self.method, Method::Mean | Method::Mode | Method::Nearest).then_some(parent)
+    }
+
     /// A reader over that of the `stored` parent.
     pub fn reader(
         &self,
@@ -82,7 +94,7 @@ struct LevelReader {
 }
 
 impl LevelReader {
-    /// The box to compute so as to have `wanted`, and the box of the parent that that takes.
+    /// The box to compute, which holds `wanted`, and the box of the parent that it is computed from.
     fn regions(&self, mut wanted: Region) -> (Region, Region) {
         let Reduction { axes, method, .. } = &self.reduction;
         if *method == Method::Edges {

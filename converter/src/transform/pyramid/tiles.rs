@@ -1,16 +1,16 @@
 //! The layouts of a pyramid: arrays on the map in tiles, and all else as usual.
 
 use super::choose::MOST_CHANNELS;
-use super::{Member, Pyramid, Tile};
+use super::{LevelArray, Pyramid, Tile};
 use crate::Result;
 use crate::layout::{Divide, Extent, Layout, LayoutOptions, Shape, ShapeSpec};
 use crate::model::{Array, Dataset};
 
-/// The layout of each array of `levels`, whose `members` come from `base`. The user's `options` outrank the tiles.
+/// The layout of each array of `levels`, whose `level_arrays` come from `base`. The user's `options` outrank the tiles.
 pub fn layouts(
     base: &Dataset,
     levels: &Dataset,
-    members: &[Member],
+    level_arrays: &[LevelArray],
     options: &LayoutOptions,
     pyramid: &Pyramid,
     tile: Tile,
@@ -33,13 +33,14 @@ pub fn layouts(
         }
     }
     let (mut layouts, mut flat, mut arrays) = (Vec::new(), base.clone(), levels.arrays.iter());
-    for level in members.chunk_by(|a, b| a.level == b.level) {
-        for (member, array) in level.iter().zip(arrays.by_ref()) {
-            flat.arrays[member.base] = Array { path: base.arrays[member.base].path.clone(), ..array.clone() };
+    for level in level_arrays.chunk_by(|a, b| a.level == b.level) {
+        for (level_array, array) in level.iter().zip(arrays.by_ref()) {
+            flat.arrays[level_array.base] =
+                Array { path: base.arrays[level_array.base].path.clone(), ..array.clone() };
         }
         let (plain, tiles) = (options.resolve_with(&flat, divide)?, tiled.resolve_with(&flat, divide)?);
         let layout =
-            |it: &Member| if is_map(&base.arrays[it.base]) { &tiles } else { &plain }[it.base].clone();
+            |it: &LevelArray| if is_map(&base.arrays[it.base]) { &tiles } else { &plain }[it.base].clone();
         layouts.extend(level.iter().map(layout));
     }
     Ok(layouts)
