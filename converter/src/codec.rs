@@ -23,7 +23,7 @@ use crate::model::block::sized;
 type Decoded<T> = Result<T, String>;
 
 const CUT_OFF: &str = "it ends too soon";
-const TOO_LARGE: &str = "it inflates beyond the size of a chunk";
+pub(crate) const TOO_LARGE: &str = "it inflates beyond the size of a chunk";
 
 /// The start of `out`, for the `length` that a chunk's header declares.
 fn declared(out: &mut Vec<u8>, length: u64, limit: usize) -> Decoded<&mut [u8]> {
