@@ -6,4 +6,5 @@ pub mod options;
 pub mod precision;
 pub mod pyramid;
 pub mod remote;
+pub mod reshape;
 pub mod route;

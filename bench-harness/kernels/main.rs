@@ -11,13 +11,11 @@ use zarrsmith_bench::answer::{Fingerprint, Reduction, answer};
 use zarrsmith_bench::client::Client;
 use zarrsmith_bench::subject::Subject;
 use zarrsmith_bench::workload::{Operations, Query, Workload};
-use zarrsmith_converter::layout::{Codec, Counter, Grid, Layout, Region, shape_label};
-use zarrsmith_converter::model::block::{Block, Scratch, shuffle, unshuffle};
-use zarrsmith_converter::model::{AxisNames, Selection};
-use zarrsmith_converter::source::{self, ReadPath, read_region};
-use zarrsmith_converter::store::LocalStore;
-use zarrsmith_converter::zarr::writer::ChunkEncoder;
-use zarrsmith_converter::{ConvertOptions, convert};
+use zarrsmith_converter::internals::{
+    Block, ChunkEncoder, ConvertOptions, Counter, Grid, Layout, LocalStore, Region, Scratch, convert,
+    open_source, read_region, shuffle, unshuffle,
+};
+use zarrsmith_converter::{AxisNames, Codec, ReadPath, Selection, shape_label};
 
 type Outcome = Result<(), Box<dyn Error>>;
 
@@ -25,7 +23,7 @@ const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../datasets/genera
 const CHUNK: [u64; 3] = [20, 180, 180];
 
 fn main() -> Outcome {
-    let source = source::open(SOURCE.as_ref())?;
+    let source = open_source(SOURCE.as_ref())?;
     let subject = Subject::new(source, None, &Selection::default(), &AxisNames::default())?;
     let mut criterion = Criterion::default().configure_from_args();
     for bench in [decoding, regrouping, gathering, shuffling, encoding, reducing, counting, reading] {

@@ -3,7 +3,8 @@
 //! 1. A quick search with usual prices says what kind of chunk to expect, and a sample is read to suit it.
 //! 2. Codecs are measured on the sample. One is chosen, and its speeds become the prices.
 //! 3. A thorough search gives the finalists.
-//! 4. Each is written and queried on the sample. Measured over estimated time corrects its estimate for the whole.
+//! 4. Each is written and queried on the sample. The ratio of its measured to its estimated time then
+//!    corrects its estimate for the whole variable.
 
 mod advice;
 mod candidates;
@@ -23,9 +24,8 @@ use measure::Finding;
 pub use mix::Mix;
 use mix::Task;
 use sample::Sample;
-use zarrsmith_converter::layout::{Codec, Layout, LayoutOptions, Shuffle, ZarrFormat, most_sensible_objects};
-use zarrsmith_converter::model::{Array, volume};
-use zarrsmith_converter::{Error, Observer, Result};
+use zarrsmith_converter::internals::{Array, Layout, LayoutOptions, most_sensible_objects, volume};
+use zarrsmith_converter::{Codec, Error, Observer, Result, Shuffle, ZarrFormat};
 
 use crate::storage::StorageModel;
 use crate::subject::Subject;
@@ -43,14 +43,14 @@ const WORTH_A_CHANGE: f64 = 0.9;
 /// What the user tells the advisor.
 #[derive(Clone, Debug, Default)]
 pub struct AdviseOptions {
-    /// None is time series and maps alike, or tiles where there is no time.
+    /// The default weighs time series and maps equally, or takes tiles where there is no time axis.
     pub mix: Option<Mix>,
     /// None is the local disk.
     pub storage: Option<StorageModel>,
-    /// For the variable. None keeps clear of a great many tiny objects.
+    /// The most objects that the variable may have. The default only rules out a great many tiny ones.
     pub max_objects: Option<u64>,
     pub format: ZarrFormat,
-    /// Those to choose from, the preferred one first. Empty is a usual set.
+    /// The codecs to choose from, the preferred one first. If empty, a usual set is tried.
     pub codecs: Vec<Codec>,
     /// Where the sample's stores are written. None is the temporary folder.
     pub scratch: Option<PathBuf>,
@@ -165,7 +165,7 @@ fn best_codec(trials: &[(u64, f64)]) -> usize {
     small.min_by(|a, b| time(a).total_cmp(&time(b))).unwrap_or(0)
 }
 
-/// The layouts to measure, each with the reason. `known` is one that keeps the limits.
+/// The layouts to measure, each with the reason. `known` is a layout that is within the limits.
 fn entrants(
     space: &Space,
     estimator: &Estimator<'_>,

@@ -8,12 +8,10 @@ use std::sync::Mutex;
 
 pub use fingerprint::Fingerprint;
 pub use reduce::{Means, Reduction};
-use zarrsmith_converter::layout::Region;
-use zarrsmith_converter::lock;
-use zarrsmith_converter::model::Array;
-use zarrsmith_converter::model::block::{Arrangement, Block};
+use zarrsmith_converter::internals::{Arrangement, Array, Block, Region};
 use zarrsmith_converter::{Error, Observer, Result};
 
+use crate::lock;
 use crate::workload::Query;
 
 /// Takes a box of elements in C order. It is called from several threads at once.

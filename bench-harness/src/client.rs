@@ -1,6 +1,6 @@
 //! Reads and edits one array of a real store, as a good client would.
 //!
-//! zarrs reads the metadata, names the objects and runs the codecs. The requests are ours, since zarrs makes
+//! zarrs reads the metadata, names the objects and decodes them. The requests are ours, since zarrs makes
 //! two for each chunk of a shard, where one can fetch a whole run of neighbours.
 
 mod edit;
@@ -16,15 +16,13 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use zarrs::array::codec::ShardingCodecConfigurationV1;
 use zarrs::array::{
-    ArrayBytes, ArrayMetadata, ArrayToBytesCodecTraits, CodecChain, CodecOptions, DataType, FillValue,
-    data_type,
+    ArrayMetadata, ArrayToBytesCodecTraits, CodecChain, CodecOptions, DataType, FillValue, data_type,
 };
 use zarrsmith_converter::Result;
-use zarrsmith_converter::error::Place;
-use zarrsmith_converter::layout::{Counter, Grid, Layout, Region, index_bytes};
-use zarrsmith_converter::model::block::fill;
-use zarrsmith_converter::model::{Array, join_path};
-use zarrsmith_converter::store::{ByteRange, Store, ZarrsAdapter};
+use zarrsmith_converter::internals::{
+    Array, ByteRange, ChunkPacker, Counter, Grid, Layout, Place, Region, Store, ZarrsAdapter, fill,
+    index_bytes, join_path,
+};
 
 use crate::answer::{Reader, Visitor};
 
@@ -36,6 +34,7 @@ pub struct Client {
     chunks: Grid,
     objects: Grid,
     chunk_codec: Codec,
+    packer: ChunkPacker,
     /// None without shards.
     index_codec: Option<Codec>,
     chunks_per_request: usize,
@@ -52,7 +51,7 @@ struct Codec {
 
 impl Codec {
     fn new(chain: Arc<CodecChain>, data_type: DataType, fill: FillValue) -> Self {
-        // The threads are already shared out among the chunks.
+        // Each chunk is decoded on one thread, since the chunks already keep all threads busy.
         Self { chain, data_type, fill, options: CodecOptions::default().with_concurrent_target(1) }
     }
 
@@ -60,17 +59,6 @@ impl Codec {
         let decoded =
             self.chain.decode(bytes.into(), &lengths(shape), &self.data_type, &self.fill, &self.options);
         decoded.map_err(text)?.into_fixed().map_err(text)
-    }
-
-    fn encode(&self, elements: Vec<u8>, shape: &[u64]) -> Result<Vec<u8>, String> {
-        let encoded = self.chain.encode(
-            ArrayBytes::new_flen(elements),
-            &lengths(shape),
-            &self.data_type,
-            &self.fill,
-            &self.options,
-        );
-        encoded.map(Cow::into_owned).map_err(text)
     }
 }
 
@@ -117,6 +105,7 @@ impl Client {
             chunks: layout.chunk_grid(),
             objects: layout.object_grid(),
             chunk_codec: Codec::new(chain, zarr.data_type().clone(), zarr.fill_value().clone()),
+            packer: ChunkPacker::new(&array.data_type, layout.codec, None, Default::default()),
             index_codec,
             chunks_per_request: counter.chunks_per_request() as usize,
             zarr,
@@ -216,7 +205,7 @@ impl Client {
 impl Reader for Client {
     fn visit(&self, region: &Region, visitor: &Visitor<'_>) -> Result<()> {
         let objects = self.objects.cells(region);
-        // One job for each, so that no thread is idle while another has requests waiting.
+        // Each object is a job of its own, so that no thread is idle while another has requests waiting.
         let positions = (0..objects.volume() as usize).into_par_iter().with_max_len(1);
         positions
             .try_for_each(|position| self.visit_object(&objects.index_at(position as u64), region, visitor))

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
-use zarrsmith_converter::machine;
+use zarrsmith_converter::internals::{cores, memory_limit};
 
 use crate::results::Hardware;
 
@@ -14,8 +14,8 @@ pub fn describe(folder: &Path) -> Hardware {
     let system = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
     Hardware {
         cpu: system.cpus().first().map(|cpu| cpu.brand().trim().to_owned()).unwrap_or_default(),
-        cores: machine::cores(),
-        memory_bytes: machine::memory_limit(),
+        cores: cores(),
+        memory_bytes: memory_limit(),
         os: System::long_os_version().unwrap_or_else(|| std::env::consts::OS.into()),
         disk: disk(folder).unwrap_or_else(|| "local disk".into()),
     }

@@ -13,3 +13,8 @@ pub mod storage;
 pub mod study;
 pub mod subject;
 pub mod workload;
+
+/// Locks `mutex`. A panic in its holder ends the run anyway, so poisoning adds nothing.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

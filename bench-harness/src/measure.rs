@@ -9,12 +9,11 @@ mod writes;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use memory::Watch;
+pub use memory::PeakMeter;
 pub use protocol::Protocol;
 use protocol::Sample;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use zarrsmith_converter::layout::{Counter, Layout};
-use zarrsmith_converter::store::Store;
+use zarrsmith_converter::internals::{Counter, Layout, Store};
 use zarrsmith_converter::{Error, Observer, Result};
 
 use crate::answer::Fingerprint;
@@ -31,8 +30,8 @@ pub struct Task {
     pub expected: Vec<Fingerprint>,
 }
 
-/// What every contestant of one dataset goes through.
-pub struct Course<'a> {
+/// The workloads and storages on which every contestant of one dataset is timed.
+pub struct Suite<'a> {
     pub subject: &'a Subject,
     pub tasks: &'a [Task],
     pub protocol: &'a Protocol,
@@ -51,7 +50,7 @@ struct Rig<'a> {
     pool: ThreadPool,
 }
 
-impl Course<'_> {
+impl Suite<'_> {
     /// Runs the reads and then the edits, which change the `store`. It has a `folder` if it is on this machine.
     pub fn run_store(
         &self,
@@ -63,7 +62,7 @@ impl Course<'_> {
             Operations::Writes(edits) => &edits[..],
             Operations::Reads(_) => &[],
         });
-        // An append goes past the last of a list of lengths.
+        // An append would go past the end of a rectilinear grid, whose chunk lengths are a fixed list.
         let layout = &edits.fold(layout.clone(), |layout, edit| layout.covering(&edit.shape));
         let sleeps = |storage: &&Storage| storage.model.as_ref().is_some_and(|model| model.sleep);
         let (sleeping, direct): (Vec<_>, Vec<_>) = self.storages.iter().partition(sleeps);

@@ -6,8 +6,8 @@
 //! measured" or "does not apply", and becomes an empty cell.
 
 use serde::{Deserialize, Serialize};
-use zarrsmith_converter::layout::{Rectilinear, grid_labels};
-use zarrsmith_converter::transform::precision::Budget;
+use zarrsmith_converter::internals::Rectilinear;
+use zarrsmith_converter::{Budget, grid_labels};
 
 /// Everything that one study measured.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,16 +1,14 @@
 //! Reads the source itself: as fast as possible for the answers to expect, and through HDF5 as a contestant.
 
 use rayon::prelude::*;
-use zarrsmith_converter::layout::{Cuts, Grid, Region};
-use zarrsmith_converter::model::block::{Block, Scratch, sized};
-use zarrsmith_converter::source::{ArrayReader, ReadPath};
-use zarrsmith_converter::{Observer, Result};
+use zarrsmith_converter::internals::{ArrayReader, Block, Cuts, Grid, Region, Scratch, sized};
+use zarrsmith_converter::{Observer, ReadPath, Result};
 
 use crate::answer::{Reader, Visitor};
 use crate::subject::Subject;
 
 const PIECE_ELEMENTS: u64 = 1 << 20;
-/// Bounds how often a cache that is too small has one chunk decoded, and so how long a study takes.
+/// Bounds how often one chunk is decoded again when the cache is too small, and so how long a study takes.
 const MOST_SLABS_PER_CHUNK: u64 = 16;
 
 /// The variable in its source.

@@ -1,4 +1,4 @@
-//! What crosses the transport, and what it would take on an object store.
+//! The requests that a query makes of a store, and what they would take on an object store.
 
 mod delayed;
 mod meter;
@@ -14,7 +14,7 @@ use zarrsmith_converter::{Error, Result};
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Storage {
     pub name: String,
-    /// None for the place where the stores really are.
+    /// None for the real disk or bucket that holds the stores.
     pub model: Option<StorageModel>,
 }
 

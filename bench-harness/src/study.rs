@@ -14,12 +14,10 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 pub use run::Outcome;
-use zarrsmith_converter::layout::{Codec, Shape, ZarrFormat};
-use zarrsmith_converter::model::{AxisNames, Selection};
-use zarrsmith_converter::source::Source;
-use zarrsmith_converter::store::RemoteOptions;
-use zarrsmith_converter::transform::precision::Budget;
-use zarrsmith_converter::{Error, Observer, Resources, Result};
+use zarrsmith_converter::internals::{Resources, Shape};
+use zarrsmith_converter::{
+    AxisNames, Budget, Codec, Error, Observer, RemoteOptions, Result, Selection, Source, ZarrFormat,
+};
 
 use crate::measure::Protocol;
 use crate::results::Cache;
@@ -41,20 +39,20 @@ pub struct Study {
     pub disk_budget: Option<u64>,
     /// The memory budget of the conversions.
     pub memory: Option<u64>,
-    pub datasets: Vec<Written<DatasetWish>>,
+    pub datasets: Vec<Located<DatasetSpec>>,
 }
 
-/// A wish, and where it was written.
+/// A part of a study, and where the user wrote it.
 #[derive(Clone, Debug)]
-pub struct Written<T> {
-    pub wish: T,
+pub struct Located<T> {
+    pub spec: T,
     /// The file and line, for messages; none on the command line.
     pub origin: Option<String>,
 }
 
 /// One variable, with the layouts and workloads to try on it.
 #[derive(Clone, Debug, Default)]
-pub struct DatasetWish {
+pub struct DatasetSpec {
     /// The default is the variable's name.
     pub name: Option<String>,
     pub sources: Vec<String>,
@@ -64,17 +62,17 @@ pub struct DatasetWish {
     pub axes: AxisNames,
     /// Whether the source itself competes.
     pub with_source: bool,
-    /// None means the source's chunks and the automatic ones.
-    pub layouts: Vec<Written<LayoutWish>>,
-    /// None means two that suit the variable's axes.
-    pub workloads: Vec<Written<Workload>>,
+    /// If empty, the source's chunks and the automatic ones.
+    pub layouts: Vec<Located<LayoutSpec>>,
+    /// If empty, two that suit the variable's axes.
+    pub workloads: Vec<Located<Workload>>,
     /// The two read workloads to plot against each other.
-    pub trade_off: Option<Written<[String; 2]>>,
+    pub trade_off: Option<Located<[String; 2]>>,
 }
 
 /// One layout to try. As text it is `CHUNKS` or `CHUNKS/SHARDS`.
 #[derive(Clone, Debug)]
-pub struct LayoutWish {
+pub struct LayoutSpec {
     pub chunks: Shape,
     pub shards: Shape,
     pub codec: Codec,
@@ -89,7 +87,7 @@ pub struct LayoutWish {
 pub type Opener<'a> = dyn Fn(&[String], Selection) -> Result<Arc<dyn Source>> + 'a;
 
 /// Where and with what a study runs.
-pub struct Setting<'a> {
+pub struct Environment<'a> {
     /// The report's folder, which also keeps the finished trials.
     pub out: PathBuf,
     /// A folder or URL for the stores, if not `out`.
@@ -120,14 +118,14 @@ impl Default for Study {
     }
 }
 
-impl<T> From<T> for Written<T> {
-    fn from(wish: T) -> Self {
-        Self { wish, origin: None }
+impl<T> From<T> for Located<T> {
+    fn from(spec: T) -> Self {
+        Self { spec, origin: None }
     }
 }
 
-impl<T> Written<T> {
-    /// Adds the line to an error that this wish caused.
+impl<T> Located<T> {
+    /// Adds the line to an error that this spec caused.
     fn blame(&self, error: Error) -> Error {
         match (&self.origin, error) {
             (
@@ -145,7 +143,7 @@ impl<T> Written<T> {
     }
 }
 
-impl LayoutWish {
+impl LayoutSpec {
     /// These chunks and shards, in the default codec and format.
     pub fn new(chunks: Shape, shards: Shape) -> Self {
         Self {
@@ -167,7 +165,7 @@ impl LayoutWish {
     }
 }
 
-impl FromStr for LayoutWish {
+impl FromStr for LayoutSpec {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {

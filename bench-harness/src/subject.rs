@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use zarrsmith_converter::Provenance;
-use zarrsmith_converter::model::{Array, AxisFinder, AxisNames, DataType, Role, Scalar, Selection, is_named};
-use zarrsmith_converter::source::Source;
-use zarrsmith_converter::transform::View;
-use zarrsmith_converter::transform::derived::Derived;
-use zarrsmith_converter::transform::precision::{Budget, PrecisionSpec};
-use zarrsmith_converter::{ConvertOptions, Error, Result};
+use zarrsmith_converter::internals::{
+    Array, AxisFinder, ConvertOptions, DataType, Derived, Role, Scalar, View, is_named,
+};
+use zarrsmith_converter::{AxisNames, Budget, Error, PrecisionSpec, Provenance, Result, Selection, Source};
 
 /// A variable of a source.
 pub struct Subject {

@@ -6,9 +6,8 @@ use std::str::FromStr;
 
 pub use place::Placed;
 use serde::Serialize;
-use zarrsmith_converter::layout::Region;
-use zarrsmith_converter::model::IndexRange;
-use zarrsmith_converter::{Error, Result};
+use zarrsmith_converter::internals::Region;
+use zarrsmith_converter::{Error, IndexRange, Result};
 
 /// A kind of query or edit, for any array: `timeseries`, `mean_map:24`, `lat=10:20,lon=5:9/mean=lat,lon`.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use zarrsmith_bench::report::units::Unit;
 use zarrsmith_bench::request::{BenchReport, BenchRequest, ContestOptions, MethodOptions};
 use zarrsmith_bench::results::{Dataset, Trial};
-use zarrsmith_bench::study::LayoutWish;
+use zarrsmith_bench::study::LayoutSpec;
 use zarrsmith_converter::{AxisNames, Budget, Codec, Result, Shuffle, ZarrFormat, parse_size};
 
 use crate::flags::input::InputArgs;
@@ -66,7 +66,7 @@ struct ContestArgs {
     /// Shapes as for convert, as in 20x10x10 or time=20,lat=10,lon=10/auto. Repeatable [default: source, auto and
     /// auto/auto]
     #[arg(long, value_name = "CHUNKS[/SHARDS]", allow_hyphen_values = true)]
-    layout: Vec<LayoutWish>,
+    layout: Vec<LayoutSpec>,
     /// timeseries, map, spatial_mean, region, region_series, mean_map:N, profile, ensemble, tile:N, row, column, scan,
     /// edit_cells, edit_window, edit_step, append, or a selection such as time=0:24,lat=5/mean=time. Repeatable
     /// [default: timeseries and map]

@@ -9,7 +9,7 @@ use crate::flags::remote::RemoteArgs;
 #[derive(clap::Args)]
 pub struct InputArgs {
     #[command(flatten)]
-    pub selection: SelectionArgs,
+    selection: SelectionArgs,
     /// Follow external links, external storage and virtual sources out of the source's folder
     #[arg(long)]
     allow_outside: bool,
@@ -28,13 +28,5 @@ impl InputArgs {
             buckets: self.remote.buckets.options(),
             download_cache: self.remote.download_cache,
         }
-    }
-
-    pub fn open(
-        &self,
-        sources: &[String],
-        scratch: Option<&std::path::Path>,
-    ) -> zarrsmith_converter::Result<std::sync::Arc<dyn zarrsmith_converter::Source>> {
-        self.options().open(sources, scratch, Default::default(), &Default::default())
     }
 }

@@ -58,10 +58,6 @@ impl SelectionArgs {
             select: select.clone(),
         }
     }
-
-    pub fn selection(&self) -> zarrsmith_converter::Selection {
-        self.options().resolve()
-    }
 }
 
 #[derive(clap::Args)]

@@ -1,7 +1,6 @@
 //! The options that add coarser levels, and the report of how they are made.
 
-use zarrsmith_converter::PerVariable;
-use zarrsmith_converter::{LevelCount, Method, Pyramid, Tile};
+use zarrsmith_converter::{LevelCount, Method, PerVariable, Pyramid, Tile};
 
 use crate::print::table::counted;
 

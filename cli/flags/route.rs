@@ -1,7 +1,6 @@
 //! The arguments `SOURCE... DEST`.
 
-use zarrsmith_converter::local_path;
-use zarrsmith_converter::{Error, Result};
+use zarrsmith_converter::{Error, Result, local_path};
 
 /// One list, because clap allows no option between a list and an argument that follows it.
 #[derive(clap::Args)]

@@ -61,6 +61,7 @@ pub use request::{
 // The values in requests.
 pub use engine::resources::parse_size;
 pub use layout::{Codec, ShapeSpec, Shuffle, ZarrFormat};
+pub use model::{AttributeChange, FloatType, Rename, Reshaping, ValueRanges, WrapLon};
 pub use model::{AxisNames, IndexRange, JoinWishes, Overlap, PerVariable, Selection};
 pub use plan::{Part, ReadPath};
 pub use request::CodecChoice;
@@ -82,6 +83,7 @@ pub use ops::manifest::AdoptReport;
 pub use ops::sync::SyncReport;
 pub use ops::verify::VerifyReport;
 pub use request::{FinishReport, Planned, Report, RunReport, StoreDiff, Verification};
+pub use transform::coordinate::Extent;
 pub use transform::precision::Loss;
 pub use transform::pyramid::Pyramid;
 pub use zarr::manifest::StoreReport;
@@ -93,27 +95,52 @@ pub use request::ErrorReport;
 // For showing reports.
 pub use error::shown;
 pub use layout::{grid_labels, shape_label};
+pub use model::{ancestors, split_path};
 pub use store::redact;
 
 pub use engine::resources::Resources;
 pub use lock::lock;
 pub use ops::append::{AppendOptions, append};
-pub use ops::convert::{ConvertOptions, convert};
+pub use ops::convert::ConvertOptions;
+pub use ops::convert::convert;
 pub use ops::inspect::inspect;
 pub use ops::update::{UpdateOptions, update};
 pub use ops::verify::{VerifyOptions, verify};
 
-/// The pieces that the harness measures, that the fuzz target feeds, and that a [`Source`] is written with.
+/// The pieces that the harness measures, that the fuzz target feeds, and that a [`Source`] is written with. They
+/// bypass the checks of the requests, and change with the stages that they belong to.
 pub mod internals {
+    pub use crate::codec::filters::{Filter, as_codec, decode_chain};
+    pub use crate::engine::resources::Resources;
     pub use crate::error::Place;
-    pub use crate::layout::{Cuts, Grid, Region, Shape};
-    pub use crate::model::block::{Scratch, Window, strides};
-    pub use crate::model::{
-        Array, Attribute, Attributes, DataType, Dataset, Dimension, Finding, Group, Rounding, Scalar,
-        TextSize, volume,
+    pub use crate::layout::{
+        Counter, Cuts, Grid, LARGEST_CHUNK_BYTES, Ladder, Layout, LayoutOptions, Prices, ReadCount,
+        Rectilinear, Region, Score, Shape, descend, index_bytes, most_sensible_objects,
     };
+    pub use crate::machine::{cores, free_space, host, memory_limit, peak_resident_bytes};
+    pub use crate::model::block::{
+        Arrangement, Block, Scratch, Window, fill, shuffle, sized, strides, unshuffle,
+    };
+    pub use crate::model::{
+        Array, Attribute, Attributes, AxisFinder, DataType, Dataset, Dimension, Finding, Group, Number, Role,
+        Rounding, Scalar, TextSize, TimeUnits, is_named, join_path, volume,
+    };
+    pub use crate::ops::cluster::ClusterPlan;
+    pub use crate::ops::convert::{ConvertOptions, convert, convert_to};
+    pub use crate::ops::inspect::inspect;
     pub use crate::request::{require_not_both, require_within, size};
-    pub use crate::source::{Access, ArrayReader, Stamp};
+    pub use crate::source::{
+        Access, ArrayReader, Stamp, ZarrSource, argument_in, open as open_source, read_region,
+    };
+    pub use crate::store::{
+        ByteRange, LocalStore, MemoryStore, ObjectWriter, ROOT_KEYS, Store, Version, Visitor, ZarrsAdapter,
+        below, is_url, open_bucket,
+    };
     pub use crate::text;
+    pub use crate::transaction::Destination;
     pub use crate::transform::View;
+    pub use crate::transform::derived::Derived;
+    pub use crate::transform::periods::Periods;
+    pub use crate::zarr::manifest::{ArrayManifest, Outline};
+    pub use crate::zarr::writer::{ChunkEncoder, ChunkPacker, put_shard};
 }

@@ -36,7 +36,7 @@ pub enum Axis {
 
 /// How values are stored.
 #[derive(Clone, Copy, Debug)]
-pub enum Encoding {
+pub enum StoredForm {
     /// float32 with this many bits of mantissa, since archives rarely hold all 23.
     Float { bits: u32 },
     /// int16 with CF packing.
@@ -52,7 +52,7 @@ pub struct Variable {
     pub name: &'static str,
     pub standard_name: &'static str,
     pub units: &'static str,
-    pub encoding: Encoding,
+    pub stored_form: StoredForm,
     pub field: fn(&Tile) -> Vec<f32>,
     /// Whether it has only the last two axes.
     pub constant: bool,
@@ -74,12 +74,12 @@ impl Name {
     pub fn recipe(self) -> Recipe {
         use Axis::{Depth, Easting, Latitude, Longitude, Member, Northing};
         let time = |step_hours| Axis::Time { step_hours };
-        let float = |bits| Encoding::Float { bits };
-        let variable = |name, standard_name, units, encoding, field| Variable {
+        let float = |bits| StoredForm::Float { bits };
+        let variable = |name, standard_name, units, stored_form, field| Variable {
             name,
             standard_name,
             units,
-            encoding,
+            stored_form,
             field,
             constant: false,
         };
@@ -91,13 +91,13 @@ impl Name {
             variables,
         };
         let sea = variable("sst", "sea_surface_temperature", "K", float(18), fields::sea_temperature);
-        let air = |encoding| variable("t2m", "air_temperature", "K", encoding, fields::air_temperature);
+        let air = |stored_form| variable("t2m", "air_temperature", "K", stored_form, fields::air_temperature);
         match self {
             Self::Sample => {
                 let constant = |variable| Variable { constant: true, ..variable };
                 let variables = vec![
                     sea,
-                    air(Encoding::Packed { scale: 0.002, offset: 275.0 }),
+                    air(StoredForm::Packed { scale: 0.002, offset: 275.0 }),
                     variable(
                         "tp",
                         "lwe_thickness_of_precipitation_amount",
@@ -110,7 +110,7 @@ impl Name {
                         "land_mask",
                         "land_binary_mask",
                         "1",
-                        Encoding::Flag,
+                        StoredForm::Flag,
                         fields::land_mask,
                     )),
                 ];
@@ -123,7 +123,7 @@ impl Name {
                 vec![sea],
             ),
             Self::Glorys => {
-                let packed = Encoding::Packed { scale: 0.0015, offset: 30.0 };
+                let packed = StoredForm::Packed { scale: 0.0015, offset: 30.0 };
                 let salt = variable("so", "sea_water_salinity", "1e-3", packed, fields::salinity);
                 recipe(
                     "Ocean salinity",
@@ -138,7 +138,7 @@ impl Name {
             }
             Self::Image => {
                 let (name, counts) =
-                    ("surface_bidirectional_reflectance", Encoding::Counts { scale: 0.0001 });
+                    ("surface_bidirectional_reflectance", StoredForm::Counts { scale: 0.0001 });
                 let band = variable("reflectance", name, "1", counts, fields::reflectance);
                 let image = recipe("Satellite image", &[Northing, Easting], &[10_000, 10_000], vec![band]);
                 Recipe { chunks: Some(vec![512, 512]), ..image }
@@ -198,7 +198,7 @@ impl Axis {
     }
 }
 
-impl Encoding {
+impl StoredForm {
     /// The size of a stored value.
     pub fn size(self) -> usize {
         match self {

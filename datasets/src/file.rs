@@ -8,11 +8,11 @@ use anyhow::{Context, Result};
 use libdeflater::{CompressionLvl, Compressor};
 use rayon::prelude::*;
 
-use crate::catalogue::{Axis, Encoding, Recipe, Variable};
+use crate::catalogue::{Axis, Recipe, StoredForm, Variable};
 use crate::noise::Tile;
 
 /// One file to write.
-pub struct Part<'a> {
+pub struct OutputFile<'a> {
     pub recipe: &'a Recipe,
     /// The indices of the whole dataset that the file holds, along each axis.
     pub ranges: Vec<Range<usize>>,
@@ -21,7 +21,7 @@ pub struct Part<'a> {
     pub deflate: u8,
 }
 
-impl Part<'_> {
+impl OutputFile<'_> {
     /// Writes the file, which appears only when it is complete.
     pub fn write(&self, path: &Path) -> Result<()> {
         let folder = path.parent().context("the path names no file")?;
@@ -70,11 +70,11 @@ impl Part<'_> {
         for variable in &self.recipe.variables {
             let names: Vec<_> =
                 self.axes(variable).map(|axis| self.recipe.axes[axis].description().0).collect();
-            let mut defined = match variable.encoding {
-                Encoding::Float { .. } => file.add_variable::<f32>(variable.name, &names),
-                Encoding::Packed { .. } => file.add_variable::<i16>(variable.name, &names),
-                Encoding::Counts { .. } => file.add_variable::<u16>(variable.name, &names),
-                Encoding::Flag => file.add_variable::<u8>(variable.name, &names),
+            let mut defined = match variable.stored_form {
+                StoredForm::Float { .. } => file.add_variable::<f32>(variable.name, &names),
+                StoredForm::Packed { .. } => file.add_variable::<i16>(variable.name, &names),
+                StoredForm::Counts { .. } => file.add_variable::<u16>(variable.name, &names),
+                StoredForm::Flag => file.add_variable::<u8>(variable.name, &names),
             }?;
             defined.set_chunking(&self.chunks(variable))?;
             if self.deflate > 0 {
@@ -97,7 +97,8 @@ impl Part<'_> {
             let make = |position| {
                 let start: Vec<_> =
                     index_at(position, &counts).iter().zip(&chunks).map(|(i, n)| i * n).collect();
-                let bytes = self.filter(self.chunk(variable, &start, &chunks), variable.encoding.size())?;
+                let bytes =
+                    self.filter(self.chunk(variable, &start, &chunks), variable.stored_form.size())?;
                 Ok((start, bytes))
             };
             let made: Result<Vec<_>> = (first..total.min(first + batch)).into_par_iter().map(make).collect();
@@ -108,7 +109,7 @@ impl Part<'_> {
 
     /// The stored values of the chunk at `start`, with zeros beyond the map's edge.
     fn chunk(&self, variable: &Variable, start: &[usize], chunks: &[usize]) -> Vec<u8> {
-        let (y, x, size) = (chunks.len() - 2, chunks.len() - 1, variable.encoding.size());
+        let (y, x, size) = (chunks.len() - 2, chunks.len() - 1, variable.stored_form.size());
         let (ranges, lengths) = (&self.ranges[self.axes(variable)], &self.recipe.shape[self.axes(variable)]);
         let span = |axis: usize| start[axis]..lengths[axis].min(start[axis] + chunks[axis]);
         let (rows, columns, height, width) = (span(y), span(x), lengths[y], lengths[x]);
@@ -128,7 +129,7 @@ impl Part<'_> {
             for (values, row) in
                 values.chunks_exact(tile.columns.len()).zip(map.chunks_exact_mut(chunks[x] * size))
             {
-                variable.encoding.store(values, row);
+                variable.stored_form.store(values, row);
             }
         }
         bytes
@@ -152,18 +153,18 @@ impl Part<'_> {
 }
 
 fn describe(defined: &mut netcdf::VariableMut<'_>, variable: &Variable) -> Result<()> {
-    match variable.encoding {
-        Encoding::Float { .. } => defined.set_fill_value(f32::NAN)?,
-        Encoding::Packed { scale, offset } => {
+    match variable.stored_form {
+        StoredForm::Float { .. } => defined.set_fill_value(f32::NAN)?,
+        StoredForm::Packed { scale, offset } => {
             defined.set_fill_value(i16::MIN)?;
             defined.put_attribute("scale_factor", f64::from(scale))?;
             defined.put_attribute("add_offset", f64::from(offset))?;
         }
-        Encoding::Counts { scale } => {
+        StoredForm::Counts { scale } => {
             defined.set_fill_value(0_u16)?;
             defined.put_attribute("scale_factor", f64::from(scale))?;
         }
-        Encoding::Flag => {}
+        StoredForm::Flag => {}
     }
     defined.put_attribute("standard_name", variable.standard_name)?;
     defined.put_attribute("units", variable.units)?;

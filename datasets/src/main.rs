@@ -13,7 +13,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use catalogue::{Axis, Name, Recipe};
 use clap::{Parser, ValueEnum};
-use file::Part;
+use file::OutputFile;
 
 /// Several chunks are in memory at once on each core.
 const MOST_CHUNK_VALUES: usize = 1 << 26;
@@ -77,19 +77,19 @@ impl Args {
 
     fn run(&self) -> Result<()> {
         let recipe = &self.recipe()?;
-        let write = |part: &Part<'_>, path: &Path| {
-            part.write(&std::path::absolute(path)?)
+        let write = |file: &OutputFile<'_>, path: &Path| {
+            file.write(&std::path::absolute(path)?)
                 .with_context(|| format!("cannot write {}", path.display()))
         };
         let ranges = recipe.shape.iter().map(|&length| 0..length).collect();
-        let mut part = Part { recipe, ranges, seed: self.seed, deflate: self.deflate };
-        let Some(steps) = self.steps_per_file.map(NonZeroUsize::get) else { return write(&part, &self.path) };
+        let mut file = OutputFile { recipe, ranges, seed: self.seed, deflate: self.deflate };
+        let Some(steps) = self.steps_per_file.map(NonZeroUsize::get) else { return write(&file, &self.path) };
         let time = recipe.axes.iter().position(|axis| matches!(axis, Axis::Time { .. }));
         let time = time.context("--steps-per-file needs a dataset with a time axis")?;
         let name = self.name.to_possible_value().context("the dataset has no name")?;
         for (number, first) in (0..recipe.shape[time]).step_by(steps).enumerate() {
-            part.ranges[time] = first..recipe.shape[time].min(first.saturating_add(steps));
-            write(&part, &self.path.join(format!("{}-{number:04}.nc", name.get_name())))?;
+            file.ranges[time] = first..recipe.shape[time].min(first.saturating_add(steps));
+            write(&file, &self.path.join(format!("{}-{number:04}.nc", name.get_name())))?;
         }
         Ok(())
     }

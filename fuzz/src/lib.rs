@@ -6,21 +6,16 @@ use std::io::Write;
 use std::sync::Arc;
 
 use zarrsmith_bench::advise::Mix;
-use zarrsmith_bench::study::{LayoutWish, Study};
+use zarrsmith_bench::study::{LayoutSpec, Study};
 use zarrsmith_bench::workload::Workload;
-use zarrsmith_converter::codec::filters::{self, Filter};
-use zarrsmith_converter::layout::{Codec, LayoutOptions, Region, ShapeSpec};
-use zarrsmith_converter::model::block::Scratch;
-use zarrsmith_converter::model::{
-    Array, AxisNames, DataType, Dataset, Dimension, IndexRange, Number, Role, Scalar, TimeUnits, volume,
+use zarrsmith_converter::internals::{
+    Array, ArrayManifest, ClusterPlan, DataType, Dataset, Dimension, Filter, LayoutOptions, MemoryStore,
+    Number, Outline, Region, Role, Scalar, Scratch, Store, TimeUnits, ZarrSource, as_codec, decode_chain,
+    open_source, read_region, volume,
 };
-use zarrsmith_converter::ops::cluster::ClusterPlan;
-use zarrsmith_converter::plan::Part;
-use zarrsmith_converter::source::{self, ReadPath, Source, ZarrSource};
-use zarrsmith_converter::store::{MemoryStore, Store, redact};
-use zarrsmith_converter::transform::precision::PrecisionSpec;
-use zarrsmith_converter::transform::pyramid::LevelCount;
-use zarrsmith_converter::zarr::manifest::{ArrayManifest, Outline};
+use zarrsmith_converter::{
+    AxisNames, Codec, IndexRange, LevelCount, Part, PrecisionSpec, ReadPath, ShapeSpec, Source, redact,
+};
 
 /// A real run refuses a chunk that does not fit its budget. This stands for that.
 const MOST_SCRATCH_BYTES: u64 = 64 << 20;
@@ -56,14 +51,12 @@ fn reads(source: &dyn Source) -> bool {
             shape: vec![1; array.shape.len()],
         };
         volume(&array.shape) == 0
-            || (is_small
-                && !array.data_type.is_variable()
-                && source::read_region(source, index, &last).is_ok())
+            || (is_small && !array.data_type.is_variable() && read_region(source, index, &last).is_ok())
     })
 }
 
 fn classic_file(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"CDF") && in_file(bytes, |path| source::open(path).is_ok_and(|it| reads(&*it)))
+    bytes.starts_with(b"CDF") && in_file(bytes, |path| open_source(path).is_ok_and(|it| reads(&*it)))
 }
 
 /// A line of filters, each an id and its values; then the chunk, which should inflate to 256 bytes.
@@ -74,9 +67,9 @@ fn filter_chain(bytes: &[u8]) -> bool {
         Some(Filter { id: numbers.next()?, name: String::new(), values: numbers.collect() })
     };
     let chain: Vec<_> = String::from_utf8_lossy(line).split(',').filter_map(filter).take(32).collect();
-    let _ = filters::as_codec(&chain, 4);
+    let _ = as_codec(&chain, 4);
     let mut scratch = Scratch { front: chunk.to_vec(), ..Scratch::default() };
-    filters::decode_chain(chain.iter(), &mut scratch, chunk.len(), 256).is_ok()
+    decode_chain(chain.iter(), &mut scratch, chunk.len(), 256).is_ok()
 }
 
 /// Lines: units, a calendar, a value, and other units.
@@ -101,7 +94,7 @@ fn options(text: &str) -> bool {
             line.parse::<LevelCount>(),
             line.parse::<Part>(),
             line.parse::<Mix>(),
-            line.parse::<LayoutWish>(),
+            line.parse::<LayoutSpec>(),
         );
         let _ = line.parse::<IndexRange>().map(|it| it.resolve(12));
         let _ = line.parse::<Workload>().map(|it| it.place(&array, &roles, 1, 2));

@@ -30,7 +30,7 @@ class DatasetSource:
         self.location = location
         self.dataset = as_dataset(data)
         self.variables: list[EncodedVariable] = []
-        variables, attributes = encode_dataset_coordinates(self.dataset)  # type: ignore[no-untyped-call]
+        variables, attributes = encode_dataset_coordinates(self.dataset)
         unlimited = self.dataset.encoding.get("unlimited_dims") or ()
         unlimited = {unlimited} if isinstance(unlimited, str) else set(unlimited)
         arrays, unsupported = [], []
@@ -96,7 +96,7 @@ class EncodedVariable:
         self.is_text = self.sample.dtype.kind in "OTU"
 
     def encode(self, variable: xr.Variable) -> xr.Variable:
-        encoded: xr.Variable = encode_zarr_variable(variable.copy(deep=False), name=self.name)  # type: ignore[no-untyped-call]
+        encoded: xr.Variable = encode_zarr_variable(variable.copy(deep=False), name=self.name)
         return encoded
 
     def describe(self, unlimited: set[Hashable]) -> dict[str, Any]:
@@ -177,7 +177,7 @@ def describe_attributes(attributes: Mapping[Any, Any]) -> list[dict[str, Any]]:
             described.append({"name": str(name), "value": plain(value), "scalar": number_type(value)})
         except (TypeError, UnicodeError):
             problem = (
-                f"attribute {name} is a {type(value).__name__}, which has no JSON form; make it a text or a number"
+                f"attribute {name} is a {type(value).__name__}, which has no JSON form; make it a text"
             )
             raise TypeError(problem) from None
     return described

@@ -1,7 +1,7 @@
 //! The advisor's answer, as plain data. Field names are those of the JSON in `docs/advise.md`.
 
 use serde::Serialize;
-use zarrsmith_converter::layout::{Codec, Shuffle, ZarrFormat};
+use zarrsmith_converter::{Codec, Shuffle, ZarrFormat};
 
 /// The layout to choose for one variable, and what it was chosen from.
 #[derive(Clone, Debug, Serialize)]

@@ -8,8 +8,8 @@ use std::ops::RangeInclusive;
 
 use rand::prelude::*;
 use rayon::prelude::*;
-use zarrsmith_converter::layout::{Codec, LARGEST_CHUNK_BYTES, Ladder, Layout, Score, descend};
-use zarrsmith_converter::model::volume;
+use zarrsmith_converter::Codec;
+use zarrsmith_converter::internals::{LARGEST_CHUNK_BYTES, Ladder, Layout, Score, descend, volume};
 
 use super::estimate::Estimator;
 use super::mix::Task;
@@ -22,7 +22,7 @@ const SHARD_BYTES: u64 = 1 << 30;
 const CHUNKS_PER_SHARD: u64 = 1 << 20;
 /// What each doubling of the objects or the chunks adds to a cost, so that ties go to the simpler layout.
 const DOUBLING_PENALTY: f64 = 0.003;
-/// The same for each doubling of one side of the map over the other. The counts do not show that compact chunks
+/// What each doubling of a chunk's aspect ratio on the map adds. The counts do not show that compact chunks
 /// compress better, and more often lie wholly under a mask.
 const ELONGATION_PENALTY: f64 = 0.015;
 
@@ -121,7 +121,7 @@ impl Space {
         Some((self.layout(&point, shape), score.cost))
     }
 
-    /// A point is a chunk shape, then perhaps the lengths that shards should reach in whole chunks.
+    /// A point of the search holds a chunk shape and, with shards, the lengths that those should reach in whole chunks.
     fn layout(&self, point: &[u64], shape: &[u64]) -> Layout {
         let (chunks, reach) = point.split_at(shape.len());
         let shards: Vec<_> =

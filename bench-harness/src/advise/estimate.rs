@@ -1,6 +1,6 @@
 //! What a layout costs a mix, from the exact counts and a price for each thing counted. Pure.
 
-use zarrsmith_converter::layout::{Counter, Layout, Prices};
+use zarrsmith_converter::internals::{Counter, Layout, Prices};
 
 use super::mix::{Operation, Task};
 use crate::storage::{Flow, StorageModel, Traffic};

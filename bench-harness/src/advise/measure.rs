@@ -4,12 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use zarrsmith_converter::layout::{Layout, Prices, Region, ShapeSpec};
-use zarrsmith_converter::model::{Array, volume};
-use zarrsmith_converter::ops::convert::convert_to;
-use zarrsmith_converter::store::{LocalStore, MemoryStore, Store};
-use zarrsmith_converter::transaction::Destination;
-use zarrsmith_converter::{ConvertOptions, Observer, Result};
+use zarrsmith_converter::internals::{
+    Array, ConvertOptions, Destination, Layout, LocalStore, MemoryStore, Prices, Region, Store, convert_to,
+    volume,
+};
+use zarrsmith_converter::{Observer, Result, ShapeSpec};
 
 use super::estimate::Estimator;
 use super::mix::{Operation, Task};
@@ -19,7 +18,7 @@ use crate::client::Client;
 
 /// Each time is the least of this many, since other work on the machine only ever adds to one.
 const ROUNDS: usize = 3;
-/// Shared among all layouts and tasks. A slow one is timed at fewer positions.
+/// The time for measuring, which all layouts and tasks share. A slow task is timed at fewer positions.
 const ROUND_TIME: Duration = Duration::from_secs(2);
 const FEWEST_POSITIONS: usize = 2;
 
@@ -41,7 +40,7 @@ struct Specimen {
 }
 
 impl Specimen {
-    /// The sample of an array of `shape` in a layout as like the array's `layout` as it has room for.
+    /// Converts the sample of an array of `shape`, in the layout nearest to `layout` that fits the sample.
     fn new(sample: &Sample, shape: &[u64], layout: &Layout, store: Arc<dyn Store>) -> Result<Self> {
         let room = &sample.array().shape;
         let chunks: Vec<_> = layout.chunks.iter().zip(room).map(|(chunk, room)| *chunk.min(room)).collect();
@@ -85,7 +84,7 @@ impl Specimen {
         match operation {
             Operation::Read(query) => seconds_of(|| answer(&self.client, &self.array, query, observer)),
             Operation::Write(edit) => {
-                // The values that are there already compress as real ones do.
+                // An edit writes the sample's own values again, since they compress as real ones do.
                 let read = |region| self.client.elements(region, self.array.data_type.size(), observer);
                 let values: Vec<_> = edit.regions.iter().map(read).collect::<Result<_>>()?;
                 seconds_of(|| self.client.edit(edit, &values))

@@ -2,8 +2,7 @@
 
 use std::str::FromStr;
 
-use zarrsmith_converter::layout::Region;
-use zarrsmith_converter::model::{Array, Role};
+use zarrsmith_converter::internals::{Array, Region, Role};
 use zarrsmith_converter::{Error, Result};
 
 use crate::workload::{Edit, Kind, Operations, Query, Workload};
@@ -108,7 +107,7 @@ impl Mix {
     ) -> Result<Vec<Task>> {
         let total: f64 = self.0.iter().map(|(_, weight)| weight).sum();
         let task = |(workload, weight): &(Workload, f64)| {
-            // Scattered cells are many positions in themselves.
+            // An edit of scattered cells already averages over many places, so it needs fewer positions.
             let positions = if workload.kind == Kind::EditCells { positions.div_ceil(8) } else { positions };
             let placed = workload.place(array, roles, seed, positions)?;
             let operations = match placed.operations {
@@ -142,7 +141,7 @@ fn spread(mut edit: Edit, shape: &[u64], number: usize) -> Edit {
 }
 
 impl Operation {
-    /// The like of this operation in a smaller array of `shape`. An append overwrites steps there.
+    /// The corresponding operation in a smaller array of `shape`. An append overwrites steps there.
     pub fn within(&self, shape: &[u64]) -> Self {
         let fit = |region: &Region| {
             Region::from_ranges(region.start.iter().zip(&region.shape).zip(shape).map(

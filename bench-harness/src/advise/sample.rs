@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::prelude::*;
-use zarrsmith_converter::layout::{Cuts, Grid, Region};
-use zarrsmith_converter::lock;
-use zarrsmith_converter::model::block::{Arrangement, Block, Scratch, Window};
-use zarrsmith_converter::model::{Array, Dataset, Dimension, Group, volume};
-use zarrsmith_converter::source::{Access, ArrayReader, ReadPath, Source, Stamp};
-use zarrsmith_converter::{Error, Observer, Result};
+use zarrsmith_converter::internals::{
+    Access, Arrangement, Array, ArrayReader, Block, Cuts, Dataset, Dimension, Grid, Group, Region, Scratch,
+    Stamp, Window, volume,
+};
+use zarrsmith_converter::{Error, Observer, ReadPath, Result, Source};
+
+use crate::lock;
 
 /// The name of the sample's one array.
 pub(super) const NAME: &str = "sample";
@@ -18,7 +19,7 @@ const SAMPLE_BYTES: u64 = 64 << 20;
 /// How long one core may take to read the sample, by [`Access::cost`].
 const READ_NANOSECONDS: f64 = 3e9;
 const BATCH_BYTES: u64 = 4 << 20;
-/// Up to this many axes are each taken in up to this many runs.
+/// The sample is spread along a few axes only, in a few runs of indices along each.
 const SPLIT_AXES: usize = 3;
 const RUNS: u64 = 4;
 
@@ -144,7 +145,7 @@ fn runs(lengths: &[u64], taken: &[u64]) -> Vec<Vec<Range<u64>>> {
     lengths.iter().zip(taken).map(axis).collect()
 }
 
-/// `runs`, with those that share a cell made one.
+/// Merges the `runs` that touch the same chunk of the source.
 fn joined(runs: &[Range<u64>], cuts: &Cuts) -> Vec<Range<u64>> {
     let share_a_cell = |a: &Range<u64>, b: &Range<u64>| cuts.cell_of(a.end - 1) == cuts.cell_of(b.start);
     runs.chunk_by(share_a_cell).map(|group| group[0].start..group[group.len() - 1].end).collect()
@@ -201,8 +202,7 @@ impl ArrayReader for Sample {
 
 #[cfg(test)]
 mod tests {
-    use zarrsmith_converter::model::{DataType, Scalar};
-    use zarrsmith_converter::source::read_region;
+    use zarrsmith_converter::internals::{DataType, Scalar, read_region};
 
     use super::*;
 

@@ -1,7 +1,6 @@
 //! The search and the choice of a codec, apart from any clock.
 
-use zarrsmith_converter::layout::Region;
-use zarrsmith_converter::model::{DataType, Dimension, Role, Scalar};
+use zarrsmith_converter::internals::{DataType, Dimension, Region, Role, Scalar};
 
 use super::*;
 

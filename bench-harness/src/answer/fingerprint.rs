@@ -6,18 +6,17 @@
 use std::ops::{AddAssign, SubAssign};
 
 use serde::{Deserialize, Serialize};
-use zarrsmith_converter::layout::Region;
-use zarrsmith_converter::model::block::strides;
+use zarrsmith_converter::internals::{Region, strides};
 
 use super::rows::{self, Row};
 
 /// The sum, modulo 2^64, of each element's bits times an odd number that stands for its place in the array.
-/// Any single wrong element changes it. Those of disjoint boxes add up to that of their union.
+/// Any single wrong element changes it. The fingerprints of disjoint boxes add up to that of their union.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint(u64);
 
 impl Fingerprint {
-    /// That of the share of `piece`, which holds `elements`, that lies in `region` of an array of `shape`.
+    /// The fingerprint of the share of `piece`, which holds `elements`, that lies in `region` of an array of `shape`.
     pub fn of(region: &Region, piece: &Region, elements: &[u8], shape: &[u64]) -> Self {
         let (origin, steps, mut sum) = (vec![0; shape.len()], strides(shape, 1), Self(0));
         macro_rules! add {
@@ -29,7 +28,7 @@ impl Fingerprint {
             1 => add!(|[byte]| byte.into()),
             2 => add!(|bytes| u16::from_le_bytes(bytes).into()),
             4 => add!(|bytes| u32::from_le_bytes(bytes).into()),
-            // Folded, or two changes of the top bit would cancel.
+            // The upper half is folded into the lower, or else two changes of the top bit would cancel.
             _ => add!(|bytes| u64::from_le_bytes(bytes) ^ u64::from_le_bytes(bytes) >> 32),
         }
         sum
@@ -41,7 +40,7 @@ impl Fingerprint {
 fn of_row<const N: usize>(elements: &[u8], row: Row, bits: impl Fn([u8; N]) -> u64) -> Fingerprint {
     let (mut sum, mut sum_of_sums) = (0_u64, 0_u64);
     for &element in &elements.as_chunks().0[row.from..][..row.length] {
-        // The one makes a missing zero count.
+        // One is added to each element, so that leaving out a zero changes the sum too.
         sum = sum.wrapping_add(bits(element).wrapping_add(1));
         sum_of_sums = sum_of_sums.wrapping_add(sum);
     }

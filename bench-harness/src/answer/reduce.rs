@@ -2,13 +2,11 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use zarrsmith_converter::layout::Region;
-use zarrsmith_converter::lock;
-use zarrsmith_converter::model::block::strides;
-use zarrsmith_converter::model::{Array, Scalar, volume};
-use zarrsmith_converter::{Result, machine};
+use zarrsmith_converter::Result;
+use zarrsmith_converter::internals::{Array, Region, Scalar, cores, strides, volume};
 
 use super::rows::{self, Row};
+use crate::lock;
 use crate::subject::scalar_of;
 use crate::workload::Query;
 
@@ -62,7 +60,7 @@ impl<'a> Reduction<'a> {
 
     /// The most memory that the sums take.
     pub fn bytes(&self) -> u64 {
-        (self.cells as u64).saturating_mul((3 * size_of::<f64>() * machine::cores().min(MOST_SUMS)) as u64)
+        (self.cells as u64).saturating_mul((3 * size_of::<f64>() * cores().min(MOST_SUMS)) as u64)
     }
 
     /// Adds the share of `piece`, which holds `elements`, that the query wants.

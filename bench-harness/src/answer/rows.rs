@@ -1,7 +1,6 @@
 //! Walks the part of a piece that a query wants.
 
-use zarrsmith_converter::layout::Region;
-use zarrsmith_converter::model::block::strides;
+use zarrsmith_converter::internals::{Region, strides};
 
 /// Elements that follow each other in a piece, and lie evenly spaced in a target.
 #[derive(Clone, Copy)]

@@ -1,15 +1,14 @@
-//! Overwrites boxes. Each object is put once, and the chunks of a shard that do not change are copied undecoded.
+//! Overwrites boxes with the converter's writer. Each object is put once, and the chunks of a shard that do not
+//! change are copied undecoded.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 use zarrsmith_converter::Result;
-use zarrsmith_converter::layout::{Region, index_bytes};
-use zarrsmith_converter::model::block::{Arrangement, Block};
-use zarrsmith_converter::store::ByteRange;
+use zarrsmith_converter::internals::{Arrangement, Block, ByteRange, Region, index_bytes, put_shard};
 
-use super::{Client, index_shape};
+use super::Client;
 use crate::workload::Edit;
 
 /// A box and its new elements.
@@ -61,18 +60,10 @@ impl Client {
             }
         };
         let chunks: Vec<_> = (0..slots.volume()).into_par_iter().map(new_chunk).collect::<Result<_>>()?;
-        let (mut shard, mut index) = (Vec::new(), Vec::new());
-        for chunk in chunks {
-            let entry =
-                chunk.as_ref().map_or([u64::MAX; 2], |chunk| [shard.len() as u64, chunk.len() as u64]);
-            index.extend(entry.map(u64::to_ne_bytes).as_flattened());
-            shard.extend_from_slice(&chunk.unwrap_or_default());
-        }
-        shard.extend(codec.encode(index, &index_shape(&slots)).map_err(|problem| self.fault(&key, problem))?);
-        self.store.put(&key, &shard)
+        put_shard(&*self.store, &key, &chunks)
     }
 
-    /// A `chunk` that was `stored` so, encoded again with the patches.
+    /// Decodes the `stored` bytes of `chunk`, applies the patches, and encodes it again.
     fn patched(
         &self,
         key: &str,
@@ -90,7 +81,7 @@ impl Client {
         for (region, values) in patches {
             block.window().copy_from(values, region, Arrangement::default());
         }
-        self.chunk_codec.encode(elements, &chunk.shape).map_err(fault)
+        self.packer.encode_to_vec(&elements)
     }
 }
 

@@ -1,15 +1,13 @@
 use rand::prelude::*;
-use zarrsmith_converter::ConvertOptions;
-use zarrsmith_converter::layout::{ShapeSpec, ZarrFormat};
-use zarrsmith_converter::model::block::{Arrangement, Scratch, Window};
-use zarrsmith_converter::model::{self, Dataset, Dimension, Group, Scalar, volume};
-use zarrsmith_converter::source::{Access, ArrayReader, ReadPath, Source, Stamp};
-use zarrsmith_converter::store::MemoryStore;
-use zarrsmith_converter::transaction::Destination;
+use zarrsmith_converter::internals::{
+    Access, Arrangement, ArrayReader, ConvertOptions, DataType, Dataset, Destination, Dimension, Group,
+    MemoryStore, Scalar, Scratch, Stamp, Window, volume,
+};
+use zarrsmith_converter::{Codec, ReadPath, ShapeSpec, Source, ZarrFormat};
 
 use super::*;
 use crate::answer::{Answer, Fingerprint, answer};
-use crate::measure::{Course, Protocol, Task};
+use crate::measure::{Protocol, Suite, Task};
 use crate::results::Cache;
 use crate::storage::{Metered, Storage};
 use crate::subject::Subject;
@@ -94,7 +92,7 @@ impl Case {
         let (shape, chunks, per_shard) = (lengths(if rank < 3 { 21 } else { 7 }), lengths(4), lengths(3));
         let dimensions =
             (0..rank).map(|axis| Dimension { name: format!("d{axis}"), unlimited: true }).collect();
-        let mut array = Array::new("v".into(), shape, dimensions, model::DataType::Number(Scalar::I16));
+        let mut array = Array::new("v".into(), shape, dimensions, DataType::Number(Scalar::I16));
         array.mask = Some(MISSING.to_le_bytes().into());
         let value = |_| if random.random_bool(missing) { MISSING } else { random.random_range(-99..99) };
         let values = (0..volume(&array.shape)).map(value).collect();
@@ -157,7 +155,7 @@ fn the_transport_sees_the_exact_counts() {
                 (count.index_requests, count.index_bytes, count.chunk_requests),
                 "seed {seed}, {region}"
             );
-            if case.layout.codec == zarrsmith_converter::layout::Codec::None {
+            if case.layout.codec == Codec::None {
                 assert_eq!(traffic.gets.bytes, count.decoded_bytes, "seed {seed}, {region}");
             }
         }
@@ -237,7 +235,7 @@ fn a_store_with_one_wrong_value_fails_the_trial() {
         let (whole, store) = (case.cube.whole(), case.store.clone() as Arc<dyn Store>);
         let expected = vec![Fingerprint::of(&whole, &whole, &case.cube.bytes(&whole), &whole.shape)];
         let operations = Operations::Reads(vec![Query { region: whole.clone(), mean, spread: false }]);
-        let course = Course {
+        let suite = Suite {
             subject: &Subject {
                 share: 1.0,
                 source: Arc::new(case.cube.clone()),
@@ -254,12 +252,12 @@ fn a_store_with_one_wrong_value_fails_the_trial() {
             threads: 2,
             observer: &(),
         };
-        assert_eq!(course.run_store(&store, None, &case.layout).unwrap().0.len(), 1);
+        assert_eq!(suite.run_store(&store, None, &case.layout).unwrap().0.len(), 1);
 
         let last = Region::from_ranges(whole.shape.iter().map(|&length| length - 1..length));
         let wrong = (case.cube.at(&last.start) ^ 1).to_le_bytes().into();
         case.client.edit(&Edit { regions: vec![last], shape: whole.shape.clone() }, &[wrong]).unwrap();
-        let error = course.run_store(&store, None, &case.layout).unwrap_err().to_string();
+        let error = suite.run_store(&store, None, &case.layout).unwrap_err().to_string();
         assert!(error.contains("all read other values"), "{error}");
     }
 }

@@ -2,27 +2,27 @@
 //!
 //! That counts the C libraries too. It needs Linux, which can reset a process's peak.
 
-use zarrsmith_converter::machine;
+use zarrsmith_converter::internals::peak_resident_bytes;
 
 /// The kernel counts pages in batches, so a smaller rise can go unseen.
 const RESOLUTION_BYTES: u64 = 128 << 10;
 
 /// Watches the resident size from now on.
-pub struct Watch {
+pub struct PeakMeter {
     before: Option<u64>,
 }
 
-impl Watch {
+impl PeakMeter {
     /// First has the allocator give back what earlier work freed, which new work could reuse unseen.
     pub fn start() -> Self {
         retune_allocator();
         let is_reset = std::fs::write("/proc/self/clear_refs", "5").is_ok();
-        Self { before: is_reset.then(machine::peak_resident_bytes) }
+        Self { before: is_reset.then(peak_resident_bytes) }
     }
 
     /// The largest rise so far.
     pub fn rise(&self) -> Option<u64> {
-        Some(machine::peak_resident_bytes().saturating_sub(self.before?).max(RESOLUTION_BYTES))
+        Some(peak_resident_bytes().saturating_sub(self.before?).max(RESOLUTION_BYTES))
     }
 }
 

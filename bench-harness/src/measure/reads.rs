@@ -3,13 +3,11 @@
 use std::path::Path;
 use std::time::Instant;
 
-use zarrsmith_converter::Result;
-use zarrsmith_converter::layout::{ReadCount, Region};
-use zarrsmith_converter::model::volume;
-use zarrsmith_converter::source::ReadPath;
+use zarrsmith_converter::internals::{ReadCount, Region, volume};
+use zarrsmith_converter::{ReadPath, Result};
 
 use super::protocol::{Sample, timing};
-use super::{Course, Protocol, Rig, Watch, mean, page_cache, pool, seconds_on};
+use super::{PeakMeter, Protocol, Rig, Suite, mean, page_cache, pool, seconds_on};
 use crate::answer::{Fingerprint, Reader, answer};
 use crate::results::{Cache, Read};
 use crate::source_reader::SourceReader;
@@ -30,7 +28,7 @@ struct Runs {
     rise: Option<u64>,
 }
 
-impl Course<'_> {
+impl Suite<'_> {
     fn readings(&self) -> impl Iterator<Item = Reading<'_>> {
         self.tasks.iter().filter_map(|task| match &task.placed.operations {
             Operations::Reads(queries) => {
@@ -41,7 +39,7 @@ impl Course<'_> {
     }
 
     pub(super) fn read_store(&self, rig: &Rig<'_>, cache: Cache, folder: Option<&Path>) -> Result<Vec<Read>> {
-        // A model has no cache of its own, and stands on the warm runs.
+        // A modelled storage has no page cache, so its times are derived from the warm runs.
         let is_wanted = |storage: &&&Storage| {
             if storage.model.is_some() { cache == Cache::Warm } else { self.caches.contains(&cache) }
         };
@@ -132,7 +130,7 @@ impl Course<'_> {
         let samples = protocol.sample(reading.queries.len(), |position| {
             let query = &reading.queries[position];
             let reader = prepare(query)?;
-            let watch = rise.is_none().then(Watch::start);
+            let watch = rise.is_none().then(PeakMeter::start);
             let started = Instant::now();
             let answer = answer(&reader, array, query, self.observer)?;
             let seconds = started.elapsed().as_secs_f64();

@@ -3,17 +3,17 @@
 use std::time::Instant;
 
 use zarrsmith_converter::Result;
-use zarrsmith_converter::layout::Region;
+use zarrsmith_converter::internals::Region;
 
 use super::protocol::{Sample, timing};
-use super::{Course, Rig, mean, seconds_on};
+use super::{Rig, Suite, mean, seconds_on};
 use crate::answer::{Fingerprint, Reader, fingerprint};
 use crate::results::Write;
 use crate::source_reader::SourceReader;
 use crate::storage::Storage;
 use crate::workload::Edit;
 
-impl Course<'_> {
+impl Suite<'_> {
     /// Makes each edit once, since a second time would find the store changed.
     pub(super) fn write_store(&self, rig: &Rig<'_>, name: &str, edits: &[Edit]) -> Result<Vec<Write>> {
         let (source, mut samples) = (SourceReader::parallel(self.subject)?, Vec::new());

@@ -1,6 +1,6 @@
 //! Which plots a dataset gets, and what goes in each.
 
-use zarrsmith_converter::layout::shape_label;
+use zarrsmith_converter::shape_label;
 
 use super::analysis::{Condition, TradeOff, distinct};
 use super::plot::{Caption, Drawing, Kind, Panel, Point, Scatter, Value, by_layout, small_multiples};
@@ -116,7 +116,7 @@ impl<'a> Gallery<'a> {
         self.add_rows(&format!("latency-{}", condition.stem()), Topic::Speed, &caption, panels);
     }
 
-    /// What explains the times. None of it depends on the storage, so the first read with a figure gives it.
+    /// Plots of the counts that explain the times. They are the same on every storage, so any read gives them.
     fn causes(&mut self) {
         let reads = self.dataset.trials.iter().flat_map(|trial| &trial.reads);
         let workloads = distinct(reads.map(|read| read.workload.as_str()));

@@ -1,7 +1,7 @@
 //! `index.html`: one file that needs no network and runs no script. maud escapes every text.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use zarrsmith_converter::layout::shape_label;
+use zarrsmith_converter::shape_label;
 
 use super::analysis::{Condition, distinct, extremes, findings};
 use super::figures::Topic;

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use zarrsmith_converter::layout::shape_label;
+use zarrsmith_converter::shape_label;
 
 use super::published::Comparison;
 use super::units::significant;

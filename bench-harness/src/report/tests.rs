@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 
-use zarrsmith_converter::layout::shape_label;
+use zarrsmith_converter::shape_label;
 
 use super::*;
 use crate::results::*;

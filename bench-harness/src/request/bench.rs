@@ -12,7 +12,7 @@ use zarrsmith_converter::{
 use crate::report;
 use crate::results::{Cache, Results};
 use crate::storage::Storage;
-use crate::study::{DatasetWish, LayoutWish, Outcome, Setting, Study};
+use crate::study::{DatasetSpec, Environment, LayoutSpec, Outcome, Study};
 use crate::workload::Workload;
 
 /// Measures layouts on a source, or runs a study file, and writes the report.
@@ -56,7 +56,7 @@ pub struct ContestOptions {
     #[serde(deserialize_with = "text::one")]
     pub var: Option<String>,
     #[serde(deserialize_with = "text::many")]
-    pub layout: Vec<LayoutWish>,
+    pub layout: Vec<LayoutSpec>,
     #[serde(deserialize_with = "text::many")]
     pub workload: Vec<String>,
     #[serde(deserialize_with = "text::list")]
@@ -118,22 +118,22 @@ impl ContestOptions {
             && layout.len() + workload.len() + codec.len() + zarr_format.len() + precision.len() == 0
     }
 
-    fn dataset(&self, sources: &[String], selection: Selection) -> Result<DatasetWish> {
+    fn dataset(&self, sources: &[String], selection: Selection) -> Result<DatasetSpec> {
         fn or<T: Clone>(given: &[T], usual: Vec<T>) -> Vec<T> {
             if given.is_empty() { usual } else { given.to_vec() }
         }
         let mut layouts = Vec::new();
-        for wish in or(&self.layout, LayoutWish::usual()) {
-            for codec in or(&self.codec, vec![wish.codec]) {
+        for spec in or(&self.layout, LayoutSpec::usual()) {
+            for codec in or(&self.codec, vec![spec.codec]) {
                 let codec = self.shuffle.map_or(Ok(codec), |shuffle| codec.with_shuffle(shuffle))?;
-                let formats = or(&self.zarr_format, vec![wish.format]).into_iter();
+                let formats = or(&self.zarr_format, vec![spec.format]).into_iter();
                 // Of the usual layouts, v2 takes those without shards.
                 let formats = formats.filter(|&it| {
-                    !self.layout.is_empty() || it == ZarrFormat::V3 || wish.shards == Shape::None
+                    !self.layout.is_empty() || it == ZarrFormat::V3 || spec.shards == Shape::None
                 });
                 for format in formats {
-                    let rounded = |precision| LayoutWish { codec, format, precision, ..wish.clone() }.into();
-                    layouts.extend(or(&self.precision, vec![wish.precision]).into_iter().map(rounded));
+                    let rounded = |precision| LayoutSpec { codec, format, precision, ..spec.clone() }.into();
+                    layouts.extend(or(&self.precision, vec![spec.precision]).into_iter().map(rounded));
                 }
             }
         }
@@ -142,7 +142,7 @@ impl ContestOptions {
             .workload
             .iter()
             .flat_map(|text| text.split(move |letter| letter == ',' && !text.contains('=')));
-        Ok(DatasetWish {
+        Ok(DatasetSpec {
             sources: sources.to_vec(),
             variable: self.var.clone(),
             selection,
@@ -156,7 +156,7 @@ impl ContestOptions {
                         .map_err(|it| it.of_flag(&format!("--workload {text}")))
                 })
                 .collect::<Result<_>>()?,
-            ..DatasetWish::default()
+            ..DatasetSpec::default()
         })
     }
 }
@@ -217,7 +217,7 @@ impl Request for BenchRequest {
         let out = local_path(&self.out).map_err(|it| it.of_flag("--out"))?;
         let (study, resources) = (self.study()?, self.resources.resolve(context)?);
         self.published.as_deref().map(report::check_published).transpose()?;
-        let outcome = study.run(&Setting {
+        let outcome = study.run(&Environment {
             out: out.clone(),
             stores: self.stores.clone(),
             overwrite: self.overwrite,

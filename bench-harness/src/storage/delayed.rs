@@ -4,10 +4,10 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use zarrsmith_converter::Result;
-use zarrsmith_converter::lock;
-use zarrsmith_converter::store::{ByteRange, ObjectWriter, Store, Version, Visitor};
+use zarrsmith_converter::internals::{ByteRange, ObjectWriter, Store, Version, Visitor};
 
 use super::StorageModel;
+use crate::lock;
 
 /// A store whose gets and puts each wait for a free connection, the first byte and the transfer.
 pub struct Delayed {

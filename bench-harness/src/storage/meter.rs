@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex};
 
 use zarrsmith_converter::Result;
-use zarrsmith_converter::lock;
-use zarrsmith_converter::store::{ByteRange, ObjectWriter, Store, Version, Visitor};
+use zarrsmith_converter::internals::{ByteRange, ObjectWriter, Store, Version, Visitor};
 
 use super::{Flow, Traffic};
+use crate::lock;
 
 /// A store that counts its gets and puts. Asking for a size counts as a get, as it does on a bill.
 pub struct Metered {

@@ -1,15 +1,11 @@
 //! Who competes on one variable, and under which names.
 
-use zarrsmith_converter::layout::{
-    Codec, Counter, Layout, LayoutOptions, Shape, ShapeSpec, Shuffle, ZarrFormat, grid_labels,
+use zarrsmith_converter::internals::{Counter, Layout, LayoutOptions, Periods, Shape};
+use zarrsmith_converter::{
+    AxisNames, Budget, Codec, Error, ReadPath, Result, ShapeSpec, Shuffle, ZarrFormat, grid_labels,
 };
-use zarrsmith_converter::model::AxisNames;
-use zarrsmith_converter::source::ReadPath;
-use zarrsmith_converter::transform::periods::Periods;
-use zarrsmith_converter::transform::precision::Budget;
-use zarrsmith_converter::{Error, Result};
 
-use super::{LayoutWish, Written};
+use super::{LayoutSpec, Located};
 use crate::results::{self, Footprint};
 use crate::source_reader::slabs;
 use crate::subject::Subject;
@@ -21,30 +17,26 @@ const USUAL_CACHES: [u64; 2] = [1 << 20, 8 << 20];
 /// One row of a comparison.
 pub struct Contestant {
     pub described: results::Layout,
-    /// As far as it is known before a conversion.
+    /// The layout as reports show it, as far as that is known before the conversion.
     pub footprint: Footprint,
     /// None for the source itself.
-    pub store: Option<Written<(Layout, LayoutOptions)>>,
+    pub store: Option<Located<(Layout, LayoutOptions)>>,
 }
 
-/// A contestant for each wish. Wishes that come to the same layout are tried once.
-pub fn stores(
-    subject: &Subject,
-    wishes: &[Written<LayoutWish>],
-    axes: &AxisNames,
-) -> Result<Vec<Contestant>> {
+/// A contestant for each spec. Specs that come to the same layout are tried once.
+pub fn stores(subject: &Subject, specs: &[Located<LayoutSpec>], axes: &AxisNames) -> Result<Vec<Contestant>> {
     let array = subject.array();
     let (mut contestants, periods) = (Vec::<Contestant>::new(), Periods::new(&*subject.source));
-    for written @ Written { wish, origin } in wishes {
-        let spec =
+    for written @ Located { spec, origin } in specs {
+        let for_variable =
             |shape: &Shape| vec![ShapeSpec { array: Some(format!("/{}", array.path)), shape: shape.clone() }];
         let options = LayoutOptions {
-            keeps_codec: false,
-            format: wish.format,
-            chunks: spec(&wish.chunks),
-            shards: spec(&wish.shards),
-            codec: wish.codec,
+            format: spec.format,
+            chunks: for_variable(&spec.chunks),
+            shards: for_variable(&spec.shards),
+            codec: spec.codec,
             axes: axes.clone(),
+            ..LayoutOptions::default()
         };
         let layout = options
             .resolve_with(subject.source.dataset(), &|array, axis, period| {
@@ -59,27 +51,27 @@ pub fn stores(
                 .flatten()
                 .collect::<Vec<_>>()
                 .join("/");
-        if wishes.iter().any(|other| other.wish.codec != wish.codec) {
-            label = format!("{label} {}", codec_label(wish.codec));
+        if specs.iter().any(|other| other.spec.codec != spec.codec) {
+            label = format!("{label} {}", codec_label(spec.codec));
         }
-        if wish.format == ZarrFormat::V2 && wishes.iter().any(|other| other.wish.format != wish.format) {
+        if spec.format == ZarrFormat::V2 && specs.iter().any(|other| other.spec.format != spec.format) {
             label += " v2";
         }
-        let precision = Some(wish.precision).filter(|it| *it != Budget::Lossless);
-        if wishes.iter().any(|other| other.wish.precision != wish.precision) {
-            label = format!("{label} {}", wish.precision);
+        let precision = Some(spec.precision).filter(|it| *it != Budget::Lossless);
+        if specs.iter().any(|other| other.spec.precision != spec.precision) {
+            label = format!("{label} {}", spec.precision);
         }
         subject.rounded(precision).map_err(|it| written.blame(it))?;
         let described = results::Layout {
             precision,
-            label: wish.label.clone().unwrap_or(label),
+            label: spec.label.clone().unwrap_or(label),
             chunks: layout.chunks.clone(),
             shards: layout.shards.clone(),
             rectilinear: layout.rectilinear.clone(),
-            codec: codec_label(wish.codec),
-            zarr_format: Some(wish.format.into()),
+            codec: codec_label(spec.codec),
+            zarr_format: Some(spec.format.into()),
             chunk_cache_bytes: None,
-            published_layout: wish.published.clone(),
+            published_layout: spec.published.clone(),
         };
         match contestants.iter().find(|other| other.described.label == described.label) {
             Some(other) if other.described == described => continue,
@@ -95,7 +87,7 @@ pub fn stores(
         contestants.push(Contestant {
             described,
             footprint,
-            store: Some(Written { wish: (layout, options), origin: origin.clone() }),
+            store: Some(Located { spec: (layout, options), origin: origin.clone() }),
         });
     }
     Ok(contestants)
@@ -135,7 +127,7 @@ pub fn sources(subject: &Subject, workloads: &[Placed], memory: u64) -> Result<V
         return Ok(vec![contestant("source".into(), None)]);
     };
 
-    // The next slab of a reduction wants the chunks of the last one again.
+    // A reduction reads slab by slab, and the next slab needs the same chunks, so the cache must hold them all.
     let queries = workloads.iter().flat_map(|workload| match &workload.operations {
         Operations::Reads(queries) => &queries[..],
         Operations::Writes(_) => &[],

@@ -2,11 +2,11 @@
 
 use bytesize::ByteSize;
 use serde_json::{Value, json};
-use zarrsmith_converter::model::volume;
+use zarrsmith_converter::internals::volume;
 use zarrsmith_converter::{Error, Result};
 
 use super::contestant::{self, Contestant};
-use super::{DatasetWish, LayoutWish, Opener, Written};
+use super::{DatasetSpec, LayoutSpec, Located, Opener};
 use crate::answer::Reduction;
 use crate::measure::Protocol;
 use crate::results;
@@ -22,25 +22,25 @@ pub struct Entry {
     pub identity: Value,
     pub workloads: Vec<Placed>,
     pub contestants: Vec<Contestant>,
-    /// Without trials.
+    /// The dataset as the results describe it, still without trials.
     pub described: results::Dataset,
 }
 
 impl Entry {
     /// `memory` is what one query or edit may hold.
     pub fn new(
-        written: &Written<DatasetWish>,
+        written: &Located<DatasetSpec>,
         open: &Opener<'_>,
         protocol: &Protocol,
         memory: u64,
     ) -> Result<Self> {
-        let wish = &written.wish;
-        let mut wanted = wish.selection.clone();
+        let spec = &written.spec;
+        let mut wanted = spec.selection.clone();
         if wanted.vars.is_empty() {
-            wanted.vars.extend(wish.variable.as_deref().map(|name| name.trim().into()));
+            wanted.vars.extend(spec.variable.as_deref().map(|name| name.trim().into()));
         }
-        let subject = open(&wish.sources, wanted)
-            .and_then(|source| Subject::new(source, wish.variable.as_deref(), &wish.selection, &wish.axes));
+        let subject = open(&spec.sources, wanted)
+            .and_then(|source| Subject::new(source, spec.variable.as_deref(), &spec.selection, &spec.axes));
         let subject = subject.map_err(|error| written.blame(error))?;
         let array = subject.array();
 
@@ -51,8 +51,8 @@ impl Entry {
                 .map_err(|it| it.about(&subject.source.location()))
         };
         let mut workloads = Vec::<Placed>::new();
-        for workload in &wish.workloads {
-            let placed = place(&workload.wish).map_err(|error| workload.blame(error))?;
+        for workload in &spec.workloads {
+            let placed = place(&workload.spec).map_err(|error| workload.blame(error))?;
             match workloads.iter().find(|other| other.name == placed.name) {
                 None => workloads.push(placed),
                 Some(other) if *other == placed => {}
@@ -77,37 +77,37 @@ impl Entry {
         let is_read = |name: &String| {
             workloads.iter().any(|it| it.name == *name && matches!(it.operations, Operations::Reads(_)))
         };
-        if let Some(names) = wish.trade_off.as_ref().filter(|names| !names.wish.iter().all(is_read)) {
+        if let Some(names) = spec.trade_off.as_ref().filter(|names| !names.spec.iter().all(is_read)) {
             return Err(
                 names.blame(Error::Usage("trade_off must name two of the dataset's read workloads".into()))
             );
         }
 
         let usual = || {
-            LayoutWish::usual()
+            LayoutSpec::usual()
                 .into_iter()
-                .map(|wish| Written { wish, origin: written.origin.clone() })
+                .map(|spec| Located { spec, origin: written.origin.clone() })
                 .collect()
         };
-        let layouts = if wish.layouts.is_empty() { usual() } else { wish.layouts.clone() };
-        let mut contestants = contestant::stores(&subject, &layouts, &wish.axes)?;
-        if wish.with_source {
+        let layouts = if spec.layouts.is_empty() { usual() } else { spec.layouts.clone() };
+        let mut contestants = contestant::stores(&subject, &layouts, &spec.axes)?;
+        if spec.with_source {
             contestants.extend(contestant::sources(&subject, &workloads, memory)?);
         }
         let describe =
             |it: &Placed| results::Workload { name: it.name.clone(), description: it.description.clone() };
         let described = results::Dataset {
-            name: wish.name.clone().unwrap_or_else(|| array.name().into()),
+            name: spec.name.clone().unwrap_or_else(|| array.name().into()),
             variable: array.path.clone(),
             dimensions: array.dimension_names(),
             shape: array.shape.clone(),
             data_type: array.data_type.to_string(),
             raw_bytes: array.bytes(),
             workloads: workloads.iter().map(describe).collect(),
-            trade_off: wish.trade_off.clone().map(|names| names.wish),
+            trade_off: spec.trade_off.clone().map(|names| names.spec),
             trials: Vec::new(),
         };
-        let identity = json!([subject.source.files(), subject.source.settings(), wish.selection, array.path]);
+        let identity = json!([subject.source.files(), subject.source.settings(), spec.selection, array.path]);
         Ok(Self { subject, identity, workloads, contestants, described })
     }
 }

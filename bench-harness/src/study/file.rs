@@ -6,13 +6,11 @@ use std::path::Path;
 use std::str::FromStr;
 
 use toml::Spanned;
-use zarrsmith_converter::layout::Shape;
-use zarrsmith_converter::model::Selection;
-use zarrsmith_converter::source::argument_in;
-use zarrsmith_converter::{Error, Result, parse_size};
+use zarrsmith_converter::internals::{Shape, argument_in};
+use zarrsmith_converter::{Error, Result, Selection, parse_size};
 
 use super::tables::{DatasetTable, LayoutTable, StudyTable, Text, TextOr, Versioned, WorkloadTable};
-use super::{DatasetWish, LayoutWish, Study, Written};
+use super::{DatasetSpec, LayoutSpec, Located, Study};
 use crate::measure::Protocol;
 use crate::storage::Storage;
 use crate::workload::Workload;
@@ -58,9 +56,9 @@ impl File<'_> {
         &self,
         item: Spanned<S>,
         convert: impl FnOnce(S, Range<usize>) -> Result<T>,
-    ) -> Result<Written<T>> {
+    ) -> Result<Located<T>> {
         let span = item.span();
-        Ok(Written { origin: Some(self.origin(span.clone())), wish: convert(item.into_inner(), span)? })
+        Ok(Located { origin: Some(self.origin(span.clone())), spec: convert(item.into_inner(), span)? })
     }
 
     fn parse<T: FromStr<Err: Display>>(&self, text: Option<Text>) -> Result<Option<T>> {
@@ -153,7 +151,7 @@ impl File<'_> {
         })
     }
 
-    fn dataset(&self, table: DatasetTable) -> Result<DatasetWish> {
+    fn dataset(&self, table: DatasetTable) -> Result<DatasetSpec> {
         let span = table.source.span();
         let sources = match table.source.into_inner() {
             TextOr::Text(only) => vec![only],
@@ -179,7 +177,7 @@ impl File<'_> {
                 workload.map_err(|error| self.error(span, error))
             })
         };
-        Ok(DatasetWish {
+        Ok(DatasetSpec {
             name: table.name,
             sources: sources.iter().map(|it| argument_in(folder, it)).collect(),
             variable: table.variable,
@@ -196,7 +194,7 @@ impl File<'_> {
         })
     }
 
-    fn layout(&self, item: TextOr<LayoutTable>, span: Range<usize>) -> Result<LayoutWish> {
+    fn layout(&self, item: TextOr<LayoutTable>, span: Range<usize>) -> Result<LayoutSpec> {
         let table = match item {
             TextOr::Text(text) => return text.parse().map_err(|error| self.error(span, error)),
             TextOr::Long(table) => table,
@@ -210,12 +208,12 @@ impl File<'_> {
             };
             parsed.map_err(|error| self.error(shape.span(), error))
         };
-        let mut wish = LayoutWish::new(shape(table.chunks)?, table.shards.map_or(Ok(Shape::None), shape)?);
-        wish.precision = self.parse(table.precision)?.unwrap_or_default();
-        wish.codec = self.parse(table.codec)?.unwrap_or_default();
+        let mut spec = LayoutSpec::new(shape(table.chunks)?, table.shards.map_or(Ok(Shape::None), shape)?);
+        spec.precision = self.parse(table.precision)?.unwrap_or_default();
+        spec.codec = self.parse(table.codec)?.unwrap_or_default();
         if let Some(shuffle) = self.parse(table.shuffle)? {
-            wish.codec = wish.codec.with_shuffle(shuffle).map_err(|error| self.error(span, error))?;
+            spec.codec = spec.codec.with_shuffle(shuffle).map_err(|error| self.error(span, error))?;
         }
-        Ok(LayoutWish { format: table.zarr_format, label: table.label, published: table.published, ..wish })
+        Ok(LayoutSpec { format: table.zarr_format, label: table.label, published: table.published, ..spec })
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use zarrsmith_converter::store::ROOT_KEYS;
+use zarrsmith_converter::internals::ROOT_KEYS;
 use zarrsmith_converter::{Error, Result};
 
 use crate::report;
@@ -69,12 +69,12 @@ impl Journal {
         Ok(Self { path, file, known })
     }
 
-    /// The result that `causes` had, if there is one.
+    /// The recorded result of the work that `causes` describe, if there is one.
     pub fn recall<T: DeserializeOwned>(&self, causes: &Value) -> Option<T> {
         T::deserialize(self.known.get(&key(causes))?).ok()
     }
 
-    /// That result, or else that of `work`, which is noted.
+    /// The recorded result for `causes`. If there is none, this runs `work` and records its result.
     pub fn once<T: Serialize + DeserializeOwned>(
         &mut self,
         causes: &Value,

@@ -1,19 +1,18 @@
 //! Runs a study: checks all of it, then measures one contestant after another.
 
 use serde_json::{Value, json};
-use zarrsmith_converter::layout::{Layout, LayoutOptions};
-use zarrsmith_converter::ops::convert::convert_to;
-use zarrsmith_converter::{ConvertOptions, ConvertReport, Error, Resources, Result, machine};
+use zarrsmith_converter::internals::{ConvertOptions, Layout, LayoutOptions, Resources, convert_to, cores};
+use zarrsmith_converter::{ConvertReport, Error, Result};
 
 use super::contestant::Contestant;
 use super::entry::Entry;
 use super::journal::Journal;
 use super::sampled::Sampled;
 use super::workspace::Workspace;
-use super::{Setting, Study};
+use super::{Environment, Study};
 use crate::answer::{fingerprint, go_on};
 use crate::hardware;
-use crate::measure::{Course, Task, Watch, page_cache};
+use crate::measure::{PeakMeter, Suite, Task, page_cache};
 use crate::results::{self, Cache, Footprint, Hardware, Results, Trial};
 use crate::source_reader::SourceReader;
 use crate::storage::Storage;
@@ -25,7 +24,7 @@ const BUCKET: &str = "bucket";
 
 /// What a study found.
 pub struct Outcome {
-    /// Without the command.
+    /// The caller fills in the command line.
     pub results: Results,
     /// Trials that an earlier run had measured.
     pub resumed: usize,
@@ -33,7 +32,7 @@ pub struct Outcome {
 
 struct Run<'a> {
     study: &'a Study,
-    setting: &'a Setting<'a>,
+    environment: &'a Environment<'a>,
     resources: Resources,
     storages: Vec<Storage>,
     caches: Vec<Cache>,
@@ -43,25 +42,25 @@ struct Run<'a> {
 
 impl Study {
     /// Measures whatever an earlier run into the same folder has not.
-    pub fn run(&self, setting: &Setting<'_>) -> Result<Outcome> {
-        let run = Run::new(self, setting)?;
+    pub fn run(&self, environment: &Environment<'_>) -> Result<Outcome> {
+        let run = Run::new(self, environment)?;
         let mut entries = Vec::<Entry>::new();
         for dataset in &self.datasets {
-            let entry = Entry::new(dataset, setting.open, &self.protocol, run.resources.budget())?;
+            let entry = Entry::new(dataset, environment.open, &self.protocol, run.resources.budget())?;
             let name = &entry.described.name;
             if entries.iter().any(|other| other.described.name == *name) {
                 return Err(dataset.blame(Error::Usage(format!(
                     "two datasets are called {name:?}. Give each its own name."
                 ))));
             }
-            if dataset.wish.with_source && run.storages.iter().all(|storage| storage.name != Storage::DISK) {
+            if dataset.spec.with_source && run.storages.iter().all(|storage| storage.name != Storage::DISK) {
                 return Err(dataset.blame(Error::Usage(
                     "the source competes on the local disk only. Add the storage disk.".into(),
                 )));
             }
             entries.push(entry);
         }
-        let mut journal = Journal::open(&setting.out, setting.overwrite)?;
+        let mut journal = Journal::open(&environment.out, environment.overwrite)?;
         run.workspace.clear()?;
         entries.iter().try_for_each(|entry| run.check(entry, &journal))?;
         run.measure(&entries, &mut journal)
@@ -69,8 +68,8 @@ impl Study {
 }
 
 impl<'a> Run<'a> {
-    fn new(study: &'a Study, setting: &'a Setting<'a>) -> Result<Self> {
-        let workspace = Workspace::new(setting, study.disk_budget)?;
+    fn new(study: &'a Study, environment: &'a Environment<'a>) -> Result<Self> {
+        let workspace = Workspace::new(environment, study.disk_budget)?;
         let caches: Vec<_> =
             [Cache::Warm, Cache::Cold].into_iter().filter(|it| study.caches.contains(it)).collect();
         if caches.contains(&Cache::Cold) && !workspace.folder.as_deref().is_some_and(page_cache::can_evict) {
@@ -82,7 +81,7 @@ impl<'a> Run<'a> {
                 storages.push(storage.clone());
             }
         }
-        let mut hardware = hardware::describe(workspace.folder.as_deref().unwrap_or(&setting.out));
+        let mut hardware = hardware::describe(workspace.folder.as_deref().unwrap_or(&environment.out));
         if workspace.folder.is_none() {
             if storages.iter().any(|storage| storage.model.is_some()) {
                 return Err(Error::Usage("a model needs stores on this machine. Leave out --stores, or pass --storage disk to time the bucket itself.".into()));
@@ -90,13 +89,15 @@ impl<'a> Run<'a> {
             (storages, hardware.disk) =
                 (vec![Storage { name: BUCKET.into(), model: None }], "an object store".into());
         }
-        let resources =
-            Resources { memory: setting.resources.memory.or(study.memory), ..setting.resources.clone() };
-        Ok(Self { study, setting, resources, storages, caches, workspace, hardware })
+        let resources = Resources {
+            memory: environment.resources.memory.or(study.memory),
+            ..environment.resources.clone()
+        };
+        Ok(Self { study, environment, resources, storages, caches, workspace, hardware })
     }
 
     fn threads(&self) -> usize {
-        self.resources.threads.unwrap_or_else(machine::cores)
+        self.resources.threads.unwrap_or_else(cores)
     }
 
     /// Refuses a layout that does not fit the memory or the disk.
@@ -106,7 +107,7 @@ impl<'a> Run<'a> {
             entry.contestants.iter().filter(|it| journal.recall::<Trial>(&self.causes(entry, it)).is_none())
         {
             let Some(written) = &contestant.store else { continue };
-            let (layout, options) = &written.wish;
+            let (layout, options) = &written.spec;
             let plan = self
                 .convert(entry, options, &contestant.described, true)
                 .map_err(|error| written.blame(error))?;
@@ -116,7 +117,7 @@ impl<'a> Run<'a> {
                 sampled.stored_bytes(layout)?.saturating_add(scratch),
                 free,
             )?;
-            go_on(self.setting.observer)?;
+            go_on(self.environment.observer)?;
         }
         Ok(())
     }
@@ -125,7 +126,7 @@ impl<'a> Run<'a> {
         let total: usize = entries.iter().map(|entry| entry.contestants.len()).sum();
         let (mut datasets, mut done, mut measured) = (Vec::new(), 0, 0);
         let gaps: Vec<_> = entries.iter().filter_map(|entry| self.cold_source_gap(entry)).collect();
-        gaps.iter().for_each(|gap| (self.setting.announce)(gap));
+        gaps.iter().for_each(|gap| (self.environment.announce)(gap));
         for entry in entries {
             let mut dataset = entry.described.clone();
             for contestant in &entry.contestants {
@@ -139,22 +140,22 @@ impl<'a> Run<'a> {
                     .iter()
                     .map(|placed| self.task(&subject, &identity, placed, journal))
                     .collect::<Result<Vec<_>>>()?;
-                let course = Course {
+                let suite = Suite {
                     subject: &subject,
                     tasks: &tasks,
                     protocol: &self.study.protocol,
                     storages: &self.storages,
                     caches: &self.caches,
                     threads: self.threads(),
-                    observer: self.setting.observer,
+                    observer: self.environment.observer,
                 };
                 dataset.trials.push(journal.once(&self.causes(entry, contestant), || {
                     measured += 1;
-                    (self.setting.announce)(&format!(
+                    (self.environment.announce)(&format!(
                         "[{done}/{total}] {}: {}",
                         dataset.name, contestant.described.label
                     ));
-                    self.trial(entry, contestant, &course)
+                    self.trial(entry, contestant, &suite)
                 })?);
             }
             datasets.push(dataset);
@@ -200,7 +201,7 @@ impl<'a> Run<'a> {
         let Operations::Reads(queries) = &placed.operations else {
             return Ok(Task { placed: placed.clone(), expected: Vec::new() });
         };
-        let (array, observer) = (subject.array(), self.setting.observer);
+        let (array, observer) = (subject.array(), self.environment.observer);
         let expected = journal.once(&json!([identity, placed]), || {
             observer
                 .start(&format!("reading the source for {}", placed.name), wanted_bytes(subject, queries));
@@ -228,16 +229,16 @@ impl<'a> Run<'a> {
         ])
     }
 
-    fn trial(&self, entry: &Entry, contestant: &Contestant, course: &Course<'_>) -> Result<Trial> {
+    fn trial(&self, entry: &Entry, contestant: &Contestant, suite: &Suite<'_>) -> Result<Trial> {
         let (layout, footprint) = (contestant.described.clone(), contestant.footprint.clone());
         let trial = Trial { layout, footprint, ..Trial::default() };
         let Some(written) = &contestant.store else {
             return Ok(Trial {
-                reads: course.run_source(trial.layout.chunk_cache_bytes.unwrap_or(0))?,
+                reads: suite.run_source(trial.layout.chunk_cache_bytes.unwrap_or(0))?,
                 ..trial
             });
         };
-        let measured = self.store_trial(entry, &written.wish, course, trial);
+        let measured = self.store_trial(entry, &written.spec, suite, trial);
         let cleared = self.workspace.clear();
         measured.and_then(|trial| cleared.map(|()| trial))
     }
@@ -246,10 +247,10 @@ impl<'a> Run<'a> {
         &self,
         entry: &Entry,
         (layout, options): &(Layout, LayoutOptions),
-        course: &Course<'_>,
+        suite: &Suite<'_>,
         trial: Trial,
     ) -> Result<Trial> {
-        let watch = Watch::start();
+        let watch = PeakMeter::start();
         let report = self.convert(entry, options, &trial.layout, false)?;
         let array = &report.arrays[entry.subject.index];
         let footprint = Footprint {
@@ -263,7 +264,7 @@ impl<'a> Run<'a> {
         };
         self.workspace.require_room(&trial.layout.label, footprint.stored_bytes, u64::MAX)?;
         let (reads, writes) =
-            course.run_store(self.workspace.store(), self.workspace.folder.as_deref(), layout)?;
+            suite.run_store(self.workspace.store(), self.workspace.folder.as_deref(), layout)?;
         Ok(Trial { layout: trial.layout, footprint, reads, writes })
     }
 
@@ -283,7 +284,12 @@ impl<'a> Run<'a> {
             skip_unsupported: true,
             ..ConvertOptions::default()
         };
-        convert_to(entry.subject.source.clone(), &self.workspace.destination, &options, self.setting.observer)
+        convert_to(
+            entry.subject.source.clone(),
+            &self.workspace.destination,
+            &options,
+            self.environment.observer,
+        )
     }
 
     fn method(&self) -> String {

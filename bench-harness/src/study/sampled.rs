@@ -1,10 +1,7 @@
 //! Foresees the size of a store from samples.
 
-use zarrsmith_converter::Result;
-use zarrsmith_converter::layout::{Counter, Grid, Layout, Region};
-use zarrsmith_converter::model::volume;
-use zarrsmith_converter::source::ReadPath;
-use zarrsmith_converter::zarr::writer::ChunkEncoder;
+use zarrsmith_converter::internals::{ChunkEncoder, Counter, Grid, Layout, Region, volume};
+use zarrsmith_converter::{ReadPath, Result};
 
 use crate::answer::Reader;
 use crate::source_reader::SourceReader;
@@ -12,7 +9,7 @@ use crate::subject::Subject;
 
 const SAMPLES: u64 = 8;
 const SAMPLE_ELEMENTS: u64 = 1 << 18;
-/// Other chunks may compress worse than the samples do.
+/// A margin, since other chunks may compress worse than the samples do.
 const MARGIN: f64 = 1.25;
 /// What a file system gives even the smallest object.
 const BLOCK_BYTES: u64 = 4096;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use toml::Spanned;
-use zarrsmith_converter::layout::ZarrFormat;
+use zarrsmith_converter::ZarrFormat;
 
 use crate::results::Cache;
 use crate::storage::StorageModel;

@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use zarrsmith_converter::store::{self, Store};
-use zarrsmith_converter::transaction::Destination;
-use zarrsmith_converter::{Error, Result, machine};
+use zarrsmith_converter::internals::{Destination, Store, below, free_space, host, is_url, open_bucket};
+use zarrsmith_converter::{Error, Result, local_path};
 
-use super::Setting;
+use super::Environment;
 
 /// Holds one store at a time.
 pub struct Workspace {
@@ -21,17 +20,18 @@ pub struct Workspace {
 
 impl Workspace {
     /// The store's name comes from the report's folder, so a later run finds what a killed one left.
-    pub fn new(setting: &Setting<'_>, budget: Option<u64>) -> Result<Self> {
-        let out = std::path::absolute(&setting.out).map_err(Error::io("write", setting.out.display()))?;
-        let hash = blake3::hash(format!("{} {}", machine::host(), out.display()).as_bytes());
+    pub fn new(environment: &Environment<'_>, budget: Option<u64>) -> Result<Self> {
+        let out =
+            std::path::absolute(&environment.out).map_err(Error::io("write", environment.out.display()))?;
+        let hash = blake3::hash(format!("{} {}", host(), out.display()).as_bytes());
         let name = format!("zarrsmith-bench-{}.zarr", &hash.to_hex()[..16]);
-        match &setting.stores {
-            Some(url) if store::is_url(url) => {
-                let store = store::open_bucket(&store::below(url, &name), &setting.remote)?;
+        match &environment.stores {
+            Some(url) if is_url(url) => {
+                let store = open_bucket(&below(url, &name), &environment.remote)?;
                 Ok(Self { destination: Destination::store(store), folder: None, budget })
             }
             stores => {
-                let folder = stores.as_deref().map_or(Ok(setting.out.clone()), store::local_path)?.join(name);
+                let folder = stores.as_deref().map_or(Ok(environment.out.clone()), local_path)?.join(name);
                 Ok(Self { destination: Destination::folder(&folder)?, folder: Some(folder), budget })
             }
         }
@@ -76,6 +76,6 @@ impl Workspace {
     }
 
     pub fn free_space(&self) -> u64 {
-        self.folder.as_deref().map_or(u64::MAX, machine::free_space)
+        self.folder.as_deref().map_or(u64::MAX, free_space)
     }
 }

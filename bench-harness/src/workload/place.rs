@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use rand::prelude::*;
 use serde::Serialize;
-use zarrsmith_converter::layout::{Region, shape_label};
-use zarrsmith_converter::model::Role::{self, Member, Time, Vertical, X, Y};
-use zarrsmith_converter::model::{Array, IndexRange, volume};
-use zarrsmith_converter::{Error, Result};
+use zarrsmith_converter::internals::Region;
+use zarrsmith_converter::internals::Role::{self, Member, Time, Vertical, X, Y};
+use zarrsmith_converter::internals::{Array, volume};
+use zarrsmith_converter::shape_label;
+use zarrsmith_converter::{Error, IndexRange, Result};
 
 use super::{Edit, Kind, Operations, Query, Workload};
 
@@ -224,7 +225,7 @@ fn selected(array: &Array, ranges: &[IndexRange]) -> Result<Region, String> {
 
 #[cfg(test)]
 mod tests {
-    use zarrsmith_converter::model::{DataType, Dimension, Scalar};
+    use zarrsmith_converter::internals::{DataType, Dimension, Scalar};
 
     use super::*;
 

@@ -77,7 +77,8 @@ impl Request for SyncRequest {
         require_not_both(("--verify", verify), ("--dry-run", dry_run))?;
         let resources = self.resources.resolve(context)?;
         let _budget = resources.enforce();
-        let options = SyncOptions { overwrite, verify, dry_run, no_sync, resources };
+        let options =
+            SyncOptions { overwrite, verify, dry_run, no_sync, resources, ..SyncOptions::default() };
         let source = store::open(&self.source, &self.buckets.for_sources(context)?)?;
         let destination = Destination::open(&self.destination, &self.buckets.for_destination(context)?)?;
         let advice = "Run the same command again to complete the sync.";

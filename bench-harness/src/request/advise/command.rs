@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use zarrsmith_converter::layout::{ZarrFormat, shape_label};
-use zarrsmith_converter::model::{Array, Dataset};
+use zarrsmith_converter::internals::{Array, Dataset};
+use zarrsmith_converter::{ZarrFormat, shape_label};
 
 use crate::advise::Advice;
 
