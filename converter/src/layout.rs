@@ -1,14 +1,16 @@
 //! How an array is cut and compressed, and how the user's wishes become such a layout for each array. Pure.
 
 mod auto;
-
 mod cost;
 mod count;
+mod growth;
 mod period;
 mod resolve;
 mod search;
+mod shared;
 mod spec;
 mod uneven;
+mod warnings;
 
 use std::fmt;
 use std::str::FromStr;
@@ -16,11 +18,12 @@ use std::str::FromStr;
 pub use cost::Prices;
 pub use count::{Counter, ReadCount, WriteCount};
 pub use period::Period;
-pub use resolve::{LARGEST_CHUNK_BYTES, LayoutOptions, most_sensible_objects};
+pub use resolve::{LARGEST_CHUNK_BYTES, LayoutOptions};
 pub use search::{Ladder, Score, descend};
 use serde::{Deserialize, Serialize};
 pub use spec::{Extent, Shape, ShapeSpec};
 pub use uneven::Divide;
+pub use warnings::most_sensible_objects;
 
 pub use crate::model::compression::{Codec, Compressor, Packer, Shuffle};
 use crate::model::geometry::volume;

@@ -3,16 +3,14 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use super::{Codec, Counter, Ladder, Layout, Prices, Region, Score, descend, div_ceil};
+use super::{Codec, Counter, Ladder, Layout, Prices, Region, Score, descend, div_ceil, growth};
 use crate::model::{Array, Role, volume};
 
 const CHUNK_BYTES: RangeInclusive<u64> = 1 << 20..=5_000_000;
 const SHARD_BYTES: u64 = 400_000_000;
 /// Every reader of a shard fetches its index, at 16 bytes a chunk.
 const CHUNKS_PER_SHARD: u64 = 100_000;
-/// Rows and columns of the map count a little, which makes its tiles compact.
-const LINE_WEIGHT: f64 = 0.25;
-/// An array whose steps are no larger than this gets room to grow, for so many bytes or steps.
+/// Along an unlimited axis that is not time, steps up to this size get room to grow, for so many bytes or steps.
 const SMALL_STEP_BYTES: u64 = 16 << 10;
 const ROOM_BYTES: u64 = 256 << 10;
 const ROOM_STEPS: u64 = 8192;
@@ -39,9 +37,23 @@ struct Question {
 }
 
 impl Auto {
-    /// Chunks for `array` with the `fixed` lengths given.
-    pub fn chunks(&mut self, array: &Array, roles: &[Option<Role>], fixed: &[Option<u64>]) -> Vec<u64> {
-        let mut chunks = self.answer(Question::new(array, roles, fixed));
+    /// Chunks for `array` with the `fixed` lengths given. They do not depend on the length of a `growing` axis.
+    pub fn chunks(
+        &mut self,
+        array: &Array,
+        roles: &[Option<Role>],
+        growing: Option<usize>,
+        fixed: &[Option<u64>],
+    ) -> Vec<u64> {
+        let mut question = Question::new(array, roles, fixed);
+        if let Some(axis) = growing
+            && let Some(steps) = fixed[axis].or_else(|| growth::steps_per_chunk(array, axis, fixed))
+        {
+            (question.shape[axis], question.fixed[axis]) =
+                (steps.saturating_mul(growth::EXPECTED_CHUNKS), Some(steps));
+            return self.answer(question);
+        }
+        let mut chunks = self.answer(question);
         let is_growing = |&axis: &usize| array.dimensions[axis].unlimited && fixed[axis].is_none();
         if let Some(axis) = (0..chunks.len()).find(is_growing) {
             // A step of the whole array, since every chunk across it is padded.
@@ -72,7 +84,7 @@ impl Auto {
 }
 
 /// For strings, the mean size.
-fn element_bytes(array: &Array) -> u64 {
+pub(super) fn element_bytes(array: &Array) -> u64 {
     (array.bytes() / volume(&array.shape).max(1)).max(array.data_type.size() as u64).max(1)
 }
 
@@ -137,23 +149,34 @@ impl Question {
         descend(&ladders, whole, score).0
     }
 
-    /// The reads that the array is laid out for, with their weights.
-    fn reads(&self) -> Vec<(Region, f64)> {
+    /// The reads that the array is laid out for: a series and a map.
+    fn reads(&self) -> Vec<Region> {
         let along = |axes: &[usize]| {
             let length = |(axis, all): (usize, &u64)| 0..if axes.contains(&axis) { *all } else { 1 };
             Region::from_ranges(self.shape.iter().enumerate().map(length))
         };
-        let lines = self.map.iter().map(|&axis| (along(&[axis]), LINE_WEIGHT));
-        lines.chain([(along(self.series.as_slice()), 1.0), (along(&self.map), 1.0)]).collect()
+        vec![along(self.series.as_slice()), along(&self.map)]
+    }
+
+    /// How much dearer a window on the map is in these tiles than in squares: 1.13 if one side is twice the other.
+    /// A tile whose short side spans the map cannot be wider.
+    fn oblongness(&self, tile: &[u64]) -> f64 {
+        let &[a, b] = &self.map[..] else { return 1.0 };
+        let (short, long) = if tile[a] < tile[b] { (a, b) } else { (b, a) };
+        if tile[short] >= self.shape[short] || self.fixed[a].or(self.fixed[b]).is_some() {
+            return 1.0;
+        }
+        let (short, long) = (tile[short] as f64, tile[long] as f64);
+        (short + long) * (short + long) / (4.0 * short * long)
     }
 
     /// Padding is charged three times more, since it is also encoded, stored and met by every other read.
-    fn seconds(&self, reads: &[(Region, f64)], layout: &Layout) -> f64 {
+    fn seconds(&self, reads: &[Region], layout: &Layout) -> f64 {
         let counter = Counter { layout, shape: &self.shape, element_bytes: self.element_bytes };
-        let seconds =
-            |(region, weight): &(Region, f64)| weight * Prices::OBJECT_STORE.read(&counter.read(region));
+        let seconds = |region: &Region| Prices::OBJECT_STORE.read(&counter.read(region));
         let used = 1.0 - counter.edge_waste();
-        reads.iter().map(seconds).sum::<f64>() / (used * used * used)
+        let oblongness = self.oblongness(layout.object_shape());
+        reads.iter().map(seconds).sum::<f64>() * oblongness * oblongness / (used * used * used)
     }
 }
 
@@ -172,7 +195,7 @@ mod tests {
     }
 
     fn chunks(array: &Array, roles: &[Option<Role>], fixed: &[Option<u64>]) -> Vec<u64> {
-        Auto::default().chunks(array, roles, fixed)
+        Auto::default().chunks(array, roles, None, fixed)
     }
 
     fn auto(shape: &[u64], roles: &[Option<Role>]) -> Layout {
@@ -255,7 +278,7 @@ mod tests {
         let doubles = Array { data_type: DataType::Number(Scalar::F64), ..array.clone() };
         let time_last = [Some(Role::X), Some(Role::Y), Some(Role::Time)];
         for (array, roles) in [(&array, CUBE), (&doubles, CUBE), (&array, time_last), (&array, CUBE)] {
-            assert_eq!(auto.chunks(array, &roles, &[None; 3]), chunks(array, &roles, &[None; 3]));
+            assert_eq!(auto.chunks(array, &roles, None, &[None; 3]), chunks(array, &roles, &[None; 3]));
         }
         assert_eq!(auto.known.len(), 3);
     }

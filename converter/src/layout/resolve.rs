@@ -1,23 +1,22 @@
 //! From the user's wishes to one layout for each array.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::auto::Auto;
+use super::growth;
+use super::shared::SharedLengths;
 use super::spec::Wish;
 use super::uneven::{UnevenAxis, even_out};
 use super::{Codec, Cuts, Divide, Extent, Layout, Period, Shape, ShapeSpec, ZarrFormat, shape_label};
-use crate::model::{Array, AxisFinder, AxisNames, Dataset, Finding, Role, volume};
+use crate::model::{Array, AxisFinder, AxisNames, Dataset, Role, volume};
 use crate::{Error, Result};
 
-const PIPED_READERS: &str = "HDF5's filters are outside the Zarr v3 standard, and few readers but zarr-python know them. More do with --zarr-format 2";
 /// Blosc's limit, which is also near numcodecs' for the other codecs.
 pub const LARGEST_CHUNK_BYTES: u64 = i32::MAX as u64 - 16;
 /// Its index is then 1 GiB, which every reader of the shard must fetch.
 const MOST_CHUNKS_PER_SHARD: u64 = 1 << 26;
-const MOST_OBJECTS: u64 = 1 << 30;
-const MANY_OBJECTS: u64 = 10_000;
-const TINY_OBJECT_BYTES: u64 = 256 << 10;
-const RECTILINEAR_READERS: &str = "few readers open a store with rectilinear chunks. zarr-python before 3.2, GDAL, netCDF-C and TensorStore cannot; later zarr-python, and xarray on it, need ZARR_ARRAY__RECTILINEAR_CHUNKS=True. For any reader, give one length for each dimension";
+pub(super) const MOST_OBJECTS: u64 = 1 << 30;
 
 /// What the user asks of the store's layout.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +30,15 @@ pub struct LayoutOptions {
     /// Give each array the codec of its source where Zarr has it, and copy its chunks where they stay the same.
     pub keeps_codec: bool,
     pub axes: AxisNames,
+    /// The dimensions along which files were joined. A conversion sets this itself.
+    pub joined: Vec<String>,
+}
+
+/// What the layouts of one dataset's arrays have in common.
+#[derive(Default)]
+struct Choices {
+    auto: Auto,
+    shared: SharedLengths,
 }
 
 impl LayoutOptions {
@@ -52,13 +60,26 @@ impl LayoutOptions {
         self.chunks.iter().try_for_each(|spec| spec.check(dataset, "--chunks"))?;
         self.shards.iter().try_for_each(|spec| spec.check(dataset, "--shards"))?;
         let axes = AxisFinder::new(dataset, &self.axes)?;
-        let mut auto = Auto::default();
-        dataset.arrays.iter().map(|array| self.layout(&mut auto, array, &axes.roles(array), divide)).collect()
+        let (mut choices, mut layouts) = (Choices::default(), Vec::new());
+        let mut arrays: Vec<_> =
+            dataset.arrays.iter().map(|array| (array, axes.roles(array))).enumerate().collect();
+        // The first array on a dimension chooses its chunk length for all, so the largest go first. The length of a
+        // growing axis is left out, or the order would depend on it.
+        arrays.sort_by_cached_key(|(_, (array, roles))| {
+            let growing = growth::time_axis(array, roles, &self.joined);
+            let bytes = growing.map_or(array.bytes(), |axis| growth::step_bytes(array, axis));
+            Reverse((SharedLengths::may_lead(array), growing.is_some(), bytes))
+        });
+        for (index, (array, roles)) in arrays {
+            layouts.push((index, self.layout(&mut choices, array, &roles, divide)));
+        }
+        layouts.sort_by_key(|(index, _)| *index);
+        layouts.into_iter().map(|(_, layout)| layout).collect()
     }
 
     /// The layout of one array, whose axes have these `roles`.
     pub fn resolve_one(&self, array: &Array, roles: &[Option<Role>]) -> Result<Layout> {
-        self.layout(&mut Auto::default(), array, roles, &without_periods)
+        self.layout(&mut Choices::default(), array, roles, &without_periods)
     }
 
     /// The dimensions along which each object of `array` holds a period.
@@ -72,39 +93,9 @@ impl LayoutOptions {
         extents.into_iter().flatten().filter_map(period).collect()
     }
 
-    /// What the user should know of the `layouts` of `arrays`.
-    pub fn warnings(&self, arrays: &[Array], layouts: &[Layout]) -> Vec<Finding> {
-        let pairs = || arrays.iter().zip(layouts);
-        let uneven = pairs().find(|(_, layout)| layout.rectilinear.is_some());
-        let readers = uneven.map(|(array, _)| Finding::new(&array.path, RECTILINEAR_READERS));
-        let piped =
-            pairs().find(|(_, it)| self.format == ZarrFormat::V3 && matches!(it.codec, Codec::Piped { .. }));
-        let piped = piped.map(|(array, _)| Finding::new(&array.path, PIPED_READERS));
-        pairs()
-            .filter_map(|(array, layout)| self.warning(array, layout))
-            .chain(readers)
-            .chain(piped)
-            .collect()
-    }
-
-    /// A warning, with the flag to try, if `layout` stores `array` as a great many tiny objects.
-    fn warning(&self, array: &Array, layout: &Layout) -> Option<Finding> {
-        let objects = layout.objects(&array.shape);
-        let bytes = array.bytes() / objects.max(1);
-        let remedy = match (self.format, &layout.shards) {
-            (ZarrFormat::V2, _) => "larger --chunks, or --zarr-format 3 --shards auto",
-            (ZarrFormat::V3, None) => "--shards auto, or larger --chunks",
-            (ZarrFormat::V3, Some(_)) => "larger --shards",
-        };
-        let size = bytesize::ByteSize(bytes).display().si();
-        let reason =
-            format!("{objects} objects of about {size} each are slow to write, list and copy. Try {remedy}");
-        (objects > most_sensible_objects(array)).then(|| Finding::new(&array.path, reason))
-    }
-
     fn layout(
         &self,
-        auto: &mut Auto,
+        choices: &mut Choices,
         array: &Array,
         roles: &[Option<Role>],
         divide: &Divide<'_>,
@@ -125,7 +116,8 @@ impl LayoutOptions {
                 extent.get_or_insert(Extent::Length(length));
             }
         }
-        let chunks = chunk_shape(auto, array, roles, &chunk_wish, &shard_wish);
+        let growing = growth::time_axis(array, roles, &self.joined);
+        let chunks = chunk_shape(choices, array, roles, growing, &chunk_wish, &shard_wish);
         for it in &mut uneven_shards {
             it.fit(array, chunks[it.axis])?;
             shard_wish.extents[it.axis] = Some(Extent::Length(it.cuts.longest()));
@@ -139,7 +131,8 @@ impl LayoutOptions {
                 bytesize::ByteSize(bytes)
             )));
         }
-        let shards = shard_shape(auto, array, roles, &chunks, &chunk_wish, &shard_wish)?;
+        let shards =
+            shard_shape(&mut choices.auto, array, roles, growing, &chunks, &chunk_wish, &shard_wish)?;
         if let (Some(uneven), Some(_)) = (uneven_chunks.first(), &shards) {
             return Err(Error::Usage(format!(
                 "variable {}: the chunks in a shard all have one shape. Leave out --shards, or make the shards uneven, as in --chunks {name}=1 --shards {name}=month.",
@@ -168,11 +161,6 @@ impl LayoutOptions {
     }
 }
 
-/// With more objects than this, an array has a great many and they are tiny.
-pub fn most_sensible_objects(array: &Array) -> u64 {
-    (array.bytes() / TINY_OBJECT_BYTES).clamp(MANY_OBJECTS - 1, MOST_OBJECTS)
-}
-
 fn without_periods(array: &Array, _: usize, period: Period) -> Result<Cuts> {
     Err(Error::Usage(format!(
         "variable {}: a chunk for each {period} is not possible here. Give lengths.",
@@ -181,9 +169,10 @@ fn without_periods(array: &Array, _: usize, period: Period) -> Result<Cuts> {
 }
 
 fn chunk_shape(
-    auto: &mut Auto,
+    Choices { auto, shared }: &mut Choices,
     array: &Array,
     roles: &[Option<Role>],
+    growing: Option<usize>,
     wish: &Wish<'_>,
     shards: &Wish<'_>,
 ) -> Vec<u64> {
@@ -197,15 +186,21 @@ fn chunk_shape(
             Extent::Whole | Extent::Each(_) => whole,
         })
     };
-    let mut fixed: Vec<_> = (0..array.shape.len()).map(fixed_length).collect();
+    let given: Vec<_> = (0..array.shape.len()).map(fixed_length).collect();
+    let mut fixed = shared.follow(array, &given);
+    let mut choose = |fixed: &[Option<u64>]| auto.chunks(array, roles, growing, fixed);
     for axis in 0..fixed.len() {
-        if let (None, Some(shard)) = (fixed[axis], shards.length(axis))
-            && (shard < array.shape[axis] || array.dimensions[axis].unlimited)
+        if let (None, Some(shard)) = (given[axis], shards.length(axis))
+            && (shard < array.shape[axis] || array.dimensions[axis].unlimited || growing == Some(axis))
         {
-            fixed[axis] = Some(nearest_divisor(shard, auto.chunks(array, roles, &fixed)[axis]));
+            fixed[axis] = Some(nearest_divisor(shard, choose(&fixed)[axis]));
         }
     }
-    auto.chunks(array, roles, &fixed)
+    let chunks = choose(&fixed);
+    if !wish.is_named && !shards.is_named {
+        shared.lead(array, &given, &chunks);
+    }
+    chunks
 }
 
 fn nearest_divisor(number: u64, wanted: u64) -> u64 {
@@ -218,6 +213,7 @@ fn shard_shape(
     auto: &mut Auto,
     array: &Array,
     roles: &[Option<Role>],
+    growing: Option<usize>,
     chunks: &[u64],
     chunk_wish: &Wish<'_>,
     wish: &Wish<'_>,
@@ -245,6 +241,11 @@ fn shard_shape(
         });
     }
     let counts = if wish.keyword == Some(&Shape::Auto) {
+        let is_auto =
+            |axis: &usize| chunk_wish.extents[*axis].is_none() && chunk_wish.keyword != Some(&Shape::Source);
+        if let Some(axis) = growing.filter(is_auto) {
+            counts[axis].get_or_insert(growth::chunks_per_shard(array, axis, chunks[axis]));
+        }
         Some(auto.chunks_per_shard(array, roles, chunks, &counts)).filter(|counts| volume(counts) > 1)
     } else {
         counts.iter().any(Option::is_some).then(|| counts.iter().map(|count| count.unwrap_or(1)).collect())
@@ -275,13 +276,13 @@ mod tests {
     }
 
     #[test]
-    fn auto_chunks_hold_1_to_10_mb_and_waste_little() {
+    fn auto_chunks_hold_1_to_10_mb_and_waste_little_of_a_map() {
         for shape in [[240, 721, 1440], [5136, 721, 1152], [1, 9973, 9973], [100_003, 37, 41], [7, 721, 1440]]
         {
-            let layout = &resolve(shape, &[], &[]).unwrap()[0];
-            let elements = volume(&layout.chunks);
-            assert!((1_000_000..=10_000_000).contains(&(4 * elements)), "{layout:?}");
-            assert!(layout.objects(&shape) * elements <= volume(&shape) * 11 / 10, "{layout:?}");
+            let chunks = &resolve(shape, &[], &[]).unwrap()[0].chunks;
+            assert!((1_000_000..=10_000_000).contains(&(4 * volume(chunks))), "{chunks:?}");
+            let padded = [1, 2].map(|axis| shape[axis].next_multiple_of(chunks[axis]));
+            assert!(volume(&padded) <= volume(&shape[1..]) * 11 / 10, "{chunks:?}");
         }
     }
 

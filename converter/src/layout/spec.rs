@@ -45,6 +45,8 @@ pub(super) struct Wish<'a> {
     /// What holds for the axes without an extent. None if nothing was said.
     pub keyword: Option<&'a Shape>,
     pub extents: Vec<Option<Extent>>,
+    /// Whether any of the specs names the array.
+    pub is_named: bool,
 }
 
 impl FromStr for Extent {
@@ -216,7 +218,8 @@ impl<'a> Wish<'a> {
                 matches!(spec.shape, Shape::Named(_)),
             )
         });
-        let mut wish = Self { keyword: None, extents: vec![None; array.shape.len()] };
+        let is_named = specs.iter().any(|spec| spec.array.is_some());
+        let mut wish = Self { keyword: None, extents: vec![None; array.shape.len()], is_named };
         for spec in specs {
             match &spec.shape {
                 Shape::Listed(extents) => wish.extents = extents.iter().cloned().map(Some).collect(),
@@ -229,7 +232,9 @@ impl<'a> Wish<'a> {
                             .or(extent.take());
                     }
                 }
-                keyword => wish = Self { keyword: Some(keyword), extents: vec![None; array.shape.len()] },
+                keyword => {
+                    wish = Self { keyword: Some(keyword), extents: vec![None; array.shape.len()], is_named }
+                }
             }
         }
         wish
