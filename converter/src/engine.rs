@@ -1,22 +1,23 @@
 //! Runs a plan: fills blocks from a source or a scratch file, and hands them to a drain.
 
 mod pool;
+mod queue;
 mod reader;
 pub(crate) mod resources;
 mod scratch;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use memmap2::MmapMut;
 pub use pool::{Lane, ThreadPool};
+use queue::Queue;
 pub use reader::{ArrayReader, ChunkRequest, Input};
 pub use scratch::ScratchSpace;
 
 use crate::layout::{Grid, Region};
 use crate::model::block::Block;
 use crate::plan::{BATCH_BYTES, Pass, Plan, ReadPath, Stage};
-use crate::source::Source;
-use crate::{Error, Result, lock};
+use crate::{Error, Result, lock, machine};
 
 /// Follows a run, and can stop it. `()` does neither.
 pub trait Observer: Sync {
@@ -77,7 +78,7 @@ pub trait Output: Sync {
 
 /// What a plan runs between.
 pub struct Engine<'a> {
-    pub source: &'a dyn Source,
+    pub source: &'a dyn Input,
     pub reader: ReadPath,
     pub scratch: &'a ScratchSpace,
     pub output: &'a dyn Output,
@@ -93,21 +94,19 @@ struct OpenPass<'a> {
     drain: Box<dyn Drain + 'a>,
 }
 
-/// Hands out the tasks of a stage in order, opening each pass when it is reached.
-struct Queue<'a> {
-    passes: std::slice::Iter<'a, Pass>,
-    current: Option<(Arc<OpenPass<'a>>, u64)>,
-}
-
 impl Engine<'_> {
     /// Runs every stage. `label` names the work for the observer.
     pub fn run(&self, plan: &Plan, label: &str) -> Result<()> {
         self.observer.start(label, plan.passes().map(Pass::share_bytes).fold(0, u64::saturating_add));
-        for (number, stage) in plan.stages.iter().enumerate() {
-            // A pass is not needed if a later one over the same array has its scratch file already.
-            let mut staging =
-                plan.stages[number..].iter().map(|it| &it.passes[0]).take_while(|it| it.to.is_some());
-            if staging.any(|pass| self.scratch.is_complete(pass, self.output)) {
+        machine::let_allocator_keep(plan.kept_bytes);
+        let outcome = self.run_stages(&plan.stages);
+        machine::tighten_allocator();
+        outcome
+    }
+
+    fn run_stages(&self, stages: &[Stage]) -> Result<()> {
+        for (number, stage) in stages.iter().enumerate() {
+            if self.is_needless(&stages[number..])? {
                 self.observer.advance(stage.passes[0].bytes);
             } else {
                 self.run_stage(stage)?;
@@ -117,64 +116,80 @@ impl Engine<'_> {
         Ok(())
     }
 
+    /// Whether the first of `stages` would stage data for nothing, because an earlier run has left a later pass's
+    /// scratch files complete, or the objects themselves.
+    fn is_needless(&self, stages: &[Stage]) -> Result<bool> {
+        for (number, pass) in stages.iter().map(|stage| &stage.passes[0]).enumerate() {
+            if pass.to.is_none() {
+                let drain = (number > 0).then(|| self.output.open(pass.array)).transpose()?;
+                return Ok(drain.is_some_and(|it| pass.share.clone().all(|task| !it.wants(&pass.task(task)))));
+            }
+            if self.scratch.is_complete(pass, self.output) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Runs the tasks of one stage.
     pub fn run_stage(&self, stage: &Stage) -> Result<()> {
-        let queue = Mutex::new(Queue { passes: stage.passes.iter(), current: None });
+        let queue = Mutex::new(Queue::new(&stage.passes));
+        let next_task = || lock(&queue).next(|pass| self.open(pass));
         ThreadPool::run(stage.needs.threads, stage.needs.lanes, self.observer, |lane| {
             let mut buffer = block_buffer(stage.needs.block_bytes)?;
-            while let Some((open, task)) = self.next_task(&queue)? {
-                let array = &self.source.dataset().arrays[open.pass.array];
-                if !open.drain.wants(&task) {
-                    self.observer.advance(task.volume() * array.data_type.size() as u64);
-                    continue;
-                }
-                for region in open.pass.blocks.split(&task) {
-                    if open.pass.from.is_none() && open.drain.copy(&region, &*open.reader, lane)? {
-                        continue;
-                    }
-                    let mut block = Block::new(region, array.data_type.size(), &mut buffer);
-                    let windows = block.windows(&open.cells, BATCH_BYTES / array.bytes_of(1));
-                    lane.share(windows.count(), |_, scratch| {
-                        windows.take().map_or(Ok(()), |mut window| open.reader.read(&mut window, scratch))
-                    })?;
-                    open.drain.drain(&block, lane)?;
+            while let Some((open, task)) = next_task()? {
+                if open.drain.wants(&task) {
+                    open.pass
+                        .blocks
+                        .split(&task)
+                        .try_for_each(|it| self.move_block(&open, it, &mut buffer, lane))?;
+                } else {
+                    self.observer.advance(task.volume() * open.pass.element_bytes);
                 }
             }
             Ok(())
         })
     }
 
-    fn next_task<'a>(&'a self, queue: &Mutex<Queue<'a>>) -> Result<Option<(Arc<OpenPass<'a>>, Region)>> {
-        let mut queue = lock(queue);
-        loop {
-            if let Some((open, position)) = queue.current.take() {
-                queue.current = (position + 1 < open.pass.share.end).then(|| (open.clone(), position + 1));
-                let task = open.pass.task(position);
-                return Ok(Some((open, task)));
-            }
-            match queue.passes.next() {
-                Some(pass) if self.output.is_finished(pass.array) => {
-                    self.observer.advance(pass.share_bytes())
-                }
-                Some(pass) => queue.current = Some((Arc::new(self.open(pass)?), pass.share.start)),
-                None => return Ok(None),
-            }
+    fn move_block(
+        &self,
+        open: &OpenPass<'_>,
+        region: Region,
+        buffer: &mut [u8],
+        lane: &mut Lane<'_>,
+    ) -> Result<()> {
+        let OpenPass { pass, reader, cells, drain } = open;
+        if (!pass.is_written(&region) && drain.omit(&region, lane)?)
+            || (pass.from.is_none() && drain.copy(&region, &**reader, lane)?)
+        {
+            return Ok(());
         }
+        let mut block = Block::new(region, pass.element_bytes as usize, buffer);
+        let windows = block.windows(cells, BATCH_BYTES / self.source.array(pass.array).bytes_of(1));
+        lane.share(windows.count(), |_, scratch| {
+            windows.take().map_or(Ok(()), |mut window| reader.read(&mut window, scratch))
+        })?;
+        drain.drain(&block, lane)
     }
 
-    fn open<'a>(&'a self, pass: &'a Pass) -> Result<OpenPass<'a>> {
+    /// None if an earlier run has finished the array.
+    fn open<'a>(&'a self, pass: &'a Pass) -> Result<Option<OpenPass<'a>>> {
+        if self.output.is_finished(pass.array) {
+            self.observer.advance(pass.share_bytes());
+            return Ok(None);
+        }
         let (reader, cells) = match self.scratch.reader(pass)? {
             Some(staged) => staged,
             None => (
-                self.source.open(pass.array, self.reader, pass.cache_bytes)?,
-                self.source.access(pass.array, self.reader).grid,
+                self.source.reader(pass.array, self.reader, pass.cache_bytes)?,
+                self.source.cells(pass.array, self.reader),
             ),
         };
         let drain = match self.scratch.drain(pass, self.output)? {
             Some(staging) => staging,
             None => self.output.open(pass.array)?,
         };
-        Ok(OpenPass { pass, reader, cells, drain })
+        Ok(Some(OpenPass { pass, reader, cells, drain }))
     }
 }
 

@@ -91,15 +91,25 @@ fn own_peak_bytes() -> u64 {
 /// Has the allocator give large freed buffers back at once. Left alone, glibc keeps up to 64 MiB a thread,
 /// which no plan can account for. It affects the whole process.
 pub fn tighten_allocator() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    #[allow(unsafe_code)]
+    let_allocator_keep(0);
+}
+
+/// Lets the allocator keep about `bytes` of freed buffers for each thread. A decoder that takes a new buffer for
+/// every chunk then gets the same pages again, where fresh ones would cost more than the decoding.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code)]
+pub(crate) fn let_allocator_keep(bytes: u64) {
+    let bytes = bytes.clamp(4 << 20, 64 << 20) as i32;
     // SAFETY: these calls take only numbers, and glibc locks around them.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, bytes / 2);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, bytes);
         libc::malloc_trim(0);
     }
 }
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+pub(crate) fn let_allocator_keep(_bytes: u64) {}
 
 /// Names this run of the operating system. Files that were not flushed are safe only within one.
 pub fn boot() -> String {

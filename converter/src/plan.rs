@@ -6,24 +6,33 @@
 mod access;
 mod blocks;
 mod parts;
-mod passes;
+mod pass;
 mod price;
+mod routes;
+mod stage;
 
-use std::ops::Range;
+use std::sync::Arc;
 
 pub use access::{Access, ReadPath};
 pub use parts::Part;
+pub use pass::{Pass, Sparse};
+use routes::Shortage;
 use serde::{Deserialize, Serialize};
+pub use stage::{Needs, Stage};
 
-use crate::layout::{Grid, Region};
+use crate::layout::{Grid, Region, Written};
 use crate::model::Array;
 use crate::{Error, Result};
 
 const MIB: u64 = 1 << 20;
 /// Code that is yet to be paged in, the libraries' caches, and the journal.
 const RESERVE_BYTES: u64 = 16 * MIB;
-/// A thread's stack, and what its allocator holds back.
-const THREAD_BYTES: u64 = 3 * MIB;
+/// Enough for the buffers of a few chunks of the usual size.
+const MOST_KEPT_BYTES: u64 = 32 * MIB;
+/// An array's pass in the plan, and its line in the report.
+const ARRAY_BYTES: u64 = 2 << 10;
+/// A smaller array is read whole sooner than its chunks are listed.
+const SMALLEST_SPARSE_BYTES: u64 = 16 * MIB;
 /// The memory in use is rounded up to this, so that the same command makes the same plan.
 const MEMORY_STEP: u64 = 8 * MIB;
 /// A thread takes about this much of a block at a time.
@@ -52,20 +61,50 @@ pub struct Demand<'a> {
     pub worker_bytes: u64,
     /// The memory that an unfinished shard holds.
     pub shard_bytes: u64,
+    /// If given, objects that hold nothing written are skipped.
+    pub written: Option<Arc<Written>>,
+    /// Whether the same run of files along the first axis holds this array and its neighbours.
+    pub shares_files: bool,
 }
 
 impl<'a> Demand<'a> {
     /// All of an array, for a drain that needs no memory of its own.
     pub fn new(index: usize, array: &'a Array, access: Access, chunks: Grid, objects: Grid) -> Self {
         let region = Region::whole(&array.shape);
-        Self { index, array, region, access, chunks, objects, worker_bytes: 0, shard_bytes: 0 }
+        Self {
+            index,
+            array,
+            region,
+            access,
+            chunks,
+            objects,
+            worker_bytes: 0,
+            shard_bytes: 0,
+            written: None,
+            shares_files: false,
+        }
+    }
+
+    /// The same, but skipping what was never written. `find` is called only if the array is large.
+    pub fn skipping(self, find: impl FnOnce() -> Result<Option<Written>>) -> Result<Self> {
+        if self.array.data_type.is_variable() || self.array.bytes() < SMALLEST_SPARSE_BYTES {
+            return Ok(self);
+        }
+        let written = find()?.filter(|it| Written::is_worth_listing(it.volume(), self.region.volume()));
+        Ok(Self { written: written.map(Arc::new), ..self })
+    }
+
+    /// The size of what the source may have written of the region.
+    fn written_bytes(&self) -> u64 {
+        let elements = self.written.as_ref().map_or(u64::MAX, |it| it.volume());
+        self.array.bytes_of(elements.min(self.region.volume()))
     }
 }
 
 /// What a plan may use.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// For the whole process.
+    /// For this process and its workers together.
     pub memory: u64,
     /// The part of that which is taken already.
     pub memory_in_use: u64,
@@ -86,117 +125,14 @@ pub struct Limits {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
     pub stages: Vec<Stage>,
-    /// A bound on the resident size of the process.
+    /// A bound on the resident size of the process and its workers.
     pub memory_bytes: u64,
-}
-
-/// Steps whose tasks may run in any order, once the stages before are done.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Stage {
-    pub passes: Vec<Pass>,
-    pub needs: Needs,
-    /// Whether it reads what the stages before it have written.
-    pub waits: bool,
-}
-
-/// The threads and memory of a stage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Needs {
-    pub threads: usize,
-    /// How many tasks run at once. They share the threads.
-    pub lanes: usize,
-    /// For each lane: its block, and all else that it holds.
-    pub block_bytes: u64,
-    pub lane_bytes: u64,
-    /// For each thread.
-    pub worker_bytes: u64,
-    /// For each pass that is under way: its reader's index and cache.
-    pub reader_bytes: u64,
-}
-
-/// One pass over one array.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Pass {
-    pub array: usize,
-    pub region: Region,
-    pub tasks: Grid,
-    /// Its cuts include those of `tasks`.
-    pub blocks: Grid,
-    /// The blocks in which the pass before wrote the scratch file that this one reads; none to read the source.
-    pub from: Option<Grid>,
-    /// The blocks in which the next pass will read the scratch file that this one writes; none in the last pass.
-    pub to: Option<Grid>,
-    /// The size of the library's chunk cache.
-    pub cache_bytes: u64,
-    /// The size of `region` without compression.
-    pub bytes: u64,
-    /// The tasks to run, by their position in C order. A part of a cluster run has only some.
-    pub share: Range<u64>,
-    /// A rough price of all tasks, for sharing them out evenly.
-    pub work: f64,
-}
-
-impl Pass {
-    /// The elements of the task at `position`.
-    pub fn task(&self, position: u64) -> Region {
-        self.tasks.cell(&self.tasks.cells(&self.region).index_at(position)).intersect(&self.region)
-    }
-
-    /// The size of the tasks before `position`.
-    pub fn bytes_before(&self, position: u64) -> u64 {
-        if position >= self.tasks.cells(&self.region).volume() {
-            return self.bytes;
-        }
-        self.region.elements_before(&self.task(position)) * (self.bytes / self.region.volume())
-    }
-
-    /// The size of the scratch files that it reads and writes.
-    pub fn scratch_bytes(&self) -> u64 {
-        self.bytes.saturating_mul(u64::from(self.from.is_some()) + u64::from(self.to.is_some()))
-    }
-
-    /// The size of the tasks to run.
-    pub fn share_bytes(&self) -> u64 {
-        self.bytes_before(self.share.end) - self.bytes_before(self.share.start)
-    }
-}
-
-impl Needs {
-    fn bytes(&self, passes: usize) -> u64 {
-        let lanes = self.block_bytes.saturating_add(self.lane_bytes).saturating_mul(self.lanes as u64);
-        let workers = self.worker_bytes.saturating_add(THREAD_BYTES).saturating_mul(self.threads as u64);
-        lanes
-            .saturating_add(workers)
-            .saturating_add(self.reader_bytes.saturating_mul(passes.min(self.lanes) as u64))
-    }
-}
-
-impl Stage {
-    /// Takes in the passes of `other` if both keep a thread to a task, so that many small arrays run in parallel.
-    fn absorb(&mut self, other: &mut Self, room: u64) -> bool {
-        let (a, b) = (self.needs, other.needs);
-        let needs = Needs {
-            block_bytes: a.block_bytes.max(b.block_bytes),
-            lane_bytes: a.lane_bytes.max(b.lane_bytes),
-            worker_bytes: a.worker_bytes.max(b.worker_bytes),
-            reader_bytes: a.reader_bytes.max(b.reader_bytes),
-            ..a
-        };
-        let is_single_pass =
-            |stage: &Self| stage.passes.first().is_some_and(|it| it.from.is_none() && it.to.is_none());
-        let fits =
-            [a.lanes, b.lanes, b.threads] == [a.threads; 3] && needs.bytes(self.passes.len() + 1) <= room;
-        let absorbs = fits && is_single_pass(self) && is_single_pass(other);
-        if absorbs {
-            self.needs = needs;
-            self.passes.append(&mut other.passes);
-        }
-        absorbs
-    }
+    /// The freed buffers that the allocator may keep for each thread.
+    pub kept_bytes: u64,
 }
 
 impl Plan {
-    /// The cheapest plan within `limits`. If there is none, the error has the least budget that would do.
+    /// The cheapest plan within `limits`. If there is none, the error has a budget that works well.
     pub fn new(demands: &[Demand<'_>], limits: &Limits, file: &str) -> Result<Self> {
         Self::in_order([demands], limits, file)
     }
@@ -207,50 +143,50 @@ impl Plan {
         limits: &Limits,
         file: &str,
     ) -> Result<Self> {
-        let fixed = limits.memory_in_use.next_multiple_of(MEMORY_STEP) + RESERVE_BYTES;
+        let groups: Vec<_> = groups.into_iter().collect();
+        let in_use =
+            limits.memory_in_use + ARRAY_BYTES * groups.iter().map(|it| it.len() as u64).sum::<u64>();
+        let fixed = in_use.next_multiple_of(MEMORY_STEP) + RESERVE_BYTES;
         let room = limits.memory.saturating_sub(fixed);
-        let (mut stages, mut greatest_need) = (Vec::<Stage>::new(), None);
-        let numbered = |group: &'a [Demand<'a>]| group.iter().filter(|it| it.region.volume() > 0).enumerate();
+        let (mut stages, mut greatest_need, mut last_shares_files) = (Vec::<Stage>::new(), None, false);
+        let numbered = |group: &'a [Demand<'a>]| group.iter().filter(|it| it.written_bytes() > 0).enumerate();
         for (position, demand) in groups.into_iter().flat_map(numbered) {
-            match passes::cheapest(demand, limits, room) {
-                Ok(passes) => {
-                    for mut stage in passes {
+            let variable = &demand.array.path;
+            let shares_files =
+                std::mem::replace(&mut last_shares_files, demand.shares_files) && demand.shares_files;
+            match routes::stages(demand, limits, room) {
+                Ok(own) => {
+                    for mut stage in own {
                         stage.waits |= position == 0;
-                        if stage.waits || !stages.last_mut().is_some_and(|last| last.absorb(&mut stage, room))
+                        if !stages.last_mut().is_some_and(|last| last.absorb(&mut stage, shares_files, room))
                         {
                             stages.push(stage);
                         }
                     }
                 }
-                Err(passes::Shortage::Memory(least)) => {
-                    greatest_need = greatest_need.max(Some((least, &demand.array.path)))
-                }
-                Err(passes::Shortage::Scratch(needed)) => {
-                    let variable = demand.array.path.clone();
-                    return Err(Error::Scratch {
-                        file: file.into(),
-                        variable,
-                        free: limits.scratch_bytes,
-                        needed,
-                    });
+                Err(Shortage::Memory(bytes)) => greatest_need = greatest_need.max(Some((bytes, variable))),
+                Err(Shortage::Scratch(needed)) => {
+                    let (file, variable) = (file.into(), variable.clone());
+                    return Err(Error::Scratch { file, variable, free: limits.scratch_bytes, needed });
                 }
             }
         }
-        if let Some((least, variable)) = greatest_need {
+        if greatest_need.is_some() || limits.memory_required > limits.memory {
             // The next run may start with a little more in use than this one did.
-            let needed = least.saturating_add(
-                (limits.memory_in_use + 3 * MIB).next_multiple_of(MEMORY_STEP) + RESERVE_BYTES,
-            );
-            let needed = needed.max(limits.memory_required + MEMORY_STEP);
-            return Err(Error::Budget {
-                file: file.into(),
-                variable: variable.clone(),
-                budget: limits.memory,
-                needed,
-            });
+            let with_slack = |bytes: u64| (bytes + bytes / 16 + 3 * MIB).next_multiple_of(MEMORY_STEP);
+            let (bytes, variable) =
+                greatest_need.map(|(bytes, path)| (bytes, path.clone())).unwrap_or_default();
+            let for_plan = bytes.max(room).saturating_add(with_slack(in_use) + RESERVE_BYTES);
+            let needed = for_plan.max(with_slack(limits.memory_required));
+            return Err(Error::Budget { file: file.into(), variable, budget: limits.memory, needed });
         }
-        let memory_bytes = fixed + stages.iter().map(|it| it.needs.bytes(it.passes.len())).max().unwrap_or(0);
-        Ok(Self { stages, memory_bytes })
+        let greatest = stages.iter().map(|it| it.needs.bytes(it.passes.len())).max().unwrap_or(0);
+        let required = limits.memory_required.next_multiple_of(MEMORY_STEP).min(limits.memory);
+        let memory_bytes = (fixed + greatest).max(required);
+        // The allocator may keep some of what is left, and that too is resident.
+        let threads = stages.iter().map(|it| it.needs.threads as u64).max().unwrap_or(1);
+        let kept_bytes = (limits.memory.saturating_sub(memory_bytes) / threads / 2).min(MOST_KEPT_BYTES);
+        Ok(Self { stages, memory_bytes: memory_bytes + kept_bytes * threads, kept_bytes })
     }
 
     /// Every pass, in order.

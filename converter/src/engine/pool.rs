@@ -17,7 +17,7 @@ pub struct ThreadPool<'a> {
     first_error: Mutex<Option<Error>>,
 }
 
-/// One lane's thread, and its claim on the idle ones.
+/// A thread that works through tasks, and can borrow the idle threads of its pool.
 pub struct Lane<'a> {
     pool: &'a ThreadPool<'a>,
     scratch: Scratch,

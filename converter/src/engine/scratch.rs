@@ -20,18 +20,20 @@ use crate::{Error, Result, machine};
 pub struct ScratchSpace {
     store: Arc<dyn Store>,
     folder: PathBuf,
+    /// Whether the files are in `folder`, where they can be read straight into a block.
+    is_in_folder: bool,
 }
 
 impl ScratchSpace {
     /// Scratch files in `folder`, which holds nothing else.
     pub fn new(folder: PathBuf) -> Self {
-        Self { store: Arc::new(LocalStore::new(&folder)), folder }
+        Self { store: Arc::new(LocalStore::new(&folder)), folder, is_in_folder: true }
     }
 
     /// The same, but with the files in `store`, which holds nothing else.
     #[must_use]
     pub fn kept_in(self, store: Arc<dyn Store>) -> Self {
-        Self { store, ..self }
+        Self { store, is_in_folder: false, ..self }
     }
 
     /// The folder on this machine. With [`Self::kept_in`] it stays unused.
@@ -93,13 +95,13 @@ impl ScratchSpace {
     /// The reader and its cells, if `pass` reads what another has staged.
     pub(super) fn reader(&self, pass: &Pass) -> Result<Option<(Box<dyn ArrayReader>, Grid)>> {
         let Some(written) = &pass.from else { return Ok(None) };
-        let staged = Staged::new(self.store.clone(), pass, written, &pass.blocks);
+        let staged = Staged::new(self, pass, written, &pass.blocks);
         let cells = staged.fragments().clone();
         Ok(Some((Box::new(staged), cells)))
     }
 
     fn staging<'a>(&self, pass: &Pass, output: &'a dyn Output) -> Result<Option<Staging<'a>>> {
-        let staged = |read| Staged::new(self.store.clone(), pass, &pass.blocks, read);
+        let staged = |read| Staged::new(self, pass, &pass.blocks, read);
         pass.to.as_ref().map(|read| Staging::begin(staged(read), output)).transpose()
     }
 
@@ -115,7 +117,7 @@ impl ScratchSpace {
     /// Whether an earlier run staged all that `pass` stages.
     pub(super) fn is_complete(&self, pass: &Pass, output: &dyn Output) -> bool {
         let staging = self.staging(pass, output).ok().flatten();
-        staging.is_some_and(|it| pass.blocks.split(&pass.region).all(|block| !it.wants(&block)))
+        staging.is_some_and(|it| (0..pass.task_count()).all(|task| !it.wants(&pass.task(task))))
     }
 
     /// Removes the files that `pass` has read, if any.

@@ -119,7 +119,9 @@ pub fn refusal(file: &str, size: &MetadataSize) -> Error {
     lock(&STATE).refusal(file, 0, size)
 }
 
-/// The least budget under which every [`require`] of the running commands would have passed.
+/// The least budget under which every [`require`] of the running command would have passed. Zero while several
+/// commands run, as their shares are not known.
 pub(crate) fn highest_required() -> u64 {
-    lock(&STATE).highest
+    let state = lock(&STATE);
+    if state.budgets.len() == 1 { state.highest } else { 0 }
 }

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use crate::model::{Attributes, Dataset};
 
-/// An array's description without attributes, and the same as a parsed Zarr document.
+/// An array's description without attributes, and what reading its Zarr document keeps besides.
 const NODE_BYTES: u64 = 1 << 10;
-const DOCUMENT_BYTES: u64 = 8 << 10;
+const DOCUMENT_BYTES: u64 = 2 << 10;
 /// An element of a list, or an entry of a map without its name.
 const VALUE_BYTES: u64 = size_of::<Value>() as u64 + 8;
 /// The two allocations of a name and a text, with the spare room of the map that holds them.
@@ -94,9 +94,9 @@ impl MetadataSize {
             + self.text_bytes)
     }
 
-    /// The memory that opening such a store takes: its documents, parsed, and the dataset made of them.
+    /// The memory that opening such a store takes: its documents, and the dataset made of them.
     pub fn opening_bytes(&self) -> u64 {
-        self.document_bytes() + self.nodes * DOCUMENT_BYTES + 2 * self.loaded_bytes()
+        self.document_bytes() + self.nodes * DOCUMENT_BYTES + self.loaded_bytes()
     }
 
     /// A bound on what any command needs for it. The dearest holds a source, new documents and an opened store.

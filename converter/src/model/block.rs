@@ -63,6 +63,13 @@ impl<'a> Block<'a> {
         self.for_each_run_of(region, |run, to| kernels::copy(run, &mut out[to..to + run.len()]));
     }
 
+    /// Whether the block's elements in `region`, which lies inside it, are `bytes` in C order.
+    pub fn holds(&self, region: &Region, bytes: &[u8]) -> bool {
+        let mut is_equal = true;
+        self.for_each_run_of(region, |run, at| is_equal &= *run == bytes[at..at + run.len()]);
+        is_equal
+    }
+
     /// The block's share of `region` as a block of its own in `buffer`. Strings of varying length stay behind.
     pub fn excerpt<'b>(&self, region: &Region, buffer: &'b mut Vec<u8>) -> Block<'b> {
         let part = region.intersect(&self.region);

@@ -1,5 +1,5 @@
 //! Proves that a store equals its source. The source's own library finds and inflates its chunks, and the store is
-//! read by the Zarr reader, which shares no code with the sink.
+//! read by the Zarr reader, which shares no code with the writer.
 
 mod description;
 mod values;
@@ -13,8 +13,9 @@ use values::Comparison;
 
 use crate::engine::{Engine, Observer};
 use crate::layout::Layout;
+use crate::machine::MetadataSize;
 use crate::model::{Selection, shown, volume};
-use crate::plan::Demand;
+use crate::plan::{Demand, Limits, Plan};
 use crate::source::{ReadPath, Source, ZarrSource};
 use crate::store::Store;
 use crate::transaction::Unfinished;
@@ -84,12 +85,13 @@ pub fn verify(
     observer: &dyn Observer,
 ) -> Result<VerifyReport> {
     let is_remote = store.is_remote() || source.is_remote();
+    let is_series = source.joining().is_some();
     let stored = Arc::new(ZarrSource::open(store.clone())?);
     let recorded = Provenance::of(&stored)?;
     let view = View::new(source, options.selection.as_ref().unwrap_or(&recorded.selection))?;
     let source = Derived::new(Arc::new(view), &recorded)?;
     source.attach(stored.clone());
-    let (mut differences, twins) = description::compare(source.dataset(), &stored);
+    let (mut differences, twins) = description::compare(source.dataset(), &stored, is_series);
     differences.extend(
         stored.consolidation_faults()?.iter().map(|fault| Difference::new(&fault.path, &fault.reason)),
     );
@@ -98,11 +100,13 @@ pub fn verify(
         differences.push(Difference::new("", format!("has {change}. {}", change.remedy())));
     }
 
-    let demand = |(index, twin): (usize, &Option<usize>)| {
-        let access = stored.access((*twin)?, ReadPath::Parallel);
-        Some(values::demand(&source, index, access.grid, access.scratch_bytes, access.index_bytes))
+    let demand = |(index, twin): (usize, usize)| {
+        let access = stored.access(twin, ReadPath::Parallel);
+        values::demand(&source, index, access.grid, access.scratch_bytes, access.index_bytes)
+            .skipping(|| values::written_in_either(&source, index, &*stored, twin))
     };
-    let demands: Vec<_> = twins.iter().enumerate().filter_map(demand).collect();
+    let pairs = twins.iter().enumerate().filter_map(|(index, twin)| Some((index, (*twin)?)));
+    let demands = pairs.map(demand).collect::<Result<Vec<_>>>()?;
     // Python can run several at once in one process.
     static STARTED: AtomicU64 = AtomicU64::new(0);
     let name = format!("zarrsmith-verify-{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
@@ -118,7 +122,7 @@ pub fn verify(
     };
     engine.run(&plan, "verifying").and(scratch.clear())?;
     differences.extend(comparison.differences());
-    let values = demands.iter().map(|demand| demand.region.volume()).sum();
+    let values = demands.iter().map(|demand| demand.region.volume()).fold(0, u64::saturating_add);
     let (precision, levels) = (source.losses(), source.pyramid().map(|it| it.levels));
     Ok(VerifyReport {
         equal: differences.is_empty(),
@@ -130,11 +134,19 @@ pub fn verify(
     })
 }
 
-/// About what verifying a store with these layouts will take, before there is one.
-pub(crate) fn likely_demands<'a>(source: &'a dyn Source, layouts: &[Layout]) -> Vec<Demand<'a>> {
-    let demand = |(index, layout): (usize, &Layout)| {
-        let chunk = source.dataset().arrays[index].bytes_of(volume(&layout.chunks));
-        values::demand(source, index, layout.chunk_grid(), 4 * chunk + (4 << 20), 4 * layout.index_bytes())
+/// Fails unless `limits` are likely to do for verifying a store that is yet to be written, for these `demands` and
+/// in these `layouts`.
+pub(crate) fn require_room(
+    source: &dyn Source,
+    demands: Vec<Demand<'_>>,
+    layouts: &[Layout],
+    limits: &Limits,
+) -> Result<()> {
+    let demand = |(Demand { index, array, written, chunks, .. }, layout): (Demand<'_>, &Layout)| {
+        let decoding = 4 * array.bytes_of(volume(&layout.chunks)) + (4 << 20);
+        Demand { written, ..values::demand(source, index, chunks, decoding, 4 * layout.index_bytes()) }
     };
-    layouts.iter().enumerate().map(demand).collect()
+    let demands: Vec<_> = demands.into_iter().zip(layouts).map(demand).collect();
+    let memory_in_use = limits.memory_in_use + MetadataSize::of(source.dataset()).opening_bytes();
+    Plan::new(&demands, &Limits { memory_in_use, ..*limits }, &source.location()).map(drop)
 }

@@ -14,7 +14,7 @@ pub enum ReadPath {
     /// Our own code, on every core.
     #[default]
     Parallel,
-    /// HDF5 or netCDF-C, one call at a time.
+    /// HDF5 or netCDF-C.
     Library,
 }
 
@@ -44,7 +44,7 @@ pub struct Access {
     pub scratch_bytes: u64,
     /// The memory that an open reader holds, whatever it reads.
     pub index_bytes: u64,
-    /// The size of one chunk in the library's cache, if the reader has one.
+    /// The size of one chunk in the library's cache, if the reader has one. Each reading thread has its own.
     pub cached_chunk_bytes: Option<u64>,
 }
 

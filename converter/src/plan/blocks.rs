@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::Demand;
 use crate::layout::{Cuts, Grid};
+use crate::model::volume;
 
 /// Each holds a file descriptor or an upload.
 pub const MOST_OPEN_SHARDS: u64 = 32;
@@ -12,6 +13,8 @@ pub const MOST_OPEN_SHARDS: u64 = 32;
 const SIZES_PER_DOUBLING: f64 = 8.0;
 /// The blocks along an axis from which its repeats are judged.
 const SAMPLED_BLOCKS: usize = 128;
+/// The written boxes from which the blocks of a sparse array are counted.
+const SAMPLED_BOXES: usize = 64;
 
 /// One way to cut an array into tasks and blocks.
 #[derive(Clone, Debug)]
@@ -24,6 +27,10 @@ pub struct Tiling {
     pub open_shards: u64,
     /// Elements decoded over elements wanted.
     pub repeats: f64,
+    /// How many tasks and blocks are moved, and their size. These are estimates if the array is sparse.
+    pub task_count: u64,
+    pub block_count: u64,
+    pub bytes: u64,
 }
 
 /// One way to cut one axis.
@@ -36,11 +43,27 @@ struct AxisCut {
 }
 
 impl Tiling {
+    fn new(demand: &Demand<'_>, tasks: Grid, blocks: Grid, shape: Vec<u64>) -> Self {
+        let (task_count, block_count) = (moved_cells(demand, &tasks), moved_cells(demand, &blocks));
+        let bytes =
+            demand.array.bytes_of(block_count.saturating_mul(volume(&shape)).min(demand.region.volume()));
+        Self { tasks, blocks, shape, open_shards: 0, repeats: 1.0, task_count, block_count, bytes }
+    }
+
     /// Tasks of one block each, cut so that nothing is decoded twice.
     pub fn plain(blocks: Grid, demand: &Demand<'_>) -> Self {
         let shape = blocks.largest_cell().iter().zip(&demand.region.shape).map(|(a, b)| *a.min(b)).collect();
-        Self { tasks: blocks.clone(), blocks, shape, open_shards: 0, repeats: 1.0 }
+        Self::new(demand, blocks.clone(), blocks, shape)
     }
+}
+
+/// About how many cells of `grid` hold anything written; at least one.
+fn moved_cells(demand: &Demand<'_>, grid: &Grid) -> u64 {
+    let all = grid.cells(&demand.region).volume();
+    let Some(written) = &demand.written else { return all };
+    let stride = written.boxes.len().div_ceil(SAMPLED_BOXES).max(1);
+    let sampled = written.boxes.iter().step_by(stride).map(|it| grid.cells(it).volume());
+    sampled.fold(0, u64::saturating_add).saturating_mul(stride as u64).min(all).max(1)
 }
 
 /// For every size of block, the tiling that has the fewest cells of `source` decoded twice.
@@ -82,7 +105,7 @@ pub fn tilings(demand: &Demand<'_>, source: &Grid) -> Vec<Tiling> {
                 }
             }
         };
-        all.extend(combine(&(0..ranges.len()).map(cuts_along).collect::<Vec<_>>(), split.is_some()));
+        all.extend(combine(demand, &(0..ranges.len()).map(cuts_along).collect::<Vec<_>>(), split.is_some()));
     }
     all
 }
@@ -118,7 +141,7 @@ fn repeats(blocks: &Cuts, source: &Cuts, range: &Range<u64>) -> f64 {
 }
 
 /// Picks a cut for each axis. Among equals, blocks grow along the last axes, which keeps their rows long.
-fn combine(axes: &[Vec<AxisCut>], is_streamed: bool) -> Vec<Tiling> {
+fn combine(demand: &Demand<'_>, axes: &[Vec<AxisCut>], is_streamed: bool) -> Vec<Tiling> {
     struct Partial<'a> {
         cuts: Vec<&'a AxisCut>,
         elements: f64,
@@ -143,12 +166,14 @@ fn combine(axes: &[Vec<AxisCut>], is_streamed: bool) -> Vec<Tiling> {
         }
         best = by_size.into_values().collect();
     }
-    let tiling = |it: Partial<'_>| Tiling {
-        tasks: Grid(it.cuts.iter().map(|cut| cut.tasks.clone()).collect()),
-        blocks: Grid(it.cuts.iter().map(|cut| cut.blocks.clone()).collect()),
-        shape: it.cuts.iter().map(|cut| cut.length).collect(),
-        open_shards: if is_streamed { it.objects } else { 0 },
-        repeats: it.repeats,
+    let tiling = |it: Partial<'_>| {
+        let tasks = Grid(it.cuts.iter().map(|cut| cut.tasks.clone()).collect());
+        let blocks = Grid(it.cuts.iter().map(|cut| cut.blocks.clone()).collect());
+        Tiling {
+            open_shards: if is_streamed { it.objects } else { 0 },
+            repeats: it.repeats,
+            ..Tiling::new(demand, tasks, blocks, it.cuts.iter().map(|cut| cut.length).collect())
+        }
     };
     best.into_iter().map(tiling).collect()
 }

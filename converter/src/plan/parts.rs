@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::{Pass, Plan, Stage};
 use crate::{Error, Result};
 
-/// One of `count` equal shares, as in `3/8`.
+/// One process's share of a stage: one of `count` equal shares, as in `3/8`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Part {
     index: u64,
@@ -93,6 +93,6 @@ impl Plan {
             .iter()
             .map(|stage| Stage { passes: stage.passes.iter().filter_map(&mut share_of).collect(), ..*stage })
             .filter(|stage| !stage.passes.is_empty());
-        Self { stages: stages.collect(), memory_bytes: self.memory_bytes }
+        Self { stages: stages.collect(), ..*self }
     }
 }

@@ -17,12 +17,11 @@ fn plan(array: &Array, cells: [&[u64]; 3], mebibytes: u64, scratch_bytes: u64) -
     plan_grids(array, &cells.map(Grid::regular), mebibytes, scratch_bytes)
 }
 
-fn plan_grids(
-    array: &Array,
-    [source, chunks, objects]: &[Grid; 3],
-    mebibytes: u64,
-    scratch_bytes: u64,
-) -> Result<Plan> {
+fn plan_grids(array: &Array, grids: &[Grid; 3], mebibytes: u64, scratch_bytes: u64) -> Result<Plan> {
+    Plan::new(&[demand(array, grids)], &limits(mebibytes, scratch_bytes), "file")
+}
+
+fn demand<'a>(array: &'a Array, [source, chunks, objects]: &[Grid; 3]) -> Demand<'a> {
     let access = Access {
         path: ReadPath::Parallel,
         reason: None,
@@ -32,17 +31,14 @@ fn plan_grids(
         index_bytes: 0,
         cached_chunk_bytes: None,
     };
-    let demand = Demand {
-        index: 0,
-        array,
-        region: Region::whole(&array.shape),
-        access,
-        chunks: chunks.clone(),
-        objects: objects.clone(),
+    Demand {
         worker_bytes: 2 * array.bytes_of(volume(&chunks.largest_cell())),
-        shard_bytes: 0,
-    };
-    let limits = Limits {
+        ..Demand::new(0, array, access, chunks.clone(), objects.clone())
+    }
+}
+
+fn limits(mebibytes: u64, scratch_bytes: u64) -> Limits {
+    Limits {
         memory: mebibytes * MIB,
         memory_in_use: 10 * MIB,
         memory_required: 0,
@@ -51,8 +47,7 @@ fn plan_grids(
         scratch_bytes,
         scratch_buffer_bytes: 0,
         processes: 1,
-    };
-    Plan::new(&[demand], &limits, "file")
+    }
 }
 
 const MAP: &[u64] = &[1, 721, 1440];
@@ -104,11 +99,14 @@ fn any_plan_fits_covers_the_array_once_and_feeds_shards_in_order() {
         let plan = plan_grids(&array, &grids, budget, u64::MAX).unwrap();
         assert!(plan.memory_bytes <= budget * MIB);
 
-        let (stage, whole) = (plan.stages.last().unwrap(), Region::whole(&shape));
-        let (pass, chunk_grid, object_grid) = (&stage.passes[0], &grids[1], &grids[2]);
+        let (whole, chunk_grid, object_grid) = (Region::whole(&shape), &grids[1], &grids[2]);
+        let last_stages = || plan.stages.iter().filter(|stage| stage.passes[0].to.is_none());
+        let tasks = last_stages().flat_map(|stage| {
+            stage.passes[0].share.clone().map(move |number| (stage, stage.passes[0].task(number)))
+        });
         let mut arrivals = HashMap::<_, Vec<_>>::new();
-        for (number, task) in pass.tasks.split(&whole).enumerate() {
-            for block in pass.blocks.split(&task) {
+        for (number, (stage, task)) in tasks.enumerate() {
+            for block in stage.passes[0].blocks.split(&task) {
                 assert!(array.bytes_of(block.volume()) <= stage.needs.block_bytes);
                 for chunk in chunk_grid.split(&block) {
                     arrivals.entry(object_grid.cells(&chunk).start).or_default().push((number, chunk));
@@ -122,6 +120,7 @@ fn any_plan_fits_covers_the_array_once_and_feeds_shards_in_order() {
                 chunk_grid.split(&object).map(|chunk| (arrived[0].0, chunk)).collect::<Vec<_>>()
             );
         }
+        let pass = &last_stages().next().unwrap().passes[0];
         (streamed, staged) =
             (streamed + u32::from(pass.tasks != pass.blocks), staged + u32::from(pass.from.is_some()));
     }
@@ -150,4 +149,32 @@ fn parts_hold_each_task_once_and_equal_work() {
         let mean = parts.iter().map(work).sum::<f64>() / count as f64;
         assert!(count > 7 || parts.iter().all(|part| (work(part) / mean - 1.0).abs() < 0.1));
     }
+}
+
+#[test]
+fn the_advised_budget_has_a_giant_source_chunk_decoded_once() {
+    let (array, cells) = (array(&[8000, 8000], 4), [&[8000, 8000][..], &[500, 500], &[500, 500]]);
+    let Err(Error::Budget { needed, .. }) = plan(&array, cells, 1, u64::MAX) else { unreachable!() };
+    let plan = plan(&array, cells, needed.div_ceil(MIB), u64::MAX).unwrap();
+    let first = plan.passes().next().unwrap();
+    assert!(first.blocks.cells(&first.region).volume() <= 2, "{first:?}");
+    assert!(needed < 4 * array.bytes());
+}
+
+#[test]
+fn an_array_is_staged_slab_by_slab() {
+    let (array, chunks) = (array(&[2400, 721, 1440], 4), [240, 10, 10]);
+    let plan = plan(&array, [MAP, &chunks, &chunks], 128, array.bytes() / 5).unwrap();
+    assert_eq!((plan.stages.len(), plan.scratch_bytes()), (20, array.bytes() / 10));
+}
+
+#[test]
+fn the_variables_of_a_series_take_turns() {
+    let (array, grids) = (array(&[2000, 180, 360], 4), [&[1, 180, 360][..], &[100, 45, 90], &[100, 45, 90]]);
+    let turns = |shares_files| {
+        let demand = |index| Demand { index, shares_files, ..demand(&array, &grids.map(Grid::regular)) };
+        let plan = Plan::new(&[0, 1, 2].map(demand), &limits(2048, 0), "file").unwrap();
+        plan.passes().map(|it| it.is_interleaved).collect::<Vec<_>>()
+    };
+    assert_eq!((turns(true), turns(false)), (vec![false, true, true], vec![false; 3]));
 }

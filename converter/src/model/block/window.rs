@@ -130,6 +130,18 @@ impl<'a> Window<'a> {
         );
     }
 
+    /// The size of the pieces in which the window lies in its block.
+    pub fn run_bytes(&self) -> usize {
+        let mut bytes = self.element_size;
+        for (&length, &stride) in self.region.shape.iter().zip(&self.strides).rev().filter(|it| *it.0 != 1) {
+            if stride != bytes {
+                break;
+            }
+            bytes *= length as usize;
+        }
+        bytes
+    }
+
     /// The window's bytes, if they lie in one piece.
     pub fn as_one_run(&mut self) -> Option<&mut [u8]> {
         let packed = kernels::strides(&self.region.shape, self.element_size);

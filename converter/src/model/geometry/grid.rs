@@ -144,6 +144,16 @@ impl Grid {
         Region::from_ranges(self.0.iter().zip(index).map(|(cuts, &i)| cuts.start_of(i)..cuts.start_of(i + 1)))
     }
 
+    /// The share of `region` in the cell at `position`, in C order, among those that hold any of it.
+    pub fn cell_at(&self, region: &Region, position: u64) -> Region {
+        self.cell(&self.cells(region).index_at(position)).intersect(region)
+    }
+
+    /// The reverse of [`Self::cell_at`], for any `part` of that cell.
+    pub fn position_in(&self, region: &Region, part: &Region) -> u64 {
+        self.cells(region).position_of(&self.cells(part).start)
+    }
+
     /// The elements of a box of cells.
     pub fn span(&self, cells: &Region) -> Region {
         let spans = self.0.iter().zip(cells.ranges());

@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use super::{ArrayReport, ConvertOptions, ConvertReport};
 use crate::engine::ScratchSpace;
-use crate::layout::Layout;
+use crate::layout::{Layout, LayoutOptions, Written};
+use crate::machine::{MetadataSize, budget};
 use crate::ops::verify;
-use crate::plan::{Limits, Plan};
+use crate::plan::{Demand, Limits, Plan};
 use crate::source::{ReadPath, Source};
 use crate::store::{self, Store};
 use crate::transaction::journal::Journal;
 use crate::transaction::{Approach, Destination, Recipe};
 use crate::transform::View;
-use crate::transform::derived::Derived;
+use crate::transform::derived::{Derivation, Derived};
 use crate::transform::provenance::Provenance;
 use crate::zarr::metadata::{self, Documents};
-use crate::zarr::writer::Target;
+use crate::zarr::writer::{Ledger, Target};
 use crate::{Error, Result};
 
 /// A source and the store that it is to become.
@@ -38,7 +39,11 @@ impl<'a> Conversion<'a> {
         let view = Arc::new(View::new(original.clone(), &options.selection)?);
         let source = Derived::choose(view, options.derivation(), &mut provenance)?;
         let (dataset, file) = (source.dataset(), source.location());
-        let layouts = source.layouts(options.derivation()).map_err(|error| error.about(&file))?;
+        let joined = original.joining().and_then(|it| it.dimension.clone());
+        let layout = &LayoutOptions { joined: joined.into_iter().collect(), ..options.layout.clone() };
+        let layouts = source
+            .layouts(Derivation { layout, ..options.derivation() })
+            .map_err(|error| error.about(&file))?;
         if !dataset.unsupported.is_empty() && !options.skip_unsupported {
             return Err(Error::Unsupported { file, variables: dataset.unsupported.clone() });
         }
@@ -64,7 +69,8 @@ impl<'a> Conversion<'a> {
         provenance: Provenance,
         layouts: Vec<Layout>,
     ) -> Result<Self> {
-        let dataset = source.dataset();
+        let (dataset, size) = (source.dataset(), MetadataSize::of(source.dataset()));
+        budget::require(&source.location(), size.document_bytes(), &size)?;
         let documents =
             metadata::documents(dataset, &layouts, options.layout.format, serde_json::json!(provenance))?;
         let objects =
@@ -106,16 +112,44 @@ impl<'a> Conversion<'a> {
     /// A plan for so many `processes`, each with the resources of the options.
     pub fn plan(&self, store: &Arc<dyn Store>, scratch: &ScratchSpace, processes: u64) -> Result<Plan> {
         self.source.attach_unpublished(store, &self.documents)?;
-        let demand =
-            |index| self.target(index, &**store).demand(self.source.access(index, self.options.reader));
-        let demands: Vec<_> = (0..self.layouts.len()).map(demand).collect();
+        let demands =
+            (0..self.layouts.len()).map(|it| self.demand(it, &**store)).collect::<Result<Vec<_>>>()?;
         let is_remote = store.is_remote() || self.original.is_remote() || scratch.store().is_remote();
         let limits = self.options.resources.limits(scratch, is_remote, Journal::memory_bytes(&self.objects));
-        if self.options.verify {
-            let demands = [verify::likely_demands(&self.source, &self.layouts), demands.clone()].concat();
-            Plan::new(&demands, &limits, &self.source.location())?;
+        let plan = self.source.plan(&demands, &Limits { processes, ..limits });
+        if !self.options.verify {
+            return plan;
         }
-        self.source.plan(&demands, &Limits { processes, ..limits })
+        // The proof must not be refused after the store is written, and an advised budget must hold both.
+        match (plan, verify::require_room(&self.source, demands, &self.layouts, &limits)) {
+            (Err(first @ Error::Budget { needed, .. }), Err(second @ Error::Budget { needed: more, .. })) => {
+                Err(if more > needed { second } else { first })
+            }
+            (plan, proof) => plan.and_then(|plan| proof.map(|()| plan)),
+        }
+    }
+
+    fn demand<'s>(&'s self, index: usize, store: &'s dyn Store) -> Result<Demand<'s>> {
+        let access = self.source.access(index, self.options.reader);
+        let shares_files = self.original.joining().is_some() && access.path == ReadPath::Parallel;
+        Demand { shares_files, ..self.target(index, store).demand(access) }.skipping(|| self.written(index))
+    }
+
+    /// What the source has written of an array, if all else is the store's fill value and so needs no chunk.
+    fn written(&self, index: usize) -> Result<Option<Written>> {
+        let fill = metadata::fill_value(&self.source.dataset().arrays[index], self.options.layout.format);
+        let Some(fill) = fill else { return Ok(None) };
+        Ok(self.source.written(index, self.options.reader)?.filter(|it| it.fill == fill))
+    }
+
+    /// Whether `journal` has every object of an array, but for those that hold nothing written.
+    pub fn is_complete(&self, index: usize, journal: &Journal) -> Result<bool> {
+        if journal.tally(index).finished == self.objects[index] {
+            return Ok(true);
+        }
+        let Demand { written, objects, region, .. } = self.demand(index, &**journal.store())?;
+        Ok(written
+            .is_some_and(|it| it.cells(&objects, &region).iter().all(|&object| journal.has(index, object))))
     }
 
     pub fn recipe(&self, scratch: &ScratchSpace) -> Recipe {
@@ -129,7 +163,11 @@ impl<'a> Conversion<'a> {
     pub fn report(&self, destination: &Destination, plan: &Plan) -> ConvertReport {
         let (dataset, options) = (self.source.dataset(), self.options);
         let mut passes = vec![0; self.layouts.len()];
-        plan.passes().for_each(|pass| passes[pass.array] += 1);
+        let mut in_a_row = 0;
+        for pass in plan.passes() {
+            in_a_row = if pass.from.is_some() { in_a_row + 1 } else { 1 };
+            passes[pass.array] = in_a_row.max(passes[pass.array]);
+        }
         let pairs = || dataset.arrays.iter().zip(&self.layouts);
         let describe = |(index, (array, layout)): (usize, (&crate::model::Array, &Layout))| {
             let access = self.source.access(index, options.reader);

@@ -46,7 +46,7 @@ pub struct ConvertReport {
     pub memory_budget_bytes: u64,
     /// The plan's bound on the resident size.
     pub planned_memory_bytes: u64,
-    /// The largest resident size that the process has had.
+    /// The largest resident size that the process has had, plus that of its workers.
     pub peak_memory_bytes: u64,
 }
 

@@ -9,7 +9,11 @@ use crate::model::{Array, Attribute, Attributes, DataType, Dataset};
 use crate::source::{Source, ZarrSource};
 
 /// The differences; and for each array of `wanted`, the stored one whose values can be compared with it.
-pub fn compare(wanted: &Dataset, stored: &ZarrSource) -> (Vec<Difference>, Vec<Option<usize>>) {
+pub fn compare(
+    wanted: &Dataset,
+    stored: &ZarrSource,
+    is_series: bool,
+) -> (Vec<Difference>, Vec<Option<usize>>) {
     let (found, mut differences) = (stored.dataset(), Vec::new());
     let mut differ = |path: &str, detail: String| differences.push(Difference::new(path, detail));
     let groups: HashMap<_, _> = found.groups.iter().map(|group| (&group.path, &group.attributes)).collect();
@@ -27,7 +31,9 @@ pub fn compare(wanted: &Dataset, stored: &ZarrSource) -> (Vec<Difference>, Vec<O
     for array in &wanted.arrays {
         let twin = arrays.get(&array.path).copied();
         match twin.map(|twin| &found.arrays[twin]) {
-            Some(twin) => array_faults(array, twin).into_iter().for_each(|it| differ(&array.path, it)),
+            Some(twin) => {
+                array_faults(array, twin, is_series).into_iter().for_each(|it| differ(&array.path, it))
+            }
             None => match found.unsupported.iter().find(|it| it.path == array.path) {
                 Some(unreadable) => {
                     differ(&array.path, format!("the stored array cannot be read: {}", unreadable.reason))
@@ -59,9 +65,13 @@ fn paths(dataset: &Dataset) -> impl Iterator<Item = &String> {
     nodes.chain(dataset.unsupported.iter().map(|it| &it.path))
 }
 
-fn array_faults(wanted: &Array, found: &Array) -> Vec<String> {
+fn array_faults(wanted: &Array, found: &Array, is_series: bool) -> Vec<String> {
     // Masks of other types are attributes.
     let mask = |array: &Array| match (&array.mask, &array.data_type) {
+        // A series gets this mask for its gaps, which a later file may have filled.
+        (Some(mask), DataType::Number(scalar)) if is_series && scalar.to_f64(mask).is_nan() => {
+            "absent".into()
+        }
         (Some(mask), data_type @ (DataType::Number(_) | DataType::Complex(_))) => data_type.show(mask),
         _ => "absent".into(),
     };

@@ -5,9 +5,9 @@ use std::sync::Mutex;
 
 use super::Difference;
 use crate::engine::{Drain, Lane, Output};
-use crate::layout::{Grid, Region};
+use crate::layout::{Grid, Region, Written};
 use crate::lock;
-use crate::model::block::{Block, Scratch};
+use crate::model::block::{Block, Scratch, sized};
 use crate::model::{Array, volume};
 use crate::plan::{BATCH_BYTES, Demand};
 use crate::source::{ArrayReader, ReadPath, Source};
@@ -26,16 +26,20 @@ pub fn demand(
     access.index_bytes = access.index_bytes.saturating_add(index_bytes);
     let batch = array.bytes_of(volume(&chunks.largest_cell())).max(BATCH_BYTES);
     let worker_bytes = scratch_bytes.saturating_add(batch.saturating_mul(2));
-    Demand {
-        index,
-        array,
-        region: Region::whole(&array.shape),
-        access,
-        objects: chunks.clone(),
-        chunks,
-        worker_bytes,
-        shard_bytes: 0,
-    }
+    Demand { worker_bytes, ..Demand::new(index, array, access, chunks.clone(), chunks) }
+}
+
+/// Where the source or the store has written anything, if all else reads alike in both. The store's listing shows a
+/// stray chunk, and the library's account of the source one that is missing.
+pub fn written_in_either(
+    source: &dyn Source,
+    index: usize,
+    stored: &dyn Source,
+    twin: usize,
+) -> Result<Option<Written>> {
+    let Some(wanted) = source.written(index, ReadPath::Library)? else { return Ok(None) };
+    let found = stored.written(twin, ReadPath::Parallel)?.filter(|it| it.fill == wanted.fill);
+    Ok(found.map(|found| Written { boxes: [wanted.boxes, found.boxes].concat(), fill: found.fill }))
 }
 
 /// The output of a verification.
@@ -93,11 +97,11 @@ impl ArrayComparison<'_> {
         &self,
         block: &Block<'_>,
         region: &Region,
+        buffer: &mut Vec<u8>,
         scratch: &mut Scratch,
     ) -> Result<Option<(Vec<u64>, String)>> {
         let size = block.element_size();
-        let mut buffer = vec![0; region.volume() as usize * size];
-        let mut found = Block::new(region.clone(), size, &mut buffer);
+        let mut found = Block::new(region.clone(), size, sized(buffer, region.volume() as usize * size));
         match self.stored.read(&mut found.window(), scratch) {
             Err(Error::Source { problem, .. }) => {
                 return Ok(Some((
@@ -107,12 +111,12 @@ impl ArrayComparison<'_> {
             }
             other => other?,
         }
-        let wanted = crate::model::block::sized(&mut scratch.front, found.bytes().len());
-        block.copy_to(region, wanted);
         let has_strings = self.array.data_type.is_variable();
-        if !has_strings && wanted == found.bytes() {
+        if !has_strings && block.holds(region, found.bytes()) {
             return Ok(None);
         }
+        let wanted = sized(&mut scratch.front, found.bytes().len());
+        block.copy_to(region, wanted);
         let content = |block: &Block<'_>, element: &[u8]| {
             if has_strings { block.heap().with(element, <[u8]>::to_vec) } else { element.to_vec() }
         };
@@ -150,7 +154,10 @@ impl Drain for ArrayComparison<'_> {
             (self.chunks.batches(block.region(), BATCH_BYTES / self.array.bytes_of(1)), lane.pool());
         lane.share(batches.count(), |batch, scratch| {
             let region = batches.region(batch);
-            if let Some(difference) = self.compare(block, &region, scratch)? {
+            let mut buffer = std::mem::take(&mut scratch.excerpt);
+            let difference = self.compare(block, &region, &mut buffer, scratch)?;
+            scratch.excerpt = buffer;
+            if let Some(difference) = difference {
                 let mut all = lock(&self.all.first);
                 let first = all.entry(self.index).or_insert_with(|| difference.clone());
                 *first = difference.min(first.clone());

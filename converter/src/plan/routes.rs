@@ -3,7 +3,7 @@
 use super::blocks::{Tiling, tilings};
 use super::price::{Candidate, SCRATCH_COST};
 use super::{Demand, Limits, MIB, Needs, Stage};
-use crate::layout::Grid;
+use crate::layout::{Grid, Region};
 use crate::model::volume;
 
 /// An array up to this size is one block, without a search.
@@ -11,6 +11,11 @@ const SMALL_ARRAY_BYTES: u64 = 4 * MIB;
 const MOST_PASSES: usize = 5;
 /// Without the space to stage, reading again may take this many times as long before the run is refused.
 const WORST_SLOWDOWN: f64 = 4.0;
+/// The budget that is advised takes at most this many times as long as a generous one.
+const ADVISED_SLOWDOWN: f64 = 1.4;
+/// An array is staged in slabs of at least this size, and in no more of them than this.
+const SMALLEST_SLAB_BYTES: u64 = 256 * MIB;
+const MOST_SLABS: u64 = 64;
 
 /// Why an array has no plan, with the bytes that would do.
 pub enum Shortage {
@@ -24,10 +29,9 @@ struct Route {
     passes: Vec<(Tiling, Needs)>,
 }
 
-/// A stage for each pass.
-pub fn cheapest(demand: &Demand<'_>, limits: &Limits, room: u64) -> Result<Vec<Stage>, Shortage> {
-    let bytes = demand.array.bytes_of(demand.region.volume());
-    if bytes <= SMALL_ARRAY_BYTES {
+/// A stage for each pass over the array, or over each of its slabs.
+pub fn stages(demand: &Demand<'_>, limits: &Limits, room: u64) -> Result<Vec<Stage>, Shortage> {
+    if demand.array.bytes_of(demand.region.volume()) <= SMALL_ARRAY_BYTES {
         let ends: Vec<_> = demand.region.ranges().map(|range| range.end).collect();
         let tiling = Tiling::plain(Grid::regular(&ends), demand);
         let pass = Candidate { demand, tiling: &tiling, from: None, to: None };
@@ -36,6 +40,50 @@ pub fn cheapest(demand: &Demand<'_>, limits: &Limits, room: u64) -> Result<Vec<S
             return Ok(vec![pass.stage(needs, limits, room)]);
         }
     }
+    let stages_of = |demand: &Demand<'_>, route: Route| -> Vec<_> {
+        let tilings: Vec<_> = route.passes.iter().map(|(tiling, _)| tiling).collect();
+        let passes = chain(demand, &tilings).zip(&route.passes);
+        passes.map(|(pass, (_, needs))| pass.stage(*needs, limits, room)).collect()
+    };
+    let route = best_route(demand, limits, room);
+    if let Err(Shortage::Memory(least)) = route {
+        return Err(Shortage::Memory(advised_room(demand, limits, least)));
+    }
+    let slabs = match &route {
+        Ok(route) if route.passes.len() == 1 => Vec::new(),
+        _ => slabs(demand, limits),
+    };
+    if slabs.len() < 2 {
+        return Ok(stages_of(demand, route?));
+    }
+    let mut stages = Vec::new();
+    for region in slabs {
+        let slab = Demand { region, ..demand.clone() };
+        stages.extend(stages_of(&slab, best_route(&slab, limits, room)?));
+    }
+    Ok(stages)
+}
+
+/// Runs of whole objects along the first axis, to be staged one after the other. Each reuses the scratch space of
+/// the one before, and has a better chance to stay in the page cache. A cluster would wait between them.
+fn slabs(demand: &Demand<'_>, limits: &Limits) -> Vec<Region> {
+    let (Some(objects), Some(source)) = (demand.objects.0.first(), demand.access.grid.0.first()) else {
+        return Vec::new();
+    };
+    if limits.processes > 1 || demand.written.is_some() {
+        return Vec::new();
+    }
+    let (length, bytes) = (demand.region.shape[0], demand.array.bytes_of(demand.region.volume()));
+    // A source chunk that lies in two slabs is decoded twice, so few may.
+    let shortest = (SMALLEST_SLAB_BYTES.div_ceil((bytes / length).max(1)))
+        .max(length.div_ceil(MOST_SLABS))
+        .max((source.longest() - 1).saturating_mul(16));
+    let mut grid = Grid::regular(&demand.region.ranges().map(|range| range.end).collect::<Vec<_>>());
+    grid.0[0] = objects.grouped(shortest.div_ceil(objects.longest()));
+    grid.split(&demand.region).collect()
+}
+
+fn best_route(demand: &Demand<'_>, limits: &Limits, room: u64) -> Result<Route, Shortage> {
     let direct = tilings(demand, &demand.access.grid);
     let Some(mut best) = quickest(direct.iter().filter_map(|it| Route::price(demand, &[it], limits, room)))
     else {
@@ -44,22 +92,31 @@ pub fn cheapest(demand: &Demand<'_>, limits: &Limits, room: u64) -> Result<Vec<S
     };
     let rereading = (best.passes[0].0.repeats - 1.0) * demand.access.cost;
     if rereading > 2.0 * SCRATCH_COST && !demand.array.data_type.is_variable() {
-        let routes = staged_routes(demand, &direct, limits, room);
-        let scratch = |route: &Route| bytes.saturating_mul(route.passes.len().min(3) as u64 - 1);
-        let (possible, too_large): (Vec<_>, Vec<_>) =
-            routes.into_iter().partition(|it| scratch(it) <= limits.scratch_bytes);
+        let (possible, too_large): (Vec<_>, Vec<_>) = (staged_routes(demand, &direct, limits, room)
+            .into_iter())
+        .partition(|it| it.scratch_bytes() <= limits.scratch_bytes);
         best = quickest(possible.into_iter().filter(|route| route.time < best.time)).unwrap_or(best);
-        if let Some(needed) =
-            too_large.iter().filter(|route| route.time * WORST_SLOWDOWN < best.time).map(scratch).min()
-        {
+        let far_quicker = too_large.iter().filter(|route| route.time * WORST_SLOWDOWN < best.time);
+        if let Some(needed) = far_quicker.map(Route::scratch_bytes).min() {
             return Err(Shortage::Scratch(needed));
         }
     }
-    let tilings: Vec<_> = best.passes.iter().map(|(tiling, _)| tiling).collect();
-    Ok(chain(demand, &tilings)
-        .zip(&best.passes)
-        .map(|(pass, (_, needs))| pass.stage(*needs, limits, room))
-        .collect())
+    Ok(best)
+}
+
+/// The room to advise, given the `least` with which there is a plan. That one may have a large source chunk decoded
+/// anew for every small block, where room for one more copy of it would have it decoded once.
+fn advised_room(demand: &Demand<'_>, limits: &Limits, least: u64) -> u64 {
+    let cell_bytes = demand.array.bytes_of(volume(&demand.access.grid.largest_cell()));
+    if demand.written_bytes() <= SMALL_ARRAY_BYTES {
+        return least;
+    }
+    let limits = Limits { threads: 1, processes: 1, ..*limits };
+    let time = |room| best_route(demand, &limits, room).map_or(f64::MAX, |route| route.time);
+    let extra = cell_bytes.saturating_mul(2).saturating_add(8 * MIB);
+    let generous = time(least.saturating_add(extra));
+    let mut rooms = (0..8).map(|eighths| least.saturating_add(extra / 8 * eighths));
+    rooms.find(|&room| time(room) <= generous * ADVISED_SLOWDOWN).unwrap_or(least.saturating_add(extra))
 }
 
 fn quickest(routes: impl Iterator<Item = Route>) -> Option<Route> {
@@ -84,6 +141,17 @@ impl Route {
             route.passes.push((pass.tiling.clone(), needs));
         }
         Some(route)
+    }
+
+    /// The most that is staged at once: what one pass reads and what it writes.
+    fn scratch_bytes(&self) -> u64 {
+        let staged: Vec<_> = self.passes.iter().rev().skip(1).map(|(tiling, _)| tiling.bytes).collect();
+        staged
+            .windows(2)
+            .map(|pair| pair[0].saturating_add(pair[1]))
+            .chain(staged.iter().copied())
+            .max()
+            .unwrap_or(0)
     }
 }
 
