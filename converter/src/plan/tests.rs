@@ -130,7 +130,9 @@ fn any_plan_fits_covers_the_array_once_and_feeds_shards_in_order() {
 #[test]
 fn parts_hold_each_task_once_and_equal_work() {
     let chunks = [576, 10, 10];
-    let mut whole = plan(&array(&[5000, 721, 1440], 4), [MAP, &chunks, &chunks], 200, u64::MAX).unwrap();
+    let (large, grids) = (array(&[5000, 721, 1440], 4), [MAP, &chunks, &chunks].map(Grid::regular));
+    let shared = Limits { processes: 2, ..limits(200, u64::MAX) };
+    let mut whole = Plan::new(&[demand(&large, &grids)], &shared, "file").unwrap();
     let small = plan(&array(&[900, 721, 1440], 4), [MAP, MAP, MAP], 200, u64::MAX).unwrap().stages.remove(0);
     let small_pass = Pass { array: 1, ..small.passes[0].clone() };
     whole.stages.push(Stage { passes: vec![small_pass], waits: false, ..small });
