@@ -12,9 +12,9 @@ use crate::source::{ReadPath, Source};
 use crate::store::{self, Store};
 use crate::transaction::journal::Journal;
 use crate::transaction::{Approach, Destination, Recipe};
-use crate::transform::View;
 use crate::transform::derived::{Derivation, Derived};
 use crate::transform::provenance::Provenance;
+use crate::transform::{View, coordinate};
 use crate::zarr::metadata::{self, Documents};
 use crate::zarr::writer::{Ledger, Target};
 use crate::{Error, Result};
@@ -22,6 +22,8 @@ use crate::{Error, Result};
 /// A source and the store that it is to become.
 pub(crate) struct Conversion<'a> {
     pub original: Arc<dyn Source>,
+    /// What was selected of it.
+    view: Arc<View>,
     pub source: Derived,
     pub options: &'a ConvertOptions,
     pub provenance: Provenance,
@@ -37,7 +39,7 @@ impl<'a> Conversion<'a> {
         let mut provenance =
             Provenance { selection: options.selection.clone(), join, ..Provenance::default() };
         let view = Arc::new(View::new(original.clone(), &options.selection)?);
-        let source = Derived::choose(view, options.derivation(), &mut provenance)?;
+        let source = Derived::choose(view.clone(), options.derivation(), &mut provenance)?;
         let (dataset, file) = (source.dataset(), source.location());
         let joined = original.joining().and_then(|it| it.dimension.clone());
         let layout = &LayoutOptions { joined: joined.into_iter().collect(), ..options.layout.clone() };
@@ -47,7 +49,7 @@ impl<'a> Conversion<'a> {
         if !dataset.unsupported.is_empty() && !options.skip_unsupported {
             return Err(Error::Unsupported { file, variables: dataset.unsupported.clone() });
         }
-        Self::assemble(original, source, options, provenance, layouts)
+        Self::assemble(original, view, source, options, provenance, layouts)
     }
 
     /// The conversion for which [`Self::new`] has chosen `provenance` and `layouts`.
@@ -57,13 +59,14 @@ impl<'a> Conversion<'a> {
         provenance: Provenance,
         layouts: Vec<Layout>,
     ) -> Result<Self> {
-        let source =
-            Derived::new(Arc::new(View::new(original.clone(), &provenance.selection)?), &provenance)?;
-        Self::assemble(original, source, options, provenance, layouts)
+        let view = Arc::new(View::new(original.clone(), &provenance.selection)?);
+        let source = Derived::new(view.clone(), &provenance)?;
+        Self::assemble(original, view, source, options, provenance, layouts)
     }
 
     fn assemble(
         original: Arc<dyn Source>,
+        view: Arc<View>,
         source: Derived,
         options: &'a ConvertOptions,
         provenance: Provenance,
@@ -75,7 +78,7 @@ impl<'a> Conversion<'a> {
             metadata::documents(dataset, &layouts, options.layout.format, serde_json::json!(provenance))?;
         let objects =
             dataset.arrays.iter().zip(&layouts).map(|(array, layout)| layout.objects(&array.shape)).collect();
-        Ok(Self { original, source, options, provenance, layouts, objects, documents })
+        Ok(Self { original, view, source, options, provenance, layouts, objects, documents })
     }
 
     pub fn target(&'a self, index: usize, store: &'a dyn Store) -> Target<'a> {
@@ -199,6 +202,7 @@ impl<'a> Conversion<'a> {
             dry_run: options.dry_run,
             verified: false,
             arrays: pairs().enumerate().map(describe).collect(),
+            coordinates: coordinate::extents(&*self.view),
             precision: self.source.losses(),
             pyramid: self.source.pyramid().cloned(),
             skipped: dataset.unsupported.clone(),

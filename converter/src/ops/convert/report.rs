@@ -9,6 +9,7 @@ use crate::layout::{Rectilinear, ZarrFormat};
 use crate::machine;
 use crate::model::Finding;
 use crate::source::ReadPath;
+use crate::transform::coordinate::Extent;
 use crate::transform::precision::Loss;
 use crate::transform::pyramid::Pyramid;
 
@@ -23,6 +24,8 @@ pub struct ConvertReport {
     pub dry_run: bool,
     pub verified: bool,
     pub arrays: Vec<ArrayReport>,
+    /// The first and the last value of each coordinate.
+    pub coordinates: Vec<Extent>,
     /// The errors in each array that is rounded.
     pub precision: Vec<Loss>,
     pub pyramid: Option<Pyramid>,

@@ -8,9 +8,11 @@ use crate::engine::{Drain, Lane, Output};
 use crate::layout::{Grid, Region, Written};
 use crate::lock;
 use crate::model::block::{Block, Scratch, sized};
+use crate::model::geometry::boxes::unit_box;
 use crate::model::{Array, volume};
 use crate::plan::{BATCH_BYTES, Demand};
 use crate::source::{ArrayReader, ReadPath, Source};
+use crate::transform::coordinate;
 use crate::transform::derived::Derived;
 use crate::{Error, Result};
 
@@ -57,12 +59,21 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn differences(&self) -> Vec<Difference> {
-        let arrays = &self.source.dataset().arrays;
-        lock(&self.first)
-            .iter()
-            .map(|(&array, (_, detail))| Difference::new(&arrays[array].path, detail))
-            .collect()
+        let difference = |(&index, (at, detail)): (&usize, &(Vec<u64>, String))| {
+            let array = &self.source.dataset().arrays[index];
+            let place = coordinate::show_region(self.source, index, &unit_box(at));
+            let detail =
+                if place == show_index(array, at) { detail.clone() } else { format!("{detail}, at {place}") };
+            Difference::new(&array.path, detail)
+        };
+        lock(&self.first).iter().map(difference).collect()
     }
+}
+
+/// An element's index with the names of its axes: `time=3, lat=17`.
+fn show_index(array: &Array, index: &[u64]) -> String {
+    let axes = array.dimensions.iter().zip(index).map(|(axis, at)| format!("{}={at}", axis.name));
+    axes.collect::<Vec<_>>().join(", ")
 }
 
 impl Output for Comparison<'_> {
@@ -133,9 +144,7 @@ impl ArrayComparison<'_> {
                 (in_source, in_store) =
                     (format!("{in_source} {wanted:02x?}"), format!("{in_store} {found:02x?}"));
             }
-            let place =
-                self.array.dimensions.iter().zip(&index).map(|(axis, at)| format!("{}={at}", axis.name));
-            let place = place.collect::<Vec<_>>().join(", ");
+            let place = show_index(self.array, &index);
             let detail = format!(
                 "the value at [{place}] is {in_store:.200} in the store and {in_source:.200} in the source"
             );
