@@ -36,6 +36,7 @@ pub fn stores(subject: &Subject, specs: &[Located<LayoutSpec>], axes: &AxisNames
             shards: for_variable(&spec.shards),
             codec: spec.codec,
             axes: axes.clone(),
+            ..LayoutOptions::default()
         };
         let layout = options
             .resolve_with(subject.source.dataset(), &|array, axis, period| {

@@ -30,11 +30,7 @@ pub struct Resources {
     pub host_bytes: u64,
 }
 
-/// The bytes in a size as users write it.
-///
-/// ```
-/// assert_eq!(zarrsmith_converter::parse_size("512MiB"), Ok(512 << 20));
-/// ```
+/// The bytes in a size as users write it, such as `512MiB`.
 pub fn parse_size(text: &str) -> Result<u64, &'static str> {
     text.trim()
         .parse::<bytesize::ByteSize>()

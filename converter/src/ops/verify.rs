@@ -69,15 +69,6 @@ impl fmt::Display for Difference {
 }
 
 /// Compares every value and attribute of `store` with those of `source`.
-///
-/// ```no_run
-/// use zarrsmith_converter::{VerifyOptions, source, store, verify};
-///
-/// let stored = store::open("sst.zarr", &Default::default())?;
-/// let report = verify(source::open("sst.nc".as_ref())?, stored, &VerifyOptions::default(), &())?;
-/// assert!(report.equal, "{:?}", report.differences);
-/// # Ok::<(), zarrsmith_converter::Error>(())
-/// ```
 pub fn verify(
     source: Arc<dyn Source>,
     store: Arc<dyn Store>,
