@@ -8,7 +8,9 @@ pub use metadata_size::MetadataSize;
 pub use workers::CountedProcess;
 
 use rustix::process::{Resource, getrlimit};
-use sysinfo::{MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+use sysinfo::{MemoryRefreshKind, System};
+#[cfg(not(target_os = "linux"))]
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate};
 
 /// The cores that the process may use.
 pub fn cores() -> usize {
@@ -32,6 +34,7 @@ pub fn memory_limit() -> u64 {
     limits.chain(getrlimit(Resource::As).current).fold(system.total_memory(), u64::min)
 }
 
+#[cfg(not(target_os = "linux"))]
 fn with_process<T>(pid: u32, read: impl FnOnce(&sysinfo::Process) -> T) -> Option<T> {
     let (mut system, pid) = (System::new(), Pid::from_u32(pid));
     let wanted = ProcessRefreshKind::nothing().with_memory();
@@ -125,11 +128,6 @@ pub fn host() -> String {
 /// Names the set of processes among which a process number means one thing.
 pub fn process_space() -> String {
     format!("{} {}", boot(), std::fs::read_link("/proc/self/ns/pid").unwrap_or_default().display())
-}
-
-/// When the process with this number started, if it is alive.
-pub fn process_start(pid: u32) -> Option<u64> {
-    with_process(pid, |it| (it.status() != ProcessStatus::Zombie).then(|| it.start_time())).flatten()
 }
 
 /// The space left on the disk that holds `path`, or would hold it.

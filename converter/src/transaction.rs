@@ -1,326 +1,300 @@
-//! Who may write where: the checks before a conversion, its lock, and the order in which a store is published.
+//! Every write to a store is a transaction: [`Transaction::begin`], [`Transaction::announce`], the writes, and then
+//! [`Transaction::commit`] or [`Transaction::abort`]. One that is dropped or killed leaves its record, from which
+//! [`Transaction::recover`] or the next run of its command goes on.
+//!
+//! - Nothing is touched before the record that announces it is on the disk.
+//! - Only what the record shows to be ours, or to be what the user asked to replace, is deleted.
+//! - Every write asks the lease first, so a writer that has lost it changes nothing more.
 
-mod change;
+mod conversion;
+mod destination;
+mod footprint;
+mod holder;
 pub mod journal;
 mod lease;
+mod participant;
 mod recipe;
+mod record;
 mod replace;
-mod shift;
 mod site;
 
-use std::path::{Path, PathBuf};
+use std::fs;
 use std::sync::Arc;
 
-pub use change::Change;
-pub use lease::Lease;
-pub(crate) use lease::Watcher;
+pub use conversion::Blueprint;
+use destination::Enclosing;
+pub use destination::{Destination, Permission};
+pub use footprint::Footprint;
+use lease::Lease;
+pub use participant::Participant;
 pub use recipe::Recipe;
-pub(crate) use shift::Shift;
-
+pub use record::*;
+use serde::{Deserialize, Serialize};
 use site::{Holding, Site};
 
-use crate::engine::ScratchSpace;
-use crate::source::Stamp;
-use crate::store::{self, RemoteOptions, Store};
-pub use crate::store::{MARK, OWN_FOLDER, ROOT_KEYS};
-use crate::zarr::metadata::Documents;
-use crate::zarr::unfinished::INTENT;
-pub use crate::zarr::unfinished::{ChangeKind, Intent, Unfinished};
-use crate::{Error, Result};
+use crate::Result;
+use crate::store::{Guard, LocalStore, OWN_FOLDER, Store};
+use crate::zarr::metadata::Document;
+use crate::zarr::unfinished::RECORD;
+pub use crate::zarr::unfinished::{ChangeKind, Unfinished};
 
+/// Holds the journal, scratch files and the notes of cluster parts. Nothing in it counts without a record.
 pub(crate) const WORK_FOLDER: &str = ".zarrsmith/work";
 
-/// Where a store is to be written.
-pub struct Destination {
-    location: String,
-    site: Site,
+/// How a transaction's writes reach readers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backend {
+    /// In the destination itself, with the metadata last.
+    InPlace,
+    /// In a new store, which takes the destination's place at the commit.
+    Replace,
 }
 
-/// What to do about something that is there already.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Permission {
-    pub overwrite: bool,
-    pub resume: bool,
+/// What a transaction is for.
+pub enum Purpose {
+    /// A new store. It is announced at once, since all about it is known.
+    Convert(Blueprint),
+    /// A change in place, which its command announces once it knows what will be touched.
+    Change(ChangeKind),
 }
 
-/// How a conversion may go ahead.
-pub struct Approach {
-    /// Where it writes.
-    work: Site,
-    is_replacement: bool,
-    /// Whether there was unfinished work.
-    was_marked: bool,
-    permission: Permission,
-}
-
-/// A store that this process alone is writing.
-pub struct Claim<'a> {
+/// The sole right to write a store.
+pub struct Transaction<'a> {
     destination: &'a Destination,
-    approach: &'a Approach,
+    backend: Backend,
+    /// Where it writes, guarded by the lease.
+    site: Site,
     lease: Lease,
     sync: bool,
-    /// Whether an earlier run's work was kept.
-    pub is_resumed: bool,
+    /// What the store records now.
+    record: Option<Record>,
+    /// What an interrupted transaction had announced, if this one goes on from it.
+    earlier: Option<Record>,
+    /// While the store has unfinished work, the lease stays in it.
+    is_unfinished: bool,
+    is_new_folder: bool,
+    /// The stores around the destination, with their leases.
+    enclosing: Vec<(Enclosing, Lease)>,
 }
 
-impl Destination {
-    /// A folder or a URL.
-    pub fn open(location: &str, remote: &RemoteOptions) -> Result<Self> {
-        match store::is_url(location) {
-            true => Ok(Self::store(store::open_bucket(location, remote)?)),
-            false => Self::folder(&store::local_path(location)?),
+impl<'a> Transaction<'a> {
+    /// Takes the lease, and checks under it that the command may go on. Without `sync`, the transaction never waits
+    /// for the disk.
+    pub fn begin(destination: &'a Destination, purpose: Purpose, sync: bool) -> Result<Self> {
+        match purpose {
+            Purpose::Convert(blueprint) => Self::begin_conversion(destination, blueprint, sync),
+            Purpose::Change(kind) => Self::begin_change(destination, kind, sync),
         }
     }
 
-    /// A folder on this machine.
-    pub fn folder(path: &Path) -> Result<Self> {
-        // Through a link, it is the store that is replaced, not the link.
-        let folder = store::resolved(path).map_err(Error::io("write", path.display()))?;
-        Ok(Self { location: path.display().to_string(), site: Site::local(folder) })
-    }
-
-    /// Any other store.
-    pub fn store(store: Arc<dyn Store>) -> Self {
-        Self { location: store.location(), site: Site { store, folder: None } }
-    }
-
-    /// The destination as the user named it.
-    pub fn location(&self) -> &str {
-        &self.location
-    }
-
-    /// The store as readers see it.
-    pub fn published(&self) -> &Arc<dyn Store> {
-        &self.site.store
-    }
-
-    /// Whether it is a node of another store. In a bucket, only the names can tell.
-    pub(crate) fn lies_in_a_store(&self) -> bool {
-        match &self.site.folder {
-            Some(folder) => {
-                folder.parent().is_some_and(|it| ROOT_KEYS.iter().any(|key| it.join(key).is_file()))
-            }
-            None => self.location.trim_end_matches('/').contains(".zarr/"),
+    fn begin_change(destination: &'a Destination, kind: ChangeKind, sync: bool) -> Result<Self> {
+        Self::recover(destination, sync)?;
+        destination.admit(kind)?;
+        let (mut transaction, holding) = Self::lock(destination, Backend::InPlace, sync)?;
+        destination.admit_given(holding, kind)?;
+        transaction.lock_enclosing()?;
+        transaction.earlier = transaction.record.clone();
+        // An object that replaces another is flushed on its own, or a power cut could leave neither.
+        if sync && holding != Holding::Nothing && kind != ChangeKind::Manifest {
+            transaction.site.store = transaction.flushing_store();
         }
+        Ok(transaction)
     }
 
-    pub(crate) fn refusal(&self, problem: impl Into<String>, remedy: &str) -> Error {
-        Error::Destination { location: self.location.clone(), problem: problem.into(), remedy: remedy.into() }
-    }
-
-    /// Decides, without writing, how a store of `sources` may come to be here. None means that there is a
-    /// finished one, which `--resume` may find to be what was asked for.
-    pub fn approach(&self, sources: &[Stamp], permission: Permission) -> Result<Option<Approach>> {
-        let own = self.site.folder.clone().unwrap_or_else(|| self.location.clone().into());
-        let is_related = |source: &&Stamp| {
-            Path::new(&source.location).starts_with(&own) || own.starts_with(&source.location)
+    /// Takes the lease where `backend` writes, and tells what is there.
+    fn lock(destination: &'a Destination, backend: Backend, sync: bool) -> Result<(Self, Holding)> {
+        let (site, location) = (destination.site_of(backend), destination.location());
+        let is_new_folder = site.folder.as_ref().is_some_and(|folder| !folder.exists());
+        let lease = Lease::acquire(site.store.clone(), location)?;
+        let mut it = Self {
+            destination,
+            backend,
+            site: site.guarded(lease.guard()),
+            sync,
+            record: None,
+            earlier: None,
+            is_unfinished: lease.is_inherited,
+            lease,
+            is_new_folder,
+            enclosing: Vec::new(),
         };
-        if let Some(source) = sources.iter().find(is_related) {
-            let problem = format!("the destination is, holds or lies in the source {}", source.location);
-            return Err(self.refusal(problem, "Name a new store as the last argument."));
+        let holding = it.site.holding_given(it.lease.is_inherited)?;
+        it.is_unfinished = matches!(holding, Holding::Unfinished(_));
+        it.record = Record::read(&*it.site.store, location)?.filter(|_| it.is_unfinished);
+        // Each writer takes its own lease first, so of two that start together, at least one sees the other.
+        let other = if backend == Backend::InPlace { Backend::Replace } else { Backend::InPlace };
+        let other = destination.workplace(other);
+        if other.size(crate::store::MARK).is_ok_and(|size| size.is_some()) {
+            lease::revoke(&*other, location)?;
         }
-        let (holding, replacement) = (self.site.holding()?, replace::site_for(&self.site));
-        let is_pending = replacement.store.size(MARK).is_ok_and(|size| size.is_some());
-        let go = |work: &Site, is_replacement| {
-            let was_marked = if is_replacement { is_pending } else { holding == Holding::Unfinished };
-            Ok(Some(Approach { work: work.clone(), is_replacement, was_marked, permission }))
-        };
-        if holding == Holding::Unfinished {
-            lease::require_no_writer(&*self.site.store, &self.location)?;
-        } else if is_pending {
-            lease::require_no_writer(&*replacement.store, &self.location)?;
+        if it.lease.is_inherited || it.is_unfinished {
+            participant::revoke_all(&it.site.store, location)?;
+            it.site.store.abort_uploads()?;
+            it.site.remove_temporary_files("")?;
         }
-        // In a bucket, a replacement that was being copied into place leaves something that is no store.
-        let is_half_replaced = is_pending && self.site.folder.is_none();
-        let may_go_on = permission.overwrite || permission.resume;
-        if holding == Holding::Unfinished
-            && let Some(change @ Unfinished::Change(_)) = Unfinished::of(&*self.site.store)?
-        {
-            // What is here is not a conversion's work, and stays until its replacement is complete.
-            let is_replaced = permission.overwrite || (is_pending && permission.resume);
-            return if is_replaced { go(&replacement, true) } else { Err(change.refusal(&self.location)) };
-        }
-        match holding {
-            Holding::Unfinished if may_go_on => {
-                // It may be a whole store with an unfinished change, which is worth keeping until the end.
-                if !permission.resume && self.site.opens()? {
-                    go(&replacement, true)
-                } else {
-                    go(&self.site, false)
-                }
+        Ok((it, holding))
+    }
+
+    /// A change to a node is also one to the stores that list it.
+    fn lock_enclosing(&mut self) -> Result<()> {
+        for outer in self.destination.enclosing()? {
+            let location = outer.store.location();
+            let lease = Lease::acquire(outer.store.clone(), &location)?;
+            if let Some(unfinished) = Unfinished::given(&*outer.store, lease.is_inherited)? {
+                return Err(unfinished.refusal(&location));
             }
-            Holding::Nothing if is_pending && permission.resume => go(&replacement, true),
-            Holding::Nothing => go(&self.site, false),
-            Holding::Store if permission.overwrite || (is_pending && permission.resume) => {
-                go(&replacement, true)
-            }
-            Holding::Store if permission.resume => Ok(None),
-            Holding::Store => Err(self.refusal(
-                "a Zarr store exists here already",
-                "Pass --overwrite to replace it, or choose another destination.",
-            )),
-            Holding::Other if is_half_replaced && may_go_on => go(&replacement, true),
-            Holding::Other if !is_half_replaced => Err(self.refusal(
-                "something exists here that is no Zarr store, and --overwrite replaces only those",
-                "Choose another destination, or remove it yourself.",
-            )),
-            _ => Err(self.refusal(
-                "an unfinished conversion exists here",
-                "Pass --resume to finish it, or --overwrite to start again.",
-            )),
+            self.enclosing.push((outer, lease));
         }
-    }
-
-    /// Locks the place that `approach` writes to, and keeps earlier work there if it is of this `recipe`.
-    pub fn claim<'a>(&'a self, approach: &'a Approach, recipe: &Recipe, sync: bool) -> Result<Claim<'a>> {
-        let Approach { work, permission, .. } = approach;
-        let may_take_over = permission.overwrite || permission.resume;
-        let lease = Lease::acquire(work.store.clone(), &self.location, may_take_over)?;
-        let mut claim = Claim { destination: self, approach, lease, sync, is_resumed: false };
-        // The approach was chosen without the lock. What is here now would be taken for stale work, and removed.
-        if claim.lease.is_first() && (approach.was_marked || (!approach.is_replacement && work.opens()?)) {
-            claim.withdraw()?;
-            return Err(self.refusal("another writer has just finished here", "Run the command again."));
-        }
-        shift::require_none(&work.store, &self.location)?;
-        work.store.abort_uploads()?;
-        let earlier = Recipe::read(&*work.store)?;
-        if let Some(earlier) = earlier.as_ref().filter(|_| permission.resume) {
-            if let Some(change) = recipe.change_since(earlier) {
-                let remedy = "Give the same sources and options as before, or pass --overwrite without --resume to start again.";
-                return Err(self.refusal(format!("cannot resume: {change}"), remedy));
-            }
-            claim.is_resumed = true;
-            if work.folder.is_some() {
-                work.for_each("", site::is_temporary, |key, _| work.store.delete(key))?;
-            }
-        } else if may_take_over {
-            claim.forget_work()?;
-            work.remove_data()?;
-        }
-        // The name is checked because the recipe is a file that anybody could have written.
-        let stale =
-            earlier.map(|it| PathBuf::from(it.scratch)).filter(|it| *it != Path::new(&recipe.scratch));
-        if let Some(folder) = stale.filter(|it| it.file_name() == Path::new(&recipe.scratch).file_name()) {
-            ScratchSpace::new(folder).clear()?;
-        }
-        recipe.write(&*work.store)?;
-        Ok(claim)
-    }
-
-    /// The approach that was taken earlier, to go on with it.
-    pub(crate) fn approach_again(&self, is_replacement: bool) -> Approach {
-        let work = if is_replacement { replace::site_for(&self.site) } else { self.site.clone() };
-        Approach {
-            work,
-            is_replacement,
-            was_marked: true,
-            permission: Permission { overwrite: false, resume: true },
-        }
-    }
-
-    /// A name for this destination's scratch folder that no other destination has.
-    pub fn scratch_name(&self) -> String {
-        format!("zarrsmith-{}", &blake3::hash(self.site.store.location().as_bytes()).to_hex()[..16])
-    }
-}
-
-impl Approach {
-    /// The store that is written.
-    pub fn store(&self) -> &Arc<dyn Store> {
-        &self.work.store
-    }
-
-    /// Whether that is to take the place of another store.
-    pub fn is_replacement(&self) -> bool {
-        self.is_replacement
-    }
-
-    /// The folder for scratch files, unless the user names one.
-    pub fn default_scratch(&self) -> PathBuf {
-        self.work.default_scratch()
-    }
-}
-
-impl Claim<'_> {
-    /// The writer's lock.
-    pub fn lease(&self) -> &Lease {
-        &self.lease
-    }
-
-    fn flush(&self, store: &dyn Store) -> Result<()> {
-        if self.sync { store.sync() } else { Ok(()) }
-    }
-
-    /// The recipe goes first: without it, no journal is believed.
-    fn forget_work_at(site: &Site) -> Result<()> {
-        site.store.delete(recipe::KEY)?;
-        site.remove_below(WORK_FOLDER)
-    }
-
-    fn forget_work(&self) -> Result<()> {
-        Self::forget_work_at(&self.approach.work)
-    }
-
-    /// Takes the mark away, and touches nothing else.
-    fn withdraw(mut self) -> Result<()> {
-        let work = &self.approach.work;
-        self.lease.rest();
-        work.store.delete(MARK)?;
-        // These fail, as they should, unless the folders are empty.
-        let _ = work
-            .folder
-            .as_ref()
-            .map(|it| std::fs::remove_dir(it.join(OWN_FOLDER)).and_then(|()| std::fs::remove_dir(it)));
         Ok(())
     }
 
-    /// Makes the data durable, then writes the metadata of the nodes, then that of the root.
-    pub fn describe(&self, documents: &Documents) -> Result<()> {
-        let store = &*self.approach.work.store;
-        self.lease.confirm(&self.destination.location)?;
-        for documents in [&documents.nodes, &documents.root] {
-            self.flush(store)?;
-            documents.iter().try_for_each(|(key, bytes)| store.put(key, bytes))?;
-        }
-        self.flush(store)
+    /// The store to read and write. It refuses every write once the lease is lost.
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.site.store
     }
 
-    /// Puts the described store in its place, and removes every trace of the work.
-    pub fn finish(mut self, documents: &Documents) -> Result<()> {
-        let (site, work) = (&self.destination.site, &self.approach.work);
-        match (self.approach.is_replacement, &site.folder, &work.folder) {
-            (false, ..) => {}
-            (true, Some(old), Some(new)) => {
-                self.lease.rest();
-                replace::swap_folders(old, new)?;
-                self.flush(&*site.store)?;
-                // The old store may have had a mark of its own.
-                site::remove(new)?;
-            }
-            (true, ..) => {
-                let last_keys: Vec<_> = documents.root.iter().map(|(key, _)| key.as_str()).collect();
-                replace::copy_over(site, work, &last_keys)?;
-                site.store.delete(INTENT)?;
-                site.store.delete(MARK)?;
-                return self.discard();
-            }
-        }
-        site.folder.as_deref().map_or(Ok(()), replace::remove_replaced)?;
-        Self::forget_work_at(site)?;
-        self.lease.rest();
-        site.store.delete(MARK)?;
-        site.remove_below(OWN_FOLDER)
+    fn flushing_store(&self) -> Arc<dyn Store> {
+        let (Some(folder), Some(template), true) =
+            (&self.site.folder, &self.destination.site.folder, self.sync)
+        else {
+            return self.site.store.clone();
+        };
+        let store = Arc::new(LocalStore::new(folder).with_permissions_of(template).flushing_each());
+        Site::new(store, None).guarded(self.guard()).store
     }
 
-    /// Removes all that was written, for a conversion that can never succeed.
-    pub fn discard(mut self) -> Result<()> {
-        let work = &self.approach.work;
-        self.lease.confirm(&self.destination.location)?;
-        self.forget_work()?;
-        work.remove_data()?;
-        self.lease.rest();
-        work.store.delete(MARK)?;
-        work.folder.as_deref().map_or(Ok(()), site::remove)
+    /// What to ask before each write to another place that the next writer may use, such as scratch space.
+    pub fn guard(&self) -> Guard {
+        self.lease.guard()
+    }
+
+    /// A name that no other writer has.
+    pub fn token(&self) -> &str {
+        self.lease.token()
+    }
+
+    /// What an interrupted transaction had announced, if this one goes on from it.
+    pub fn earlier(&self) -> Option<&Record> {
+        self.earlier.as_ref()
+    }
+
+    /// Records, durably, what is about to be written. What was announced as touched before stays so.
+    pub fn announce(&mut self, mut record: Record) -> Result<()> {
+        self.record.take().into_iter().for_each(|earlier| record.keep_touched(earlier));
+        self.is_unfinished = true;
+        self.flushing_store().put(RECORD, &self.record.insert(record).bytes())?;
+        self.flush()
+    }
+
+    /// Makes all that was written durable, and fails if another writer has taken over.
+    pub fn flush(&self) -> Result<()> {
+        self.lease.confirm()?;
+        if self.sync { self.site.store.sync() } else { Ok(()) }
+    }
+
+    /// Writes metadata in the order that keeps a store whole: the data is made durable, then the documents of the
+    /// `nodes`, and then those of the `root`, in their order.
+    pub fn describe(&self, nodes: &[Document], root: &[Document]) -> Result<()> {
+        for documents in [nodes, root].into_iter().filter(|it| !it.is_empty()) {
+            self.flush()?;
+            documents.iter().try_for_each(|(key, bytes)| self.site.store.put(key, bytes))?;
+        }
+        Ok(())
+    }
+
+    /// Removes the empty folders at and below `path`, of which zarr-python would warn. Nothing may be being
+    /// written there.
+    pub fn prune(&self, path: &str) -> Result<()> {
+        let Some(root) = &self.site.folder else { return Ok(()) };
+        self.guard()()?;
+        for entry in walkdir::WalkDir::new(root.join(path)).contents_first(true).into_iter().flatten() {
+            // This fails, as it should, for a folder that holds anything.
+            let _ = entry.file_type().is_dir().then(|| fs::remove_dir(entry.path()));
+        }
+        Ok(())
+    }
+
+    /// Makes the transaction durable and visible, and removes every trace of the work.
+    pub fn commit(mut self) -> Result<()> {
+        if self.is_unfinished {
+            self.flush()?;
+            if self.backend == Backend::Replace {
+                return self.commit_replacement();
+            }
+            self.refresh_enclosing()?;
+        }
+        self.close()
+    }
+
+    /// Brings the consolidated metadata of the stores around the destination up to date.
+    fn refresh_enclosing(&self) -> Result<()> {
+        for (outer, lease) in &self.enclosing {
+            let store = crate::store::Guarded::new(&outer.store, lease.guard());
+            crate::zarr::metadata::refresh_copies(&store, &outer.path)?;
+            self.sync.then(|| store.sync()).transpose()?;
+        }
+        Ok(())
+    }
+
+    /// Gives the transaction up. A conversion's objects are removed. A change in place cannot be undone, so it
+    /// stays unfinished if it has announced anything.
+    pub fn abort(mut self) -> Result<()> {
+        let Some(footprint) = self.record.as_ref().and_then(|it| it.conversion()?.footprint.clone()) else {
+            return Ok(());
+        };
+        self.remove_work(&footprint)?;
+        self.is_new_folder |= self.backend == Backend::Replace;
+        self.close()
+    }
+
+    /// Removes a conversion's objects, but first the journal, which says that they are there.
+    fn remove_work(&self, footprint: &Footprint) -> Result<()> {
+        self.site.remove_below(WORK_FOLDER)?;
+        self.flush()?;
+        self.site.remove_store(footprint)
+    }
+
+    /// Completes a commit that was interrupted while a new store took the old one's place. It needs no source. Every
+    /// writing command calls it before it looks at the destination.
+    pub fn recover(destination: &Destination, sync: bool) -> Result<()> {
+        replace::recover(destination, sync)
+    }
+
+    /// Removes the record, and then the lease.
+    fn close(&mut self) -> Result<()> {
+        self.site.remove_below(WORK_FOLDER)?;
+        if self.is_unfinished || self.lease.is_inherited {
+            self.site.store.delete(RECORD)?;
+        }
+        self.is_unfinished = false;
+        release(&self.site, &mut self.lease)?;
+        // This fails, as it should, unless the folder is empty.
+        let _ = self.site.folder.as_ref().filter(|_| self.is_new_folder).map(fs::remove_dir);
+        Ok(())
+    }
+}
+
+/// Removes the lease from a store that has no unfinished work, with our own folder if that is then empty.
+fn release(site: &Site, lease: &mut Lease) -> Result<()> {
+    lease.pause()?;
+    if site.folder.is_some() && lease.is_inherited {
+        site.for_each(OWN_FOLDER, site::is_temporary, |key, _| site.store.delete(key))?;
+    }
+    lease.remove()?;
+    let _ = site.folder.as_ref().map(|folder| fs::remove_dir(folder.join(OWN_FOLDER)));
+    Ok(())
+}
+
+impl Drop for Transaction<'_> {
+    /// A lease that cannot be removed is no obstacle to the next writer, so failures are passed over.
+    fn drop(&mut self) {
+        if !self.is_unfinished && !self.lease.has_ended() {
+            let _ = self.close();
+        }
+        for (outer, lease) in &mut self.enclosing {
+            let folder = self.site.folder.as_ref().map(|_| outer.store.location().into());
+            let _ = release(&Site::new(outer.store.clone(), folder).guarded(lease.guard()), lease);
+        }
     }
 }

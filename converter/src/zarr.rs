@@ -5,6 +5,7 @@ pub mod manifest;
 pub mod metadata;
 pub(crate) mod nodes;
 pub(crate) mod objects;
+pub(crate) mod root;
 pub(crate) mod shard;
 pub(crate) mod unfinished;
 pub mod writer;

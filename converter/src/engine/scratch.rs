@@ -13,7 +13,7 @@ use super::{Drain, Output};
 use crate::engine::ArrayReader;
 use crate::layout::Grid;
 use crate::plan::Pass;
-use crate::store::{LocalStore, Store};
+use crate::store::{Guard, Guarded, LocalStore, Store};
 use crate::{Error, Result, machine};
 
 /// The scratch files of one run. Nothing is made until it is needed.
@@ -34,6 +34,12 @@ impl ScratchSpace {
     #[must_use]
     pub fn kept_in(self, store: Arc<dyn Store>) -> Self {
         Self { store, is_in_folder: false, ..self }
+    }
+
+    /// The same, but nothing is written or removed without the consent of `guard`.
+    #[must_use]
+    pub fn guarded(&self, guard: Guard) -> Self {
+        Self { store: Arc::new(Guarded::new(&self.store, guard)), folder: self.folder.clone(), ..*self }
     }
 
     /// The folder on this machine. With [`Self::kept_in`] it stays unused.

@@ -3,18 +3,18 @@
 //!
 //! The processes share nothing but the plan and the storage. A part writes the same bytes however often it runs.
 
-mod board;
 mod file;
+mod status;
 mod work;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use board::Board;
 pub use file::ClusterPlan;
 use file::{SavedSource, Settings};
 use serde::Serialize;
+use status::PlanStatus;
 pub use work::PartReport;
 
 use crate::engine::ScratchSpace;
@@ -24,7 +24,7 @@ use crate::plan::{Part, Pass, Plan, Stage};
 use crate::source::{Inputs, OpenOptions, Source};
 use crate::store::{Subfolder, anywhere};
 use crate::transaction::journal::Journal;
-use crate::transaction::{Approach, Destination, Permission, WORK_FOLDER};
+use crate::transaction::{Backend, Destination, Transaction, WORK_FOLDER};
 use crate::{ConvertOptions, ConvertReport, Error, Result};
 
 /// Unless the user says, a part has about this much data, within these counts. Slurm takes 1,000 tasks in an array.
@@ -86,14 +86,16 @@ pub fn plan(
     options.resources.scratch = scratch.map(PathBuf::from);
     let destination = Destination::open(&location, &options.remote)?;
     let conversion = Conversion::new(opened.source(), &options)?;
-    let permission = Permission { overwrite: options.overwrite, resume: options.resume };
-    let approach = destination.approach(&conversion.source.files(), permission)?.ok_or_else(|| {
-        destination.refusal("a finished store exists here", "Verify it, or pass --overwrite to replace it.")
-    })?;
+    (!options.dry_run).then(|| Transaction::recover(&destination, !options.no_sync)).transpose()?;
+    let backend =
+        destination.admit_conversion(&conversion.source.files(), options.permission())?.ok_or_else(|| {
+            destination
+                .refusal("a finished store exists here", "Verify it, or pass --overwrite to replace it.")
+        })?;
     let bytes = conversion.source.dataset().arrays.iter().map(|it| it.bytes()).fold(0, u64::saturating_add);
     let parts = Part::new(0, parts.unwrap_or((bytes / PART_BYTES).clamp(FEWEST_PARTS, MOST_PARTS)))?.count();
-    let scratch = shared_scratch(&conversion, &destination, &approach)?;
-    let plan = conversion.plan(approach.store(), &scratch, parts)?;
+    let scratch = shared_scratch(&conversion, &destination, backend)?;
+    let plan = conversion.plan(&destination.workplace(backend), &scratch, parts)?;
 
     let mut report = conversion.report(&destination, &plan);
     report.scratch_bytes = require_room(&conversion, &plan, &scratch)?;
@@ -107,7 +109,7 @@ pub fn plan(
     };
     let saved = ClusterPlan::new(Settings {
         destination: location,
-        is_replacement: approach.is_replacement(),
+        backend,
         inputs: OpenOptions { scratch: None, ..inputs.clone() },
         source,
         remote: options.remote.clone(),
@@ -123,16 +125,17 @@ pub fn plan(
         plan,
     });
     if !options.dry_run {
-        let claim = destination.claim(&approach, &conversion.recipe(&scratch), !options.no_sync)?;
-        if claim.is_resumed {
-            let journal =
-                Journal::open(approach.store().clone(), claim.lease().token(), &conversion.objects)?;
+        let transaction = conversion.begin(&destination, backend, options.permission())?;
+        let (store, scratch) = (transaction.store(), scratch.guarded(transaction.guard()));
+        if transaction.earlier().is_some() {
+            let journal = Journal::open(store.clone(), transaction.token(), &conversion.objects)?;
             report.resumed_objects = journal.finished();
             journal.hand_to_parts((!options.no_sync).then_some(&scratch))?;
         }
         scratch.keep_only(saved.settings.plan.passes())?;
-        Board::new(approach.store(), &saved.id).open(&scratch, report.scratch_bytes > 0)?;
-        (!options.no_sync).then(|| approach.store().sync()).transpose()?;
+        PlanStatus::new(store, &saved.id).open(&scratch, report.scratch_bytes > 0)?;
+        // The transaction stays unfinished, for the parts to join and for `finish` to commit.
+        transaction.flush()?;
     }
     Ok((saved, PlanReport { conversion: report.timed(started), parts, stages }))
 }
@@ -149,9 +152,9 @@ impl StageReport {
 fn shared_scratch(
     conversion: &Conversion<'_>,
     destination: &Destination,
-    approach: &Approach,
+    backend: Backend,
 ) -> Result<ScratchSpace> {
-    let (scratch, store) = (conversion.scratch(destination, approach)?, approach.store());
+    let (scratch, store) = (conversion.scratch(destination, backend)?, destination.workplace(backend));
     Ok(match store.is_remote() && conversion.options.resources.scratch.is_none() {
         true => scratch.kept_in(Arc::new(Subfolder::new(store.clone(), format!("{WORK_FOLDER}/scratch")))),
         false => scratch,

@@ -15,7 +15,7 @@ use crate::layout::LayoutOptions;
 use crate::model::Selection;
 use crate::source::{ReadPath, Source};
 use crate::store::RemoteOptions;
-use crate::transaction::{Destination, Permission};
+use crate::transaction::{Destination, Permission, Transaction};
 use crate::transform::derived::Derivation;
 use crate::transform::precision::PrecisionSpec;
 use crate::transform::pyramid::PyramidOptions;
@@ -51,6 +51,10 @@ pub struct ConvertOptions {
 }
 
 impl ConvertOptions {
+    pub(crate) fn permission(&self) -> Permission {
+        Permission { overwrite: self.overwrite, resume: self.resume }
+    }
+
     /// The options that decide what a store holds besides a copy.
     pub fn derivation(&self) -> Derivation<'_> {
         Derivation { precision: &self.precision, pyramid: self.pyramid.as_ref(), layout: &self.layout }
@@ -86,9 +90,9 @@ pub fn convert_to(
 ) -> Result<ConvertReport> {
     let started = Instant::now();
     let conversion = Conversion::new(source, options)?;
-    let permission = Permission { overwrite: options.overwrite, resume: options.resume };
-    let report = match destination.approach(&conversion.source.files(), permission)? {
-        Some(approach) => conversion.run(destination, &approach, observer)?,
+    (!options.dry_run).then(|| Transaction::recover(destination, !options.no_sync)).transpose()?;
+    let report = match destination.admit_conversion(&conversion.source.files(), options.permission())? {
+        Some(backend) => conversion.run(destination, backend, observer)?,
         None => conversion.confirm_finished(destination, observer)?,
     };
     Ok(report.timed(started))

@@ -24,7 +24,6 @@ use std::time::Instant;
 
 pub(crate) use delta::Delta;
 pub(crate) use patch::Patch;
-use recovery::Record;
 pub use report::{ArrayEdit, EditReport, Outcome};
 pub(crate) use sources::Incoming;
 pub use sources::Sources;
@@ -35,7 +34,9 @@ use crate::layout::{Rectilinear, Region};
 use crate::model::Selection;
 use crate::source::{ReadPath, Source, ZarrSource};
 use crate::store::Store;
-use crate::transaction::{Change, ChangeKind, Destination, Intent};
+use crate::transaction::{
+    ChangeKind, Destination, EditIntent, Intent, Purpose, Record, Transaction, Unfinished,
+};
 use crate::transform::provenance::Provenance;
 use crate::zarr::manifest::{self, ArrayManifest};
 use crate::{Error, Resources, Result};
@@ -78,10 +79,11 @@ pub(crate) struct Edit<'a> {
     /// Its arrays at full resolution, which have the same numbers.
     base: Arc<dyn Source>,
     /// None in a dry run.
-    change: Option<Change<'a>>,
+    transaction: Option<Transaction<'a>>,
+    kind: ChangeKind,
     /// What a killed run left undone.
-    unfinished: Option<Record>,
-    record: Record,
+    unfinished: Option<(ChangeKind, EditIntent)>,
+    record: EditIntent,
     /// For each array that this run or a killed one writes to: boxes of its objects.
     touched: BTreeMap<usize, Vec<Region>>,
     /// By array; none for one that has no manifest.
@@ -114,9 +116,11 @@ impl<'a> Edit<'a> {
         observer: &'a dyn Observer,
     ) -> Result<Self> {
         let started = Instant::now();
-        let change = (!options.dry_run).then(|| destination.change(kind, !options.no_sync)).transpose()?;
-        let store = destination.store_to_change(!options.no_sync);
-        if options.dry_run && store.size(crate::transaction::MARK)?.is_some() {
+        let begin = || Transaction::begin(destination, Purpose::Change(kind), !options.no_sync);
+        let transaction = (!options.dry_run).then(begin).transpose()?;
+        options.dry_run.then(|| destination.admit(kind)).transpose()?;
+        let store = transaction.as_ref().map_or(destination.published(), Transaction::store).clone();
+        if options.dry_run && Unfinished::of(&*store)?.is_some() {
             let remedy = "Finish it first: --dry-run cannot tell what it has left.";
             return Err(destination.refusal("a change is under way here, or was left unfinished", remedy));
         }
@@ -127,7 +131,7 @@ impl<'a> Edit<'a> {
             stored,
             provenance,
             report: EditReport::new(destination.location(), options),
-            record: Record::new(kind),
+            record: EditIntent::default(),
             unfinished: None,
             touched: BTreeMap::new(),
             manifests: BTreeMap::new(),
@@ -135,7 +139,8 @@ impl<'a> Edit<'a> {
             options,
             observer,
             store,
-            change,
+            transaction,
+            kind,
             started,
         })
     }
@@ -185,9 +190,6 @@ impl<'a> Edit<'a> {
             let problem = "netCDF-C has recorded the dimensions' lengths here in its own way";
             return Err(self.refusal(problem, "Convert it to a new store, and append to that."));
         }
-        if self.destination.lies_in_a_store() {
-            self.warn(format!("{} lies in another store, whose consolidated metadata keeps the old lengths until you run zarr.consolidate_metadata on that", self.destination.location()));
-        }
         (self.record.dimension, self.record.first_step) = (Some(dimension.to_owned()), first_step);
         Ok(())
     }
@@ -206,18 +208,19 @@ impl<'a> Edit<'a> {
     fn announce(&mut self) -> Result<()> {
         let folder =
             |(&array, boxes): (&usize, &Vec<Region>)| (self.stored.folder(array).to_owned(), boxes.clone());
-        let intent = Intent {
-            touched: self.touched.iter().map(folder).collect(),
-            detail: serde_json::json!(self.record),
-        };
-        self.change.as_mut().map_or(Ok(()), |change| change.announce(intent))
+        let intent =
+            Intent { touched: self.touched.iter().map(folder).collect(), detail: self.record.clone() };
+        let record =
+            if self.kind == ChangeKind::Append { Record::Append(intent) } else { Record::Update(intent) };
+        self.transaction.as_mut().map_or(Ok(()), |it| it.announce(record))
     }
 
     /// Writes the dirty chunks of `deltas`, and makes the change visible.
     pub fn apply(mut self, incoming: &Incoming, deltas: &[Delta]) -> Result<EditReport> {
         let source = &incoming.values;
         self.report.sources = source.files().into_iter().map(|stamp| stamp.location).collect();
-        self.record.sources = source.location();
+        // The store may be public, so it learns no path.
+        self.record.sources = crate::model::split_path(&source.location()).1.into();
         // Comparing has read every value once.
         self.report.precision = source.losses().into_iter().filter(|loss| loss.values > 0).collect();
         let stale = self.take_over(deltas)?;
@@ -225,7 +228,7 @@ impl<'a> Edit<'a> {
         self.write(source, deltas, levels.as_ref())?;
         source.require_unchanged()?;
         if !self.options.dry_run && !self.touched.is_empty() {
-            self.change.iter().try_for_each(Change::flush)?;
+            self.transaction.iter().try_for_each(Transaction::flush)?;
             self.record.is_written = true;
             self.announce()?;
         }
@@ -234,10 +237,9 @@ impl<'a> Edit<'a> {
 
     /// Saves the manifests, then the metadata, and gives up the lock.
     fn publish(mut self) -> Result<EditReport> {
-        if let Some(change) = self.change.take() {
-            change.lease().confirm(self.destination.location())?;
+        if let Some(transaction) = self.transaction.take() {
             let revision = documents::Revision::new(&*self.store, &self.stored, &self.record)?;
-            let was_killed = change.earlier().is_some();
+            let was_killed = transaction.earlier().is_some();
             for array in self.touched.keys() {
                 if let Some(Some(manifest)) = self.manifests.get_mut(array) {
                     manifest.save(!self.options.no_sync)?;
@@ -245,16 +247,14 @@ impl<'a> Edit<'a> {
                 }
             }
             if !self.record.shapes.is_empty() {
-                revision.put_arrays(&*self.store)?;
-                change.flush()?;
                 let arrays = 0..self.stored.dataset().arrays.len();
                 let folders: Vec<_> = arrays.map(|array| self.stored.folder(array).to_owned()).collect();
                 if self.manifests.values().any(Option::is_some) {
                     manifest::record_documents(&*self.store, &folders, revision.groups())?;
                 }
-                revision.put_groups(&*self.store)?;
+                transaction.describe(revision.changed_arrays(), revision.changed_groups())?;
             }
-            change.finish()?;
+            transaction.commit()?;
         }
         Ok(self.report.finish(self.started))
     }

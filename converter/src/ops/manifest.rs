@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::engine::Observer;
 use crate::model::{join_path, shown};
-use crate::transaction::{ChangeKind, Destination, Intent};
+use crate::transaction::{ChangeKind, Destination, Intent, Purpose, Record, Transaction};
 use crate::zarr::manifest::{
     Allowance, ArrayManifest, DOCUMENTS, GROUP_DOCUMENTS, HEAD, HashKind, OUTLINE, Outline, fetch_documents,
 };
@@ -47,9 +47,10 @@ pub fn adopt(
     options: &AdoptOptions,
     observer: &dyn Observer,
 ) -> Result<AdoptReport> {
-    let store = destination.published();
-    let allowance = Allowance::new(&options.resources, &[&**store], observer)?;
-    let mut change = destination.change(ChangeKind::Manifest, !options.no_sync)?;
+    let allowance = Allowance::new(&options.resources, &[&**destination.published()], observer)?;
+    let mut transaction =
+        Transaction::begin(destination, Purpose::Change(ChangeKind::Manifest), !options.no_sync)?;
+    let store = &transaction.store().clone();
     let Hierarchy { groups, arrays } = Hierarchy::read(&**store)?;
     if arrays.is_empty() {
         return Err(
@@ -59,7 +60,7 @@ pub fn adopt(
     let begin = |path: &str| {
         ArrayManifest::new(store.clone(), path, options.hash, &fetch_documents(&**store, path, &DOCUMENTS)?)
     };
-    let may_replace = options.overwrite || change.earlier().is_some();
+    let may_replace = options.overwrite || transaction.earlier().is_some();
     allowance.each(&arrays, |path, _| {
         if !may_replace && store.size(&join_path(path, HEAD))?.is_some() {
             let remedy =
@@ -68,7 +69,7 @@ pub fn adopt(
         }
         begin(path).map(drop)
     })?;
-    change.announce(Intent::default())?;
+    transaction.announce(Record::Manifest(Intent::default()))?;
 
     let (mut total, tally) = (0, Tally::default());
     store.list("", &mut |_, bytes| total += bytes)?;
@@ -87,7 +88,7 @@ pub fn adopt(
         outline.add(&fetch_documents(&**store, group, &GROUP_DOCUMENTS)?);
     }
     outline.write(&**store)?;
-    change.finish()?;
+    transaction.commit()?;
     Ok(AdoptReport {
         store: destination.location().into(),
         hash: options.hash,

@@ -13,13 +13,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use owned::Owned;
 use serde::Serialize;
 use survey::Survey;
 
 use crate::engine::Observer;
 use crate::store::Store;
-use crate::transaction::{Change, ChangeKind, Destination, Intent, Unfinished};
+use crate::transaction::{
+    ChangeKind, Destination, Intent, Purpose, Record, SyncIntent as Owned, Transaction, Unfinished,
+};
 use crate::zarr::manifest::{Allowance, FaultKind, Snapshot, verify_store};
 use crate::{Resources, Result};
 
@@ -93,9 +94,9 @@ pub fn sync(
     require_apart(&*source, destination)?;
     let allowance = Allowance::new(&options.resources, &[&*source, &**destination.published()], observer)?;
     let source = Snapshot::open(source)?;
-    // Only an object that replaces another must be flushed on its own.
-    let target = destination.store_to_change(!destination.admit(ChangeKind::Sync)? && !options.no_sync);
-    let job = Job { source, destination, target, options, allowance };
+    (!options.dry_run).then(|| Transaction::recover(destination, !options.no_sync)).transpose()?;
+    destination.admit(ChangeKind::Sync)?;
+    let mut job = Job { source, destination, target: destination.published().clone(), options, allowance };
     if options.verify {
         let verdict = verify_store(job.source.store.clone(), &options.resources, observer)?;
         let fault = verdict.faults.iter().find(|fault| fault.kind != FaultKind::Stray);
@@ -126,11 +127,11 @@ fn require_apart(source: &dyn Store, destination: &Destination) -> Result<()> {
 }
 
 impl Job<'_> {
-    fn run(&self) -> Result<SyncReport> {
+    fn run(&mut self) -> Result<SyncReport> {
         // Without the lock, so that a sync that is refused or has nothing to do writes nothing at all.
         let resumed = Unfinished::of(&**self.target())?.is_some();
         if self.options.dry_run || !resumed {
-            let earlier = self.destination.announced()?;
+            let earlier = sync_intent(self.destination.record()?.as_ref());
             let survey = Survey::take(self, &Owned::find(self, earlier.as_ref())?, earlier.as_ref(), false)?;
             let report = SyncReport { resumed, up_to_date: !resumed && survey.is_empty(), ..survey.report() };
             if self.options.dry_run || report.up_to_date {
@@ -138,26 +139,32 @@ impl Job<'_> {
             }
         }
 
-        let mut change = self.destination.change(ChangeKind::Sync, !self.options.no_sync)?;
-        let earlier = change.earlier().cloned();
+        let mut transaction =
+            Transaction::begin(self.destination, Purpose::Change(ChangeKind::Sync), !self.options.no_sync)?;
+        self.target = transaction.store().clone();
+        let earlier = sync_intent(transaction.earlier());
         let owned = Owned::find(self, earlier.as_ref())?;
         let mut survey = Survey::take(self, &owned, earlier.as_ref(), false)?;
         if survey.arrays.iter().any(|array| array.doubt.is_some()) {
-            self.announce(&mut change, &owned, &Survey::default())?;
+            self.announce(&mut transaction, &owned, &Survey::default())?;
             mend::mend(self, &survey)?;
             survey = Survey::take(self, &owned, earlier.as_ref(), true)?;
         }
         self.source.require_unchanged()?;
-        self.announce(&mut change, &owned.with(&self.source.outline), &survey)?;
-        transfer::transfer(self, &survey, &change)?;
-        change.finish()?;
+        self.announce(&mut transaction, &owned.with(&self.source.outline), &survey)?;
+        transfer::transfer(self, &survey, &transaction)?;
+        transaction.commit()?;
         Ok(SyncReport { resumed, ..survey.report() })
     }
 
-    fn announce(&self, change: &mut Change<'_>, owned: &Owned, survey: &Survey) -> Result<()> {
+    fn announce(&self, transaction: &mut Transaction<'_>, owned: &Owned, survey: &Survey) -> Result<()> {
         let touched = survey.arrays.iter().map(|array| (array.path.clone(), array.touched.clone())).collect();
-        change.announce(Intent { touched, detail: serde_json::json!(owned) })
+        transaction.announce(Record::Sync(Intent { touched, detail: owned.clone() }))
     }
+}
+
+fn sync_intent(record: Option<&Record>) -> Option<Intent<Owned>> {
+    if let Some(Record::Sync(intent)) = record { Some(intent.clone()) } else { None }
 }
 
 #[cfg(test)]

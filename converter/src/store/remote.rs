@@ -168,11 +168,14 @@ impl RemoteStore {
                 (Some(GetRange::Suffix(*length)), Some(*length))
             }
             // No server has empty ranges, and Azure has no suffixes.
-            _ => match self.head(&path).await?.map(|it| part.within(it.size)).transpose()? {
-                None => return Ok(None),
-                Some(range) if range.is_empty() => return Ok(Some((Vec::new(), None))),
-                Some(range) => (Some(range.clone().into()), Some(range.end - range.start)),
-            },
+            _ => {
+                let Some(object) = self.head(&path).await? else { return Ok(None) };
+                let range = part.within(object.size)?;
+                if range.is_empty() {
+                    return Ok(Some((Vec::new(), self.listed(&object).tag.map(str::to_owned))));
+                }
+                (Some(range.clone().into()), Some(range.end - range.start))
+            }
         };
         let attempt = || async {
             let answer =

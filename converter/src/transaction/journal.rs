@@ -172,6 +172,11 @@ impl Journal {
         lock(&self.state).arrays.iter().map(|it| it.tally.finished).sum()
     }
 
+    /// Whether nothing is finished, not even a block of a scratch file.
+    pub fn is_empty(&self) -> bool {
+        lock(&self.segments).is_empty() && lock(&self.state).unsaved.is_empty()
+    }
+
     /// What is finished of an array.
     pub fn tally(&self, array: usize) -> Tally {
         lock(&self.state).arrays[array].tally

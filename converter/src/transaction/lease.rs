@@ -1,158 +1,269 @@
-//! The mark of an unfinished change, which is also its writer's lock.
+//! The right to write to a store, which one process has at a time.
 //!
-//! Object stores and many cluster file systems have no locks that end with their process. So the holder
-//! names itself: on its own machine it is looked up, and from another one its heartbeat is watched.
+//! Object stores and many cluster file systems have no locks that end with their process. So the lease is an object
+//! that names its holder, and is taken, renewed and revoked only by compare-and-swap. On the holder's machine its
+//! process is looked up. From another one, a lease that is not renewed for [`EXPIRY`] counts as abandoned. The holder
+//! writes only within [`TERM`] of a confirmed renewal, so it has stopped by then. No clocks are compared.
 
-use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
-use crate::engine::Observer;
-use crate::lock;
-use crate::store::{MARK, Store};
-use crate::zarr::unfinished::{ChangeKind, Holder, Mark, Unfinished};
-use crate::{Error, Result, machine};
+use serde::{Deserialize, Serialize};
+
+use super::holder::Holder;
+use crate::store::{Guard, MARK, Store, Version};
+use crate::{Error, Result, lock};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
-/// A holder on another machine that misses this many beats is taken for dead.
-const MISSED_BEATS: u32 = 6;
+const TERM: Duration = Duration::from_secs(7);
+/// What this exceeds [`TERM`] by is the time that a write has to arrive.
+const EXPIRY: Duration = Duration::from_secs(12);
+/// How long a write waits for a late renewal.
+const PATIENCE: Duration = Duration::from_secs(60);
 
-/// The leases that this process holds. It may outlive one that it could not give back.
-static HELD: Mutex<Vec<String>> = Mutex::new(Vec::new());
-
-/// The right to write to a store. Dropped, it leaves the store marked as unfinished and free to resume.
-pub struct Lease {
-    store: Arc<dyn Store>,
-    token: String,
-    is_first: bool,
-    is_lost: Arc<AtomicBool>,
-    heartbeat: Option<(Sender<()>, JoinHandle<()>)>,
+/// The lease as it is stored.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Mark {
+    version: u32,
+    /// None if the lease is free.
+    holder: Option<Holder>,
+    beat: u64,
 }
 
-/// Fails if a live process is writing to `store`.
-pub fn require_no_writer(store: &dyn Store, location: &str) -> Result<()> {
-    let mark = Mark::read(store)?;
-    let Some(holder) = &mark.holder else { return Ok(()) };
-    let mut is_alive = false;
-    if holder.process_space == machine::process_space() {
-        is_alive = match holder.process == std::process::id() {
-            true => lock(&HELD).contains(&holder.token),
-            // The start time is derived from the clock, and can be a second off.
-            false => machine::process_start(holder.process)
-                .zip(holder.started)
-                .is_some_and(|(a, b)| a.abs_diff(b) <= 2),
-        };
-    } else {
-        for _ in 0..MISSED_BEATS {
-            thread::sleep(HEARTBEAT);
-            let now = Mark::read(store)?;
-            if now != mark {
-                is_alive = now.holder.is_some();
-                break;
-            }
-        }
+impl Mark {
+    /// A mark that a power cut has torn has no holder.
+    fn read(store: &dyn Store) -> Result<Option<(Self, Version)>> {
+        let found = store.get_versioned(MARK)?;
+        Ok(found.map(|(bytes, version)| (serde_json::from_slice(&bytes).unwrap_or_default(), version)))
     }
-    if is_alive {
-        Err(taken(location, &format!("process {} on {}", holder.process, holder.host)))
-    } else {
-        Ok(())
+
+    fn bytes(holder: Option<&Holder>, beat: u64) -> Vec<u8> {
+        serde_json::json!(Self { version: 1, holder: holder.cloned(), beat }).to_string().into_bytes()
     }
+}
+
+/// A point in time by both clocks: the steady one stands still while a machine sleeps, and the other can be set.
+#[derive(Clone, Copy)]
+struct Moment(Instant, SystemTime);
+
+impl Moment {
+    fn now() -> Self {
+        Self(Instant::now(), SystemTime::now())
+    }
+
+    fn elapsed(self) -> Duration {
+        self.0.elapsed().max(self.1.elapsed().unwrap_or_default())
+    }
+}
+
+struct State {
+    /// When the last renewal that was confirmed had been sent.
+    renewed: Moment,
+    version: Version,
+    beat: u64,
+    is_lost: bool,
+    /// Why the last renewal has failed.
+    failure: Option<String>,
+}
+
+/// What the heartbeat, the guard and the lease's owner share.
+struct Tenure {
+    location: String,
+    holder: Holder,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+/// The right to write to a store. Dropped, it is left in the store, free for the next writer.
+pub(super) struct Lease {
+    store: Arc<dyn Store>,
+    tenure: Arc<Tenure>,
+    heartbeat: Option<(Sender<()>, JoinHandle<()>)>,
+    /// Whether another writer had left a lease here.
+    pub is_inherited: bool,
+}
+
+fn refusal(location: &str, problem: String, remedy: &str) -> Error {
+    Error::Destination { location: location.into(), problem, remedy: remedy.into() }
 }
 
 fn taken(location: &str, writer: &str) -> Error {
     let problem = format!("another writer is at work here ({writer})");
-    Error::Destination {
-        location: location.into(),
-        problem,
-        remedy: "Wait for it to end, or choose another destination.".into(),
+    refusal(location, problem, "Wait for it to end, or choose another destination.")
+}
+
+/// The lease in `store`, if there is one, once its holder is known to have stopped.
+fn abandoned(store: &dyn Store, location: &str) -> Result<Option<(Mark, Version)>> {
+    let found = Mark::read(store)?;
+    let Some((Mark { holder: Some(holder), .. }, version)) = &found else { return Ok(found) };
+    let at_work =
+        |holder: &Holder| taken(location, &format!("process {} on {}", holder.process, holder.host));
+    match holder.is_alive() {
+        Some(true) => return Err(at_work(holder)),
+        Some(false) => return Ok(found),
+        None => {}
+    }
+    let seen = Instant::now();
+    while seen.elapsed() < EXPIRY {
+        thread::sleep(HEARTBEAT / 2);
+        match Mark::read(store)? {
+            Some((_, now)) if now == *version => {}
+            Some((Mark { holder: Some(holder), .. }, _)) => return Err(at_work(&holder)),
+            free => return Ok(free),
+        }
+    }
+    Ok(found)
+}
+
+/// Fails if a writer is at work in `store`. It writes nothing.
+pub(super) fn require_no_writer(store: &dyn Store, location: &str) -> Result<()> {
+    abandoned(store, location).map(drop)
+}
+
+/// The same, and makes sure that a writer which was only stalled cannot go on.
+pub(super) fn revoke(store: &dyn Store, location: &str) -> Result<()> {
+    let Some((Mark { holder: Some(_), beat, .. }, version)) = abandoned(store, location)? else {
+        return Ok(());
+    };
+    let is_revoked = store.put_if(MARK, &Mark::bytes(None, beat), Some(&version))?.is_some()
+        || Mark::read(store)?.is_none_or(|(mark, _)| mark.holder.is_none());
+    if is_revoked { Ok(()) } else { Err(taken(location, "it has come back just now")) }
+}
+
+impl Tenure {
+    /// The version of the lease, if it is ours.
+    fn own_version(&self, store: &dyn Store) -> Result<Option<Version>> {
+        let found = Mark::read(store)?.filter(|(mark, _)| mark.holder.as_ref() == Some(&self.holder));
+        Ok(found.map(|(_, version)| version))
+    }
+
+    /// Writes the lease over the `expected` version. Gives none if it is not ours afterwards.
+    fn write(&self, store: &dyn Store, beat: u64, expected: Option<&Version>) -> Result<Option<Version>> {
+        let bytes = Mark::bytes(Some(&self.holder), beat);
+        if let Some(version) = store.put_if(MARK, &bytes, expected)? {
+            return Ok(Some(version));
+        }
+        // What was in the way may be an attempt of our own, whose answer was lost.
+        self.own_version(store)?.map_or(Ok(None), |own| store.put_if(MARK, &bytes, Some(&own)))
+    }
+
+    /// Tells whether the lease may still be ours.
+    fn renew(&self, store: &dyn Store) -> bool {
+        let (sent, mut state) = (Moment::now(), lock(&self.state));
+        state.beat += 1;
+        let (beat, expected) = (state.beat, state.version.clone());
+        drop(state);
+        let outcome = self.write(store, beat, Some(&expected));
+        let is_lost = matches!(outcome, Ok(None)) && matches!(self.own_version(store), Ok(None));
+        let mut state = lock(&self.state);
+        match outcome {
+            Ok(Some(version)) => (state.renewed, state.version, state.failure) = (sent, version, None),
+            Ok(None) => state.is_lost |= is_lost,
+            Err(error) => state.failure = Some(error.to_string()),
+        }
+        self.changed.notify_all();
+        !state.is_lost
+    }
+
+    /// Returns once writing is safe. It makes no request.
+    fn require(&self) -> Result<()> {
+        let is_late = |it: &mut State| !it.is_lost && it.failure.is_none() && it.renewed.elapsed() >= TERM;
+        let waited = self.changed.wait_timeout_while(lock(&self.state), PATIENCE, is_late);
+        let state = waited.unwrap_or_else(PoisonError::into_inner).0;
+        if state.is_lost {
+            let problem = "another writer has taken over, or the lock was removed".into();
+            return Err(refusal(&self.location, problem, "Let the other writer finish."));
+        }
+        if state.renewed.elapsed() >= TERM {
+            let cause = state.failure.as_deref().unwrap_or("the storage answers too slowly");
+            let cause = std::io::Error::other(cause.split(". ").next().unwrap_or(cause));
+            return Err(Error::io("renew the lock of", &self.location)(cause));
+        }
+        Ok(())
     }
 }
 
 impl Lease {
-    /// Marks `store` as unfinished. With `take_over`, the mark of a writer that has stopped is no obstacle.
-    pub fn acquire(store: Arc<dyn Store>, location: &str, take_over: bool) -> Result<Self> {
-        Self::acquire_for(None, store, location, take_over)
-    }
-
-    /// The same for a change. The mark says so from the start, or `--resume` could take the store for its own.
-    pub(super) fn acquire_for(
-        change: Option<ChangeKind>,
-        store: Arc<dyn Store>,
-        location: &str,
-        take_over: bool,
-    ) -> Result<Self> {
-        let (process, token) =
-            (std::process::id(), format!("{:016x}", RandomState::new().hash_one(location)));
-        let holder = Holder {
-            token: token.clone(),
-            host: machine::host(),
-            process_space: machine::process_space(),
-            process,
-            started: machine::process_start(process),
-        };
-        let mut mark = Mark::new(Some(holder), change);
-        lock(&HELD).push(token.clone());
-        let mut lease = Self {
-            store: store.clone(),
-            token: token.clone(),
-            is_first: true,
-            is_lost: Arc::default(),
-            heartbeat: None,
-        };
-        if !store.put_new(MARK, &mark.bytes())? {
-            require_no_writer(&*store, location)?;
-            let found = Unfinished::of(&*store)?;
-            if !take_over || found.is_some_and(|found| !found.may_be_completed_by(change)) {
-                return Err(taken(location, "it started just now"));
-            }
-            lease.is_first = found.is_none();
-            mark.change = found.map_or(change, Unfinished::change);
-            store.put(MARK, &mark.bytes())?;
-            // Of two that take over at once, the later put wins.
-            thread::sleep(HEARTBEAT / 100);
-            lease.confirm(location)?;
-        }
-        let ((stop, stopping), is_lost) = (mpsc::channel(), lease.is_lost.clone());
-        let beat = move || {
-            while stopping.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
-                if Mark::read(&*store).is_ok_and(|found| !found.is_held_by(&token)) {
-                    return is_lost.store(true, Ordering::Release);
-                }
-                mark.beat += 1;
-                // If the store has failed for good, the work itself will say so.
-                let _ = store.put(MARK, &mark.bytes());
-            }
-        };
-        lease.heartbeat = Some((stop, thread::spawn(beat)));
+    /// Takes the lease of `store`, unless its holder is at work. Messages call the store `location`.
+    pub fn acquire(store: Arc<dyn Store>, location: &str) -> Result<Self> {
+        let (renewed, version) = (Moment::now(), Version::default());
+        let state = Mutex::new(State { renewed, version, beat: 0, is_lost: false, failure: None });
+        let tenure =
+            Tenure { location: location.into(), holder: Holder::new(), state, changed: Condvar::new() };
+        let mut lease = Self { store, tenure: Arc::new(tenure), heartbeat: None, is_inherited: false };
+        let earlier = abandoned(&*lease.store, location)?.map(|(_, version)| version);
+        let sent = Moment::now();
+        let version = lease.tenure.write(&*lease.store, 0, earlier.as_ref())?;
+        let version = version.ok_or_else(|| taken(location, "it started just now"))?;
+        let mut state = lock(&lease.tenure.state);
+        (state.renewed, state.version) = (sent, version);
+        drop(state);
+        lease.is_inherited = earlier.is_some();
+        lease.resume(lease.store.clone());
         Ok(lease)
-    }
-
-    /// Whether the store had no mark.
-    pub(super) fn is_first(&self) -> bool {
-        self.is_first
     }
 
     /// A name that no other writer has.
     pub fn token(&self) -> &str {
-        &self.token
+        &self.tenure.holder.token
     }
 
-    /// Whether the heartbeat has found the store taken over.
-    pub fn is_lost(&self) -> bool {
-        self.is_lost.load(Ordering::Acquire)
+    /// What to ask before each write.
+    pub fn guard(&self) -> Guard {
+        let tenure = self.tenure.clone();
+        Arc::new(move || tenure.require())
     }
 
-    /// Fails unless the mark is still ours.
-    pub fn confirm(&self, location: &str) -> Result<()> {
-        let is_ours = Mark::read(&*self.store)?.is_held_by(&self.token);
-        if is_ours { Ok(()) } else { Err(taken(location, "it has taken over or removed our lock")) }
+    /// Like the guard, but it also looks at the store, where a person may have removed the lease.
+    pub fn confirm(&self) -> Result<()> {
+        let is_lost = self.tenure.own_version(&*self.store)?.is_none();
+        lock(&self.tenure.state).is_lost |= is_lost;
+        self.tenure.require()
     }
 
-    /// Ends the heartbeat, so that nothing writes to the store any more.
-    pub fn rest(&mut self) {
+    /// Stops the renewals, so that the lease's folder can be moved or removed. That must follow at once.
+    pub fn pause(&mut self) -> Result<()> {
+        self.tenure.require()?;
+        self.stop_heartbeat();
+        if lock(&self.tenure.state).renewed.elapsed() > TERM / 2 {
+            self.tenure.renew(&*self.store);
+        }
+        self.confirm()
+    }
+
+    /// Starts the renewals, in the `store` where the lease now is.
+    pub fn resume(&mut self, store: Arc<dyn Store>) {
+        self.store = store.clone();
+        let ((stop, stopping), tenure) = (mpsc::channel(), self.tenure.clone());
+        let beat = move || {
+            while stopping.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) && tenure.renew(&*store)
+            {
+            }
+        };
+        self.heartbeat = Some((stop, thread::spawn(beat)));
+    }
+
+    /// Removes the lease from the store.
+    pub fn remove(&mut self) -> Result<()> {
+        self.pause()?;
+        crate::store::Guarded::new(&self.store, self.guard()).delete(MARK)?;
+        self.forget();
+        Ok(())
+    }
+
+    pub fn has_ended(&self) -> bool {
+        lock(&self.tenure.state).is_lost
+    }
+
+    /// Ends a lease whose object is gone.
+    pub fn forget(&mut self) {
+        self.stop_heartbeat();
+        lock(&self.tenure.state).is_lost = true;
+    }
+
+    fn stop_heartbeat(&mut self) {
         if let Some((stop, thread)) = self.heartbeat.take() {
             drop(stop);
             let _ = thread.join();
@@ -162,33 +273,12 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.rest();
-        if let Ok(mark) = Mark::read(&*self.store)
-            && mark.is_held_by(&self.token)
-        {
-            // Without this, a resume from another machine only has to wait a little.
-            let _ = self.store.put(MARK, &Mark::new(None, mark.change).bytes());
+        self.stop_heartbeat();
+        let was_lost = std::mem::replace(&mut lock(&self.tenure.state).is_lost, true);
+        if !was_lost && let Ok(Some(version)) = self.tenure.own_version(&*self.store) {
+            // If this fails, a writer on another machine only has to wait a little.
+            let _ = self.store.put_if(MARK, &Mark::bytes(None, 0), Some(&version));
         }
-        lock(&HELD).retain(|token| *token != self.token);
-    }
-}
-
-/// An observer that also stops the run if its lock is lost.
-pub(crate) struct Watcher<'a> {
-    pub observer: &'a dyn Observer,
-    pub lease: &'a Lease,
-}
-
-impl Observer for Watcher<'_> {
-    fn start(&self, label: &str, total_bytes: u64) {
-        self.observer.start(label, total_bytes);
-    }
-
-    fn advance(&self, bytes: u64) {
-        self.observer.advance(bytes);
-    }
-
-    fn cancelled(&self) -> bool {
-        self.observer.cancelled() || self.lease.is_lost()
+        self.tenure.holder.retire();
     }
 }

@@ -1,17 +1,17 @@
-//! What a store says of work that has begun and not ended: its writer's mark, and the record of a change.
+//! What a reader can tell of work on a store that has begun and not ended.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::model::geometry::Region;
-use crate::store::{ByteRange, MARK, Store};
+use super::root;
+use crate::store::{ByteRange, MARK, OWN_FOLDER, Store};
 use crate::{Error, Result};
 
-/// The key of the [`Record`].
-pub const INTENT: &str = ".zarrsmith/change.json";
+/// The key of the record of unfinished work. It is flushed before anything else in the store is touched.
+pub const RECORD: &str = ".zarrsmith/change.json";
+/// Where version 0.1.0 recorded an unfinished conversion.
+pub const RECIPE_0_1: &str = ".zarrsmith/work/recipe.json";
 
 /// The command that changes a store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ impl fmt::Display for ChangeKind {
 }
 
 /// Work on a store that has begun and not ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Unfinished {
     Convert,
@@ -39,27 +39,34 @@ pub enum Unfinished {
 }
 
 impl Unfinished {
-    /// What is unfinished in `store`, whether or not its writer is still at work.
+    /// What is unfinished in `store`, whether or not its writer is still at work. A lease alone is no unfinished
+    /// work: its writer may never have touched the store.
     pub fn of(store: &dyn Store) -> Result<Option<Self>> {
-        if store.size(MARK)?.is_none() {
-            return Ok(None);
-        }
-        let begun_first = Mark::read(store)?.change;
-        let kind = Record::read(store)?.map(|record| record.kind).or(begun_first);
-        Ok(Some(kind.map_or(Self::Convert, Self::Change)))
+        let has_lease = store.size(MARK)?.is_some();
+        Self::given(store, has_lease)
     }
 
-    pub(crate) fn change(self) -> Option<ChangeKind> {
-        match self {
-            Self::Convert => None,
-            Self::Change(kind) => Some(kind),
+    /// [`Self::of`] for a writer, whose own lease does not count.
+    pub(crate) fn given(store: &dyn Store, has_lease: bool) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Head {
+            kind: Unfinished,
         }
+        let record = store.get(RECORD, ByteRange::Whole)?;
+        if let Some(Head { kind }) = record.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+            return Ok(Some(kind));
+        }
+        // With --no-sync, a power cut can tear the record. Folders without a root are then a conversion's.
+        let has_folders = || store.folders("").map_or(true, |all| all.iter().any(|it| it != OWN_FOLDER));
+        let is_converting =
+            has_lease && (store.size(RECIPE_0_1)?.is_some() || (!root::exists(store)? && has_folders()));
+        Ok(is_converting.then_some(Self::Convert))
     }
 
-    /// Whether a change of this kind, or else a conversion, understands what is left to do.
-    pub(crate) fn may_be_completed_by(self, change: Option<ChangeKind>) -> bool {
-        let is_edit = |kind| matches!(kind, Some(ChangeKind::Append | ChangeKind::Update));
-        self.change() == change || (is_edit(self.change()) && is_edit(change))
+    /// Whether a change of this `kind` understands what is left to do.
+    pub(crate) fn may_be_completed_by(self, kind: ChangeKind) -> bool {
+        let is_edit = |kind| matches!(kind, ChangeKind::Append | ChangeKind::Update);
+        matches!(self, Self::Change(own) if own == kind || (is_edit(own) && is_edit(kind)))
     }
 
     /// How to finish it.
@@ -86,70 +93,5 @@ impl fmt::Display for Unfinished {
             Self::Convert => f.write_str("an unfinished conversion"),
             Self::Change(kind) => write!(f, "an unfinished {kind}"),
         }
-    }
-}
-
-/// What a change is about to do.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Intent {
-    /// For each array, boxes of objects that may no longer be what the manifest says.
-    pub touched: BTreeMap<String, Vec<Region>>,
-    /// Whatever else the command needs to complete it.
-    pub detail: Value,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Record {
-    pub version: u32,
-    pub kind: ChangeKind,
-    pub intent: Intent,
-}
-
-impl Record {
-    /// It is flushed before anything is touched, so one that a power cut has torn stands for nothing.
-    pub fn read(store: &dyn Store) -> Result<Option<Self>> {
-        Ok(store.get(INTENT, ByteRange::Whole)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
-    version: u32,
-    /// None once the writer has stopped in good order.
-    pub holder: Option<Holder>,
-    pub beat: u64,
-    /// None for a conversion.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub change: Option<ChangeKind>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Holder {
-    pub token: String,
-    pub host: String,
-    pub process_space: String,
-    pub process: u32,
-    pub started: Option<u64>,
-}
-
-impl Mark {
-    pub fn new(holder: Option<Holder>, change: Option<ChangeKind>) -> Self {
-        Self { version: 1, holder, beat: 0, change }
-    }
-
-    /// A mark that a power cut has torn has no holder.
-    pub fn read(store: &dyn Store) -> Result<Self> {
-        Ok(store
-            .get(MARK, ByteRange::Whole)?
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
-            .unwrap_or_default())
-    }
-
-    pub fn bytes(&self) -> Vec<u8> {
-        serde_json::json!(self).to_string().into_bytes()
-    }
-
-    pub fn is_held_by(&self, token: &str) -> bool {
-        self.holder.as_ref().is_some_and(|holder| holder.token == token)
     }
 }

@@ -13,6 +13,7 @@ use crate::layout::{Layout, LayoutOptions, ZarrFormat};
 use crate::plan::Plan;
 use crate::source::{Inputs, OpenOptions, ReadPath, Source, Stamp};
 use crate::store::RemoteOptions;
+use crate::transaction::Backend;
 use crate::transform::provenance::Provenance;
 use crate::zarr::manifest::HashKind;
 use crate::{ConvertOptions, Error, Resources, Result};
@@ -39,7 +40,7 @@ struct Header {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Settings {
     pub destination: String,
-    pub is_replacement: bool,
+    pub backend: Backend,
     pub inputs: OpenOptions,
     pub remote: RemoteOptions,
     pub resources: Resources,

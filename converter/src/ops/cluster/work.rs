@@ -4,14 +4,14 @@ use std::time::Instant;
 
 use serde::Serialize;
 
-use super::{Board, ClusterPlan, shared_scratch};
+use super::{ClusterPlan, PlanStatus, shared_scratch};
 use crate::engine::{Observer, ScratchSpace};
 use crate::layout::Region;
 use crate::ops::convert::Conversion;
 use crate::plan::{Part, Pass, Plan};
 use crate::source::read_region;
 use crate::transaction::journal::Journal;
-use crate::transaction::{Approach, Claim, Destination, Shift, Unfinished, Watcher};
+use crate::transaction::{Backend, Destination, Participant, Permission, Transaction, Unfinished};
 use crate::{ConvertReport, Error, Result, machine};
 
 /// The outcome of [`ClusterPlan::run`].
@@ -34,9 +34,9 @@ struct Job<'a> {
     plan: &'a Plan,
     conversion: Conversion<'a>,
     destination: Destination,
-    approach: Approach,
+    backend: Backend,
     scratch: ScratchSpace,
-    board: Board<'a>,
+    status: PlanStatus<'a>,
 }
 
 impl ClusterPlan {
@@ -45,11 +45,11 @@ impl ClusterPlan {
         let (provenance, layouts) = (settings.provenance.clone(), settings.layouts.clone());
         let conversion = Conversion::restore(settings.open_source()?, &options, provenance, layouts)?;
         let destination = Destination::open(&settings.destination, &options.remote)?;
-        let approach = destination.approach_again(settings.is_replacement);
-        conversion.source.attach_unpublished(approach.store(), &conversion.documents)?;
-        let scratch = shared_scratch(&conversion, &destination, &approach)?;
-        let board = Board::new(approach.store(), &self.id);
-        work(&Job { plan: &settings.plan, conversion, destination, approach, scratch, board })
+        let (backend, store) = (settings.backend, destination.workplace(settings.backend));
+        conversion.source.attach_unpublished(&store, &conversion.documents)?;
+        let scratch = shared_scratch(&conversion, &destination, backend)?;
+        let status = PlanStatus::new(&store, &self.id);
+        work(&Job { plan: &settings.plan, conversion, destination, backend, scratch, status })
     }
 
     /// How many stages there are. They are numbered from 0.
@@ -89,7 +89,7 @@ impl ClusterPlan {
         })?;
         let share = whole.part(round, part);
         let already_done = self.with_job(|job| {
-            let is_done = || Ok(job.board.outcome(stage, part)?.is_some() || job.is_published()?);
+            let is_done = || Ok(job.status.outcome(stage, part)?.is_some() || job.is_published()?);
             if is_done()? {
                 return Ok(true);
             }
@@ -114,9 +114,12 @@ impl ClusterPlan {
     /// finished already is verified instead.
     pub fn finish(&self, observer: &dyn Observer) -> Result<ConvertReport> {
         let started = Instant::now();
-        let report = self.with_job(|job| match job.is_published()? {
-            true => job.conversion.confirm_finished(&job.destination, observer),
-            false => job.finish(observer),
+        let report = self.with_job(|job| {
+            Transaction::recover(&job.destination, !self.settings.no_sync)?;
+            match job.is_published()? {
+                true => job.conversion.confirm_finished(&job.destination, observer),
+                false => job.finish(observer),
+            }
         });
         Ok(report?.timed(started))
     }
@@ -124,8 +127,8 @@ impl ClusterPlan {
     /// Removes all that was written for the plan. A store that it was to replace stays.
     pub fn discard(&self, observer: &dyn Observer) -> Result<()> {
         self.with_job(|job| {
-            let claim = job.claim(observer)?;
-            job.scratch.clear().and(claim.discard())
+            let transaction = job.begin(observer)?;
+            job.scratch.guarded(transaction.guard()).clear().and(transaction.abort())
         })
     }
 }
@@ -133,13 +136,13 @@ impl ClusterPlan {
 impl Job<'_> {
     fn is_published(&self) -> Result<bool> {
         let store = &**self.destination.published();
-        Ok(!self.board.is_current()?
+        Ok(!self.status.is_current()?
             && Unfinished::of(store)?.is_none()
             && self.conversion.is_described_in(store)?)
     }
 
     fn require_current(&self) -> Result<()> {
-        if self.board.is_current()? {
+        if self.status.is_current()? {
             return Ok(());
         }
         Err(self.destination.refusal(
@@ -149,7 +152,7 @@ impl Job<'_> {
     }
 
     fn require_scratch(&self) -> Result<()> {
-        if self.plan.scratch_bytes() == 0 || self.board.is_seen_in(&self.scratch)? {
+        if self.plan.scratch_bytes() == 0 || self.status.is_seen_in(&self.scratch)? {
             return Ok(());
         }
         Err(Error::Destination {
@@ -165,14 +168,16 @@ impl Job<'_> {
     /// How many parts the stage was done in.
     fn require_done(&self, stage: usize) -> Result<u64> {
         let remedy = "Run them with `zarrsmith run`, and then this command again.";
-        self.board.progress(stage)?.map_err(|lack| self.destination.refusal(lack, remedy))
+        self.status.progress(stage)?.map_err(|lack| self.destination.refusal(lack, remedy))
     }
 
     fn run(&self, stage: usize, part: Part, share: &Plan, observer: &dyn Observer) -> Result<()> {
-        let Self { conversion, approach, scratch, board, .. } = self;
+        let conversion = &self.conversion;
         // Once before the lock, so that nothing is written to a stranger's store.
         self.require_current()?;
-        let shift = Shift::begin(approach, self.destination.location())?;
+        let participant = Participant::join(&self.destination, self.backend)?;
+        let (scratch, status) =
+            (&self.scratch.guarded(participant.guard()), self.status.in_store(participant.store()));
         self.require_current()?;
         self.require_scratch()?;
         if let Some(before) = stage.checked_sub(1) {
@@ -181,27 +186,27 @@ impl Job<'_> {
             spent.iter().flat_map(|it| &it.passes).try_for_each(|pass| scratch.remove_input(pass))?;
         }
         machine::tighten_allocator();
-        let (store, lease) = (approach.store().clone(), shift.lease());
+        let store = participant.store().clone();
         let journal =
-            Journal::open_part(store, &board.name(stage, part), lease.token(), &conversion.objects)?;
+            Journal::open_part(store, &status.name(stage, part), participant.token(), &conversion.objects)?;
         observer.start("converting", share.passes().map(Pass::share_bytes).sum());
-        conversion.with_engine(&journal, scratch, &Watcher { observer, lease }, |engine| {
+        conversion.with_engine(&journal, scratch, observer, |engine| {
             share.stages.iter().try_for_each(|stage| engine.run_stage(stage))
         })?;
         if conversion.original.joining().is_none() {
             conversion.original.require_unchanged()?;
         }
-        lease.confirm(self.destination.location())?;
         journal.seal((!conversion.options.no_sync).then_some(scratch))?;
-        board.mark_done(stage, part, &conversion.source.rounders().map(|it| it.errors()).collect::<Vec<_>>())
+        status.mark_done(stage, part, &conversion.source.rounders().map(|it| it.errors()).collect::<Vec<_>>())
     }
 
-    /// Waits for the parts that are running, and locks the store.
-    fn claim(&self, observer: &dyn Observer) -> Result<Claim<'_>> {
+    /// Waits for the parts that are running, and goes on with the plan's transaction alone.
+    fn begin(&self, observer: &dyn Observer) -> Result<Transaction<'_>> {
         self.require_current()?;
-        Shift::wait_for_all(&self.approach, self.destination.location(), observer)?;
-        let recipe = self.conversion.recipe(&self.scratch);
-        self.destination.claim(&self.approach, &recipe, !self.conversion.options.no_sync)
+        Participant::wait_for_all(&self.destination, self.backend, observer)?;
+        let permission = Permission { overwrite: false, resume: true };
+        let transaction = self.conversion.begin(&self.destination, self.backend, permission)?;
+        self.require_current().map(|()| transaction)
     }
 
     fn finish(&self, observer: &dyn Observer) -> Result<ConvertReport> {
@@ -210,16 +215,14 @@ impl Job<'_> {
         for stage in 0..self.plan.rounds().count() {
             let count = self.require_done(stage)?;
             for index in (0..count).filter(|_| conversion.source.rounders().next().is_some()) {
-                let errors = self.board.outcome(stage, Part::new(index, count)?)?.unwrap_or_default();
+                let errors = self.status.outcome(stage, Part::new(index, count)?)?.unwrap_or_default();
                 conversion.source.rounders().zip(errors).for_each(|(rounder, errors)| rounder.absorb(errors));
             }
         }
-        let claim = self.claim(observer)?;
-        let journal =
-            Journal::open(self.approach.store().clone(), claim.lease().token(), &conversion.objects)?;
-        let mut report = ConvertReport { warnings: Vec::new(), ..conversion.report(destination, self.plan) };
-        let watcher = Watcher { observer, lease: claim.lease() };
-        conversion.complete(&claim, &journal, &self.scratch, &watcher, &mut report)?;
-        claim.finish(&conversion.documents).map(|()| report)
+        let transaction = self.begin(observer)?;
+        let journal = Journal::open(transaction.store().clone(), transaction.token(), &conversion.objects)?;
+        let report = ConvertReport { warnings: Vec::new(), ..conversion.report(destination, self.plan) };
+        let scratch = self.scratch.guarded(transaction.guard());
+        conversion.commit(transaction, &journal, &scratch, observer, report)
     }
 }

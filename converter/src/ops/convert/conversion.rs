@@ -11,7 +11,7 @@ use crate::plan::{Demand, Limits, Plan};
 use crate::source::{ReadPath, Source};
 use crate::store::{self, Store};
 use crate::transaction::journal::Journal;
-use crate::transaction::{Approach, Destination, Recipe};
+use crate::transaction::{Backend, Destination, Recipe};
 use crate::transform::derived::{Derivation, Derived};
 use crate::transform::provenance::Provenance;
 use crate::transform::{View, coordinate};
@@ -105,9 +105,9 @@ impl<'a> Conversion<'a> {
     }
 
     /// The user's folder or bucket, or else the destination's own place.
-    pub fn scratch(&self, destination: &Destination, approach: &Approach) -> Result<ScratchSpace> {
+    pub fn scratch(&self, destination: &Destination, backend: Backend) -> Result<ScratchSpace> {
         let (resources, name) = (&self.options.resources, destination.scratch_name());
-        let space = resources.scratch_space(&approach.default_scratch(), &name);
+        let space = resources.scratch_space(&destination.default_scratch(backend), &name);
         let Some(url) = resources.scratch_url() else { return Ok(space) };
         Ok(space.kept_in(store::open_bucket(&store::below(url, &name), &self.options.remote)?))
     }
@@ -155,11 +155,11 @@ impl<'a> Conversion<'a> {
             .is_some_and(|it| it.cells(&objects, &region).iter().all(|&object| journal.has(index, object))))
     }
 
-    pub fn recipe(&self, scratch: &ScratchSpace) -> Recipe {
+    pub fn recipe(&self) -> Recipe {
         let settings =
             format!("{} {} {}", self.source.settings(), self.options.hash, self.options.layout.keeps_codec);
         let documents = self.documents.nodes.iter().chain(&self.documents.root).map(|(_, bytes)| &bytes[..]);
-        Recipe::new(self.source.files(), documents.chain([settings.as_bytes()]), scratch.folder().into())
+        Recipe::new(&self.source.files(), documents.chain([settings.as_bytes()]))
     }
 
     /// The report of a dry run.

@@ -10,7 +10,7 @@ use crate::plan::Plan;
 use crate::source::Source;
 use crate::store::{ByteRange, Store};
 use crate::transaction::journal::{Journal, JournalEntry};
-use crate::transaction::{Approach, Claim, Destination, Watcher};
+use crate::transaction::{Backend, Blueprint, Destination, Footprint, Permission, Purpose, Transaction};
 use crate::zarr::manifest::{self, Allowance};
 use crate::zarr::writer::ArraySink;
 use crate::{Error, Resources, Result, VerifyOptions};
@@ -20,36 +20,41 @@ impl Conversion<'_> {
     pub fn run(
         &self,
         destination: &Destination,
-        approach: &Approach,
+        backend: Backend,
         observer: &dyn Observer,
     ) -> Result<ConvertReport> {
-        let (store, scratch) = (approach.store(), self.scratch(destination, approach)?);
-        let plan = self.plan(store, &scratch, 1)?;
+        let scratch = self.scratch(destination, backend)?;
+        let plan = self.plan(&destination.workplace(backend), &scratch, 1)?;
         let mut report = self.report(destination, &plan);
         if self.options.dry_run {
             return Ok(report);
         }
-        let claim = destination.claim(approach, &self.recipe(&scratch), !self.options.no_sync)?;
-        let watcher = Watcher { observer, lease: claim.lease() };
-        let mut write = || {
-            let journal = Journal::open(store.clone(), claim.lease().token(), &self.objects)?;
-            report.resumed_objects = journal.finished();
-            scratch.keep_only(plan.passes())?;
-            self.with_engine(&journal, &scratch, &watcher, |engine| engine.run(&plan, "converting"))?;
-            self.complete(&claim, &journal, &scratch, &watcher, &mut report)
-        };
-        match write() {
-            Ok(()) => claim.finish(&self.documents).map(|()| report),
-            // Nobody can resume these: the source has to change first.
-            Err(error @ (Error::Source { .. } | Error::Differs { .. })) => {
-                let _ = scratch.clear().and(claim.discard());
+        let transaction = self.begin(destination, backend, self.options.permission())?;
+        let scratch = scratch.guarded(transaction.guard());
+        let journal = Journal::open(transaction.store().clone(), transaction.token(), &self.objects)?;
+        report.resumed_objects = journal.finished();
+        scratch.keep_only(plan.passes())?;
+        match self.with_engine(&journal, &scratch, observer, |engine| engine.run(&plan, "converting")) {
+            Ok(()) => self.commit(transaction, &journal, &scratch, observer, report),
+            // The source may be back tomorrow, so finished work is kept.
+            Err(error @ Error::Source { .. }) if journal.is_empty() => {
+                let _ = scratch.clear().and_then(|()| transaction.abort());
                 Err(error)
-            }
-            Err(_) if claim.lease().is_lost() => {
-                Err(destination.refusal("another writer has taken over", "Let that one finish."))
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Begins the transaction that makes this store, or goes on with it.
+    pub fn begin<'a>(
+        &self,
+        destination: &'a Destination,
+        backend: Backend,
+        permission: Permission,
+    ) -> Result<Transaction<'a>> {
+        let (recipe, footprint) = (self.recipe(), Footprint::of(self.source.dataset()));
+        let blueprint = Blueprint { backend, permission, recipe, footprint };
+        Transaction::begin(destination, Purpose::Convert(blueprint), !self.options.no_sync)
     }
 
     /// Gives `work` an engine that writes to the journal's store, and keeps the journal meanwhile.
@@ -66,20 +71,45 @@ impl Conversion<'_> {
         journal.keep_during((!self.options.no_sync).then_some(scratch), || work(&engine))
     }
 
-    /// With every object in the store, writes the manifest and the metadata, and verifies if asked to.
-    pub fn complete(
+    /// With every object in the store, completes it and commits. Objects that cannot be trusted are removed.
+    pub fn commit(
         &self,
-        claim: &Claim<'_>,
+        transaction: Transaction<'_>,
+        journal: &Journal,
+        scratch: &ScratchSpace,
+        observer: &dyn Observer,
+        mut report: ConvertReport,
+    ) -> Result<ConvertReport> {
+        scratch.clear()?;
+        let outcome = self.original.require_unchanged();
+        // They may hold values from before and after the source changed.
+        let is_mixed = matches!(outcome, Err(Error::Source { .. }));
+        match outcome.and_then(|()| self.complete(&transaction, journal, scratch, observer, &mut report)) {
+            Ok(()) => {
+                // A failed flush voids the journal, which the commit removes.
+                transaction.flush().inspect_err(|error| journal.settle(error))?;
+                transaction.commit().map(|()| report)
+            }
+            Err(error) if is_mixed || matches!(error, Error::Differs { .. }) => {
+                let _ = transaction.abort();
+                Err(error)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Writes the manifest and the metadata, and verifies if asked to.
+    fn complete(
+        &self,
+        transaction: &Transaction<'_>,
         journal: &Journal,
         scratch: &ScratchSpace,
         observer: &dyn Observer,
         report: &mut ConvertReport,
     ) -> Result<()> {
-        scratch.clear()?;
-        self.original.require_unchanged()?;
         for (index, array) in report.arrays.iter_mut().enumerate() {
             let tally = journal.tally(index);
-            if tally.finished != self.objects[index] {
+            if !self.is_complete(index, journal)? {
                 return Err(Error::Destination {
                     location: report.destination.clone(),
                     problem: format!("the record of finished work lacks objects of {}", array.path),
@@ -92,7 +122,7 @@ impl Conversion<'_> {
         report.stored_bytes = report.arrays.iter().map(|array| array.stored_bytes).sum();
         report.precision = self.source.losses();
         self.write_manifest(journal, observer)
-            .and_then(|()| claim.describe(&self.documents))
+            .and_then(|()| transaction.describe(&self.documents.nodes, &self.documents.root))
             .inspect_err(|error| journal.settle(error))?;
         if self.options.verify {
             let resources = Resources {

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::recovery::Record;
 use crate::Result;
 use crate::source::ZarrSource;
 use crate::store::Store;
+use crate::transaction::EditIntent;
 use crate::zarr::metadata::{self, Document, Documents, MetadataEditor};
 
 /// The documents that a change puts.
@@ -49,7 +49,7 @@ pub(super) fn reshaped<'a>(
 
 impl Revision {
     /// Gives the arrays the shapes of `record`.
-    pub fn new(store: &dyn Store, stored: &ZarrSource, record: &Record) -> Result<Self> {
+    pub fn new(store: &dyn Store, stored: &ZarrSource, record: &EditIntent) -> Result<Self> {
         if record.shapes.is_empty() {
             return Ok(Self::default());
         }

@@ -10,13 +10,13 @@ use super::patch::Placed;
 use super::rewrite::{Rewrite, copy_bytes};
 use super::{ArrayEdit, Delta, Edit, Incoming, Patch, Written};
 use crate::Result;
-use crate::engine::{Drain, Engine, Observer, Output, ScratchSpace};
+use crate::engine::{Drain, Engine, Output, ScratchSpace};
 use crate::layout::{Layout, Region};
 use crate::lock;
 use crate::model::volume;
 use crate::plan::{BATCH_BYTES, Demand, Plan};
 use crate::source::{ReadPath, Source};
-use crate::transaction::Watcher;
+use crate::transaction::Backend;
 use crate::zarr::manifest::ArrayManifest;
 use crate::zarr::writer::{ChunkPacker, OpenShards, Target};
 
@@ -214,8 +214,11 @@ impl Edit<'_> {
     }
 
     fn scratch(&self) -> ScratchSpace {
-        let default =
-            if self.options.dry_run { std::env::temp_dir() } else { self.destination.default_scratch() };
+        let default = if self.options.dry_run {
+            std::env::temp_dir()
+        } else {
+            self.destination.default_scratch(Backend::InPlace)
+        };
         let name = if self.options.dry_run {
             format!("zarrsmith-dry-{}", std::process::id())
         } else {
@@ -231,15 +234,9 @@ impl Edit<'_> {
     }
 
     fn run(&self, source: &Placed<'_>, plan: &Plan, output: &dyn Output, label: &str) -> Result<()> {
-        let watcher =
-            self.change.as_ref().map(|change| Watcher { observer: self.observer, lease: change.lease() });
-        let observer = watcher.as_ref().map_or(self.observer, |it| it as &dyn Observer);
-        let scratch = self.scratch();
+        let guarded = self.transaction.as_ref().map(|it| self.scratch().guarded(it.guard()));
+        let (scratch, observer) = (guarded.unwrap_or_else(|| self.scratch()), self.observer);
         let engine = Engine { source, reader: self.options.reader, scratch: &scratch, output, observer };
-        let outcome = scratch.clear().and_then(|()| engine.run(plan, label)).and(scratch.clear());
-        match watcher.filter(|it| it.lease.is_lost()) {
-            Some(_) => Err(self.refusal("another writer has taken over", "Let that one finish.")),
-            None => outcome,
-        }
+        scratch.clear().and_then(|()| engine.run(plan, label)).and(scratch.clear())
     }
 }

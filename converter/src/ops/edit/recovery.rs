@@ -5,66 +5,24 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::report::Outcome;
 use super::{Delta, Edit, Patch};
 use crate::Result;
-use crate::layout::{Rectilinear, Region};
+use crate::layout::Region;
 use crate::model::geometry::boxes::hull;
 use crate::source::Source;
-use crate::transaction::ChangeKind;
-
-const VERSION: u32 = 1;
-
-/// What a change is about, as it stands in the store while the change is unfinished. Arrays go by their folders.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Record {
-    version: u32,
-    command: ChangeKind,
-    /// For messages.
-    pub sources: String,
-    /// The dimension that is lengthened, and its first new step.
-    pub dimension: Option<String>,
-    pub first_step: Option<String>,
-    /// The values that may be half written.
-    pub regions: BTreeMap<String, Region>,
-    /// The shapes that change.
-    pub shapes: BTreeMap<String, Vec<u64>>,
-    /// The rectilinear grids that grow with them.
-    pub grids: BTreeMap<String, Rectilinear>,
-    /// Whether every object is in the store.
-    pub is_written: bool,
-}
-
-impl Record {
-    pub fn new(command: ChangeKind) -> Self {
-        Self {
-            version: VERSION,
-            command,
-            sources: String::new(),
-            dimension: None,
-            first_step: None,
-            regions: BTreeMap::new(),
-            shapes: BTreeMap::new(),
-            grids: BTreeMap::new(),
-            is_written: false,
-        }
-    }
-}
+use crate::transaction::{ChangeKind, EditIntent, Record};
 
 impl Edit<'_> {
     /// Brings the manifests in line with what a killed run left. Gives what became of its change, if that now
     /// only has to be published.
     pub(super) fn recover(&mut self) -> Result<Option<Outcome>> {
-        let Some(intent) = self.change.as_ref().and_then(|it| it.earlier()).cloned() else { return Ok(None) };
-        let earlier =
-            Record::deserialize(&intent.detail).ok().filter(|it| it.version == VERSION).ok_or_else(|| {
-                self.refusal(
-                    "another version of zarrsmith has left a change unfinished",
-                    "Finish it with that version.",
-                )
-            })?;
+        let (command, intent) = match self.transaction.as_ref().and_then(|it| it.earlier()).cloned() {
+            Some(Record::Append(intent)) => (ChangeKind::Append, intent),
+            Some(Record::Update(intent)) => (ChangeKind::Update, intent),
+            _ => return Ok(None),
+        };
+        let earlier = intent.detail;
         if earlier.is_written {
             self.record = earlier.clone();
             self.regrid(earlier.grids.clone())?;
@@ -85,10 +43,10 @@ impl Edit<'_> {
             return Ok(Some(Outcome::Completed));
         }
         if !self.options.abandon {
-            self.unfinished = Some(earlier);
+            self.unfinished = Some((command, earlier));
             return Ok(None);
         }
-        self.record = Record { shapes: BTreeMap::new(), grids: BTreeMap::new(), ..earlier };
+        self.record = EditIntent { shapes: BTreeMap::new(), grids: BTreeMap::new(), ..earlier };
         match self.record.dimension.clone() {
             Some(dimension) => self.trim(&dimension)?,
             None => self.catch_up()?,
@@ -137,12 +95,12 @@ impl Edit<'_> {
     /// Records what `deltas` may leave half written. They must cover what a killed run has, which is given.
     pub(super) fn take_over(&mut self, deltas: &[Delta]) -> Result<BTreeMap<String, Region>> {
         let folder = |delta: &Delta| self.stored.folder(delta.patch.array);
-        if let Some(earlier) = &self.unfinished {
+        if let Some((command, earlier)) = &self.unfinished {
             let is_covered = |(path, region): (&String, &Region)| {
                 deltas.iter().any(|it| folder(it) == path && region.intersect(&it.patch.region) == *region)
             };
             if earlier.first_step != self.record.first_step || !earlier.regions.iter().all(is_covered) {
-                let (command, sources) = (earlier.command, &earlier.sources);
+                let sources = &earlier.sources;
                 let loss = match command {
                     ChangeKind::Append => "its steps are then left out",
                     _ => "its chunks then stay as they are, some old and some new",
@@ -154,7 +112,7 @@ impl Edit<'_> {
             }
             self.report.earlier_change = Some(Outcome::Repeated);
         }
-        let stale = self.unfinished.take().map(|it| it.regions).unwrap_or_default();
+        let stale = self.unfinished.take().map(|(_, it)| it.regions).unwrap_or_default();
         let at_risk = |delta: &Delta| {
             let boxes = delta.dirty_region().into_iter().chain(stale.get(folder(delta)).cloned());
             Some((folder(delta).to_owned(), hull(boxes)?))

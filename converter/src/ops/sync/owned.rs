@@ -1,26 +1,14 @@
 //! What a sync may replace or delete in its destination.
 
-use std::collections::BTreeSet;
-
-use serde::{Deserialize, Serialize};
-
-use super::Job;
+use super::{Job, Owned};
 use crate::Result;
 use crate::model::split_path;
 use crate::transaction::Intent;
 use crate::zarr::manifest::{OUTLINE, Outline, is_group_document, is_node_path};
 
-/// What the destination's manifest names, and what unfinished syncs have added to that.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Owned {
-    pub arrays: BTreeSet<String>,
-    /// The keys of the groups' documents, and of outlines.
-    pub documents: BTreeSet<String>,
-}
-
 impl Owned {
     /// An unfinished sync may have replaced the outline, so its own record counts.
-    pub fn find(job: &Job<'_>, earlier: Option<&Intent>) -> Result<Self> {
+    pub(super) fn find(job: &Job<'_>, earlier: Option<&Intent<Self>>) -> Result<Self> {
         let Some(earlier) = earlier else {
             if !job.destination.opens()? {
                 return Ok(Self::default());
@@ -36,7 +24,7 @@ impl Owned {
             owned.arrays.iter().all(|path| is_node_path(path))
                 && owned.documents.iter().all(|key| is_group_document(key) || is_outline(key))
         };
-        Self::deserialize(&earlier.detail).ok().filter(is_sound).ok_or_else(|| {
+        Some(earlier.detail.clone()).filter(is_sound).ok_or_else(|| {
             let remedy =
                 "Remove its .zarrsmith folder, run `zarrsmith manifest --overwrite` on it, and sync again.";
             job.destination.refusal("the record of its unfinished sync is damaged", remedy)

@@ -63,7 +63,7 @@ pub struct ArrayWork {
 struct Surveyor<'a> {
     job: &'a Job<'a>,
     owned: &'a Owned,
-    earlier: Option<&'a Intent>,
+    earlier: Option<&'a Intent<Owned>>,
     is_mended: bool,
     survey: Mutex<Survey>,
     /// The source's documents that the destination has as they are.
@@ -72,7 +72,12 @@ struct Surveyor<'a> {
 
 impl Survey {
     /// Unless the destination's manifest `is_mended`, the counts of arrays with a doubt are only what it says.
-    pub fn take(job: &Job<'_>, owned: &Owned, earlier: Option<&Intent>, is_mended: bool) -> Result<Self> {
+    pub fn take(
+        job: &Job<'_>,
+        owned: &Owned,
+        earlier: Option<&Intent<Owned>>,
+        is_mended: bool,
+    ) -> Result<Self> {
         let surveyor =
             Surveyor { job, owned, earlier, is_mended, survey: Mutex::default(), present: Mutex::default() };
         let paths: BTreeSet<_> = job.source.outline.arrays.iter().chain(&owned.arrays).collect();

@@ -8,24 +8,24 @@ use super::{Job, Survey};
 use crate::Result;
 use crate::engine::{Lane, ThreadPool};
 use crate::model::{join_path, split_path};
-use crate::store::ByteRange;
-use crate::transaction::{Change, ROOT_KEYS};
+use crate::store::{ByteRange, ROOT_KEYS};
+use crate::transaction::Transaction;
 use crate::zarr::manifest::{
-    ArrayManifest, DOCUMENTS, Document, Entry, HEAD, Headed, PAGES, is_group_document, sweep_pages,
+    ArrayManifest, DOCUMENTS, Entry, HEAD, Headed, PAGES, is_group_document, sweep_pages,
 };
 
 struct Transfer<'a> {
     job: &'a Job<'a>,
     survey: &'a Survey,
-    change: &'a Change<'a>,
+    transaction: &'a Transaction<'a>,
 }
 
-pub fn transfer(job: &Job<'_>, survey: &Survey, change: &Change<'_>) -> Result<()> {
-    let (it, target) = (Transfer { job, survey, change }, job.target());
+pub fn transfer(job: &Job<'_>, survey: &Survey, transaction: &Transaction<'_>) -> Result<()> {
+    let (it, target) = (Transfer { job, survey, transaction }, job.target());
     job.allowance.observer.start("copying", survey.report().copied_bytes);
     if survey.withdraws {
         ROOT_KEYS.iter().try_for_each(|key| target.delete(key))?;
-        change.flush()?;
+        transaction.flush()?;
         it.remove_surplus()?;
     }
     it.step(
@@ -34,9 +34,10 @@ pub fn transfer(job: &Job<'_>, survey: &Survey, change: &Change<'_>) -> Result<(
     )?;
     it.step(|work| work.head.is_some(), |work, lane| it.copy_objects(work, lane))?;
     it.step(|work| work.head.is_some() && !work.shrinks, |work, _| it.commit(work))?;
-    let (root, nodes): (Vec<_>, Vec<_>) = survey.documents.iter().partition(|(key, _)| !key.contains('/'));
-    it.put_documents(survey.outline.iter().chain(nodes))?;
-    it.put_documents(root)?;
+    let (root, nodes): (Vec<_>, Vec<_>) =
+        survey.documents.iter().cloned().partition(|(key, _)| !key.contains('/'));
+    transaction.describe(&[survey.outline.iter().cloned().collect(), nodes].concat(), &root)?;
+    transaction.flush()?;
 
     it.step(
         |work| work.shrinks,
@@ -54,7 +55,7 @@ pub fn transfer(job: &Job<'_>, survey: &Survey, change: &Change<'_>) -> Result<(
         it.remove_surplus()?;
     }
     job.allowance.each(&survey.arrays, |work, _| match ArrayManifest::open(target.clone(), &work.path)? {
-        Some(manifest) => manifest.sweep().and_then(|()| change.prune(&join_path(&work.path, PAGES))),
+        Some(manifest) => manifest.sweep().and_then(|()| transaction.prune(&join_path(&work.path, PAGES))),
         None => Ok(()),
     })
 }
@@ -68,16 +69,7 @@ impl Transfer<'_> {
     ) -> Result<()> {
         let arrays: Vec<_> = self.survey.arrays.iter().filter(|work| chosen(work)).collect();
         self.job.allowance.each(&arrays, |work, lane| act(work, lane))?;
-        if arrays.is_empty() { Ok(()) } else { self.change.flush() }
-    }
-
-    fn put_documents<'a>(&self, documents: impl IntoIterator<Item = &'a Document>) -> Result<()> {
-        let mut documents = documents.into_iter().peekable();
-        if documents.peek().is_none() {
-            return Ok(());
-        }
-        documents.try_for_each(|(key, bytes)| self.job.target().put(key, bytes))?;
-        self.change.flush()
+        if arrays.is_empty() { Ok(()) } else { self.transaction.flush() }
     }
 
     /// The source's manifest of an array, which must still be the one that was surveyed.
@@ -94,7 +86,6 @@ impl Transfer<'_> {
         let (target, pool) = (self.job.target(), lane.pool());
         let (new, old) = (self.read_new(work)?.0, ArrayManifest::require(target.clone(), &work.path)?);
         new.each_unlike(Some(&old), |batch| {
-            self.change.require_lease()?;
             lane.share(batch.len() as u64, |number, _| self.copy(&new, &batch[number as usize].0, pool))
         })?;
         // Inside the array, an omitted chunk is a value like any other.
@@ -140,11 +131,11 @@ impl Transfer<'_> {
         self.step(|work| work.is_cleared, |work, _| target.delete(&join_path(&work.path, HEAD)))?;
         for work in arrays.iter().filter(|work| work.is_cleared) {
             sweep_pages(&**target, &work.path, &BTreeSet::new())?;
-            self.change.prune(&work.path)?;
+            self.transaction.prune(&work.path)?;
         }
         let groups: BTreeSet<_> =
             surplus.iter().filter(|key| is_group_document(key)).map(|key| split_path(key).0).collect();
-        groups.into_iter().try_for_each(|group| self.change.prune(group))
+        groups.into_iter().try_for_each(|group| self.transaction.prune(group))
     }
 }
 

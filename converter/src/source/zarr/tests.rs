@@ -99,6 +99,6 @@ fn a_node_that_left_its_consolidated_copy_is_a_fault() {
 #[test]
 fn an_unfinished_store_points_to_resume() {
     let store = Arc::new(MemoryStore::default());
-    store.put(".zarrsmith/unfinished.json", b"{}").unwrap();
+    store.put(".zarrsmith/change.json", br#"{"kind": "convert"}"#).unwrap();
     assert!(ZarrSource::open(store).err().unwrap().to_string().contains("--resume"));
 }

@@ -15,14 +15,19 @@ use crate::transform::precision::Errors;
 const CURRENT: &str = "plan";
 const MOST_NAMED: usize = 10;
 
-pub(super) struct Board<'a> {
+pub(super) struct PlanStatus<'a> {
     store: Subfolder,
     id: &'a str,
 }
 
-impl<'a> Board<'a> {
+impl<'a> PlanStatus<'a> {
     pub fn new(store: &Arc<dyn Store>, id: &'a str) -> Self {
         Self { store: Subfolder::new(store.clone(), WORK_FOLDER), id }
+    }
+
+    /// The same plan's, through another handle on the store.
+    pub fn in_store(&self, store: &Arc<dyn Store>) -> Self {
+        Self::new(store, self.id)
     }
 
     /// Makes this the plan that holds, with no part done.
