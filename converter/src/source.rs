@@ -67,6 +67,16 @@ pub trait Source: Send + Sync {
         Vec::new()
     }
 
+    /// The boxes of an array that single files of a series give, each with its file's number.
+    fn pieces(&self, _array: usize) -> Vec<(Region, usize)> {
+        Vec::new()
+    }
+
+    /// The stamps of the file with that number.
+    fn stamps(&self, _file: usize) -> &[Stamp] {
+        &[]
+    }
+
     /// What the input holds.
     fn dataset(&self) -> &Dataset;
 
