@@ -10,7 +10,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     advise, append, bench, convert, diff, finish, inspect, manifest, plan, run, sync, update, verify,
 };
-use print::crash;
 use print::output::{self, Output, Status};
 use zarrsmith_converter::{Error, ErrorReport, Result, redact};
 
@@ -97,7 +96,6 @@ pub fn main(words: Vec<OsString>) -> u8 {
             return error.exit_code() as u8;
         }
     };
-    crash::report_crashes(cli.json);
     let output = Output::new(words, cli.json, cli.quiet);
     run(cli.command, &output).unwrap_or_else(|error| output.fail(&error)) as u8
 }

@@ -1,5 +1,4 @@
 //! What reaches the terminal.
 
-pub mod crash;
 pub mod output;
 pub mod table;

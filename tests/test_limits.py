@@ -1,7 +1,5 @@
-"""Files past a stated limit are refused, and no file takes the process down without a word."""
+"""Files past a stated limit are refused."""
 
-import json
-import signal
 import struct
 import zlib
 
@@ -13,8 +11,6 @@ import pytest
 import zarr
 
 from support.binary import metered
-from support.sources import write_endless
-from support.stores import assert_no_dataset, wait_for_a_chunk
 
 
 def write_deep(path, levels):
@@ -101,18 +97,3 @@ def test_a_chunk_cannot_inflate_past_its_declared_size(source, store, bombs, nam
         file.create_dataset("v", (1000,), "u1", chunks=(1000,), **options).id.write_direct_chunk((0,), stored)
     report, peak = metered("convert", source, store, "--reader", reader, status=1)
     assert "variable v" in report["error"] and peak < 2**26
-
-
-@pytest.mark.parametrize("how", [signal.SIGSEGV, signal.SIGABRT], ids=lambda how: how.name)
-def test_a_crash_ends_in_a_message_that_names_the_file(zarrsmith, source, store, how):
-    options = ["--zarr-format", 2, "--memory", "128MiB", "--chunks", "source", "--json"]
-    with zarrsmith.start("convert", write_endless(source), store, *options) as process:
-        try:
-            wait_for_a_chunk(process, store)
-            process.send_signal(how)
-            report, message = process.communicate(timeout=60)
-        finally:
-            process.kill()
-    assert process.returncode == 1 and source.name in message and "crash" in message
-    assert source.name in json.loads(report)["error"]
-    assert_no_dataset(store)

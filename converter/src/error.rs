@@ -2,7 +2,6 @@
 
 mod finding;
 mod kind;
-mod trail;
 
 use std::fmt::Display;
 use std::io;

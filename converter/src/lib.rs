@@ -65,7 +65,7 @@ pub use model::{AttributeChange, FloatType, Rename, Reshaping, ValueRanges, Wrap
 pub use model::{AxisNames, IndexRange, JoinWishes, Overlap, PerVariable, Selection};
 pub use plan::{Part, ReadPath};
 pub use request::CodecChoice;
-pub use source::Source;
+pub use source::{Source, serve_as_worker, set_worker_command};
 pub use store::{RemoteOptions, local_path};
 pub use transform::precision::{Budget, PrecisionSpec};
 pub use transform::provenance::Provenance;

@@ -3,25 +3,34 @@
 //! No other module calls HDF5 or netCDF-C.
 
 mod classic;
+mod file;
 #[cfg(test)]
 pub(crate) mod formula;
 mod hdf5;
+mod index;
+mod indexer;
 mod inputs;
+mod library;
 mod limits;
 mod open;
+mod parallel;
 mod pattern;
 mod preopened;
 mod remote;
 mod stamp;
 mod strided;
+mod watchdog;
+mod workers;
 mod zarr;
 
+pub use indexer::Indexer;
 pub(crate) use inputs::natural_order;
 pub use inputs::{Inputs, OpenOptions, Opener, argument_in};
 pub use open::{Reach, open, open_within};
 use open::{has_hdf5_signature, holds_at};
 pub use preopened::Preopened;
 pub use stamp::Stamp;
+pub use workers::{serve_as_worker, set_worker_command};
 pub(crate) use zarr::RawChunks;
 pub use zarr::ZarrSource;
 
@@ -94,7 +103,8 @@ pub trait Source: Send + Sync {
         Ok(None)
     }
 
-    /// Prepares to read an array. The library path keeps decoded chunks in a cache of `cache_bytes`.
+    /// Prepares to read an array. On the library path, each calling thread keeps decoded chunks in a cache of
+    /// `cache_bytes`.
     fn open(&self, array: usize, preferred: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>>;
 }
 

@@ -140,9 +140,23 @@ fn main(py: Python<'_>, words: Vec<OsString>) -> u8 {
     py.detach(|| zarrsmith::main(words))
 }
 
+/// Sets the command that starts a worker process, which must call [`serve_as_worker`].
+#[pyfunction]
+fn set_worker_command(program: OsString, arguments: Vec<OsString>) {
+    zarrsmith_converter::set_worker_command(program, arguments);
+}
+
+/// Turns this interpreter into a worker process. It does not return.
+#[pyfunction]
+fn serve_as_worker() {
+    zarrsmith_converter::serve_as_worker()
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(run, module)?)?;
+    module.add_function(wrap_pyfunction!(set_worker_command, module)?)?;
+    module.add_function(wrap_pyfunction!(serve_as_worker, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)
 }

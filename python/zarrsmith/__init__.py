@@ -8,6 +8,10 @@
 Each function takes the options of the command of its name as keywords: `--zarr-format 2` is `zarr_format=2`.
 """
 
+import os
+import sys
+
+from zarrsmith import _native
 from zarrsmith._api import advise, append, bench, convert, diff, inspect, sync, update, verify
 from zarrsmith._native import __version__
 from zarrsmith.errors import (
@@ -47,3 +51,7 @@ __all__ = [
     "update",
     "verify",
 ]
+
+# HDF5 runs in worker processes. Each is a bare interpreter that loads only the native module, to start quickly.
+_WORKER = "import sys; sys.path.append(sys.argv[1]); import _native; _native.serve_as_worker()"
+_native.set_worker_command(sys.executable, ["-I", "-S", "-c", _WORKER, os.path.dirname(_native.__file__)])

@@ -4,6 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// Starts the end of a reason that a store must not publish.
+const LOCAL_PATH: &str = " (on this machine: ";
+
 /// Something that the user is told about one node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
@@ -15,6 +18,16 @@ impl Finding {
     /// A finding about the node at `path`.
     pub fn new(path: &str, reason: impl Into<String>) -> Self {
         Self { path: path.to_owned(), reason: reason.into() }
+    }
+
+    /// `reason`, followed by a path that only the user of this machine may see.
+    pub(crate) fn with_local_path(reason: &str, file: &std::path::Path) -> String {
+        format!("{reason}{LOCAL_PATH}{})", file.display())
+    }
+
+    /// The finding as a store records it, without such a path.
+    pub(crate) fn published(&self) -> Self {
+        Self::new(&self.path, self.reason.split(LOCAL_PATH).next().unwrap_or_default())
     }
 }
 

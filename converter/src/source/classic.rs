@@ -1,89 +1,44 @@
-//! NetCDF classic, 64-bit offset and CDF-5 files.
+//! NetCDF classic, 64-bit offset and CDF-5 files. We parse their headers, and netCDF-C serves the library path.
 
 mod header;
 
 use std::fs::File;
 use std::io::BufReader;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::strided::{self, StridedReader};
-use super::{Access, ArrayReader, PIECE_BYTES, ReadPath, Source, Stamp, pieces};
-use crate::error::Place;
-use crate::model::Dataset;
-use crate::model::block::{Arrangement, Scratch, Window, sized};
-use crate::{Error, Result};
+use super::index::FileIndex;
+use super::workers::protocol::{ArrayAddress, Failure};
+use crate::Result;
+use crate::layout::Region;
+use crate::model::block::sized;
 
-pub(super) struct ClassicSource {
-    path: PathBuf,
-    stamp: Stamp,
-    file: Arc<File>,
-    header: header::Header,
+/// The index of a file of `length` bytes, which messages call `location`. No library takes part.
+pub fn index(file: &File, length: u64, location: &str) -> Result<FileIndex> {
+    header::parse(BufReader::new(file), length, location)
 }
 
-impl ClassicSource {
-    pub fn open(path: &Path, file: File) -> Result<Self> {
-        let length = file.metadata().map_err(Error::io("read", path.display()))?.len();
-        let header = header::parse(BufReader::new(&file), length, &Place::file(path.display()))?;
-        Ok(Self { path: path.to_owned(), stamp: Stamp::of_file(path)?, file: Arc::new(file), header })
-    }
-}
-
-impl Source for ClassicSource {
-    fn location(&self) -> String {
-        self.path.display().to_string()
-    }
-
-    fn files(&self) -> Vec<Stamp> {
-        vec![self.stamp.clone()]
-    }
-
-    fn dataset(&self) -> &Dataset {
-        &self.header.dataset
-    }
-
-    fn access(&self, array: usize, preferred: ReadPath) -> Access {
-        strided::access(&self.dataset().arrays[array], preferred, None)
-    }
-
-    fn open(&self, index: usize, preferred: ReadPath, _: u64) -> Result<Box<dyn ArrayReader>> {
-        let (array, variable) = (&self.dataset().arrays[index], &self.header.variables[index]);
-        let place = Place::file(self.location()).variable(&array.path);
-        let element_size = array.data_type.size();
-        if preferred == ReadPath::Library {
-            // netCDF-C takes some relative paths for URLs.
-            let path = self.path.canonicalize().map_err(Error::io("open", self.path.display()))?;
-            let file = netcdf::open(path).map_err(|error| place.damaged(error))?;
-            return Ok(Box::new(LibraryReader { file, index, element_size, place }));
-        }
-        Ok(Box::new(StridedReader {
-            file: self.file.clone(),
-            place,
-            start: variable.start,
-            strides: variable.strides.clone(),
-            element_size,
-            swap: (element_size > 1).then_some(element_size),
-        }))
-    }
-}
-
-struct LibraryReader {
+/// Reads one variable through netCDF-C, in a worker.
+pub struct NetCdfReader {
     file: netcdf::File,
-    index: usize,
-    element_size: usize,
-    place: Place,
+    address: ArrayAddress,
+    buffer: Vec<u8>,
 }
 
-impl ArrayReader for LibraryReader {
-    fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
-        let variable = self.file.variables().nth(self.index);
-        let variable = variable.ok_or_else(|| self.place.damaged("netCDF-C does not find it"))?;
-        for piece in pieces(window.region(), PIECE_BYTES / self.element_size as u64) {
-            let bytes = sized(&mut scratch.front, piece.volume() as usize * self.element_size);
+impl NetCdfReader {
+    pub fn open(address: ArrayAddress) -> Result<Self, Failure> {
+        let file = netcdf::open(&address.path).map_err(|error| error.to_string())?;
+        Ok(Self { file, address, buffer: Vec::new() })
+    }
+
+    /// Calls `take` with disjoint boxes that cover `region`, and their elements.
+    pub fn read(&mut self, region: &Region, mut take: impl FnMut(&Region, &[u8])) -> Result<(), Failure> {
+        let variable = self.file.variables().nth(self.address.number);
+        let variable = variable.ok_or_else(|| "netCDF-C does not find it".to_owned())?;
+        for piece in self.address.batching.over(region) {
+            let bytes = sized(&mut self.buffer, piece.volume() as usize * self.address.data_type.size());
             let extents: Vec<_> =
                 piece.ranges().map(|range| range.start as usize..range.end as usize).collect();
-            variable.get_raw_values_into(bytes, &extents[..]).map_err(|error| self.place.damaged(error))?;
-            window.copy_from(bytes, &piece, Arrangement::default());
+            variable.get_raw_values_into(bytes, &extents[..]).map_err(|error| error.to_string())?;
+            take(&piece, bytes);
         }
         Ok(())
     }

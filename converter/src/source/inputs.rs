@@ -14,7 +14,7 @@ pub(crate) use order::natural_order;
 use serde::{Deserialize, Serialize};
 
 use super::remote::Remote;
-use super::{Preopened, Reach, Source};
+use super::{Indexer, Preopened, Reach, Source};
 use crate::store::{RemoteOptions, is_url};
 use crate::{Error, Result};
 
@@ -40,7 +40,7 @@ pub struct OpenOptions {
 /// Finds and opens sources, on this machine and at URLs.
 #[derive(Clone)]
 pub struct Inputs {
-    reach: Reach,
+    indexer: Indexer,
     remote: Arc<Remote>,
     cancelled: Arc<AtomicBool>,
     preopened: Preopened,
@@ -49,8 +49,13 @@ pub struct Inputs {
 impl Inputs {
     /// Makes no request.
     pub fn new(options: &OpenOptions) -> Self {
-        let OpenOptions { reach, remote, scratch, download_cache, cancelled, preopened } = options.clone();
-        Self { reach, remote: Arc::new(Remote::new(remote, scratch, download_cache)), cancelled, preopened }
+        let OpenOptions { remote, scratch, download_cache, cancelled, preopened, .. } = options.clone();
+        Self {
+            indexer: Indexer::new(options),
+            remote: Arc::new(Remote::new(remote, scratch, download_cache)),
+            cancelled,
+            preopened,
+        }
     }
 
     /// Opens the one file or store at a path or a URL.
@@ -61,7 +66,7 @@ impl Inputs {
         match is_url(location) {
             _ if self.cancelled.load(Ordering::Relaxed) => Err(Error::Cancelled),
             true => self.remote.open(location, &self.cancelled),
-            false => super::open_within(location.as_ref(), self.reach),
+            false => self.indexer.open(location.as_ref()),
         }
     }
 
@@ -69,6 +74,16 @@ impl Inputs {
     pub fn opener(&self) -> Opener {
         let inputs = self.clone();
         Box::new(move |location| inputs.open(location))
+    }
+
+    /// See [`Indexer::write_indexes`].
+    pub fn write_indexes(&self, out: &mut dyn std::io::Write) -> std::io::Result<()> {
+        self.indexer.write_indexes(out)
+    }
+
+    /// See [`Indexer::read_indexes`].
+    pub fn read_indexes(&self, input: &mut dyn std::io::BufRead) -> Result<()> {
+        self.indexer.read_indexes(input)
     }
 
     /// The path or URL of every file and store that `arguments` name.

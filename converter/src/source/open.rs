@@ -7,10 +7,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Source, ZarrSource, classic, hdf5};
+use super::{Indexer, OpenOptions, Source};
+use crate::Result;
 use crate::error::Place;
-use crate::store::LocalStore;
-use crate::{Error, Result};
 
 /// Which other files a source may take data from, by external links, external storage and virtual datasets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,22 +28,22 @@ pub fn open(path: &Path) -> Result<Arc<dyn Source>> {
 
 /// [`open`], with a say in which other files are read.
 pub fn open_within(path: &Path, reach: Reach) -> Result<Arc<dyn Source>> {
-    let place = Place::file(path.display());
-    place.enter();
-    // Opening a pipe would wait for its writer.
-    let metadata = path.metadata().map_err(Error::io("open", path.display()))?;
-    if metadata.is_dir() {
-        return Ok(Arc::new(ZarrSource::open_input(Arc::new(LocalStore::new(path)))?));
+    Indexer::new(&OpenOptions { reach, ..OpenOptions::default() }).open(path)
+}
+
+/// The kinds of file that can be indexed.
+pub(super) enum Signature {
+    Classic,
+    Hdf5,
+}
+
+/// Tells a file's kind from its content. For any other kind, the error says what it is.
+pub(super) fn signature(file: &File, place: &Place) -> Result<Signature> {
+    if holds_at(file, 0, b"CDF") {
+        return Ok(Signature::Classic);
     }
-    if !metadata.is_file() {
-        return Err(place.error("is not a regular file", "Save the data to a file first."));
-    }
-    let file = File::open(path).map_err(Error::io("open", path.display()))?;
-    if holds_at(&file, 0, b"CDF") {
-        return Ok(Arc::new(classic::ClassicSource::open(path, file)?));
-    }
-    if has_hdf5_signature(&file) {
-        return Ok(Arc::new(hdf5::Hdf5Source::open(path, reach)?));
+    if has_hdf5_signature(file) {
+        return Ok(Signature::Hdf5);
     }
     let lookalikes: [(&[u8], _, _); 8] = [
         (b"\x0e\x03\x13\x01", "is an HDF4 file", "Turn it into HDF5 first, with h4toh5."),
@@ -56,9 +55,9 @@ pub fn open_within(path: &Path, reach: Reach) -> Result<Arc<dyn Source>> {
         (b"version https://git-lfs", "is a Git LFS pointer", "Fetch the data with `git lfs pull`."),
         (b"<", "is a web page or XML, not NetCDF or HDF5", "Download the data again."),
     ];
-    Err(match lookalikes.iter().find(|(magic, ..)| holds_at(&file, 0, magic)) {
+    Err(match lookalikes.iter().find(|(magic, ..)| holds_at(file, 0, magic)) {
         Some((_, problem, remedy)) => place.error(problem, remedy),
-        None if metadata.len() == 0 => place.error("is empty", "Get a fresh copy."),
+        None if file.metadata().is_ok_and(|it| it.len() == 0) => place.error("is empty", "Get a fresh copy."),
         None => place.error("is neither NetCDF nor HDF5", "Check that it is the right file, and complete."),
     })
 }

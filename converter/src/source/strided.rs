@@ -1,9 +1,8 @@
 //! Reads uncompressed arrays straight from a file.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use super::file::ReadAt;
 use super::{Access, ArrayReader, PIECE_BYTES, ReadPath};
 use crate::Result;
 use crate::error::Place;
@@ -16,7 +15,7 @@ const GAP_BYTES: u64 = 8 << 10;
 
 /// An array whose element at an index lies at `start` plus the index times `strides`.
 pub(super) struct StridedReader {
-    pub file: Arc<File>,
+    pub file: Arc<dyn ReadAt>,
     pub place: Place,
     pub start: u64,
     pub strides: Vec<usize>,
@@ -24,20 +23,21 @@ pub(super) struct StridedReader {
     pub swap: Option<usize>,
 }
 
-/// Access to an array without chunks, whose cells are the short runs of whole trailing axes.
+/// Access to an array without chunks. Reading part of a short run of bytes costs as much as reading all of it, so
+/// such runs are its cells.
 pub(super) fn access(array: &Array, path: ReadPath, reason: Option<String>) -> Access {
     let mut cell = vec![1; array.shape.len()];
-    let mut room = 4 * GAP_BYTES / array.data_type.size() as u64;
+    let mut spare = 4 * GAP_BYTES / array.data_type.size() as u64;
     for (step, &length) in cell.iter_mut().zip(&array.shape).rev() {
-        if length > room || length == 0 {
+        if length > spare || length == 0 {
             break;
         }
-        (*step, room) = (length, room / length);
+        (*step, spare) = (length, spare / length);
     }
     if let (Some(last @ 1), Some(&length)) = (cell.last_mut(), array.shape.last()) {
         *last = (GAP_BYTES / array.data_type.size() as u64).clamp(1, length.max(1));
     }
-    let scratch_bytes = PIECE_BYTES.max(array.bytes_of(1)) * if path == ReadPath::Library { 8 } else { 1 };
+    let scratch_bytes = PIECE_BYTES.max(array.bytes_of(1));
     Access {
         path,
         reason,

@@ -7,11 +7,13 @@ use std::io::Read;
 
 use crate::Result;
 use crate::error::Place;
+use crate::machine::{MetadataSize, budget};
 use crate::model::block::strides;
 use crate::model::{
     Array, Attribute, Attributes, DataType, Dataset, Dimension, Finding, Group, ORIGINAL_NAME, Rounding,
     Scalar, Storage, name_from_bytes, volume,
 };
+use crate::source::index::{FileIndex, Format, Placement, Variable};
 use crate::source::limits::{self, HIGHEST_RANK, MOST_NODES};
 
 const DIMENSION_TAG: u64 = 10;
@@ -19,30 +21,36 @@ const VARIABLE_TAG: u64 = 11;
 const ATTRIBUTE_TAG: u64 = 12;
 /// netCDF-C's own limit.
 const LONGEST_NAME: u64 = 256;
-
-pub struct Header {
-    pub dataset: Dataset,
-    /// Where each array lies.
-    pub variables: Vec<Variable>,
-}
-
-pub struct Variable {
-    pub start: u64,
-    pub strides: Vec<usize>,
-}
+/// Fewer variables than this say little about the others.
+const SAMPLE_VARIABLES: u64 = 64;
 
 struct Parser<'a, R> {
     input: R,
     remaining: u64,
     /// The width of counts and lengths.
     count_width: u64,
+    location: &'a str,
     place: &'a Place,
+    /// What has been parsed so far.
+    size: MetadataSize,
+    /// How many variables the header lists, once that is known.
+    variables: u64,
     notes: Vec<Finding>,
 }
 
 /// Parses the header of a file of `length` bytes, and checks that the file holds all the data.
-pub fn parse(input: impl Read, length: u64, place: &Place) -> Result<Header> {
-    let mut parser = Parser { input, remaining: length, count_width: 4, place, notes: Vec::new() };
+pub fn parse(input: impl Read, length: u64, location: &str) -> Result<FileIndex> {
+    let (place, size) = (&Place::file(location), MetadataSize::default());
+    let mut parser = Parser {
+        input,
+        remaining: length,
+        count_width: 4,
+        location,
+        place,
+        size,
+        variables: 0,
+        notes: Vec::new(),
+    };
     let (format, offset_width) = match parser.bytes(4)?[3] {
         1 => ("NetCDF classic", 4),
         2 => ("NetCDF 64-bit offset", 8),
@@ -92,12 +100,19 @@ pub fn parse(input: impl Read, length: u64, place: &Place) -> Result<Header> {
         array.storage =
             Storage { kind, stored_bytes, objects: u64::from(stored_bytes > 0), ..Storage::default() };
         array.take_mask(Rounding::Exact, &mut parser.notes);
-        variables.push(Variable { start, strides });
+        array.assume_netcdf_fill();
+        let size = array.data_type.size();
+        variables.push(Variable {
+            extent: array.shape.clone(),
+            swap: (size > 1).then_some(size),
+            placement: Placement::Strided { start, strides },
+            ..Variable::default()
+        });
     }
     let groups = vec![Group { path: String::new(), attributes }];
     let dataset =
         Dataset { format: format.into(), groups, arrays, unsupported: Vec::new(), notes: parser.notes };
-    Ok(Header { dataset, variables })
+    Ok(FileIndex { format: Format::Classic, dataset, variables, linked_files: Vec::new() })
 }
 
 fn is_record(array: &Array) -> bool {
@@ -157,7 +172,23 @@ impl<R: Read> Parser<'_, R> {
             let problem = format!("its header lists {count} items, past the limit of {MOST_NODES}");
             return Err(self.place.damaged(problem));
         }
+        if tag == VARIABLE_TAG {
+            self.variables = count;
+        }
         (0..count).map(|_| item(self)).collect()
+    }
+
+    /// Fails unless `more` metadata fits the memory budget. The advice takes the variables to come for as large as
+    /// those so far.
+    fn require_memory(&mut self, more: MetadataSize) -> Result<()> {
+        self.size = self.size + more;
+        let MetadataSize { nodes, attributes, values, text_bytes, .. } = self.size;
+        let factor = if nodes < SAMPLE_VARIABLES { 1 } else { self.variables.div_ceil(nodes) };
+        let [attributes, values, text_bytes] = [attributes, values, text_bytes].map(|it| it * factor);
+        let expected =
+            MetadataSize { nodes: self.variables, attributes, values, text_bytes, string_bytes: 0 };
+        // The bytes of a text are held twice while it is decoded.
+        budget::require(self.location, more.loaded_bytes() + more.text_bytes, &expected)
     }
 
     fn data_type(&mut self) -> Result<DataType> {
@@ -177,10 +208,16 @@ impl<R: Read> Parser<'_, R> {
             let (name, data_type, count) = (parser.name()?, parser.data_type()?, parser.count()?);
             let length = count.saturating_mul(data_type.size() as u64);
             if length <= parser.remaining {
-                limits::check_attribute(&name, if data_type.is_numeric() { count } else { 1 }, length)
-                    .map_err(|problem| {
-                        parser.place.error(format_args!("/{path}: {problem}"), limits::ATTRIBUTE_REMEDY)
-                    })?;
+                let values = if data_type.is_numeric() { count } else { 1 };
+                limits::check_attribute(&name, values, length).map_err(|problem| {
+                    parser.place.error(format_args!("/{path}: {problem}"), limits::ATTRIBUTE_REMEDY)
+                })?;
+                parser.require_memory(MetadataSize {
+                    attributes: 1,
+                    values,
+                    text_bytes: length,
+                    ..MetadataSize::default()
+                })?;
             }
             let mut bytes = parser.bytes(length)?;
             let attribute = if let DataType::Number(scalar) = data_type {
@@ -196,8 +233,9 @@ impl<R: Read> Parser<'_, R> {
 
     /// A variable, with no records yet, and where it starts.
     fn variable(&mut self, known: &[(String, u64)], offset_width: u64) -> Result<(Array, u64)> {
-        // netCDF-C forbids slashes, but SciPy writes them. The backslash has the variable renamed later.
+        // netCDF-C forbids slashes, but SciPy writes them. A name with a backslash is made safe later.
         let original = self.name()?;
+        self.require_memory(MetadataSize { nodes: 1, ..MetadataSize::default() })?;
         let name = original.replace('/', "\\");
         let place = self.place.variable(&name);
         let rank = self.count()?;

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::privacy::file_name;
+use crate::model::Finding;
 use crate::source::Reach;
 
 /// The folders that a source may read from, or none for all.
@@ -20,10 +22,13 @@ impl AllowedFolders {
         let Some(folders) = &self.0 else { return Ok(()) };
         match file.canonicalize() {
             Ok(real) if folders.iter().any(|folder| real.starts_with(folder)) => Ok(()),
-            real => Err(format!(
-                "its data lies in {}, outside the source's folder; if you trust the file, convert a local copy with --allow-outside",
-                real.as_deref().unwrap_or(file).display()
-            )),
+            real => {
+                let reason = format!(
+                    "its data lies in {}, outside the source's folder; if you trust the file, convert a local copy with --allow-outside",
+                    file_name(file)
+                );
+                Err(Finding::with_local_path(&reason, real.as_deref().unwrap_or(file)))
+            }
         }
     }
 }

@@ -5,16 +5,18 @@ use std::ffi::CStr;
 use serde_json::{Value, json};
 
 use super::element::{Element, Form};
+use super::estimate::Estimate;
 use super::ffi::{Cursor, Object};
 use super::walk::{Node, Tree};
-use super::{Failure, Flavour};
 use crate::model::{Attribute, Attributes, Finding, Scalar, name_from_bytes, volume};
+use crate::source::index::Flavour;
 use crate::source::limits;
+use crate::source::workers::protocol::Failure;
 
 /// netCDF-C's bookkeeping, and the list of a scale's users, which can be long and says nothing new.
 const NEVER_SHOWN: [&CStr; 3] = [c"_NCProperties", c"_nc3_strict", c"REFERENCE_LIST"];
 
-/// The texts that xarray and we act on. Some writers give every attribute an axis, these too.
+/// Attributes that xarray and we need as one text, even from writers that store every attribute as a list.
 const SINGLE_TEXTS: [&str; 19] = [
     "CLASS",
     "NAME",
@@ -45,7 +47,7 @@ pub struct AttributeReader<'a> {
 }
 
 impl AttributeReader<'_> {
-    pub(super) fn read_all(&mut self, object: &Object) -> Result<Attributes, Failure> {
+    pub fn read_all(&mut self, object: &Object, estimate: &mut Estimate<'_>) -> Result<Attributes, Failure> {
         let mut attributes = Attributes::new();
         for name in object.attribute_names()?.iter().filter(|name| !NEVER_SHOWN.contains(&name.as_c_str())) {
             let shown = name_from_bytes(name.to_bytes());
@@ -67,12 +69,14 @@ impl AttributeReader<'_> {
                 && shape.is_empty()
                 && matches!(element.form, Form::FixedString(_));
             if is_netcdf_text {
-                // NetCDF's text has a length, and goes on behind a zero.
+                // NetCDF's text may hold zero bytes, at the first of which HDF5's conversion would end it.
                 element.memory = stored;
             }
             let count = volume(&shape).saturating_mul(volume(&element.form.flattened().1));
             let bytes = volume(&shape).saturating_mul(element.memory.size() as u64);
-            limits::check_attribute(&shown, count, bytes).map_err(Failure::LargeAttribute)?;
+            limits::check_attribute(&shown, count, bytes)
+                .map_err(|problem| Failure::new(problem, limits::ATTRIBUTE_REMEDY))?;
+            estimate.before_attribute(count, bytes);
             let mut buffer = Vec::new();
             let values = object.read_attribute(name, &element.memory, &mut buffer);
             let values = values.map_err(|problem| format!("attribute {shown}: {problem}"))?;

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::Flavour;
 use crate::model::{Array, Attribute, Attributes, Dimension, split_path};
+use crate::source::index::Flavour;
 
 /// How netCDF-C starts the `NAME` of a dataset that stands for a dimension without values.
 const PLACEHOLDER: &str = "This is a netCDF dimension but not a netCDF variable";
@@ -51,7 +51,8 @@ impl Hints {
             attributes.shift_remove(key).as_ref().map(Attribute::items).unwrap_or_default().to_vec()
         };
         let number = take("_Netcdf4Dimid").first().and_then(Value::as_u64);
-        // An axis has a list of scales, of which the first names it. With one axis, the outer list is gone.
+        // An axis has a list of scales, of which the first names it. For a dataset of one axis, the attribute is
+        // that list itself, as an attribute of one element is unwrapped.
         let scales =
             take("DIMENSION_LIST").into_iter().map(|all| all.get(0).cloned().unwrap_or(all)).collect();
         Self { is_scale, is_placeholder, number, scales, numbers: take("_Netcdf4Coordinates"), labels }
@@ -74,8 +75,10 @@ pub fn variable_path(path: &str, flavour: Flavour) -> String {
     }
 }
 
-/// Names every axis of `arrays`, whose names are still empty. In NetCDF, it also lengthens arrays to
-/// their unlimited dimensions, which count the paths and shapes that are `left_out` too. `groups` has parents first.
+/// Names every axis of `arrays`, whose names are still empty. `groups` has parents first.
+///
+/// In NetCDF an unlimited dimension is as long as its longest variable, even one that is `left_out`, and this
+/// lengthens the other arrays to match.
 pub fn name_axes(
     arrays: &mut [Array],
     hints: &[Hints],

@@ -4,9 +4,9 @@ use hdf5_sys::h5t::H5T_class_t::*;
 use hdf5_sys::h5t::{H5T_order_t, H5T_str_t};
 use serde_json::Value;
 
-use super::Flavour;
-use super::ffi::{Called, FloatFields, Type};
+use super::ffi::{FloatFields, Hdf5Result, Type};
 use crate::model::{DataType, Field, Scalar, volume};
+use crate::source::index::Flavour;
 
 /// What an element is made of.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,9 +24,9 @@ pub enum Form {
     Ragged(usize, Box<Form>),
 }
 
-/// How the file's bytes relate to ours.
+/// How an element's bytes in the file compare with the packed, little-endian ones that readers hand over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
+pub enum ByteLayout {
     Same,
     /// Numbers of this width, each big-endian.
     Swapped(usize),
@@ -34,52 +34,52 @@ pub enum Encoding {
     Other,
 }
 
-/// A type in the file, understood.
+/// A type in the file, and how it is read.
 pub struct Element {
     pub form: Form,
     /// What the library is to convert it to.
     pub memory: Type,
-    pub encoding: Encoding,
+    pub layout: ByteLayout,
 }
 
 impl Element {
     /// Fails, saying what the type is, if we cannot read it exactly.
-    pub fn of(stored: &Type, flavour: Flavour) -> Called<Self> {
-        let new = |form, memory, encoding| Ok(Self { form, memory, encoding });
+    pub fn of(stored: &Type, flavour: Flavour) -> Hdf5Result<Self> {
+        let new = |form, memory, layout| Ok(Self { form, memory, layout });
         match stored.class() {
             H5T_INTEGER | H5T_BITFIELD => Self::integer(stored),
             H5T_FLOAT => Self::float(stored),
             H5T_ENUM => Self::enumeration(stored, flavour),
             H5T_COMPOUND => Self::record(stored, flavour),
-            H5T_STRING if stored.is_variable_string() => new(Form::String, stored.copy()?, Encoding::Other),
+            H5T_STRING if stored.is_variable_string() => new(Form::String, stored.copy()?, ByteLayout::Other),
             H5T_STRING => {
-                // Behind a terminator there may be anything, which the library clears.
+                // Bytes after a terminating zero may be garbage, which only the library's conversion clears.
                 let is_clean = stored.padding() == H5T_str_t::H5T_STR_NULLPAD
                     || (stored.size() == 1 && stored.padding() == H5T_str_t::H5T_STR_NULLTERM);
-                let encoding = if is_clean { Encoding::Same } else { Encoding::Other };
-                new(Form::FixedString(stored.size()), stored.zero_padded()?, encoding)
+                let layout = if is_clean { ByteLayout::Same } else { ByteLayout::Other };
+                new(Form::FixedString(stored.size()), stored.zero_padded()?, layout)
             }
-            H5T_OPAQUE => new(Form::Opaque(stored.size()), stored.copy()?, Encoding::Same),
+            H5T_OPAQUE => new(Form::Opaque(stored.size()), stored.copy()?, ByteLayout::Same),
             H5T_REFERENCE if !stored.is_object_reference() => {
                 Err("references to regions, attributes or other files have no Zarr form".into())
             }
-            H5T_REFERENCE => new(Form::Reference, Type::reference()?, Encoding::Other),
+            H5T_REFERENCE => new(Form::Reference, Type::reference()?, ByteLayout::Other),
             H5T_ARRAY => {
                 let (item, shape) = (Self::of(&stored.base()?, flavour)?, stored.array_shape()?);
                 let memory = item.memory.in_array(&shape)?;
-                new(Form::Array(shape, item.form.into()), memory, item.encoding)
+                new(Form::Array(shape, item.form.into()), memory, item.layout)
             }
             H5T_VLEN => {
                 let item = Self::of(&stored.base()?, flavour)?;
                 new(
                     Form::Ragged(item.memory.size(), item.form.into()),
                     item.memory.in_ragged()?,
-                    Encoding::Other,
+                    ByteLayout::Other,
                 )
             }
             H5T_COMPLEX => match Self::float(&stored.base()?)? {
-                Self { form: Form::Number(part), memory, encoding } if part != Scalar::F16 => {
-                    new(Form::Complex(part), memory.in_complex()?, encoding)
+                Self { form: Form::Number(part), memory, layout } if part != Scalar::F16 => {
+                    new(Form::Complex(part), memory.in_complex()?, layout)
                 }
                 _ => Err("complex numbers of half precision have no Zarr form".into()),
             },
@@ -87,32 +87,32 @@ impl Element {
         }
     }
 
-    /// The nearest double, if `stored` is a float.
+    /// For a float that no type of ours holds exactly: read as the nearest double.
     pub fn rounded(stored: &Type) -> Option<Self> {
         (stored.class() == H5T_FLOAT).then(|| Self::number(stored, Scalar::F64, false).ok())?
     }
 
-    fn number(stored: &Type, scalar: Scalar, is_standard: bool) -> Called<Self> {
-        let encoding = match stored.order() {
+    fn number(stored: &Type, scalar: Scalar, is_standard: bool) -> Hdf5Result<Self> {
+        let layout = match stored.order() {
             _ if !is_standard
                 || stored.size() != scalar.size()
                 || stored.precision() != 8 * scalar.size() =>
             {
-                Encoding::Other
+                ByteLayout::Other
             }
-            _ if scalar.size() == 1 => Encoding::Same,
-            H5T_order_t::H5T_ORDER_LE => Encoding::Same,
-            H5T_order_t::H5T_ORDER_BE => Encoding::Swapped(scalar.size()),
-            _ => Encoding::Other,
+            _ if scalar.size() == 1 => ByteLayout::Same,
+            H5T_order_t::H5T_ORDER_LE => ByteLayout::Same,
+            H5T_order_t::H5T_ORDER_BE => ByteLayout::Swapped(scalar.size()),
+            _ => ByteLayout::Other,
         };
         Ok(Self {
             form: Form::Number(scalar),
             memory: Type::number(scalar, stored.class() == H5T_BITFIELD)?,
-            encoding,
+            layout,
         })
     }
 
-    fn integer(stored: &Type) -> Called<Self> {
+    fn integer(stored: &Type) -> Hdf5Result<Self> {
         let kind = if stored.class() == H5T_INTEGER && stored.is_signed() { 'i' } else { 'u' };
         match Scalar::at_least(kind, stored.size().min(8)).filter(|_| stored.precision() <= 64) {
             Some(scalar) => Self::number(stored, scalar, true),
@@ -120,7 +120,7 @@ impl Element {
         }
     }
 
-    fn float(stored: &Type) -> Called<Self> {
+    fn float(stored: &Type) -> Hdf5Result<Self> {
         let fields = stored.float_fields()?;
         let exponents =
             |it: FloatFields| (-(it.bias as i128), (1_i128 << it.exponent_bits.min(64)) - it.bias as i128);
@@ -139,7 +139,7 @@ impl Element {
         }
     }
 
-    fn enumeration(stored: &Type, flavour: Flavour) -> Called<Self> {
+    fn enumeration(stored: &Type, flavour: Flavour) -> Hdf5Result<Self> {
         let base = Self::integer(&stored.base()?)?;
         let Form::Number(scalar) = base.form else { return Ok(base) };
         let mut members = Vec::new();
@@ -160,7 +160,7 @@ impl Element {
         Ok(Self { form, ..base })
     }
 
-    fn record(stored: &Type, flavour: Flavour) -> Called<Self> {
+    fn record(stored: &Type, flavour: Flavour) -> Hdf5Result<Self> {
         let names = stored.member_names()?;
         let (mut fields, mut end, mut is_packed) = (Vec::new(), 0, true);
         for index in 0..names.len() {
@@ -174,9 +174,9 @@ impl Element {
         let memory = Type::record(&memory)?;
         let shared = fields
             .first()
-            .map(|first| first.encoding)
-            .filter(|it| fields.iter().all(|field| field.encoding == *it));
-        let encoding = shared.filter(|_| is_packed && end == stored.size()).unwrap_or(Encoding::Other);
+            .map(|first| first.layout)
+            .filter(|it| fields.iter().all(|field| field.layout == *it));
+        let layout = shared.filter(|_| is_packed && end == stored.size()).unwrap_or(ByteLayout::Other);
         let fields: Vec<_> = names
             .iter()
             .zip(fields)
@@ -193,7 +193,7 @@ impl Element {
             }
             _ => Form::Record(fields),
         };
-        Ok(Self { form, memory, encoding })
+        Ok(Self { form, memory, layout })
     }
 }
 

@@ -5,12 +5,13 @@ use std::collections::{BTreeSet, HashSet};
 use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use hdf5_sys::h5d::H5D_layout_t;
 
-use super::ffi::{Called, Creation, Mapping, Object};
+use super::ffi::{Creation, Hdf5Result, Mapping, Object};
+use super::privacy::{file_name, without_folders};
 use crate::model::volume;
+use crate::source::index::VirtualSources;
 
 const DEEPEST_VIRTUAL_NESTING: usize = 8;
 /// How far behind the end of a numbered series of sources we look for more.
@@ -19,27 +20,25 @@ const VIRTUAL_PREFIX: &str = "HDF5_VDS_PREFIX";
 
 /// The raw files that hold a dataset.
 pub struct External {
-    /// Whether HDF5 must be told to look beside its file, as it would find others or none from the working folder.
+    /// Whether HDF5 must be told to look beside the dataset's file. By itself it looks in the working folder.
     pub beside: bool,
     pub files: BTreeSet<PathBuf>,
 }
 
-/// What reading must know of a virtual dataset's sources.
+/// The sources of a virtual dataset.
 #[derive(Default)]
 pub struct Sources {
-    pub count: usize,
-    /// Its own mappings, without those of sources that are virtual themselves.
-    pub mappings: Arc<[Mapping]>,
-    /// The shape of the largest chunk in any of them.
-    pub largest_chunk: Option<Vec<u64>>,
-    /// The most bytes that a chunk of any of them inflates to.
-    pub chunk_bytes: u64,
+    pub summary: VirtualSources,
     /// Every file that is read, however indirectly.
     pub files: BTreeSet<PathBuf>,
 }
 
 /// Where the parts of external storage are, or which is missing.
-pub fn check_external(object: &Object, creation: &Creation, file: &Path) -> Called<Result<External, String>> {
+pub fn check_external(
+    object: &Object,
+    creation: &Creation,
+    file: &Path,
+) -> Hdf5Result<Result<External, String>> {
     let parts = creation.external_parts()?;
     let total = volume(&object.extent()?.0).saturating_mul(object.datatype()?.size() as u64);
     let check = |folder: &Path, beside: bool| {
@@ -52,8 +51,8 @@ pub fn check_external(object: &Object, creation: &Creation, file: &Path) -> Call
                 Ok(found) if found.is_file() && found.len() >= offset.saturating_add(length) => {
                     files.extend(path.canonicalize())
                 }
-                Ok(_) => return Err(format!("its external storage {} is cut off", name.display())),
-                Err(_) => return Err(format!("its external storage {} is missing", name.display())),
+                Ok(_) => return Err(format!("its external storage {} is cut off", file_name(name))),
+                Err(_) => return Err(format!("its external storage {} is missing", file_name(name))),
             }
         }
         Ok(External { beside, files })
@@ -69,10 +68,10 @@ pub fn check_external(object: &Object, creation: &Creation, file: &Path) -> Call
 }
 
 /// The sources of a virtual dataset, or what is wrong with one.
-pub fn check_virtual(object: &Object, creation: &Creation) -> Called<Result<Sources, String>> {
+pub fn check_virtual(object: &Object, creation: &Creation) -> Hdf5Result<Result<Sources, String>> {
     let (mut sources, mappings) = (Sources::default(), creation.mappings()?);
     let checked = sources.add_all(&object.file()?, &mappings, 0, &mut HashSet::new());
-    Ok(checked.map(|()| Sources { mappings: mappings.into(), ..sources }))
+    Ok(checked.map(|()| sources))
 }
 
 /// The datasets that have been found sound.
@@ -85,7 +84,7 @@ impl Sources {
         mappings: &[Mapping],
         depth: usize,
         seen: &mut Seen,
-    ) -> Called<()> {
+    ) -> Hdf5Result<()> {
         if depth > DEEPEST_VIRTUAL_NESTING {
             return Err("its virtual sources refer to each other".into());
         }
@@ -95,7 +94,7 @@ impl Sources {
                 let (file, dataset) = names(block);
                 let (file, dataset) =
                     (Path::new(OsStr::from_bytes(&file)), CString::new(dataset).unwrap_or_default());
-                let name = format!("its virtual source {} in {}", dataset.to_string_lossy(), file.display());
+                let name = format!("its virtual source {} in {}", dataset.to_string_lossy(), file_name(file));
                 let found =
                     if file == Path::new(".") { Some(referrer.to_owned()) } else { find(file, referrer) };
                 let opened =
@@ -109,7 +108,9 @@ impl Sources {
                     Some(Ok(Ok(source))) => self
                         .add(&source, mapping, depth, seen)
                         .map_err(|problem| format!("{name}: {problem}"))?,
-                    Some(Err(problem)) => return Err(format!("{name} is unreadable ({problem})")),
+                    Some(Err(problem)) => {
+                        return Err(format!("{name} is unreadable ({})", without_folders(&problem)));
+                    }
                     // HDF5 ends a numbered series at the first that is missing, even if others follow.
                     _ if block > 0
                         && !(1..=WIDEST_GAP).any(|it| matches!(locate(block + it).2, Some(Ok(Ok(_))))) =>
@@ -119,13 +120,13 @@ impl Sources {
                     _ => return Err(format!("{name} is missing")),
                 }
                 self.files.extend(found);
-                self.count += 1;
+                self.summary.count += 1;
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, source: &Object, mapping: &Mapping, depth: usize, seen: &mut Seen) -> Called<()> {
+    fn add(&mut self, source: &Object, mapping: &Mapping, depth: usize, seen: &mut Seen) -> Hdf5Result<()> {
         let (file, extent) = (source.file()?, source.extent()?.0);
         if !mapping.fits(&extent) {
             return Err(format!("its shape {extent:?} lacks the part that is mapped"));
@@ -137,9 +138,9 @@ impl Sources {
         let creation = source.creation()?;
         match creation.layout() {
             H5D_layout_t::H5D_CHUNKED => {
-                self.chunk_bytes = self.chunk_bytes.max(source.chunk_bytes()?);
-                let both = self.largest_chunk.take().into_iter().chain([creation.chunks()?]);
-                self.largest_chunk = both.max_by_key(|shape| volume(shape));
+                self.summary.chunk_bytes = self.summary.chunk_bytes.max(source.chunk_bytes()?);
+                let both = self.summary.largest_chunk.take().into_iter().chain([creation.chunks()?]);
+                self.summary.largest_chunk = both.max_by_key(|shape| volume(shape));
             }
             H5D_layout_t::H5D_VIRTUAL => self.add_all(&file, &creation.mappings()?, depth + 1, seen)?,
             _ if creation.external_parts()?.is_empty() => {}

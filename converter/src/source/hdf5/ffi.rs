@@ -7,6 +7,8 @@ use std::ffi::{CStr, c_char, c_uint, c_void};
 use hdf5_sys::h5e::{H5E_DEFAULT, H5E_direction_t, H5E_error2_t, H5Eclear2, H5Ewalk2};
 use hdf5_sys::h5i::{H5Idec_ref, hid_t};
 
+use crate::source::watchdog;
+
 /// Calls HDF5 under its lock, turning a negative result into its message.
 macro_rules! call {
     ($call:expr) => {
@@ -24,11 +26,11 @@ mod values;
 
 pub use datatype::{FloatFields, Type};
 pub use object::{Kind, Object};
-pub use storage::{ChunkRecord, Creation, Mapping};
+pub use storage::{Creation, Mapping};
 pub use values::{Cursor, Values};
 
 /// A result whose error is HDF5's own account of what went wrong.
-pub type Called<T> = Result<T, String>;
+pub type Hdf5Result<T> = Result<T, String>;
 
 /// An identifier that is closed when dropped.
 struct Id(hid_t);
@@ -40,13 +42,21 @@ impl Drop for Id {
     }
 }
 
+/// Has HDF5 free the memory that it keeps for reuse.
+pub fn release_free_lists() {
+    // SAFETY: the lock is held, and the call takes no arguments.
+    hdf5::sync::sync(|| unsafe { hdf5_sys::h5::H5garbage_collect() });
+}
+
 /// Must run under the lock of the call that gave `result`.
-fn checked<T: Copy + TryInto<u64>>(result: T) -> Called<T> {
+fn checked<T: Copy + TryInto<u64>>(result: T) -> Hdf5Result<T> {
     unsafe extern "C" fn keep(_: c_uint, entry: *const H5E_error2_t, messages: *mut c_void) -> i32 {
         // SAFETY: HDF5 passes a valid entry, and `messages` is the vector below.
         unsafe { (*messages.cast::<Vec<String>>()).push(text((*entry).desc)) };
         0
     }
+    watchdog::exit_if_out_of_memory();
+    watchdog::note_progress();
     if result.try_into().is_ok() {
         return Ok(result);
     }
@@ -71,7 +81,7 @@ unsafe fn text(pointer: *const c_char) -> String {
 }
 
 /// The bytes of a name that HDF5 gives in two calls: one for the length, one for the text.
-fn fetch_name(fetch: impl Fn(*mut c_char, usize) -> Called<isize>) -> Called<Vec<u8>> {
+fn fetch_name(fetch: impl Fn(*mut c_char, usize) -> Hdf5Result<isize>) -> Hdf5Result<Vec<u8>> {
     let mut bytes = vec![0_u8; fetch(std::ptr::null_mut(), 0)? as usize + 1];
     fetch(bytes.as_mut_ptr().cast(), bytes.len())?;
     bytes.pop();

@@ -1,14 +1,14 @@
 //! HDF5 keeps each source of a virtual dataset open, and reads one that it cannot open as fill, without an error.
-//! So a read touches few sources, and shows that it did not run out of files.
+//! So each read is kept to a few sources, and is followed by a check that file descriptors did not run out.
 
 use std::fs::File;
 
 use rustix::process::{Resource, getrlimit};
 
-use super::ffi::{Called, Mapping};
+use super::ffi::{Hdf5Result, Mapping};
 use crate::layout::Region;
 
-/// Each also takes about half a megabyte.
+/// Each open source takes a file descriptor and about half a megabyte.
 pub const MOST_OPEN_SOURCES: usize = 16;
 
 /// `region` in parts that each touch few of `mappings`.
@@ -31,10 +31,11 @@ pub fn parts(region: Region, mappings: &[&Mapping]) -> Vec<Region> {
     }
 }
 
-/// For after a read, while its sources are open: one mapping can hide many, if it is numbered or itself virtual.
-pub fn require_spare_files() -> Called<()> {
-    // Other threads may have closed a few files since HDF5 found none left.
-    let spare = getrlimit(Resource::Nofile).current.map_or(0, |limit| (limit / 8).min(128));
+/// Fails if few more files can be opened. Call it after a read, while its sources are open: a mapping that is
+/// numbered or itself virtual can stand for any number of them.
+pub fn require_spare_files() -> Hdf5Result<()> {
+    // HDF5 may have closed a few files since it found none left.
+    let spare = getrlimit(Resource::Nofile).current.map_or(0, |limit| (limit / 8).min(8));
     let opened: Result<Vec<_>, _> = (0..spare).map(|_| File::open("/dev/null")).collect();
     opened.map(drop).map_err(|_| "its virtual sources need more open files than `ulimit -n` allows".into())
 }

@@ -1,85 +1,43 @@
 //! One dataset: what it holds, how it is stored, and which path can read it.
 
-use std::ffi::CString;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use hdf5_sys::h5d::H5D_layout_t;
 
 use super::allowed::AllowedFolders;
-use super::element::{Element, Encoding, Form};
-use super::ffi::{Called, Creation, Object, Type};
+use super::element::{ByteLayout, Element, Form};
+use super::elsewhere;
+use super::ffi::{Creation, Hdf5Result, Object, Type};
 use super::walk::Node;
-use super::{Flavour, elsewhere, library};
 use crate::codec::filters::{self, Filter};
 use crate::layout::div_ceil;
+use crate::model::block::{is_filled_with, strides};
 use crate::model::{Array, Attribute, Dimension, Scalar, Storage, volume};
+use crate::source::index::{ChunkAddress, ChunkTable, Chunking, Flavour, Placement, Variable};
 use crate::source::limits::{HIGHEST_RANK, LARGEST_CHUNK_BYTES, MOST_STRINGS};
 
-/// What it takes to read a dataset.
-pub struct Variable {
-    pub link: CString,
-    pub file: PathBuf,
-    /// The dataset's own lengths.
-    pub extent: Vec<u64>,
-    /// The axes that an element adds, if it is itself an array.
-    pub inner: Vec<u64>,
-    pub encoding: Encoding,
+/// A dataset that can be converted.
+pub struct Described {
+    /// It has no attributes but those of its type, its axes have no names, and its strings are not measured yet.
+    pub array: Array,
+    pub variable: Variable,
     /// What the library is to convert elements to.
-    pub memory: Arc<Type>,
-    pub placement: Placement,
-    /// Why only the library can read it, if so.
-    pub needs_library: Option<String>,
-    /// What unwritten storage reads as.
-    pub fill: Vec<u8>,
-    /// What NetCDF reads between the end of the dataset and that of its unlimited dimension.
-    pub beyond: Vec<u8>,
-}
-
-/// Where the bytes are.
-pub enum Placement {
-    Unallocated,
-    Contiguous { start: u64 },
-    Chunked(Chunking),
-    Compact,
-    External(elsewhere::External),
-    Virtual(elsewhere::Sources),
-}
-
-impl Placement {
+    pub memory: Type,
     /// The files besides the dataset's own that hold its bytes.
-    pub fn other_files(&self) -> impl Iterator<Item = &PathBuf> {
-        let files = match self {
-            Self::External(external) => Some(&external.files),
-            Self::Virtual(sources) => Some(&sources.files),
-            _ => None,
-        };
-        files.into_iter().flatten()
-    }
+    pub data_files: BTreeSet<PathBuf>,
 }
 
-#[derive(Clone)]
-pub struct Chunking {
-    /// With the inner axes.
-    pub shape: Vec<u64>,
-    pub filters: Vec<Filter>,
-    pub raw_edges: bool,
-    pub largest_stored: u64,
-    /// The most that a chunk inflates to, in the file's own type.
-    pub bytes: u64,
-}
+/// The inner error is the reason why a dataset cannot be converted. The outer one means a damaged file.
+pub type Supported<T> = Hdf5Result<Result<T, String>>;
 
-/// A dataset that can be converted, or the reason why it cannot.
-pub type Described = Result<(Array, Variable), String>;
-
-/// The array has no attributes but those of its type, and its axes have no names yet.
 pub fn describe(
     object: &Object,
     node: &Node,
     path: String,
     flavour: Flavour,
     allowed: &AllowedFolders,
-) -> Called<Described> {
+) -> Supported<Described> {
     let element = Element::of(&object.datatype()?, flavour);
     let (data_type, element) = match element.and_then(|it| Ok((it.form.flattened().0.data_type()?, it))) {
         Ok(understood) => understood,
@@ -94,10 +52,12 @@ pub fn describe(
     keep_enum_names(item, "", &mut array);
 
     let creation = object.creation()?;
-    let placement = place(object, &creation, node, &inner, &mut array)?.and_then(|placement| {
-        placement.other_files().try_for_each(|file| allowed.admit(file))?;
-        check_limits(&array, &placement).map(|()| placement)
-    });
+    let mut data_files = BTreeSet::new();
+    let placement =
+        place(object, &creation, node, &inner, &mut array, &mut data_files)?.and_then(|placement| {
+            data_files.iter().try_for_each(|file| allowed.admit(file))?;
+            check_limits(&array, &placement).map(|()| placement)
+        });
     let placement = match placement {
         Ok(placement) => placement,
         Err(reason) => return Ok(Err(reason)),
@@ -107,27 +67,24 @@ pub fn describe(
     }
     let size = array.data_type.size();
     let chosen = if array.data_type.is_variable() { None } else { creation.chosen_fill(&element.memory)? };
-    let is_uniform = chosen.as_ref().is_none_or(|it| crate::model::block::is_filled_with(it, &it[..size]));
+    let is_uniform = chosen.as_ref().is_none_or(|it| is_filled_with(it, &it[..size]));
     let chosen = chosen.map(|bytes| bytes[..size].to_vec());
     let fill = if creation.never_fills()? { None } else { chosen.clone() }.unwrap_or_else(|| vec![0; size]);
     let needs_library = match &placement {
         _ if array.bytes() == 0 => None,
         _ if array.data_type.is_variable() => Some("strings of varying length".into()),
-        _ if element.encoding == Encoding::Other || !is_uniform => {
+        _ if element.layout == ByteLayout::Other || !is_uniform => {
             Some("a type that HDF5 must convert".into())
         }
-        Placement::Compact | Placement::External(_) | Placement::Virtual(_) => {
+        Placement::Compact | Placement::External { .. } | Placement::Virtual(_) => {
             Some(format!("{} storage", array.storage.kind))
         }
-        Placement::Chunked(chunking) => match chunking.filters.iter().find(|filter| !filter.is_ours()) {
+        Placement::Chunked(chunking, table) => match chunking.filters.iter().find(|filter| !filter.is_ours())
+        {
             Some(filter) => Some(format!("the {} filter", filter.label())),
-            // HDF5 reports the chunks of such an index at the wrong places, without an error.
-            None if !array.dimensions[0].unlimited && object.has_extensible_index()? => {
-                Some("an unlimited dimension that is not the first".into())
-            }
-            None => None,
+            None => table.is_none().then(|| "an unlimited dimension that is not the first".into()),
         },
-        Placement::Unallocated | Placement::Contiguous { .. } => None,
+        Placement::Unallocated | Placement::Strided { .. } => None,
     };
     let stored_chunks =
         array.storage.chunks.as_ref().map_or(1, |chunks| volume(&div_ceil(&array.shape, chunks)));
@@ -135,34 +92,31 @@ pub fn describe(
         array.unwritten = Some(fill.clone());
     }
     array.storage.fill = Some(fill.clone());
-    if let Placement::Chunked(chunking) = &placement {
+    let swap = if let ByteLayout::Swapped(width) = element.layout { Some(width) } else { None };
+    if let Placement::Chunked(chunking, _) = &placement {
         let codec = filters::as_codec(&chunking.filters, size);
-        let is_swapped = matches!(element.encoding, Encoding::Swapped(_));
-        array.storage.no_copy = codec.clone().err().or(is_swapped.then(|| "it is big-endian".into()));
-        // The filters of strings work on their addresses.
+        array.storage.no_copy = codec.clone().err().or(swap.map(|_| "it is big-endian".into()));
+        // A chunk of strings holds only their addresses in the file, so its filters say nothing about a codec.
         array.storage.codec = codec.ok().filter(|_| !array.data_type.is_variable());
     }
     let variable = Variable {
         link: node.link.clone(),
-        file: node.file.clone(),
-        beyond: chosen.or_else(|| netcdf_default_fill(item)).unwrap_or_else(|| vec![0; size]),
+        file: None,
+        padding: chosen.or_else(|| netcdf_default_fill(item)).unwrap_or_else(|| vec![0; size]),
         extent,
         inner,
-        encoding: element.encoding,
-        memory: Arc::new(element.memory),
+        swap,
         placement,
         needs_library,
         fill,
+        has_mixed_fill: !is_uniform,
     };
-    if array.data_type.is_variable() {
-        library::measure_strings(object, &variable, &mut array)?;
-    }
-    Ok(Ok((array, variable)))
+    Ok(Ok(Described { array, variable, memory: element.memory, data_files }))
 }
 
 fn check_limits(array: &Array, placement: &Placement) -> Result<(), String> {
     let chunk_bytes = match placement {
-        Placement::Chunked(chunking) => chunking.bytes,
+        Placement::Chunked(chunking, _) => chunking.bytes,
         Placement::Virtual(sources) => sources.chunk_bytes,
         _ => 0,
     };
@@ -178,14 +132,15 @@ fn check_limits(array: &Array, placement: &Placement) -> Result<(), String> {
     Err(format!("it is past the limit of {limit}"))
 }
 
-/// Also sets the array's storage.
+/// Finds where a dataset's bytes are. It also sets the array's storage, and `data_files`.
 fn place(
     object: &Object,
     creation: &Creation,
     node: &Node,
     inner: &[u64],
     array: &mut Array,
-) -> Called<Result<Placement, String>> {
+    data_files: &mut BTreeSet<PathBuf>,
+) -> Supported<Placement> {
     let bytes = array.bytes();
     let mut whole =
         |kind| array.storage = Storage { kind, stored_bytes: bytes, objects: 1, ..Storage::default() };
@@ -203,13 +158,17 @@ fn place(
                 ..Storage::default()
             };
             let (mut largest_stored, mut applied) = (0, 0);
-            object.visit_chunks(&mut |_, chunk| {
+            let table = list_chunks(object, &shape, |chunk| {
                 (storage.objects, storage.stored_bytes) =
                     (storage.objects + 1, storage.stored_bytes.saturating_add(chunk.bytes));
                 (largest_stored, applied) =
                     (chunk.bytes.max(largest_stored), applied | !chunk.skipped_filters);
             })?;
             array.storage = storage;
+            // HDF5 reports the chunks of an extensible index at the wrong places, without an error, unless the
+            // unlimited dimension is the first.
+            let is_misreported = !array.dimensions[0].unlimited && object.has_extensible_index()?;
+            let table = (!is_misreported && !array.data_type.is_variable()).then_some(table);
             match filters
                 .iter()
                 .enumerate()
@@ -218,13 +177,16 @@ fn place(
                 Some((_, filter)) => {
                     Err(format!("it needs the unknown filter {}; h5repack can remove that", filter.label()))
                 }
-                None => Ok(Placement::Chunked(Chunking {
-                    shape,
-                    filters,
-                    bytes: object.chunk_bytes()?,
-                    raw_edges: creation.has_raw_edges()?,
-                    largest_stored,
-                })),
+                None => Ok(Placement::Chunked(
+                    Chunking {
+                        shape,
+                        filters,
+                        bytes: object.chunk_bytes()?,
+                        raw_edges: creation.has_raw_edges()?,
+                        largest_stored,
+                    },
+                    table,
+                )),
             }
         }
         H5D_layout_t::H5D_COMPACT => {
@@ -233,11 +195,17 @@ fn place(
         }
         H5D_layout_t::H5D_VIRTUAL => {
             whole("virtual");
-            elsewhere::check_virtual(object, creation)?.map(Placement::Virtual)
+            elsewhere::check_virtual(object, creation)?.map(|sources| {
+                *data_files = sources.files;
+                Placement::Virtual(sources.summary)
+            })
         }
         _ if !creation.external_parts()?.is_empty() => {
             whole("external");
-            elsewhere::check_external(object, creation, &node.file)?.map(Placement::External)
+            elsewhere::check_external(object, creation, &node.file)?.map(|external| {
+                *data_files = external.files;
+                Placement::External { beside: external.beside }
+            })
         }
         _ => match object.contiguous_bytes()? {
             Some((start, length)) => {
@@ -248,7 +216,7 @@ fn place(
                 }
                 array.storage =
                     Storage { kind: "contiguous", stored_bytes: length, objects: 1, ..Storage::default() };
-                Ok(Placement::Contiguous { start })
+                Ok(Placement::Strided { start, strides: strides(&array.shape, array.data_type.size()) })
             }
             None => {
                 array.storage.kind = "unallocated";
@@ -256,6 +224,20 @@ fn place(
             }
         },
     })
+}
+
+/// The stored chunks of a dataset, each of which is also shown to `visit`.
+pub fn list_chunks(
+    object: &Object,
+    chunk_shape: &[u64],
+    mut visit: impl FnMut(ChunkAddress),
+) -> Hdf5Result<ChunkTable> {
+    let (extent, mut table) = (object.extent()?.0, ChunkTable::default());
+    object.visit_chunks(&mut |start, chunk| {
+        visit(chunk);
+        table.add(&extent, chunk_shape, start, chunk);
+    })?;
+    Ok(table)
 }
 
 fn keep_enum_names(form: &Form, suffix: &str, array: &mut Array) {

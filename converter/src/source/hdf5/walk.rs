@@ -5,11 +5,12 @@ use std::ffi::CString;
 use std::path::PathBuf;
 
 use super::allowed::AllowedFolders;
-use super::ffi::{Called, Kind, Object};
-use crate::Result;
-use crate::error::Place;
+use super::estimate::Estimate;
+use super::ffi::{Hdf5Result, Kind, Object};
+use super::privacy::without_folders;
 use crate::model::{Finding, join_path, name_from_bytes};
 use crate::source::limits::{self, DEEPEST_NESTING, MOST_ALIASES, MOST_NODES};
+use crate::source::workers::protocol::Failure;
 
 /// A group or a dataset at one path.
 pub struct Node {
@@ -24,7 +25,7 @@ pub struct Node {
 
 /// How a node is reached.
 #[derive(Default)]
-struct Way {
+struct Route {
     path: String,
     link: Vec<u8>,
     /// Whether a soft or an external link is part of it.
@@ -38,26 +39,30 @@ pub struct Tree {
     pub notes: Vec<Finding>,
     /// Links to what exists, but may not or cannot be read.
     pub unreachable: Vec<Finding>,
-    /// The first node at each address of each file, but one behind hard links before any other.
+    /// The node that stands for each address of each file: the first, preferring one reached by hard links alone.
     pub by_address: HashMap<(PathBuf, u64), usize>,
 }
 
 impl Tree {
-    pub fn walk(root: &Object, allowed: &AllowedFolders, place: &Place) -> Result<Self> {
+    pub fn walk(
+        root: &Object,
+        allowed: &AllowedFolders,
+        estimate: &mut Estimate<'_>,
+    ) -> Result<Self, Failure> {
         let mut tree = Self::default();
-        tree.visit(root, Way::default(), &mut Vec::new(), allowed, place)?;
+        tree.visit(root, Route::default(), &mut Vec::new(), allowed, estimate)?;
         Ok(tree)
     }
 
     fn visit(
         &mut self,
         object: &Object,
-        Way { path, link, is_symbolic }: Way,
+        Route { path, link, is_symbolic }: Route,
         above: &mut Vec<(u64, u64)>,
         allowed: &AllowedFolders,
-        place: &Place,
-    ) -> Result<()> {
-        let damaged = |problem: String| place.damaged(format_args!("/{path}: {problem}"));
+        estimate: &mut Estimate<'_>,
+    ) -> Result<(), Failure> {
+        let damaged = |problem: String| Failure::from(problem).in_node(&path);
         let file = object.file().map_err(damaged)?;
         let is_elsewhere = above.last().is_some_and(|parent| parent.0 != object.identity.0);
         if is_elsewhere && let Err(reason) = allowed.admit(&file) {
@@ -71,15 +76,14 @@ impl Tree {
         let own_link =
             CString::new(if link.is_empty() { b"/".to_vec() } else { link.clone() }).unwrap_or_default();
         self.nodes.push(Node { path: path.clone(), link: own_link, kind: object.kind, file, is_symbolic });
+        estimate.found_nodes(self.nodes.len());
         for (count, limit, what) in [
             (above.len() - usize::from(object.kind != Kind::Group), DEEPEST_NESTING, "levels of groups"),
             (self.nodes.len(), MOST_NODES, "groups and datasets"),
             (self.nodes.len() - self.by_address.len(), MOST_ALIASES, "further paths to the same objects"),
         ] {
             if count > limit {
-                return Err(
-                    place.error(format_args!("it is past the limit of {limit} {what}"), limits::REMEDY)
-                );
+                return Err(Failure::new(format!("it is past the limit of {limit} {what}"), limits::REMEDY));
             }
         }
         if object.kind != Kind::Group {
@@ -93,7 +97,7 @@ impl Tree {
                 text.push('\\');
             }
             let child_path = join_path(&path, &text);
-            let child: Called<Object> = object.open(&name);
+            let child: Hdf5Result<Object> = object.open(&name);
             match child {
                 Ok(child) if above.contains(&child.identity) => {
                     self.notes.push(Finding::new(
@@ -114,29 +118,35 @@ impl Tree {
                         [&link, &b"/"[..], name.to_bytes()].concat(),
                         is_symbolic || object.is_symbolic(&name),
                     );
-                    self.visit(&child, Way { path: child_path, link, is_symbolic }, above, allowed, place)?;
+                    self.visit(
+                        &child,
+                        Route { path: child_path, link, is_symbolic },
+                        above,
+                        allowed,
+                        estimate,
+                    )?;
                 }
                 Err(problem) if object.is_symbolic(&name) && !is_absence(&problem) => {
                     self.unreachable.push(Finding::new(
                         &child_path,
-                        format!("it links to something unreadable ({problem})"),
+                        format!("it links to something unreadable ({})", without_folders(&problem)),
                     ));
                 }
                 Err(problem) if object.is_symbolic(&name) => {
-                    let problem = problem.split(", errno").next().unwrap_or_default();
+                    let problem = without_folders(problem.split(", errno").next().unwrap_or_default());
                     self.notes.push(Finding::new(
                         &child_path,
                         format!("left out: this link is dangling ({problem})"),
                     ));
                 }
-                Err(problem) => return Err(place.damaged(format_args!("/{child_path}: {problem}"))),
+                Err(problem) => return Err(Failure::from(problem).in_node(&child_path)),
             }
         }
         above.pop();
         Ok(())
     }
 
-    /// The node that a reference in `file` points to.
+    /// The node that a reference in an attribute of `from` points to.
     pub fn referent(&self, from: &Node, address: u64) -> Option<usize> {
         self.by_address.get(&(from.file.clone(), address)).copied()
     }

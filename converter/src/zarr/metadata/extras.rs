@@ -70,7 +70,7 @@ impl GroupExtras {
 
 /// The value of [`NOTES`] or [`SKIPPED`]: a text that holds the list as JSON.
 pub fn findings_text(findings: &[Finding]) -> String {
-    serde_json::json!(findings).to_string()
+    serde_json::json!(findings.iter().map(Finding::published).collect::<Vec<_>>()).to_string()
 }
 
 /// The reverse of [`findings_text`]. In stores of version 0.1 the attribute is the list itself.

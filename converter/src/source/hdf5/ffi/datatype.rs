@@ -9,7 +9,7 @@ use hdf5_sys::h5::H5free_memory;
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5t::*;
 
-use super::{Called, Id};
+use super::{Hdf5Result, Id};
 use crate::model::Scalar;
 
 /// A datatype.
@@ -49,7 +49,7 @@ impl Type {
         self.0.0
     }
 
-    fn copy_of(id: hid_t) -> Called<Self> {
+    fn copy_of(id: hid_t) -> Hdf5Result<Self> {
         Ok(Self(Id(call!(H5Tcopy(id))?)))
     }
 
@@ -92,7 +92,7 @@ impl Type {
         property!(H5Tget_norm(self.id())) == H5T_norm_t::H5T_NORM_IMPLIED
     }
 
-    pub fn float_fields(&self) -> Called<FloatFields> {
+    pub fn float_fields(&self) -> Hdf5Result<FloatFields> {
         let mut it = FloatFields { bias: property!(H5Tget_ebias(self.id())), ..FloatFields::default() };
         let FloatFields { sign_at, exponent_at, exponent_bits, mantissa_at, mantissa_bits, .. } = &mut it;
         call!(H5Tget_fields(self.id(), sign_at, exponent_at, exponent_bits, mantissa_at, mantissa_bits))?;
@@ -100,18 +100,18 @@ impl Type {
     }
 
     /// What an enum, array, ragged or complex type is made of.
-    pub fn base(&self) -> Called<Self> {
+    pub fn base(&self) -> Hdf5Result<Self> {
         Ok(Self(Id(call!(H5Tget_super(self.id()))?)))
     }
 
-    pub fn array_shape(&self) -> Called<Vec<u64>> {
+    pub fn array_shape(&self) -> Hdf5Result<Vec<u64>> {
         let mut shape = vec![0; call!(H5Tget_array_ndims(self.id()))? as usize];
         call!(H5Tget_array_dims2(self.id(), shape.as_mut_ptr()))?;
         Ok(shape)
     }
 
     /// The names of a record's fields, or of an enum's values.
-    pub fn member_names(&self) -> Called<Vec<CString>> {
+    pub fn member_names(&self) -> Hdf5Result<Vec<CString>> {
         let name = |index| {
             // SAFETY: the lock is held; the name is a C string that we own, and is copied before it is freed.
             hdf5::sync::sync(|| unsafe {
@@ -125,32 +125,32 @@ impl Type {
     }
 
     /// The offset and the type of a record's field.
-    pub fn field(&self, index: usize) -> Called<(usize, Self)> {
+    pub fn field(&self, index: usize) -> Hdf5Result<(usize, Self)> {
         let field = Self(Id(call!(H5Tget_member_type(self.id(), index as u32))?));
         Ok((property!(H5Tget_member_offset(self.id(), index as u32)), field))
     }
 
     /// One of an enum's values, as `memory` holds it.
-    pub fn enum_value(&self, index: usize, memory: &Self) -> Called<Vec<u8>> {
+    pub fn enum_value(&self, index: usize, memory: &Self) -> Hdf5Result<Vec<u8>> {
         let (base, mut bytes) = (self.base()?, vec![0_u8; self.size().max(memory.size())]);
         call!(H5Tget_member_value(self.id(), index as u32, bytes.as_mut_ptr().cast()))?;
         call!(H5Tconvert(base.id(), memory.id(), 1, bytes.as_mut_ptr().cast(), std::ptr::null_mut(), 0))?;
         Ok(bytes)
     }
 
-    pub fn copy(&self) -> Called<Self> {
+    pub fn copy(&self) -> Hdf5Result<Self> {
         Self::copy_of(self.id())
     }
 
     /// The same string type, padded with zeros.
-    pub fn zero_padded(&self) -> Called<Self> {
+    pub fn zero_padded(&self) -> Hdf5Result<Self> {
         let padded = self.copy()?;
         call!(H5Tset_strpad(padded.id(), H5T_str_t::H5T_STR_NULLPAD))?;
         Ok(padded)
     }
 
     /// A little-endian number. HDF5 converts a bit field only to another.
-    pub fn number(scalar: Scalar, is_bit_field: bool) -> Called<Self> {
+    pub fn number(scalar: Scalar, is_bit_field: bool) -> Hdf5Result<Self> {
         let number = Self::copy_of(match (scalar, scalar.kind()) {
             _ if is_bit_field => *H5T_STD_B8LE,
             (Scalar::F64, _) => *H5T_IEEE_F64LE,
@@ -176,12 +176,12 @@ impl Type {
     }
 
     /// The address of an object.
-    pub fn reference() -> Called<Self> {
+    pub fn reference() -> Hdf5Result<Self> {
         Self::copy_of(*H5T_STD_REF_OBJ)
     }
 
     /// A record without padding.
-    pub fn record(fields: &[(&CStr, &Self)]) -> Called<Self> {
+    pub fn record(fields: &[(&CStr, &Self)]) -> Hdf5Result<Self> {
         let size = fields.iter().map(|(_, field)| field.size()).sum();
         let record = Self(Id(call!(H5Tcreate(H5T_class_t::H5T_COMPOUND, size))?));
         let mut offset = 0;
@@ -192,15 +192,15 @@ impl Type {
         Ok(record)
     }
 
-    pub fn in_array(&self, shape: &[u64]) -> Called<Self> {
+    pub fn in_array(&self, shape: &[u64]) -> Hdf5Result<Self> {
         Ok(Self(Id(call!(H5Tarray_create2(self.id(), shape.len() as u32, shape.as_ptr()))?)))
     }
 
-    pub fn in_ragged(&self) -> Called<Self> {
+    pub fn in_ragged(&self) -> Hdf5Result<Self> {
         Ok(Self(Id(call!(H5Tvlen_create(self.id()))?)))
     }
 
-    pub fn in_complex(&self) -> Called<Self> {
+    pub fn in_complex(&self) -> Hdf5Result<Self> {
         Ok(Self(Id(call!(H5Tcomplex_create(self.id()))?)))
     }
 }

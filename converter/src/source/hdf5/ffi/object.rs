@@ -19,10 +19,11 @@ use hdf5_sys::h5o::{H5O_INFO_BASIC, H5O_info2_t, H5O_type_t, H5Oget_info3, H5Oop
 use hdf5_sys::h5p::*;
 use hdf5_sys::h5s::*;
 
-use super::{Called, Id, Type, Values, fetch_name};
+use super::{Hdf5Result, Id, Type, Values, fetch_name};
 use crate::layout::Region;
 use crate::model::block::sized;
 use crate::model::volume;
+use crate::source::watchdog;
 
 /// HDF5's default lets this cache grow to 32 MiB of file bytes, which take ten times that in memory.
 const METADATA_CACHE_BYTES: usize = 512 << 10;
@@ -31,7 +32,7 @@ const METADATA_CACHE_BYTES: usize = 512 << 10;
 pub struct Object {
     id: Id,
     pub kind: Kind,
-    /// The file, for as long as it is open, and the address in it.
+    /// HDF5's number for the file, which holds for as long as that is open, and the object's address in it.
     pub identity: (u64, u64),
 }
 
@@ -43,7 +44,7 @@ pub enum Kind {
 }
 
 /// The lengths of a dataspace and which are unlimited. A null dataspace has one axis of length 0.
-fn extent(space: &Id) -> Called<(Vec<u64>, Vec<bool>)> {
+fn extent(space: &Id) -> Hdf5Result<(Vec<u64>, Vec<bool>)> {
     let rank = call!(H5Sget_simple_extent_ndims(space.0))? as usize;
     if rank == 0 && call!(H5Sget_simple_extent_npoints(space.0))? == 0 {
         return Ok((vec![0], vec![false]));
@@ -59,6 +60,7 @@ unsafe extern "C" fn keep_name<Info>(
     _: *const Info,
     names: *mut c_void,
 ) -> i32 {
+    watchdog::note_progress();
     // SAFETY: HDF5 passes a C string, and `names` is the vector of the caller below.
     unsafe { (*names.cast::<Vec<CString>>()).push(CStr::from_ptr(name).to_owned()) };
     0
@@ -70,7 +72,7 @@ fn index_for(tracks_order: bool) -> H5_index_t {
 
 impl Object {
     /// The root group of the file at `path`, which stays open for as long as any of its objects.
-    pub fn open_file(path: &Path) -> Called<Self> {
+    pub fn open_file(path: &Path) -> Hdf5Result<Self> {
         super::plugins::register()?;
         let access = Id(call!(H5Pcreate(*H5P_FILE_ACCESS))?);
         // SAFETY: all zeros is a valid value of this plain C struct.
@@ -78,7 +80,7 @@ impl Object {
         cache.version = H5AC__CURR_CACHE_CONFIG_VERSION;
         call!(H5Pget_mdc_config(access.0, &mut cache))?;
         (cache.initial_size, cache.min_size) = (METADATA_CACHE_BYTES, METADATA_CACHE_BYTES);
-        // A group's names are one entry, which must fit or be read again for every link.
+        // All names of a group are one entry of the cache. Unless it fits, it is read again for every link.
         cache.max_size = 8 * METADATA_CACHE_BYTES;
         cache.lower_hr_threshold = 0.0;
         call!(H5Pset_mdc_config(access.0, &cache))?;
@@ -87,7 +89,7 @@ impl Object {
         Self::from_id(Id(call!(H5Oopen(file.0, c"/".as_ptr(), H5P_DEFAULT))?))
     }
 
-    fn from_id(id: Id) -> Called<Self> {
+    fn from_id(id: Id) -> Hdf5Result<Self> {
         let mut info = MaybeUninit::<H5O_info2_t>::zeroed();
         call!(H5Oget_info3(id.0, info.as_mut_ptr(), H5O_INFO_BASIC))?;
         // SAFETY: the struct was zeroed and then filled. A native token starts with the object's address.
@@ -106,7 +108,7 @@ impl Object {
     }
 
     /// The object at `path` from this one, following links.
-    pub fn open(&self, path: &CStr) -> Called<Self> {
+    pub fn open(&self, path: &CStr) -> Hdf5Result<Self> {
         Self::from_id(Id(call!(H5Oopen(self.id(), path.as_ptr(), H5P_DEFAULT))?))
     }
 
@@ -117,7 +119,7 @@ impl Object {
         cache_slots: usize,
         cache_bytes: usize,
         beside: bool,
-    ) -> Called<Self> {
+    ) -> Hdf5Result<Self> {
         let access = Id(call!(H5Pcreate(*H5P_DATASET_ACCESS))?);
         call!(H5Pset_chunk_cache(access.0, cache_slots, cache_bytes, 0.75))?;
         if beside {
@@ -127,11 +129,11 @@ impl Object {
     }
 
     /// The file that holds the object, which is another behind an external link.
-    pub fn file(&self) -> Called<PathBuf> {
+    pub fn file(&self) -> Hdf5Result<PathBuf> {
         Ok(OsString::from_vec(fetch_name(|name, size| call!(H5Fget_name(self.id(), name, size)))?).into())
     }
 
-    pub(super) fn creation_list(&self) -> Called<Id> {
+    pub(super) fn creation_list(&self) -> Hdf5Result<Id> {
         match self.kind {
             Kind::Group => call!(H5Gget_create_plist(self.id())).map(Id),
             _ => call!(H5Dget_create_plist(self.id())).map(Id),
@@ -139,14 +141,14 @@ impl Object {
     }
 
     /// Whether a group remembers the order in which its links were made.
-    pub fn tracks_order(&self) -> Called<bool> {
+    pub fn tracks_order(&self) -> Hdf5Result<bool> {
         let (list, mut flags) = (self.creation_list()?, 0);
         call!(H5Pget_link_creation_order(list.0, &mut flags))?;
         Ok(flags != 0)
     }
 
     /// A group's links, in the order in which they were made if it knows that.
-    pub fn links(&self) -> Called<Vec<CString>> {
+    pub fn links(&self) -> Hdf5Result<Vec<CString>> {
         let (index, mut names) = (index_for(self.tracks_order()?), Vec::<CString>::new());
         let order = H5_iter_order_t::H5_ITER_INC;
         call!(H5Literate2(self.id(), index, order, null_mut(), Some(keep_name), (&raw mut names).cast()))?;
@@ -159,13 +161,13 @@ impl Object {
     }
 
     /// Whether a group or a dataset remembers the order in which its attributes were made.
-    pub fn tracks_attribute_order(&self) -> Called<bool> {
+    pub fn tracks_attribute_order(&self) -> Hdf5Result<bool> {
         let (list, mut flags) = (self.creation_list()?, 0);
         call!(H5Pget_attr_creation_order(list.0, &mut flags))?;
         Ok(flags != 0)
     }
 
-    pub fn attribute_names(&self) -> Called<Vec<CString>> {
+    pub fn attribute_names(&self) -> Hdf5Result<Vec<CString>> {
         let is_ordered = self.kind != Kind::Other && self.tracks_attribute_order()?;
         let (index, order, mut names) =
             (index_for(is_ordered), H5_iter_order_t::H5_ITER_INC, Vec::<CString>::new());
@@ -178,7 +180,7 @@ impl Object {
     }
 
     /// An attribute's type and shape.
-    pub fn attribute(&self, name: &CStr) -> Called<(Type, Vec<u64>)> {
+    pub fn attribute(&self, name: &CStr) -> Hdf5Result<(Type, Vec<u64>)> {
         let attribute = Id(call!(H5Aopen(self.id(), name.as_ptr(), H5P_DEFAULT))?);
         let (shape, _) = extent(&Id(call!(H5Aget_space(attribute.0))?))?;
         Ok((Type(Id(call!(H5Aget_type(attribute.0))?)), shape))
@@ -190,7 +192,7 @@ impl Object {
         name: &CStr,
         memory: &'a Type,
         buffer: &'a mut Vec<u8>,
-    ) -> Called<Values<'a>> {
+    ) -> Hdf5Result<Values<'a>> {
         let attribute = Id(call!(H5Aopen(self.id(), name.as_ptr(), H5P_DEFAULT))?);
         let space = Id(call!(H5Aget_space(attribute.0))?);
         let bytes = zeroed(buffer, &extent(&space)?.0, memory)?;
@@ -199,12 +201,12 @@ impl Object {
     }
 
     /// A dataset's type.
-    pub fn datatype(&self) -> Called<Type> {
+    pub fn datatype(&self) -> Hdf5Result<Type> {
         Ok(Type(Id(call!(H5Dget_type(self.id()))?)))
     }
 
     /// A dataset's lengths, and which are unlimited.
-    pub fn extent(&self) -> Called<(Vec<u64>, Vec<bool>)> {
+    pub fn extent(&self) -> Hdf5Result<(Vec<u64>, Vec<bool>)> {
         extent(&Id(call!(H5Dget_space(self.id()))?))
     }
 
@@ -215,7 +217,7 @@ impl Object {
         memory: &'a Type,
         chunk_bytes: u64,
         buffer: &'a mut Vec<u8>,
-    ) -> Called<Values<'a>> {
+    ) -> Hdf5Result<Values<'a>> {
         let Region { start, shape } = region;
         let stored = Id(call!(H5Dget_space(self.id()))?);
         if call!(H5Sget_simple_extent_ndims(stored.0))? as usize != shape.len() {
@@ -235,7 +237,7 @@ impl Object {
 }
 
 /// HDF5 leaves unwritten elements untouched if the dataset has no fill value.
-fn zeroed<'a>(buffer: &'a mut Vec<u8>, shape: &[u64], memory: &Type) -> Called<&'a mut [u8]> {
+fn zeroed<'a>(buffer: &'a mut Vec<u8>, shape: &[u64], memory: &Type) -> Hdf5Result<&'a mut [u8]> {
     let length = volume(shape).checked_mul(memory.size() as u64).filter(|&length| length < 1 << 36);
     let bytes = sized(buffer, length.ok_or("it is impossibly large")? as usize);
     bytes.fill(0);

@@ -1,28 +1,28 @@
 //! Gives the library our decoders, so that no plugin folder is needed, or ever searched.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_uint, c_ulong, c_void};
+use std::ffi::{CStr, c_uint, c_void};
+use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 
 use hdf5_sys::h5::{H5allocate_memory, H5free_memory};
 use hdf5_sys::h5z::{H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t};
+use libdeflater::{DecompressionError, Decompressor};
 
-use super::Called;
+use super::Hdf5Result;
 use crate::codec::filters::{BITSHUFFLE, BLOSC, BZIP2, DEFLATE, Filter, LZ4, LZF, SZIP, ZSTD, largest_step};
-use crate::model::block::sized;
+use crate::source::watchdog;
 
 /// For the blocks of link names that a group may compress.
-const LARGEST_METADATA: usize = 64 << 20;
+const LARGEST_METADATA_BYTES: usize = 64 << 20;
+const FIRST_METADATA_BYTES: usize = 64 << 10;
 /// `H5Z_CLASS_T_VERS_3`
 const CLASS_VERSION: i32 = 3;
 
 thread_local! {
     /// HDF5 does not tell a filter how large a chunk is, and its own deflate inflates without end.
-    static LIMIT: Cell<usize> = const { Cell::new(LARGEST_METADATA) };
+    static CHUNK_LIMIT: Cell<Option<usize>> = const { Cell::new(None) };
 }
-
-/// HDF5's own deflate, which still compresses for whoever writes files in this process.
-static OWN_DEFLATE: OnceLock<H5Z_func_t> = OnceLock::new();
 
 /// `H5Z_class3_t`
 #[repr(C)]
@@ -34,23 +34,22 @@ struct FilterClass {
 unsafe extern "C" {
     /// Internal to our static HDF5. The public call refuses szip's reserved identifier.
     fn H5Z_register(class: *const FilterClass) -> i32;
-    fn H5Z_find(may_be_absent: bool, id: i32, class: *mut *const FilterClass) -> i32;
-    /// From the zlib that HDF5 is linked to, so that the two read paths share no inflater.
-    fn uncompress(out: *mut u8, out_length: *mut c_ulong, input: *const u8, length: c_ulong) -> i32;
     /// hdf5-sys declares the mask as a pointer.
     fn H5PLset_loading_state(mask: c_uint) -> i32;
 }
 
 /// Runs `read` so that no chunk inflates beyond `chunk_bytes`.
 pub fn within<T>(chunk_bytes: u64, read: impl FnOnce() -> T) -> T {
-    LIMIT.set(largest_step(chunk_bytes) as usize);
+    CHUNK_LIMIT.set(Some(largest_step(chunk_bytes) as usize));
+    watchdog::allow_for_chunk(chunk_bytes);
     let result = read();
-    LIMIT.set(LARGEST_METADATA);
+    CHUNK_LIMIT.set(None);
+    watchdog::allow_for_chunk(0);
     result
 }
 
-pub fn register() -> Called<()> {
-    static DONE: OnceLock<Called<()>> = OnceLock::new();
+pub fn register() -> Hdf5Result<()> {
+    static DONE: OnceLock<Hdf5Result<()>> = OnceLock::new();
     let filters: [(u32, &CStr, H5Z_func_t); 8] = [
         (DEFLATE, c"deflate", Some(decode::<DEFLATE>)),
         (SZIP, c"szip", Some(decode::<SZIP>)),
@@ -62,15 +61,11 @@ pub fn register() -> Called<()> {
         (ZSTD, c"zstd", Some(decode::<ZSTD>)),
     ];
     let register_all = || {
-        let mut own = std::ptr::null();
-        call!(H5Z_find(false, DEFLATE as i32, &mut own))?;
-        // SAFETY: HDF5 has pointed `own` at an entry of its table.
-        OWN_DEFLATE.get_or_init(|| unsafe { (*own).class.filter });
         for (id, name, filter) in filters {
             let class = H5Z_class2_t {
                 version: CLASS_VERSION,
                 id: id as i32,
-                encoder_present: (id == DEFLATE).into(),
+                encoder_present: 0,
                 decoder_present: 1,
                 name: name.as_ptr(),
                 can_apply: None,
@@ -93,35 +88,71 @@ unsafe extern "C" fn decode<const ID: u32>(
     capacity: *mut usize,
     buffer: *mut *mut c_void,
 ) -> usize {
+    if flags & H5Z_FLAG_REVERSE == 0 {
+        return 0;
+    }
     // SAFETY: HDF5 passes `value_count` values, and a buffer of its own allocator that holds `length` bytes.
     // The one that replaces it comes from the same allocator, and has the capacity that we report.
     unsafe {
-        if flags & H5Z_FLAG_REVERSE == 0 {
-            let own = OWN_DEFLATE.get().copied().flatten().filter(|_| ID == DEFLATE);
-            return own.map_or(0, |own| own(flags, value_count, values, length, capacity, buffer));
-        }
         let values = if value_count == 0 { &[] } else { std::slice::from_raw_parts(values, value_count) };
         let input = std::slice::from_raw_parts((*buffer).cast::<u8>(), length);
-        let (filter, mut out) = (Filter { id: ID, name: String::new(), values: values.to_vec() }, Vec::new());
-        let decoded = match ID {
-            DEFLATE => inflate(input, sized(&mut out, LIMIT.get())),
-            _ => filter.decode(input, &mut out, LIMIT.get()).ok(),
-        };
-        let Some(length) = decoded else { return 0 };
-        let copy = H5allocate_memory(length, 0);
-        if copy.is_null() {
-            return 0;
-        }
-        copy.copy_from_nonoverlapping(out.as_ptr().cast(), length);
-        H5free_memory(buffer.replace(copy));
-        *capacity = length;
+        let decoded =
+            watchdog::exempt(|| if ID == DEFLATE { inflate(input) } else { decode_other(ID, values, input) });
+        let Some((out, length)) = decoded else { return 0 };
+        let out = ManuallyDrop::new(out);
+        H5free_memory(buffer.replace(out.start.cast()));
+        *capacity = out.capacity;
         length
     }
 }
 
-fn inflate(input: &[u8], out: &mut [u8]) -> Option<usize> {
-    let mut length = out.len() as c_ulong;
-    // SAFETY: both buffers come with their true lengths.
-    let status = unsafe { uncompress(out.as_mut_ptr(), &mut length, input.as_ptr(), input.len() as c_ulong) };
-    (status == 0).then_some(length as usize)
+/// Inflates straight into a buffer for HDF5, as `verify` spends most of its time here.
+fn inflate(input: &[u8]) -> Option<(Buffer, usize)> {
+    // Metadata is mostly far smaller than its limit, and a worker's memory may be too.
+    let mut capacity = CHUNK_LIMIT.get().unwrap_or(FIRST_METADATA_BYTES);
+    loop {
+        let mut out = Buffer::new(capacity)?;
+        match Decompressor::new().zlib_decompress(input, out.bytes()) {
+            Err(DecompressionError::InsufficientSpace) if capacity < limit() => capacity *= 2,
+            result => return Some((out, result.ok()?)),
+        }
+    }
+}
+
+fn decode_other(id: u32, values: &[u32], input: &[u8]) -> Option<(Buffer, usize)> {
+    let (filter, mut decoded) = (Filter { id, name: String::new(), values: values.to_vec() }, Vec::new());
+    let length = filter.decode(input, &mut decoded, limit()).ok()?;
+    let mut out = Buffer::new(length)?;
+    out.bytes().copy_from_slice(&decoded[..length]);
+    Some((out, length))
+}
+
+fn limit() -> usize {
+    CHUNK_LIMIT.get().unwrap_or(LARGEST_METADATA_BYTES)
+}
+
+/// Zeroed memory from HDF5's allocator.
+struct Buffer {
+    start: *mut u8,
+    capacity: usize,
+}
+
+impl Buffer {
+    fn new(capacity: usize) -> Option<Self> {
+        // SAFETY: the call takes only numbers.
+        let start = unsafe { H5allocate_memory(capacity, 1) }.cast::<u8>();
+        (!start.is_null()).then_some(Self { start, capacity })
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: we own these bytes, and they are initialised.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.capacity) }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: we own the memory, which is from this allocator or null.
+        unsafe { H5free_memory(self.start.cast()) };
+    }
 }

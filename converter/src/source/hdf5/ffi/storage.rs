@@ -12,10 +12,12 @@ use hdf5_sys::h5s::{
     H5Sget_simple_extent_ndims, H5Sselect_intersect_block,
 };
 
-use super::{Called, Id, Object, Type, fetch_name};
+use super::{Hdf5Result, Id, Object, Type, fetch_name};
 use crate::codec::filters::Filter;
 use crate::layout::Region;
 use crate::model::volume;
+use crate::source::index::ChunkAddress;
+use crate::source::watchdog;
 
 /// `H5D_CHUNK_IDX_EARRAY`
 const EXTENSIBLE_ARRAY: u32 = 4;
@@ -25,16 +27,6 @@ const LONGEST_PATH: usize = 4096;
 
 /// A dataset's creation properties.
 pub struct Creation(Id);
-
-/// One stored chunk.
-#[derive(Clone, Copy, Debug)]
-pub struct ChunkRecord {
-    /// From the start of the file, user block included.
-    pub address: u64,
-    pub bytes: u64,
-    /// A bit for each filter that was not applied.
-    pub skipped_filters: u32,
-}
 
 /// One source of a virtual dataset.
 pub struct Mapping {
@@ -49,7 +41,7 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    /// Whether it is limited, and gives any element of `region`, which is not empty.
+    /// Whether it gives any element of `region`, which is not empty. An unlimited mapping counts as giving none.
     pub fn touches(&self, region: &Region) -> bool {
         let last: Vec<_> = region.ranges().map(|range| range.end - 1).collect();
         let intersects =
@@ -57,6 +49,7 @@ impl Mapping {
         let has_rank = call!(H5Sget_simple_extent_ndims(self.space.0)) == Ok(last.len() as i32);
         self.elements.is_some() && has_rank && intersects() != Ok(0)
     }
+
     /// Whether a source of this shape has all that is taken from it.
     pub fn fits(&self, shape: &[u64]) -> bool {
         match (self.elements, &self.last) {
@@ -69,7 +62,7 @@ impl Mapping {
     }
 }
 
-fn last_selected(space: &Id) -> Called<Option<Vec<u64>>> {
+fn last_selected(space: &Id) -> Hdf5Result<Option<Vec<u64>>> {
     // SAFETY: the lock is held, and the call takes only an identifier.
     if hdf5::sync::sync(|| unsafe { H5Sget_select_type(space.0) }) != H5S_sel_type::H5S_SEL_HYPERSLABS {
         return Ok(None);
@@ -85,21 +78,21 @@ impl Creation {
         hdf5::sync::sync(|| unsafe { H5Pget_layout(self.0.0) })
     }
 
-    pub fn chunks(&self) -> Called<Vec<u64>> {
+    pub fn chunks(&self) -> Hdf5Result<Vec<u64>> {
         let mut shape = [0; MOST_AXES];
         let rank = call!(H5Pget_chunk(self.0.0, MOST_AXES as i32, shape.as_mut_ptr()))?;
         Ok(shape.into_iter().take(rank as usize).collect())
     }
 
     /// Whether chunks that reach past the dataset's edge are stored without filters.
-    pub fn has_raw_edges(&self) -> Called<bool> {
+    pub fn has_raw_edges(&self) -> Hdf5Result<bool> {
         let mut options = 0;
         call!(H5Pget_chunk_opts(self.0.0, &mut options))?;
         Ok(options & H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS != 0)
     }
 
     /// In the order in which the writer applied them.
-    pub fn filters(&self) -> Called<Vec<Filter>> {
+    pub fn filters(&self) -> Hdf5Result<Vec<Filter>> {
         let filter = |index| {
             let (mut values, mut name) = (vec![0; 256], [0_u8; 256]);
             let (mut count, text) = (values.len(), name.as_mut_ptr().cast());
@@ -120,19 +113,19 @@ impl Creation {
         (0..call!(H5Pget_nfilters(self.0.0))? as u32).map(filter).collect()
     }
 
-    fn fill_status(&self) -> Called<H5D_fill_value_t> {
+    fn fill_status(&self) -> Hdf5Result<H5D_fill_value_t> {
         let mut status = H5D_fill_value_t::default();
         call!(H5Pfill_value_defined(self.0.0, &mut status))?;
         Ok(status)
     }
 
     /// Whether HDF5 refuses to read the dataset for as long as none of it is written.
-    pub fn lacks_fill(&self) -> Called<bool> {
+    pub fn lacks_fill(&self) -> Hdf5Result<bool> {
         Ok(self.fill_status()? == H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED && !self.never_fills()?)
     }
 
     /// The fill value that the writer chose, if any. `memory` must hold no pointers.
-    pub fn chosen_fill(&self, memory: &Type) -> Called<Option<Vec<u8>>> {
+    pub fn chosen_fill(&self, memory: &Type) -> Hdf5Result<Option<Vec<u8>>> {
         if self.fill_status()? != H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED {
             return Ok(None);
         }
@@ -142,14 +135,14 @@ impl Creation {
     }
 
     /// Whether the fill value is never used.
-    pub fn never_fills(&self) -> Called<bool> {
+    pub fn never_fills(&self) -> Hdf5Result<bool> {
         let mut time = H5D_fill_time_t::default();
         call!(H5Pget_fill_time(self.0.0, &mut time))?;
         Ok(time == H5D_fill_time_t::H5D_FILL_TIME_NEVER)
     }
 
     /// The file, offset and greatest length of each part of external storage.
-    pub fn external_parts(&self) -> Called<Vec<(PathBuf, u64, u64)>> {
+    pub fn external_parts(&self) -> Hdf5Result<Vec<(PathBuf, u64, u64)>> {
         let part = |index| {
             let (mut name, mut offset, mut length) = ([0_u8; LONGEST_PATH + 1], 0, 0);
             call!(H5Pget_external(
@@ -166,7 +159,7 @@ impl Creation {
         (0..call!(H5Pget_external_count(self.0.0))? as u32).map(part).collect()
     }
 
-    pub fn mappings(&self) -> Called<Vec<Mapping>> {
+    pub fn mappings(&self) -> Hdf5Result<Vec<Mapping>> {
         let mapping = |index| {
             let file = fetch_name(|name, size| call!(H5Pget_virtual_filename(self.0.0, index, name, size)))?;
             let dataset =
@@ -186,12 +179,12 @@ impl Creation {
 }
 
 impl Object {
-    pub fn creation(&self) -> Called<Creation> {
+    pub fn creation(&self) -> Hdf5Result<Creation> {
         self.creation_list().map(Creation)
     }
 
     /// The most bytes that a chunk has before any filter.
-    pub fn chunk_bytes(&self) -> Called<u64> {
+    pub fn chunk_bytes(&self) -> Hdf5Result<u64> {
         let stored = self.datatype()?;
         // HDF5 tells the size of a string's pointer, which takes twice that in the file.
         let size = stored.size() as u64 * if stored.holds_pointers() { 2 } else { 1 };
@@ -199,34 +192,35 @@ impl Object {
     }
 
     /// Where contiguous data starts in the file, and its length, if it was ever written.
-    pub fn contiguous_bytes(&self) -> Called<Option<(u64, u64)>> {
+    pub fn contiguous_bytes(&self) -> Hdf5Result<Option<(u64, u64)>> {
         let (start, length) = (call!(H5Dget_offset(self.id()))?, call!(H5Dget_storage_size(self.id()))?);
         Ok((start != u64::MAX && length > 0).then_some((start, length)))
     }
 
     /// Whether the chunk index is the kind that the newer file format uses for one unlimited dimension.
-    pub fn has_extensible_index(&self) -> Called<bool> {
+    pub fn has_extensible_index(&self) -> Hdf5Result<bool> {
         let mut kind = 0;
         call!(H5Dget_chunk_index_type(self.id(), &mut kind))?;
         Ok(kind == EXTENSIBLE_ARRAY)
     }
 
     /// Visits every stored chunk with the index of its first element.
-    pub fn visit_chunks(&self, visit: &mut dyn FnMut(&[u64], ChunkRecord)) -> Called<()> {
-        type Visitor<'a> = (usize, &'a mut dyn FnMut(&[u64], ChunkRecord));
+    pub fn visit_chunks(&self, visit: &mut dyn FnMut(&[u64], ChunkAddress)) -> Hdf5Result<()> {
+        type Visitor<'a> = (usize, &'a mut dyn FnMut(&[u64], ChunkAddress));
         unsafe extern "C" fn each(
             start: *const u64,
             skipped_filters: u32,
-            address: u64,
+            offset: u64,
             bytes: u64,
             visitor: *mut c_void,
         ) -> i32 {
+            watchdog::note_progress();
             // SAFETY: `visitor` is the pair below, and HDF5 passes one index for each axis.
             unsafe {
                 let (rank, visit) = &mut *visitor.cast::<Visitor<'_>>();
                 visit(
                     std::slice::from_raw_parts(start, *rank),
-                    ChunkRecord { address, bytes, skipped_filters },
+                    ChunkAddress { offset, bytes, skipped_filters },
                 );
             }
             0

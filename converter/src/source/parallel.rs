@@ -1,25 +1,22 @@
-//! The parallel path: takes the chunk index once, then reads and decodes outside the library.
+//! The parallel path: reads at the addresses in a file's index and decodes on the calling thread, without a library.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use super::element::Encoding;
-use super::ffi::{ChunkRecord, Object};
-use super::variable::{Chunking, Placement, Variable};
+use super::file::ReadAt;
+use super::index::{ChunkAddress, Chunking, Placement, Variable};
+use super::strided::{self, StridedReader};
+use super::{Access, ArrayReader, ChunkRequest, ReadPath};
+use crate::Result;
 use crate::codec::filters::{self, SHUFFLE};
 use crate::error::Place;
 use crate::layout::{Codec, Grid, Region};
-use crate::model::block::{Arrangement, Scratch, Window, sized, strides};
+use crate::model::block::{Arrangement, Scratch, Window, sized};
 use crate::model::{Array, volume};
-use crate::source::strided::{self, StridedReader};
-use crate::source::{Access, ArrayReader, ChunkRequest, ReadPath};
-use crate::{Error, Result};
 
-type IndexEntry = (u64, ChunkRecord);
+type IndexEntry = (u64, ChunkAddress);
 
 pub fn access(array: &Array, variable: &Variable) -> Access {
-    let Placement::Chunked(chunking) = &variable.placement else {
+    let Placement::Chunked(chunking, _) = &variable.placement else {
         return strided::access(array, ReadPath::Parallel, None);
     };
     let step = array.bytes_of(volume(&chunking.shape)).max(chunking.largest_stored);
@@ -39,47 +36,32 @@ pub fn access(array: &Array, variable: &Variable) -> Access {
     }
 }
 
-pub fn open(root: &Object, array: &Array, variable: &Variable, place: Place) -> Result<Box<dyn ArrayReader>> {
-    let (shape, element_size) = ([&variable.extent[..], &variable.inner].concat(), array.data_type.size());
-    let swap = if let Encoding::Swapped(width) = variable.encoding { Some(width) } else { None };
-    let file = || File::open(&variable.file).map_err(Error::io("open", variable.file.display()));
-    let chunking = match &variable.placement {
-        Placement::Chunked(chunking) => chunking.clone(),
-        Placement::Contiguous { start } => {
-            let (file, strides) = (Arc::new(file()?), strides(&shape, element_size));
-            return Ok(Box::new(StridedReader { file, place, start: *start, strides, element_size, swap }));
+/// The reader of an array that lies in `file`, which is `file_bytes` long.
+pub fn open(
+    array: &Array,
+    variable: &Variable,
+    file: Arc<dyn ReadAt>,
+    file_bytes: u64,
+    place: Place,
+) -> Result<Box<dyn ArrayReader>> {
+    let (swap, fill) = (variable.swap, variable.fill.clone());
+    let (chunking, table) = match &variable.placement {
+        Placement::Chunked(chunking, Some(table)) => (chunking.clone(), table),
+        Placement::Strided { start, strides } => {
+            let (start, strides, element_size) = (*start, strides.clone(), array.data_type.size());
+            return Ok(Box::new(StridedReader { file, place, start, strides, element_size, swap }));
         }
-        _ => return Ok(Box::new(Unwritten(variable.fill.clone()))),
+        // Any other placement needs the library, unless the array is empty.
+        _ => return Ok(Box::new(Unwritten(fill))),
     };
-    let (grid, whole) = (Grid::regular(&chunking.shape), Region::whole(&shape));
-    let cells = grid.cells(&whole);
-    let (mut index, mut is_aligned) = (Vec::with_capacity(array.storage.objects as usize), true);
-    let mut add = |start: &[u64], chunk| {
-        is_aligned &= start.iter().zip(&chunking.shape).all(|(start, step)| start.is_multiple_of(*step));
-        if start.iter().zip(&shape).all(|(start, length)| start < length) {
-            let steps = start.iter().zip(&chunking.shape).zip(&cells.shape);
-            index.push((
-                steps.fold(0, |position, ((start, step), count)| position * count + start / step),
-                chunk,
-            ));
-        }
-    };
-    root.open(&variable.link)
-        .and_then(|dataset| dataset.visit_chunks(&mut add))
-        .map_err(|it| place.damaged(it))?;
-    index.sort_unstable_by_key(|(position, _)| *position);
-    let file = file()?;
-    let file_bytes = file.metadata().map_err(Error::io("read", variable.file.display()))?.len();
-    if index.iter().any(|(_, chunk)| chunk.address.saturating_add(chunk.bytes) > file_bytes) {
+    let index = table.sorted().map_err(|problem| place.damaged(problem))?;
+    if index.iter().any(|(_, chunk)| chunk.offset.saturating_add(chunk.bytes) > file_bytes) {
         return Err(
             place.error("the file is cut off: a chunk lies past its end", "Download or copy it again.")
         );
     }
-    if !is_aligned || index.windows(2).any(|pair| pair[0].0 == pair[1].0) {
-        return Err(place.damaged("its chunk index contradicts itself"));
-    }
-    let fill = variable.fill.clone();
-    let codec = array.storage.codec.filter(|_| swap.is_none());
+    let (grid, whole) = (Grid::regular(&chunking.shape), Region::whole(&variable.stored_shape()));
+    let (cells, codec) = (grid.cells(&whole), array.storage.codec.filter(|_| swap.is_none()));
     Ok(Box::new(ChunkReader { file, place, chunking, grid, whole, cells, index, fill, swap, codec }))
 }
 
@@ -93,7 +75,7 @@ impl ArrayReader for Unwritten {
 }
 
 struct ChunkReader {
-    file: File,
+    file: Arc<dyn ReadAt>,
     place: Place,
     chunking: Chunking,
     grid: Grid,
@@ -103,23 +85,23 @@ struct ChunkReader {
     index: Vec<IndexEntry>,
     fill: Vec<u8>,
     swap: Option<usize>,
-    /// What its chunks can be copied as.
+    /// The Zarr codec that decodes its chunks as they are stored.
     codec: Option<Codec>,
 }
 
 impl ChunkReader {
-    fn find(&self, cell: &[u64]) -> Option<ChunkRecord> {
+    fn find(&self, cell: &[u64]) -> Option<ChunkAddress> {
         let found = self.index.binary_search_by_key(&self.cells.position_of(cell), |(position, _)| *position);
         found.ok().map(|found| self.index[found].1)
     }
 
     /// Leaves the elements at the start of `scratch.front`, and tells whether they are still shuffled.
-    fn decode(&self, chunk: ChunkRecord, region: &Region, scratch: &mut Scratch) -> Result<bool> {
+    fn decode(&self, chunk: ChunkAddress, region: &Region, scratch: &mut Scratch) -> Result<bool> {
         let (size, bytes) = (self.fill.len(), region.volume() as usize * self.fill.len());
-        // Buffers of one size can trade places without ever growing.
-        let room = filters::largest_step(bytes as u64).max(self.chunking.largest_stored).max(chunk.bytes);
-        let stored = &mut sized(&mut scratch.front, room as usize)[..chunk.bytes as usize];
-        self.file.read_exact_at(stored, chunk.address).map_err(|error| self.place.unreadable(error))?;
+        // Each filter swaps the two scratch buffers, so both get the largest size at once.
+        let capacity = filters::largest_step(bytes as u64).max(self.chunking.largest_stored).max(chunk.bytes);
+        let stored = &mut sized(&mut scratch.front, capacity as usize)[..chunk.bytes as usize];
+        self.file.read_exact_at(stored, chunk.offset).map_err(|error| self.place.unreadable(error))?;
         let is_raw = self.chunking.raw_edges && region.intersect(&self.whole) != *region;
         let applied = self
             .chunking
@@ -139,14 +121,13 @@ impl ChunkReader {
 
 impl ArrayReader for ChunkReader {
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
-        self.place.enter();
         for cell in self.grid.cells(window.region()).indices() {
             let region = self.grid.cell(&cell);
-            let Some(record) = self.find(&cell) else {
+            let Some(address) = self.find(&cell) else {
                 window.part(&region).fill(&self.fill);
                 continue;
             };
-            let shuffled = self.decode(record, &region, scratch)?;
+            let shuffled = self.decode(address, &region, scratch)?;
             let bytes = &scratch.front[..region.volume() as usize * self.fill.len()];
             window.copy_from(bytes, &region, Arrangement { swap: self.swap, shuffled });
         }
@@ -157,12 +138,12 @@ impl ArrayReader for ChunkReader {
         let is_raw = self.chunking.raw_edges && chunk.inside != chunk.cell.shape;
         let index =
             chunk.index_in(&self.grid, &self.whole).filter(|_| !is_raw && self.codec == Some(chunk.codec));
-        let record = index.and_then(|it| self.find(&it)).filter(|it| it.skipped_filters == 0);
-        let Some((record, stored)) = record.and_then(|it| Some((it, out.get_mut(..it.bytes as usize)?)))
+        let address = index.and_then(|it| self.find(&it)).filter(|it| it.skipped_filters == 0);
+        let Some((address, stored)) = address.and_then(|it| Some((it, out.get_mut(..it.bytes as usize)?)))
         else {
             return Ok(None);
         };
-        self.file.read_exact_at(stored, record.address).map_err(|error| self.place.unreadable(error))?;
+        self.file.read_exact_at(stored, address.offset).map_err(|error| self.place.unreadable(error))?;
         if self.chunking.filters.last().is_none_or(|it| it.id != filters::FLETCHER32) {
             return Ok(Some(stored.len()));
         }
