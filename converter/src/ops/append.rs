@@ -11,7 +11,9 @@ use steps::Steps;
 use crate::engine::Observer;
 use crate::layout::Region;
 use crate::model::Array;
-use crate::ops::edit::{Delta, Edit, EditOptions, EditReport, Incoming, Patch, Sources};
+use crate::ops::edit::{
+    Delta, Difference, Edit, EditOptions, EditReport, Incoming, Patch, Placement, Sources,
+};
 use crate::source::Source;
 use crate::transaction::{ChangeKind, Destination};
 use crate::{Error, Result};
@@ -22,6 +24,8 @@ pub struct AppendOptions {
     pub edit: EditOptions,
     /// Where no coordinate tells steps apart, append them even if they equal the store's last ones.
     pub allow_repeats: bool,
+    /// Also replace the steps that the store has with other values.
+    pub replace: bool,
 }
 
 /// The outcome of [`append`].
@@ -31,6 +35,12 @@ pub struct AppendReport {
     pub appended_steps: u64,
     /// Steps that were there already, with the same values.
     pub skipped_steps: u64,
+    /// Steps of the store in which a blank variable got values, and steps whose values were replaced.
+    pub filled_steps: u64,
+    pub replaced_steps: u64,
+    /// New steps at which some variable is left blank.
+    pub blank_steps: u64,
+    pub added_variables: Vec<String>,
     /// The dimension's length afterwards.
     pub length: u64,
     #[serde(flatten)]
@@ -46,17 +56,6 @@ struct Run {
 }
 
 /// Appends the steps of `sources` that the store lacks. If anything is refused, nothing is changed.
-///
-/// ```no_run
-/// use zarrsmith_converter::{AppendOptions, append, destination::Destination, edit::Sources, source};
-///
-/// let open = Box::new(|path: &str| source::open(path.as_ref()));
-/// let sources = Sources { locations: vec!["today.nc".into()], open };
-/// let store = Destination::folder("sst.zarr".as_ref())?;
-/// let report = append(sources, &store, &AppendOptions::default(), &())?;
-/// println!("{} has {} steps", report.dimension, report.length);
-/// # Ok::<(), zarrsmith_converter::Error>(())
-/// ```
 pub fn append(
     sources: Sources,
     destination: &Destination,
@@ -101,6 +100,10 @@ pub fn append(
         dimension,
         appended_steps: new.length,
         skipped_steps: known,
+        filled_steps: 0,
+        replaced_steps: 0,
+        blank_steps: 0,
+        added_variables: Vec::new(),
         length: length + new.length,
         edit,
     })
@@ -140,7 +143,7 @@ impl Extension<'_> {
             let (mut region, mut origin) = (Region::whole(&shape), vec![0; shape.len()]);
             (shape[axis], region.start[axis], region.shape[axis], origin[axis]) =
                 (length, run.at, run.length, run.from);
-            Some(Patch { array, shape, region, from, origin })
+            Patch::new(array, shape, from, Some(axis), vec![Placement { region, origin }])
         };
         self.twins().filter_map(patch).collect()
     }
@@ -161,9 +164,13 @@ impl Extension<'_> {
             let (region, origin) = (Region::whole(&stored.shape), vec![0; found.len()]);
             match (axis, self.incoming.fitted.is_data(from)) {
                 (Some(_), _) => {}
-                (None, true) => {
-                    constants.push(Patch { array, shape: stored.shape.clone(), region, from, origin })
-                }
+                (None, true) => constants.extend(Patch::new(
+                    array,
+                    stored.shape.clone(),
+                    from,
+                    None,
+                    vec![Placement { region, origin }],
+                )),
                 (None, false) => self.incoming.fitted.require_equal(from, &region, &origin, remedy)?,
             }
         }
@@ -172,7 +179,7 @@ impl Extension<'_> {
     }
 
     fn difference(&self, delta: &Delta, context: &str, remedy: &str) -> Option<Error> {
-        let (index, [stored, new]) = delta.difference.as_ref()?;
+        let Difference { index, stored, new } = delta.difference.as_ref()?;
         let place = self.incoming.fitted.place(delta.patch.from, &delta.patch.in_source(index));
         let problem = format!(
             "{context}{} has {stored:.200} at {index:?}, and this file {new:.200}",
@@ -186,7 +193,7 @@ impl Extension<'_> {
         let patches = steps.known.iter().flat_map(|&run| self.patches(run, steps.stored));
         let refusal = |delta: &Delta| {
             let axis = self.base.dataset().arrays[delta.patch.array].axis_of(self.dimension)?;
-            let step = delta.patch.in_source(&delta.difference.as_ref()?.0)[axis];
+            let step = delta.patch.in_source(&delta.difference.as_ref()?.index)[axis];
             let dimension = self.dimension;
             let (own, is_whole) = self.incoming.fitted.steps_around(delta.patch.from, step);
             let run = steps.known.iter().find(|run| (run.from..run.from + run.length).contains(&step))?;

@@ -5,6 +5,7 @@
 //! manifests, the arrays' metadata, the root. `recovery` takes over from a run that was killed at any point of it.
 
 mod array;
+mod bit_set;
 mod compare;
 mod delta;
 mod documents;
@@ -22,8 +23,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub(crate) use delta::Delta;
-pub(crate) use patch::Patch;
+pub(crate) use bit_set::BitSet;
+pub(crate) use delta::{Delta, Difference};
+pub(crate) use patch::{Patch, Placement};
 pub use report::{ArrayEdit, EditReport, Outcome};
 pub(crate) use sources::Incoming;
 pub use sources::Sources;
@@ -31,6 +33,7 @@ pub use sources::Sources;
 use crate::engine::Observer;
 use crate::join::JoinWishes;
 use crate::layout::{Rectilinear, Region};
+use crate::machine::{MetadataSize, budget};
 use crate::model::Selection;
 use crate::source::{ReadPath, Source, ZarrSource};
 use crate::store::Store;
@@ -41,6 +44,9 @@ use crate::transform::provenance::Provenance;
 use crate::zarr::manifest::{self, ArrayManifest};
 use crate::{Error, Resources, Result};
 
+/// The memory of an array's manifest without its pages, and of the array's share in a plan.
+const MANIFEST_BYTES: u64 = 16 << 10;
+
 /// What the user can ask of an append or an update.
 #[derive(Clone, Debug, Default)]
 pub struct EditOptions {
@@ -50,7 +56,7 @@ pub struct EditOptions {
     pub join: JoinWishes,
     pub resources: Resources,
     pub reader: ReadPath,
-    /// Compare with the objects of a remote store, also where its manifest says that they are equal.
+    /// Compare every file with the store, also one that the store has taken before and that has not changed since.
     pub reread: bool,
     /// Give up an unfinished change first.
     pub abandon: bool,
@@ -76,6 +82,8 @@ pub(crate) struct Edit<'a> {
     /// The store as it was found.
     stored: Arc<ZarrSource>,
     provenance: Provenance,
+    /// How much metadata it has.
+    size: MetadataSize,
     /// Its arrays at full resolution, which have the same numbers.
     base: Arc<dyn Source>,
     /// None in a dry run.
@@ -128,6 +136,7 @@ impl<'a> Edit<'a> {
         let provenance = Provenance::of(&stored)?;
         Ok(Self {
             base: levels::full_resolution(&stored, &provenance)?,
+            size: MetadataSize::of(stored.dataset()),
             stored,
             provenance,
             report: EditReport::new(destination.location(), options),
@@ -170,6 +179,11 @@ impl<'a> Edit<'a> {
         self.destination.refusal(problem, remedy)
     }
 
+    /// Fails unless `bytes` more fit the memory budget.
+    fn require_room(&self, bytes: u64) -> Result<()> {
+        budget::require(self.destination.location(), bytes, &self.size)
+    }
+
     /// Adds a line to the report's warnings.
     pub fn warn(&mut self, warning: String) {
         self.report.warnings.push(warning);
@@ -194,9 +208,15 @@ impl<'a> Edit<'a> {
         Ok(())
     }
 
+    /// Whether this change adds the array to the store.
+    fn is_added(&self, _array: usize) -> bool {
+        false
+    }
+
     /// Loads an array's manifest, which must pin the grid and the codec that the array has.
     fn load_manifest(&mut self, array: usize) -> Result<Option<&mut ArrayManifest>> {
         if !self.manifests.contains_key(&array) {
+            self.require_room(MANIFEST_BYTES)?;
             let manifest = ArrayManifest::open(self.store.clone(), self.stored.folder(array))?;
             manifest.iter().try_for_each(ArrayManifest::require_pinned)?;
             self.manifests.insert(array, manifest);
@@ -223,6 +243,8 @@ impl<'a> Edit<'a> {
         self.record.sources = crate::model::split_path(&source.location()).1.into();
         // Comparing has read every value once.
         self.report.precision = source.losses().into_iter().filter(|loss| loss.values > 0).collect();
+        // A source that has changed since it was compared must not get to replace good values.
+        source.require_unchanged()?;
         let stale = self.take_over(deltas)?;
         let levels = self.follow(deltas, &stale)?;
         self.write(source, deltas, levels.as_ref())?;

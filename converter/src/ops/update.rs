@@ -8,7 +8,7 @@ use crate::error::Place;
 use crate::join::{Fitted, JoinOptions};
 use crate::layout::Region;
 use crate::model::{Array, Dataset, IndexRange, is_named};
-use crate::ops::edit::{Edit, EditOptions, EditReport, Patch, Sources};
+use crate::ops::edit::{Edit, EditOptions, EditReport, Patch, Placement, Sources};
 use crate::source::{Source, read_region};
 use crate::transaction::{ChangeKind, Destination};
 use crate::{Error, Result};
@@ -26,17 +26,6 @@ pub struct UpdateOptions {
 
 /// Gives the store the values of `sources`, which have either its shape or the region's. If anything is refused,
 /// nothing is changed.
-///
-/// ```no_run
-/// use zarrsmith_converter::{UpdateOptions, destination::Destination, edit::Sources, source, update};
-///
-/// let open = Box::new(|path: &str| source::open(path.as_ref()));
-/// let sources = Sources { locations: vec!["corrected.nc".into()], open };
-/// let store = Destination::folder("sst.zarr".as_ref())?;
-/// let options = UpdateOptions { region: vec!["time=10:12".parse()?], ..UpdateOptions::default() };
-/// update(sources, &store, &options, &())?;
-/// # Ok::<(), zarrsmith_converter::Error>(())
-/// ```
 pub fn update(
     sources: Sources,
     destination: &Destination,
@@ -70,7 +59,13 @@ pub fn update(
         let origin = origin(&incoming.dataset().arrays[from], stored, &region)
             .ok_or_else(|| other_shape(&*base, incoming, from))?;
         if is_replaced {
-            patches.push(Patch { array, shape: stored.shape.clone(), region, from, origin });
+            patches.extend(Patch::new(
+                array,
+                stored.shape.clone(),
+                from,
+                None,
+                vec![Placement { region, origin }],
+            ));
         } else {
             let remedy = "The source seems to be of another place or time: check --region. To replace a coordinate, name it in --vars; to ignore it, in --drop.";
             incoming.require_equal(from, &region, &origin, remedy)?;

@@ -1,8 +1,10 @@
 //! One array of the store while it is changed: its old chunks, and how new ones are encoded.
 
+use super::{Delta, Patch};
 use crate::Result;
+use crate::error::Place;
 use crate::layout::{Batches, Layout, Region};
-use crate::model::block::{Arrangement, Block, Window, strides};
+use crate::model::block::{self, Arrangement, Block, Window, strides};
 use crate::model::{Array, volume};
 use crate::source::RawChunks;
 use crate::store::Store;
@@ -12,12 +14,19 @@ use crate::zarr::writer::{ChunkPacker, Encoded, chunks_per_batch};
 pub(super) struct LiveArray<'a> {
     /// With its new shape.
     pub array: &'a Array,
+    pub patch: &'a Patch,
+    /// While it is written: what the comparison found, and the name of the source.
+    pub compared: Option<(&'a Delta, String)>,
     pub layout: Layout,
     pub store: &'a dyn Store,
     pub raw: RawChunks,
     pub manifest: Option<&'a ArrayManifest>,
     /// The elements that the store has. Whatever its objects hold beyond them is never read.
     pub old: Region,
+    /// Whether this change adds the array, so that it has no elements yet even if it has no axes.
+    pub is_added: bool,
+    /// The element that an absent chunk reads as, unless it is a string.
+    pub fill: Option<Vec<u8>>,
     pub packer: ChunkPacker,
 }
 
@@ -27,21 +36,40 @@ impl LiveArray<'_> {
         self.array.bytes_of(volume(&self.raw.chunks.largest_cell())) as usize
     }
 
-    /// The chunks of `region` as threads take them: several small ones at a time, unless each is a request.
+    /// The chunks of `region` in batches for the threads. Small chunks are grouped, except where each takes a
+    /// request of its own to a server.
     pub fn batches(&self, region: &Region) -> Batches {
         let is_a_request = self.store.is_remote() && self.layout.shards.is_none();
         let chunks = if is_a_request { 1 } else { chunks_per_batch(self.chunk_bytes()) };
         self.raw.chunks.batches(region, chunks * volume(&self.raw.chunks.largest_cell()))
     }
 
-    /// Whether the chunk has old values outside `region`.
+    /// Whether the chunk has old values that the patch's share of `region` does not replace.
     pub fn keeps_values(&self, chunk: &[u64], region: &Region) -> bool {
         let old = self.raw.chunks.cell(chunk).intersect(&self.old);
-        old.intersect(region).volume() < old.volume()
+        !self.is_added && (old.intersect(region).volume() < old.volume() || !self.patch.covers(&old))
     }
 
-    /// Encodes into `out` the chunk that has the values of `block`, those that it keeps of its `old` bytes, and fresh
-    /// padding.
+    /// A checksum of the new values in `block` for the elements that the store has in a chunk.
+    pub fn checksum(&self, block: &Block<'_>, chunk: &[u64]) -> u32 {
+        let (mut sum, size) = (0, block.element_size());
+        let mut add = |bytes: &[u8]| sum = crc32c::crc32c_append(sum, bytes);
+        for part in self.patch.placements_in(&self.raw.chunks.cell(chunk).intersect(&self.old)) {
+            let mut rows = part.region;
+            let length = rows.shape.last_mut().map_or(1, |it| std::mem::replace(it, 1)) as usize * size;
+            for start in rows.indices() {
+                let row = &block.bytes()[block.region().position_of(&start) as usize * size..][..length];
+                match self.array.data_type.is_variable() {
+                    true => row.chunks_exact(size).for_each(|it| block.heap().with(it, &mut add)),
+                    false => add(row),
+                }
+            }
+        }
+        sum
+    }
+
+    /// Encodes a chunk into `out`. It gets the patch's values from `block`, keeps its other values from its `old`
+    /// bytes, and has the fill value everywhere else.
     pub fn encode(
         &self,
         block: &Block<'_>,
@@ -50,13 +78,28 @@ impl LiveArray<'_> {
         buffer: &mut Vec<u8>,
         out: &mut [u8],
     ) -> Result<Encoded> {
+        // The source is read a second time for writing. If it has changed since, stored values must not give way.
+        if let Some((delta, source)) = &self.compared
+            && delta.checksum(chunk).is_some_and(|it| it != self.checksum(block, chunk))
+        {
+            let place = Place::file(source).variable(&self.array.path);
+            return Err(
+                place.error("changed while it was read", "Run the command again once it is complete.")
+            );
+        }
         let region = self.raw.chunks.cell(chunk);
         let bytes = self.packer.padded(&region, block, buffer);
+        if !self.patch.covers(&region.intersect(block.region())) {
+            block::fill(bytes, self.fill.as_deref().unwrap_or(&[0]));
+        }
+        let placements = self.patch.placements_in(&region.intersect(block.region()));
         let mut merged = Block::new(region, block.element_size(), bytes);
         if self.keeps_values(chunk, block.region()) {
             self.raw.decode(chunk, old, &mut merged.window().part(&self.old))?;
         }
-        overlay(&mut merged.window().part(block.region()), block, self.array.data_type.is_variable());
+        for placement in placements {
+            overlay(&mut merged.window().part(&placement.region), block, self.array.data_type.is_variable());
+        }
         self.packer.pack(merged.bytes(), merged.heap(), out)
     }
 }

@@ -3,10 +3,16 @@
 use serde_json::Value;
 
 use crate::Result;
+use crate::machine::MetadataSize;
 use crate::source::ZarrSource;
 use crate::store::Store;
 use crate::transaction::EditIntent;
 use crate::zarr::metadata::{self, Document, Documents, MetadataEditor};
+
+/// The memory that editing all documents of a store with metadata of `size` takes: as found, as changed, and as put.
+pub(super) fn editing_bytes(size: &MetadataSize) -> u64 {
+    3 * size.document_bytes()
+}
 
 /// The documents that a change puts.
 #[derive(Default)]

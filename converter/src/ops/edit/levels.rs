@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::{Delta, Edit, Patch, documents};
+use super::{Delta, Edit, documents};
 use crate::Result;
 use crate::error::Place;
 use crate::layout::Region;
@@ -79,6 +79,7 @@ impl Edit<'_> {
                 ));
             }
         }
+        self.require_room(documents::editing_bytes(&self.size) + self.size.opening_bytes())?;
         let documents =
             documents::reshaped(&*self.store, &stored, shapes.iter().map(|it| (it.0, &it.1[..])))?;
         let grown = Arc::new(ZarrSource::unpublished(self.store.clone(), &documents)?);
@@ -110,11 +111,10 @@ impl Edit<'_> {
                     || Region { start: parent.patch.region.start.clone(), shape: vec![0; old_shape.len()] },
                     |it| halved(&it, &axes),
                 );
-                let (from, origin) = match axes.is_empty() {
-                    true => (first.patch.from, first.patch.in_source(&region.start)),
-                    false => (from, region.start.clone()),
+                let patch = match axes.is_empty() {
+                    true => first.patch.for_twin(array, region),
+                    false => first.patch.for_level(array, wanted.shape.clone(), from, region),
                 };
-                let patch = Patch { array, shape: wanted.shape.clone(), region, from, origin };
                 let mut delta = Delta::new(patch, stored.raw_chunks(array).chunks);
                 parent
                     .dirty_parts()

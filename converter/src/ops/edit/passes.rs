@@ -1,4 +1,4 @@
-//! The two plans of a change.
+//! The two passes of a change: one compares and writes nothing, and one rewrites the dirty objects.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -6,19 +6,22 @@ use super::array::LiveArray;
 use super::compare::Comparison;
 use super::documents;
 use super::levels::{LevelDelta, Levels};
-use super::patch::Placed;
+use super::patch::{Job, Placed, steps_of, with_steps};
 use super::rewrite::{Rewrite, copy_bytes};
 use super::{ArrayEdit, Delta, Edit, Incoming, Patch, Written};
 use crate::Result;
 use crate::engine::{Drain, Engine, Output, ScratchSpace};
 use crate::layout::{Layout, Region};
 use crate::lock;
-use crate::model::volume;
+use crate::model::{Encoding, volume};
 use crate::plan::{BATCH_BYTES, Demand, Plan};
 use crate::source::{ReadPath, Source};
 use crate::transaction::Backend;
 use crate::zarr::manifest::ArrayManifest;
 use crate::zarr::writer::{ChunkPacker, OpenShards, Target};
+
+/// Arrays are compared this many at a time, so that only the manifests of dirty ones stay in memory.
+const ARRAYS_PER_PLAN: usize = 512;
 
 /// An output that opens each drain with a closure.
 struct Drains<'a, F: Fn(usize) -> Result<Box<dyn Drain + 'a>>>(F);
@@ -32,29 +35,61 @@ impl<'a, F: Fn(usize) -> Result<Box<dyn Drain + 'a>> + Sync> Output for Drains<'
 impl Edit<'_> {
     /// Reads all of `patches` from `incoming`, and finds what they would change. It writes nothing.
     pub fn compare(&mut self, incoming: &Incoming, patches: Vec<Patch>) -> Result<Vec<Delta>> {
-        patches.iter().try_for_each(|patch| self.prepare(patch.array))?;
-        let pairs = patches.iter().map(|patch| (&incoming.values as &dyn Source, patch));
-        let placed = Placed::new(self.stored.dataset(), pairs.collect());
-        let (mut demands, mut deltas) = (Vec::new(), Vec::new());
-        for (index, patch) in patches.iter().enumerate() {
-            let live = self.live(&placed, index, patch.array)?;
-            let mut demand = self.demand(&placed, index, &live, patch, patch.region.clone());
-            let mut delta = Delta::new(patch.clone(), live.raw.chunks.clone());
-            if patch.region.intersect(&live.old).volume() == 0 {
-                // There is nothing to compare with, so the source is read in its own order.
-                delta.mark_dirty_around(&patch.region);
-                demand.chunks = demand.access.grid.clone();
+        let mut deltas = Vec::new();
+        for batch in patches.chunks(ARRAYS_PER_PLAN) {
+            batch.iter().try_for_each(|patch| self.prepare(patch.array))?;
+            let compared = self.compare_batch(&incoming.values, batch)?;
+            for Delta { patch, .. } in compared.iter().filter(|it| !it.has_dirty_chunks()) {
+                if !self.touched.contains_key(&patch.array) {
+                    self.manifests.remove(&patch.array);
+                }
             }
-            demands.push(Demand { objects: demand.chunks.clone(), shard_bytes: 0, ..demand });
+            deltas.extend(compared);
+        }
+        Ok(deltas)
+    }
+
+    fn compare_batch(&self, source: &dyn Source, patches: &[Patch]) -> Result<Vec<Delta>> {
+        let (mut jobs, mut owners, mut deltas) = (Vec::new(), Vec::new(), Vec::new());
+        for (number, patch) in patches.iter().enumerate() {
+            let mut delta = Delta::new(patch.clone(), self.stored.raw_chunks(patch.array).chunks);
+            let stored = Region::whole(&self.stored.dataset().arrays[patch.array].shape);
+            delta.first_new = if self.is_added(patch.array) { 0 } else { steps_of(&stored, patch.axis).end };
+            let steps = steps_of(&patch.region, patch.axis);
+            let old_steps = steps.start..steps.end.min(delta.first_new);
+            let new_steps = steps.start.max(delta.first_new)..steps.end;
+            for (steps, is_new) in
+                [(old_steps, false), (new_steps, true)].into_iter().filter(|it| !it.0.is_empty())
+            {
+                let region =
+                    patch.axis.map_or(patch.region.clone(), |axis| with_steps(&patch.region, axis, steps));
+                let boxes = || patch.placements_in(&region).map(|it| it.region);
+                if is_new {
+                    boxes().for_each(|it| delta.mark_dirty_around(&it));
+                }
+                for region in
+                    patch.stretches(&region, &delta.chunks, boxes().map(|it| steps_of(&it, patch.axis)))
+                {
+                    jobs.push(Job { source, patch, region });
+                    owners.push((number, is_new));
+                }
+            }
             deltas.push(Mutex::new(delta));
         }
-        let trusts_manifest = self.store.is_remote() && !self.options.reread;
-        let output = Drains(|index: usize| {
-            let (patch, delta) = (&patches[index], &deltas[index]);
-            let live = self.live(&placed, index, patch.array)?;
-            Ok(Box::new(Comparison { live, patch, delta, trusts_manifest }) as _)
+        let placed = Placed::new(self.stored.dataset(), jobs);
+        let demand = |(job, &(_, is_new)): (usize, &(usize, bool))| {
+            let demand = self.demand(&placed, job)?;
+            // With nothing to compare with, the source is read in its own order.
+            let chunks = if is_new { demand.access.grid.clone() } else { demand.chunks.clone() };
+            Ok(Demand { objects: chunks.clone(), chunks, shard_bytes: 0, ..demand })
+        };
+        let demands = owners.iter().enumerate().map(demand).collect::<Result<_>>()?;
+        let output = Drains(|job: usize| {
+            let (live, (number, is_new)) = (self.live(&placed, job)?, owners[job]);
+            let (region, encoding) = (&placed.jobs[job].region, Encoding::of(live.array, None));
+            Ok(Box::new(Comparison { live, region, is_new, encoding, delta: &deltas[number] }) as _)
         });
-        self.run(&placed, &self.plan(&placed, &[demands])?, &output, "comparing")?;
+        self.run(&placed, &self.plan(&placed, &[demands], 0)?, &output, "comparing")?;
         Ok(deltas.into_iter().map(|it| it.into_inner().unwrap_or_else(PoisonError::into_inner)).collect())
     }
 
@@ -72,16 +107,28 @@ impl Edit<'_> {
                 |it: &LevelDelta| if it.is_halved { &levels.source as &dyn Source } else { source };
             all.extend(levels.deltas.iter().map(|it| (usize::from(it.level), source_of(it), &it.delta)));
         }
-        let pairs = all.iter().map(|(_, source, delta)| (*source, &delta.patch));
-        let placed = Placed::new(self.stored.dataset(), pairs.collect());
-        let (mut by_level, mut boxes) = (vec![Vec::new(); all.last().map_or(0, |it| it.0 + 1)], Vec::new());
-        for (index, (level, _, delta)) in all.iter().enumerate() {
-            let (Some(region), patch) = (delta.dirty_region(), &delta.patch) else { continue };
-            let live = self.live(&placed, index, patch.array)?;
-            boxes.push((patch.array, live.raw.objects.cells(&region)));
-            by_level[*level].push(self.demand(&placed, index, &live, patch, region));
+        let (mut jobs, mut owners, mut boxes) = (Vec::new(), Vec::new(), Vec::new());
+        for (number, &(_, source, delta)) in all.iter().enumerate().filter(|(_, it)| it.2.has_dirty_chunks())
+        {
+            let patch = &delta.patch;
+            self.load_manifest(patch.array)?;
+            let objects = self.stored.raw_chunks(patch.array).objects;
+            for region in delta.dirty_stretches(&objects) {
+                boxes.push((patch.array, objects.cells(&region)));
+                jobs.push(Job { source, patch, region });
+                owners.push(number);
+            }
         }
-        let plan = self.plan(&placed, &by_level)?;
+        let placed = Placed::new(self.stored.dataset(), jobs);
+        let mut by_level = vec![Vec::new(); all.last().map_or(0, |it| it.0 + 1)];
+        for (job, &number) in owners.iter().enumerate() {
+            by_level[all[number].0].push(self.demand(&placed, job)?);
+        }
+        // New shapes mean new documents, and a budget without room for those is refused before any write.
+        let grows =
+            all.iter().any(|(.., it)| it.patch.shape != self.stored.dataset().arrays[it.patch.array].shape);
+        let plan =
+            self.plan(&placed, &by_level, if grows { documents::editing_bytes(&self.size) } else { 0 })?;
         let written: Vec<_> = all.iter().map(|_| Mutex::<Written>::default()).collect();
         if !self.options.dry_run {
             all.iter().try_for_each(|(.., delta)| self.resize(delta.patch.array, &delta.patch.shape))?;
@@ -89,20 +136,21 @@ impl Edit<'_> {
                 .into_iter()
                 .for_each(|(array, objects)| self.touched.entry(array).or_default().push(objects));
             (!self.touched.is_empty()).then(|| self.announce()).transpose()?;
-            let output = Drains(|index: usize| {
-                let (delta, written) = (all[index].2, &written[index]);
-                let live = self.live(&placed, index, delta.patch.array)?;
+            let output = Drains(|job: usize| {
+                let (live, delta, written) =
+                    (self.live(&placed, job)?, all[owners[job]].2, &written[owners[job]]);
+                let live = LiveArray { compared: Some((delta, source.location())), ..live };
                 Ok(Box::new(Rewrite { live, delta, written, shards: OpenShards::default() }) as _)
             });
             self.run(&placed, &plan, &output, "writing")?;
         }
         for ((.., delta), written) in all.iter().zip(&written) {
-            self.note(delta, *lock(written));
+            self.add_to_report(delta, *lock(written));
         }
         Ok(())
     }
 
-    fn note(&mut self, delta: &Delta, written: Written) {
+    fn add_to_report(&mut self, delta: &Delta, written: Written) {
         let Patch { array, shape, region, .. } = &delta.patch;
         let path = &self.stored.dataset().arrays[*array].path;
         if delta.suspects > 0 {
@@ -115,7 +163,7 @@ impl Edit<'_> {
             path: path.clone(),
             shape: shape.clone(),
             region: region.ranges().map(|range| [range.start, range.end]).collect(),
-            candidate_chunks: delta.candidates.volume(),
+            candidate_chunks: delta.candidates(),
             dirty_chunks: delta.dirty,
             total_chunks: delta.chunks.cells(&Region::whole(shape)).volume(),
             written_objects: written.objects,
@@ -134,13 +182,13 @@ impl Edit<'_> {
                     "array {} has the shape {:?}, but {shape:?} in its manifest",
                     found.path, found.shape
                 ),
-                "If another tool has resized it, record it anew with `zarrsmith manifest`.",
+                "If another tool has resized it, record it anew with `zarrsmith manifest --overwrite`.",
             )),
             None => Ok(()),
         }
     }
 
-    /// Records the shape that an array will have, and has its manifest count chunks by it.
+    /// Records the shape that an array will have, and tells its manifest, which ignores chunks outside the shape.
     pub(super) fn resize(&mut self, array: usize, shape: &[u64]) -> Result<()> {
         let folder = self.stored.folder(array).to_owned();
         if shape != self.stored.dataset().arrays[array].shape || self.record.shapes.contains_key(&folder) {
@@ -169,33 +217,32 @@ impl Edit<'_> {
         })
     }
 
-    fn live<'s>(&'s self, placed: &'s Placed<'_>, index: usize, array: usize) -> Result<LiveArray<'s>> {
-        let found = &self.stored.dataset().arrays[array];
-        let (layout, manifest) = (self.layout(array)?, self.manifests.get(&array).and_then(Option::as_ref));
-        // Another tool may have chosen it.
-        let fill =
-            self.stored.fill_value(array).filter(|_| !found.data_type.is_variable()).map(<[u8]>::to_vec);
-        let hash = manifest.map(ArrayManifest::hash).unwrap_or_default();
+    fn live<'s>(&'s self, placed: &'s Placed<'_>, job: usize) -> Result<LiveArray<'s>> {
+        let patch = placed.jobs[job].patch;
+        let (found, is_added) = (&self.stored.dataset().arrays[patch.array], self.is_added(patch.array));
+        let manifest = self.manifests.get(&patch.array).and_then(Option::as_ref);
+        // The store's own fill value, since another tool may have chosen one that we would not.
+        let fill = self.stored.fill_value(patch.array).filter(|_| !found.data_type.is_variable());
+        let (layout, hash) =
+            (self.layout(patch.array)?, manifest.map(ArrayManifest::hash).unwrap_or_default());
         Ok(LiveArray {
-            array: &placed.dataset().arrays[index],
+            array: &placed.dataset().arrays[job],
             store: &*self.store,
-            raw: self.stored.raw_chunks(array),
-            old: Region::whole(&found.shape),
-            packer: ChunkPacker::new(&found.data_type, layout.codec, fill, hash),
+            raw: self.stored.raw_chunks(patch.array),
+            old: Region::from_ranges(found.shape.iter().map(|&length| 0..if is_added { 0 } else { length })),
+            packer: ChunkPacker::new(&found.data_type, layout.codec, fill.map(<[u8]>::to_vec), hash),
+            fill: fill.map(<[u8]>::to_vec),
+            patch,
+            compared: None,
+            is_added,
             layout,
             manifest,
         })
     }
 
-    /// What a conversion of the array would need, and the old chunks besides.
-    fn demand<'s>(
-        &self,
-        placed: &'s Placed<'_>,
-        index: usize,
-        live: &LiveArray<'_>,
-        patch: &Patch,
-        region: Region,
-    ) -> Demand<'s> {
+    /// The memory that converting a job's box would take, with room for decoding and copying old chunks.
+    fn demand<'s>(&self, placed: &'s Placed<'_>, index: usize) -> Result<Demand<'s>> {
+        let (live, Job { patch, region, .. }) = (self.live(placed, index)?, &placed.jobs[index]);
         let (array, format) = (&placed.dataset().arrays[index], self.stored.format());
         let target =
             Target { index, array, layout: &live.layout, format, store: live.store, hash: live.packer.hash };
@@ -209,8 +256,8 @@ impl Edit<'_> {
             .map_or(0, |shard| array.bytes_of(volume(shard)).min(copy_bytes(live.store)));
         let worker_bytes =
             [decoding, copying, 2 * BATCH_BYTES].into_iter().fold(worker_bytes, u64::saturating_add);
-        let (chunks, objects) = (live.raw.chunks.clone(), live.raw.objects.clone());
-        Demand { region, worker_bytes, shard_bytes, ..Demand::new(index, array, access, chunks, objects) }
+        let (region, chunks, objects) = (region.clone(), live.raw.chunks.clone(), live.raw.objects.clone());
+        Ok(Demand { region, worker_bytes, shard_bytes, ..Demand::new(index, array, access, chunks, objects) })
     }
 
     fn scratch(&self) -> ScratchSpace {
@@ -227,9 +274,11 @@ impl Edit<'_> {
         self.options.resources.scratch_space(&default, &name)
     }
 
-    fn plan(&self, placed: &Placed<'_>, groups: &[Vec<Demand<'_>>]) -> Result<Plan> {
+    /// `later_bytes` are needed once the plan has run.
+    fn plan(&self, placed: &Placed<'_>, groups: &[Vec<Demand<'_>>], later_bytes: u64) -> Result<Plan> {
         let reserved = self.manifests.values().flatten().map(ArrayManifest::memory_bytes).sum();
-        let limits = self.options.resources.limits(&self.scratch(), self.store.is_remote(), reserved);
+        let mut limits = self.options.resources.limits(&self.scratch(), self.store.is_remote(), reserved);
+        limits.memory_required = limits.memory_required.max(limits.memory_in_use + later_bytes);
         Plan::in_order(groups.iter().map(Vec::as_slice), &limits, &placed.location())
     }
 

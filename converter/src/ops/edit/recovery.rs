@@ -14,8 +14,8 @@ use crate::source::Source;
 use crate::transaction::{ChangeKind, EditIntent, Record};
 
 impl Edit<'_> {
-    /// Brings the manifests in line with what a killed run left. Gives what became of its change, if that now
-    /// only has to be published.
+    /// Hashes the objects that a killed run may have written. If its change is complete but for the metadata, or
+    /// is abandoned, says so, and the caller publishes the result.
     pub(super) fn recover(&mut self) -> Result<Option<Outcome>> {
         let (command, intent) = match self.transaction.as_ref().and_then(|it| it.earlier()).cloned() {
             Some(Record::Append(intent)) => (ChangeKind::Append, intent),
@@ -47,10 +47,11 @@ impl Edit<'_> {
             return Ok(None);
         }
         self.record = EditIntent { shapes: BTreeMap::new(), grids: BTreeMap::new(), ..earlier };
-        match self.record.dimension.clone() {
-            Some(dimension) => self.trim(&dimension)?,
-            None => self.catch_up()?,
+        if let Some(dimension) = self.record.dimension.clone() {
+            self.trim(&dimension)?;
+            self.record.dimension = None;
         }
+        self.catch_up()?;
         Ok(Some(Outcome::Abandoned))
     }
 
@@ -77,32 +78,43 @@ impl Edit<'_> {
         self.write(&*stored, &deltas, None)
     }
 
-    /// Brings the levels of a pyramid in line with what a killed update made of the first.
+    /// Brings the coarser levels of a pyramid in line with the stored steps that a killed run has changed in level 0.
     fn catch_up(&mut self) -> Result<()> {
-        let (stored, stale) = (self.stored.clone(), self.record.regions.clone());
-        let delta = |array| Some(self.as_it_is(array, stale.get(stored.folder(array))?.clone()));
-        let deltas: Vec<_> = (0..self.base.dataset().arrays.len()).filter_map(delta).collect();
+        let (stored, mut stale, mut deltas) = (self.stored.clone(), BTreeMap::new(), Vec::new());
+        for (array, described) in self.base.dataset().arrays.iter().enumerate() {
+            let (folder, whole) = (stored.folder(array), Region::whole(&described.shape));
+            let boxes = self.record.regions.get(folder).into_iter().flatten().map(|it| it.intersect(&whole));
+            if let Some(region) = hull(boxes.filter(|it| it.volume() > 0)) {
+                stale.insert(folder.to_owned(), region.clone());
+                deltas.push(self.as_it_is(array, region));
+            }
+        }
         let levels = self.follow(&deltas, &stale)?;
         self.write(&*stored, &deltas, levels.as_ref())
     }
 
-    /// A clean delta whose values come from the store itself.
+    /// A delta without dirty chunks, whose values come from the store itself.
     fn as_it_is(&self, array: usize, region: Region) -> Delta {
-        let (shape, origin) = (self.stored.dataset().arrays[array].shape.clone(), region.start.clone());
-        Delta::new(Patch { array, shape, region, from: array, origin }, self.stored.raw_chunks(array).chunks)
+        let shape = self.stored.dataset().arrays[array].shape.clone();
+        Delta::new(Patch::unmoved(array, shape, region), self.stored.raw_chunks(array).chunks)
     }
 
-    /// Records what `deltas` may leave half written. They must cover what a killed run has, which is given.
+    /// Records what `deltas` may leave half written. They must cover what a killed run may have left so. Gives, by
+    /// folder, a box around the latter.
     pub(super) fn take_over(&mut self, deltas: &[Delta]) -> Result<BTreeMap<String, Region>> {
-        let folder = |delta: &Delta| self.stored.folder(delta.patch.array);
+        let stored = self.stored.clone();
+        let by_folder: BTreeMap<_, _> = deltas.iter().map(|it| (stored.folder(it.patch.array), it)).collect();
         if let Some((command, earlier)) = &self.unfinished {
-            let is_covered = |(path, region): (&String, &Region)| {
-                deltas.iter().any(|it| folder(it) == path && region.intersect(&it.patch.region) == *region)
+            let is_covered = |(folder, boxes): (&String, &Vec<Region>)| {
+                by_folder
+                    .get(folder.as_str())
+                    .is_some_and(|delta| boxes.iter().all(|it| delta.patch.covers(it)))
             };
-            if earlier.first_step != self.record.first_step || !earlier.regions.iter().all(is_covered) {
+            let starts_alike = earlier.first_step.is_none() || earlier.first_step == self.record.first_step;
+            if !starts_alike || !earlier.regions.iter().all(is_covered) {
                 let sources = &earlier.sources;
                 let loss = match command {
-                    ChangeKind::Append => "its steps are then left out",
+                    ChangeKind::Append => "its new steps are then left out",
                     _ => "its chunks then stay as they are, some old and some new",
                 };
                 return Err(self.refusal(
@@ -112,12 +124,17 @@ impl Edit<'_> {
             }
             self.report.earlier_change = Some(Outcome::Repeated);
         }
-        let stale = self.unfinished.take().map(|(_, it)| it.regions).unwrap_or_default();
-        let at_risk = |delta: &Delta| {
-            let boxes = delta.dirty_region().into_iter().chain(stale.get(folder(delta)).cloned());
-            Some((folder(delta).to_owned(), hull(boxes)?))
-        };
-        self.record.regions = deltas.iter().filter_map(at_risk).collect();
+        let mut regions = self.unfinished.take().map(|(_, it)| it.regions).unwrap_or_default();
+        let stale =
+            regions.iter().filter_map(|(folder, it)| Some((folder.clone(), hull(it.clone())?))).collect();
+        for (folder, delta) in by_folder {
+            let boxes = regions.entry(folder.to_owned()).or_default();
+            boxes.extend(delta.at_risk());
+            boxes.sort_by(|a, b| (&a.start, &a.shape).cmp(&(&b.start, &b.shape)));
+            boxes.dedup();
+        }
+        regions.retain(|_, boxes| !boxes.is_empty());
+        self.record.regions = regions;
         Ok(stale)
     }
 }

@@ -24,7 +24,10 @@ pub struct EditReport {
     pub written_bytes: u64,
     /// The errors in the sources' values, for each array that the store rounds.
     pub precision: Vec<Loss>,
+    /// What the user has lost or must know, such as a variable that is left blank.
     pub warnings: Vec<String>,
+    /// Whatever else there is to say.
+    pub notes: Vec<String>,
     pub seconds: f64,
     pub memory_budget_bytes: u64,
     /// The largest resident size that the process has had.

@@ -1,5 +1,6 @@
 //! Opens new sources as the store's own were: with its selection, and under its names.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Edit;
@@ -10,6 +11,9 @@ use crate::transform::View;
 use crate::transform::derived::Derived;
 use crate::transform::provenance::Provenance;
 use crate::{Error, Result};
+
+/// The memory that holding files against a store takes for each of its arrays, besides the files' own descriptions.
+const FIT_BYTES_PER_ARRAY: u64 = 4 << 10;
 
 /// The files or stores that bring new values.
 pub struct Sources {
@@ -65,6 +69,9 @@ impl Edit<'_> {
 
         let (base, asked_ranges) = (self.base(), asked.ranges.clone());
         let recorded_ranges: Vec<_> = recorded.ranges.into_iter().filter(|it| !is_joined(it)).collect();
+        self.require_room(self.size.nodes * FIT_BYTES_PER_ARRAY)?;
+        let numbers: HashMap<_, _> =
+            base.dataset().arrays.iter().map(|it| it.path.clone()).zip(0_usize..).collect();
         let open = move |location: &str| -> Result<Arc<dyn Source>> {
             let file = open(location)?;
             let applies = |range: &&IndexRange| {
@@ -75,7 +82,7 @@ impl Edit<'_> {
             let mut view =
                 View::new(file, &Selection { group: group.clone(), ranges, ..Selection::default() })?;
             view.describe_anew(|array| {
-                let twin = base.dataset().arrays.iter().find(|it| it.path == array.path);
+                let twin = numbers.get(&array.path).map(|&it| &base.dataset().arrays[it]);
                 twin.inspect(|twin| borrow_description(array, twin, is_partial));
             });
             Ok(Arc::new(view))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::layout::{Rectilinear, Region};
 
@@ -15,12 +15,28 @@ pub struct EditIntent {
     /// The dimension that is lengthened, and its first new step.
     pub dimension: Option<String>,
     pub first_step: Option<String>,
-    /// The values that may be half written.
-    pub regions: BTreeMap<String, Region>,
+    /// The boxes whose values may be half written.
+    #[serde(deserialize_with = "boxes")]
+    pub regions: BTreeMap<String, Vec<Region>>,
     /// The shapes that change.
     pub shapes: BTreeMap<String, Vec<u64>>,
     /// The rectilinear grids that grow with them.
     pub grids: BTreeMap<String, Rectilinear>,
     /// Whether every object is in the store.
     pub is_written: bool,
+}
+
+/// A record of version 1 has one box for each array.
+fn boxes<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Vec<Region>>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Boxes {
+        Several(Vec<Region>),
+        One(Region),
+    }
+    let list = |boxes| match boxes {
+        Boxes::Several(boxes) => boxes,
+        Boxes::One(region) => vec![region],
+    };
+    Ok(BTreeMap::<String, Boxes>::deserialize(from)?.into_iter().map(|(key, it)| (key, list(it))).collect())
 }
