@@ -41,7 +41,7 @@ use timeline::Timeline;
 
 use crate::Result;
 use crate::model::{Dataset, Finding, Group, Selection};
-pub use crate::model::{JoinOptions, JoinWishes, Joining, Overlap};
+pub use crate::model::{Every, JoinOptions, JoinWishes, Joining, Label, Overlap, StackedFile};
 pub use crate::source::Opener;
 use crate::source::{Access, ArrayReader, ReadPath, Source, Stamp};
 
