@@ -2,6 +2,8 @@
 
 use zarrsmith_converter::join::{Every, JoinWishes, Label, Overlap};
 
+use crate::flags::reshape::ReshapeArgs;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Many files")]
 pub struct JoinArgs {
@@ -28,6 +30,8 @@ pub struct JoinArgs {
     /// Mark a variable as missing at the steps for which no file has it
     #[arg(long)]
     fill_missing: bool,
+    #[command(flatten)]
+    reshape: ReshapeArgs,
 }
 
 impl JoinArgs {
@@ -40,6 +44,7 @@ impl JoinArgs {
             label: self.label.clone(),
             pad: self.pad.clone(),
             every: self.every,
+            reshape: self.reshape.reshaping(),
         }
     }
 }

@@ -78,6 +78,7 @@ impl Series {
             dimension: frame.axes.iter().any(Option::is_some).then(|| frame.dimension.clone()),
             unpacked: outcomes.iter().filter(|it| it.is_unpacked).map(|it| it.array.path.clone()).collect(),
             options: options.clone(),
+            ..Joining::default()
         };
         let formats = survey.formats.iter().map(String::as_str).collect::<Vec<_>>().join(" and ");
         let mut dataset = Dataset { format: format!("{formats}, {joining}"), ..Dataset::default() };

@@ -178,6 +178,7 @@ impl Fit<'_> {
             dimension: self.join.concat.clone(),
             unpacked: Vec::new(),
             options: self.join.clone(),
+            ..Joining::default()
         };
         let series = Series { files: Arc::new(files), unused, dataset, members, joining };
         Ok(Fitted { series, location, twins, is_data, key, dimension, tolerance: self.join.tolerance })

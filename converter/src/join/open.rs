@@ -34,6 +34,22 @@ pub fn open_all(
 ) -> Result<Opened> {
     let mut locations = inputs.expand(arguments)?;
     remove_repeats(&mut locations, join.overlap)?;
+    if !join.reshape.is_empty() {
+        let reshaper =
+            Arc::new(crate::transform::Reshaper::new(join.reshape.clone(), selection.group.as_deref()));
+        let (inputs, shared) = (inputs.clone(), Arc::clone(&reshaper));
+        let open = move |location: &str| shared.after_labels(shared.before_labels(inputs.open(location)?)?);
+        let mut selected = Vec::new();
+        for location in locations {
+            selected.extend(open(&location)?.map(|_| location));
+        }
+        reshaper.require_used(&join.reshape)?;
+        if selected.is_empty() {
+            return Err(reshaper.nothing_selected());
+        }
+        let open = Box::new(move |location: &str| open(location)?.ok_or_else(|| reshaper.nothing_selected()));
+        return Ok(Opened::Series(Arc::new(Series::join(&selected, open, selection, join)?)));
+    }
     match &locations[..] {
         [] => Err(Error::Usage("give at least one source".into())),
         [only] if join.concat.is_none() && join.overlap == Overlap::Refuse => {

@@ -3,6 +3,7 @@
 mod every;
 mod label;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
@@ -11,10 +12,11 @@ pub use every::Every;
 pub use label::{Label, LabelOrigin};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::Reshaping;
 use crate::{Error, Result, text};
 
-/// The last line of a merged `history` attribute that would have grown too long.
-pub const HISTORY_CUT: &str = "(further lines of the files' history are left out)";
+/// Each variable is tested against every subset of the joined dimensions.
+const MOST_DIMENSIONS: usize = 8;
 
 /// How files are prepared and joined. The default refuses whatever would need a choice.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,6 +36,15 @@ pub struct JoinOptions {
     pub pad: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub every: Option<Every>,
+    #[serde(flatten)]
+    pub reshape: Reshaping,
+    /// Whether joined data gets a fill value even if nothing is missing yet, so that an append can leave it blank.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reserves_fill: bool,
+    /// Variables that were given these joined dimensions although the files did not show them to vary, by path.
+    /// The join fills it in, and a later join of more files gives them the same.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub varying: BTreeMap<String, Vec<String>>,
     /// Whether a global attribute labels a file that lacks a dimension of `concat`. A store records it only if one
     /// did, so that a store without labels is not held against labels later.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -91,6 +102,8 @@ pub struct JoinWishes {
     pub pad: Vec<String>,
     #[serde(deserialize_with = "text::one")]
     pub every: Option<Every>,
+    #[serde(flatten)]
+    pub reshape: Reshaping,
 }
 
 fn with_commas<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
@@ -118,6 +131,9 @@ impl JoinWishes {
                 }
             }
         }
+        if joined.len() > MOST_DIMENSIONS {
+            return Err(Error::Usage(format!("--concat takes at most {MOST_DIMENSIONS} dimensions")));
+        }
         match padded.iter().find(|it| joined.contains(it)) {
             Some(name) => Err(Error::Usage(format!(
                 "--pad names {name}, along which the files are joined. Pad a dimension that they share."
@@ -128,6 +144,8 @@ impl JoinWishes {
 
     /// With the options that a store has `recorded`, if any, in place of those that are not given.
     pub fn over(&self, recorded: Option<JoinOptions>) -> JoinOptions {
+        let allows_blanks = self.fill_missing || self.every.is_some() || !self.pad.is_empty();
+        let reserves_fill = recorded.as_ref().map_or(allows_blanks, |it| it.reserves_fill);
         let recorded = recorded.unwrap_or_default();
         let (mut label, mut pad) = (recorded.label, recorded.pad);
         label.retain(|old| self.label.iter().all(|new| new.dimension != old.dimension));
@@ -135,7 +153,8 @@ impl JoinWishes {
         pad.retain(|old| self.pad.iter().all(|new| new.trim() != old));
         pad.extend(self.pad.iter().map(|it| it.trim().to_owned()));
         let labelled = label.iter().map(|it| it.dimension.as_str()).collect::<Vec<_>>().join(",");
-        let concat = self.concat.as_ref().map(|it| it.split(',').map(str::trim).collect::<Vec<_>>().join(","));
+        let concat =
+            self.concat.as_ref().map(|it| it.split(',').map(str::trim).collect::<Vec<_>>().join(","));
         JoinOptions {
             infers_labels: recorded.infers_labels || recorded.concat.is_none(),
             concat: concat.or(recorded.concat).or((!label.is_empty()).then_some(labelled)),
@@ -145,6 +164,9 @@ impl JoinWishes {
             label,
             pad,
             every: self.every.or(recorded.every),
+            reshape: self.reshape.over(&recorded.reshape),
+            reserves_fill,
+            varying: recorded.varying,
             stacked: recorded.stacked,
         }
     }
@@ -176,13 +198,19 @@ impl FromStr for Overlap {
 }
 
 /// How files were made one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Joining {
     pub files: usize,
     /// With commas between several. None if the files were only merged.
     pub dimension: Option<String>,
     /// The variables whose packing differs between files.
     pub unpacked: Vec<String>,
+    /// How many repeats of steps `--overlap` left out.
+    #[serde(default)]
+    pub left_out_steps: u64,
+    /// By the path of a group or variable: the attributes in which files differ, which are left out or merged.
+    #[serde(default)]
+    pub differing_attributes: BTreeMap<String, Vec<String>>,
     pub options: JoinOptions,
 }
 
@@ -191,6 +219,7 @@ impl fmt::Display for Joining {
         write!(f, "{} file{}", self.files, if self.files == 1 { "" } else { "s" })?;
         match &self.dimension {
             Some(dimension) => write!(f, " joined along {dimension}"),
+            None if self.files == 1 => Ok(()),
             None => f.write_str(" merged"),
         }
     }

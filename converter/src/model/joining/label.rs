@@ -64,7 +64,8 @@ impl FromStr for Label {
     fn from_str(text: &str) -> Result<Self> {
         let malformed = || {
             Error::Usage(
-                "write DIM=attr:NAME, DIM=var:NAME, DIM=date:%Y%m%d, DIM=regex:PATTERN or DIM=number:PATTERN".into(),
+                "write DIM=attr:NAME, DIM=var:NAME, DIM=date:%Y%m%d, DIM=regex:PATTERN or DIM=number:PATTERN"
+                    .into(),
             )
         };
         let (dimension, rest) = text.split_once('=').ok_or_else(malformed)?;
@@ -84,7 +85,8 @@ impl FromStr for Label {
 }
 
 fn compile(expression: &str) -> Result<Regex> {
-    Regex::new(expression).map_err(|error| Error::Usage(format!("the regular expression is invalid: {error}")))
+    Regex::new(expression)
+        .map_err(|error| Error::Usage(format!("the regular expression is invalid: {error}")))
 }
 
 /// The regular expression for a pattern in the manner of `strftime`.
@@ -98,7 +100,9 @@ fn date_expression(pattern: &str) -> Result<String> {
                 fields.push(*name);
                 expression += &format!("(?P<{name}>{matched})");
             }
-            None if letter != '%' || field == Some('%') => expression += &regex_lite::escape(&letter.to_string()),
+            None if letter != '%' || field == Some('%') => {
+                expression += &regex_lite::escape(&letter.to_string())
+            }
             None => {
                 return Err(Error::Usage(
                     "a date pattern takes each of %Y, %y, %m, %b, %d, %j, %H, %M and %S at most once".into(),
