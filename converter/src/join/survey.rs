@@ -162,7 +162,7 @@ impl Survey {
         for group in &dataset.groups {
             self.groups.entry(group.path.clone()).or_default().add(file, &group.attributes);
         }
-        for Finding { path, reason } in &dataset.unsupported {
+        for Finding { path, reason, .. } in &dataset.unsupported {
             self.unsupported.entry(path.clone()).or_insert_with(|| reason.clone());
         }
         for note in &dataset.notes {
