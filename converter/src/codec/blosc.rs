@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod frame;
+mod probe;
 
 use std::ffi::CString;
 

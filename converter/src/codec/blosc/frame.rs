@@ -5,8 +5,9 @@
 //! does that itself, but allocates for each chunk and, as Cargo builds it, shuffles without AVX2.
 
 use super::OVERHEAD;
+use super::probe::{Effort, Probe};
 use crate::codec::lz4;
-use crate::codec::zstd::ZstdCompressor;
+use crate::codec::zstd::{HuffmanCompressor, ZstdCompressor};
 use crate::model::block::{shuffle, sized, unshuffle};
 use crate::model::compression::Compressor;
 
@@ -43,13 +44,15 @@ impl Chunk<'_> {
 /// What compresses a plane.
 enum PlaneCompressor {
     Zstd(ZstdCompressor),
+    /// The fastest level of zstd, with the effort that each plane needs.
+    FastZstd { probe: Probe, full: ZstdCompressor, huffman: HuffmanCompressor },
     Lz4 { acceleration: i32 },
 }
 
 impl PlaneCompressor {
     fn flag(&self) -> u8 {
         match self {
-            Self::Zstd(_) => ZSTD_FLAG,
+            Self::Zstd(_) | Self::FastZstd { .. } => ZSTD_FLAG,
             Self::Lz4 { .. } => LZ4_FLAG,
         }
     }
@@ -57,15 +60,20 @@ impl PlaneCompressor {
     /// One block of zstd, and the most that c-blosc gives LZ4.
     fn longest_plane(&self) -> usize {
         match self {
-            Self::Zstd(_) => 128 << 10,
+            Self::Zstd(_) | Self::FastZstd { .. } => 128 << 10,
             Self::Lz4 { .. } => 256 << 10,
         }
     }
 
-    /// None if `out` is too short.
+    /// None if `out` is too short, or the plane is known not to compress.
     fn compress(&mut self, plane: &[u8], out: &mut [u8]) -> Option<usize> {
         match self {
             Self::Zstd(zstd) => zstd.compress(plane, out),
+            Self::FastZstd { probe, full, huffman } => match probe.effort(plane) {
+                Effort::Copy => None,
+                Effort::Huffman => huffman.compress(plane, out),
+                Effort::Full => full.compress(plane, out),
+            },
             Self::Lz4 { acceleration } => {
                 // With less room than the plane, LZ4 gives up on noise without copying it.
                 let room = out.len().min(plane.len());
@@ -93,6 +101,11 @@ impl FrameWriter {
     /// `level` is Blosc's, from 1 to 9, and means what it does there. None for another compressor.
     pub fn new(compressor: Compressor, level: i32, element_size: usize) -> Option<Self> {
         let codec = match compressor {
+            Compressor::Zstd if level == 1 => PlaneCompressor::FastZstd {
+                probe: Probe::default(),
+                full: ZstdCompressor::new(1)?,
+                huffman: HuffmanCompressor::new()?,
+            },
             Compressor::Zstd => {
                 let level = if level < 9 { 2 * level - 1 } else { ZstdCompressor::highest_level() };
                 PlaneCompressor::Zstd(ZstdCompressor::new(level)?)
@@ -183,6 +196,17 @@ mod tests {
 
     use super::*;
     use crate::codec::blosc;
+
+    #[test]
+    fn noise_of_two_bits_takes_little_more_than_two_bits() {
+        let mut random = SmallRng::seed_from_u64(5);
+        let chunk: Vec<u8> = (0..100_000).map(|_| random.random_range(0..4) << 6).collect();
+        let (mut frame, mut back) = (vec![0; chunk.len() + OVERHEAD], Vec::new());
+        let length = FrameWriter::new(Compressor::Zstd, 1, 1).unwrap().write(Chunk::Elements(&chunk), &mut frame);
+        assert!(length < 25_200, "{length} bytes");
+        assert_eq!(blosc::decompress(&frame[..length], &mut back, chunk.len()), Ok(chunk.len()));
+        assert!(back == chunk);
+    }
 
     #[test]
     fn c_blosc_reads_every_frame() {
