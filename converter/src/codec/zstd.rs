@@ -59,7 +59,8 @@ impl HuffmanCompressor {
         // SAFETY: it takes no arguments, and null is ruled out.
         let compressor = Self(NonNull::new(unsafe { zstd_sys::ZSTD_createCCtx() })?);
         // SAFETY: the context is valid, and zstd checks the values.
-        let set = |(name, value)| unsafe { zstd_sys::ZSTD_CCtx_setParameter(compressor.0.as_ptr(), name, value) };
+        let set =
+            |(name, value)| unsafe { zstd_sys::ZSTD_CCtx_setParameter(compressor.0.as_ptr(), name, value) };
         parameters.into_iter().map(set).all(|code| !is_error(code)).then_some(compressor)
     }
 
@@ -67,7 +68,13 @@ impl HuffmanCompressor {
     pub fn compress(&mut self, input: &[u8], out: &mut [u8]) -> Option<usize> {
         // SAFETY: the context is valid, and both buffers come with their true lengths.
         let code = unsafe {
-            zstd_sys::ZSTD_compress2(self.0.as_ptr(), out.as_mut_ptr().cast(), out.len(), input.as_ptr().cast(), input.len())
+            zstd_sys::ZSTD_compress2(
+                self.0.as_ptr(),
+                out.as_mut_ptr().cast(),
+                out.len(),
+                input.as_ptr().cast(),
+                input.len(),
+            )
         };
         (!is_error(code)).then_some(code)
     }

@@ -5,6 +5,7 @@
 //! a conversion ([`ArraySink`]), the dirty ones in an append or an update.
 
 mod pack;
+mod queue;
 mod shard;
 mod sink;
 mod target;
@@ -13,6 +14,7 @@ use std::ops::Range;
 
 pub use pack::ChunkPacker;
 pub(crate) use pack::Encoded;
+use queue::ShardQueue;
 use shard::OpenShard;
 pub(crate) use shard::OpenShards;
 pub use shard::put_shard;
@@ -128,22 +130,20 @@ impl ArrayWriter<'_> {
                 Ok(())
             });
         };
-        let (objects, mut count) = (self.objects.cells(block), 0);
+        let objects = self.objects.cells(block);
         let part_of = |object: &[u64]| self.objects.cell(object).intersect(block);
         let count_batches = |object: Vec<u64>| {
-            match supply.wants_shard(&object) {
-                true => count += batches_of(&part_of(&object)).evened().count(),
-                false => advance(part_of(&object)),
+            if supply.wants_shard(&object) {
+                return batches_of(&part_of(&object)).evened().count();
             }
-            count
+            advance(part_of(&object));
+            0
         };
-        // For each shard, how many batches it and those before it have.
-        let ends: Vec<u64> = objects.indices().map(count_batches).collect();
-        lane.share(count, |number, scratch| {
-            let position = ends.partition_point(|&end| end <= number);
-            let object = objects.index_at(position as u64);
+        let queue = ShardQueue::new(objects.indices().map(count_batches).collect());
+        lane.share(queue.batches(), |_, scratch| {
+            let Some(assignment) = queue.take() else { return Ok(()) };
+            let (object, number) = (objects.index_at(assignment.shard as u64), assignment.batch);
             let batches = batches_of(&part_of(&object)).evened();
-            let number = number + batches.count() - ends[position];
             let cells = batches.cells(number);
             let shard = shards.get(&object, || self.open_shard(supply, &object));
             let appender =

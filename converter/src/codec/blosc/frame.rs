@@ -45,8 +45,14 @@ impl Chunk<'_> {
 enum PlaneCompressor {
     Zstd(ZstdCompressor),
     /// The fastest level of zstd, with the effort that each plane needs.
-    FastZstd { probe: Probe, full: ZstdCompressor, huffman: HuffmanCompressor },
-    Lz4 { acceleration: i32 },
+    FastZstd {
+        probe: Probe,
+        full: ZstdCompressor,
+        huffman: HuffmanCompressor,
+    },
+    Lz4 {
+        acceleration: i32,
+    },
 }
 
 impl PlaneCompressor {
@@ -202,7 +208,8 @@ mod tests {
         let mut random = SmallRng::seed_from_u64(5);
         let chunk: Vec<u8> = (0..100_000).map(|_| random.random_range(0..4) << 6).collect();
         let (mut frame, mut back) = (vec![0; chunk.len() + OVERHEAD], Vec::new());
-        let length = FrameWriter::new(Compressor::Zstd, 1, 1).unwrap().write(Chunk::Elements(&chunk), &mut frame);
+        let length =
+            FrameWriter::new(Compressor::Zstd, 1, 1).unwrap().write(Chunk::Elements(&chunk), &mut frame);
         assert!(length < 25_200, "{length} bytes");
         assert_eq!(blosc::decompress(&frame[..length], &mut back, chunk.len()), Ok(chunk.len()));
         assert!(back == chunk);

@@ -50,7 +50,9 @@ fn chance_of_equal_bytes(plane: &[u8], gap: usize) -> f64 {
     for byte in (0..PLACES).flat_map(|place| run_at(plane, place * gap)) {
         counts[usize::from(byte)] = counts[usize::from(byte)].wrapping_add(1);
     }
-    let squares = counts.iter().fold(0_u32, |sum, &count| sum.wrapping_add(u32::from(count).wrapping_mul(count.into())));
+    let squares = counts
+        .iter()
+        .fold(0_u32, |sum, &count| sum.wrapping_add(u32::from(count).wrapping_mul(count.into())));
     let sampled = (PLACES * RUN) as f64;
     (f64::from(squares) - sampled) / (sampled * (sampled - 1.0))
 }
