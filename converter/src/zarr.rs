@@ -5,10 +5,11 @@ pub mod manifest;
 pub mod metadata;
 pub(crate) mod nodes;
 pub(crate) mod objects;
-pub(crate) mod root;
 pub(crate) mod shard;
 pub(crate) mod unfinished;
 pub mod writer;
+
+pub(crate) use metadata::root;
 
 pub(crate) mod codecs {
     pub use crate::codec::decode::decode;

@@ -12,6 +12,7 @@ mod extras;
 pub(crate) mod fill;
 mod grid;
 pub(crate) mod json;
+pub(crate) mod root;
 mod text;
 mod tree;
 mod write;
@@ -21,7 +22,7 @@ pub use compare::{
     CHUNK_FIELDS, Fields, NODE_TYPE, array_document, dimension_names, node_fields, same_meaning,
 };
 pub use describe::Description;
-pub use editor::{MetadataEditor, Revision, lists_copy_of, refresh_copies};
+pub use editor::{MetadataEditor, Revision, refresh_copies};
 pub use element::Form;
 pub use extras::EXTRAS;
 pub use fill::fill_value;

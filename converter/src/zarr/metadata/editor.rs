@@ -308,23 +308,13 @@ fn copied_node(name: &str, format: ZarrFormat) -> &str {
     if format == ZarrFormat::V2 { split_path(name).0 } else { name }
 }
 
-/// Whether the consolidated metadata at the root of `store` has a copy of the node at `path`.
-pub fn lists_copy_of(store: &dyn Store, path: &str) -> Result<bool> {
-    for format in [ZarrFormat::V3, ZarrFormat::V2] {
-        if let Some(copies) = MetadataEditor::fetch(store, format, [("", false)].into_iter())?.copies("") {
-            return Ok(copies.0.keys().any(|name| copied_node(name, format) == path));
-        }
-    }
-    Ok(false)
-}
-
 /// Brings the copies of the nodes at and below `path` up to date, in the consolidated metadata at the root of `store`.
 pub fn refresh_copies(store: &dyn Store, path: &str) -> Result<()> {
     let tree = Tree::read(store)?;
     let nodes = tree.nodes().filter(|(node, _)| node.is_empty() || ancestors(node).any(|it| it == path));
     let mut editor = MetadataEditor::fetch(store, tree.format, nodes)?;
     editor.consolidate("", path);
-    editor.into_revision().put_groups(store)
+    editor.into_revision().changed_groups().iter().try_for_each(|(key, bytes)| store.put(key, bytes))
 }
 
 impl Revision {
@@ -341,13 +331,5 @@ impl Revision {
     /// The groups' documents that change, to be put last and in order. Most readers see the change with the final one.
     pub fn changed_groups(&self) -> &[Document] {
         &self.groups[self.unchanged_groups..]
-    }
-
-    pub fn put_arrays(&self, store: &dyn Store) -> Result<()> {
-        self.changed_arrays().iter().try_for_each(|(key, bytes)| store.put(key, bytes))
-    }
-
-    pub fn put_groups(&self, store: &dyn Store) -> Result<()> {
-        self.changed_groups().iter().try_for_each(|(key, bytes)| store.put(key, bytes))
     }
 }
