@@ -10,6 +10,7 @@ import zarr
 from support.days import write_days
 from support.stores import contents, open_seen
 
+pytestmark = pytest.mark.filterwarnings("ignore:endian-ness of dtype", "ignore:Consolidated metadata is currently")
 FORMATS = pytest.mark.parametrize("zarr_format", [2, 3])
 
 

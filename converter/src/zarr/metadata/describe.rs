@@ -112,7 +112,8 @@ fn dimension_names(node: &Node) -> Option<Vec<Value>> {
 
 /// An array that is a whole store is named after its folder.
 fn lone_name(location: &str) -> &str {
-    let name = split_path(location.trim_end_matches('/')).1.trim_end_matches(".zarr");
+    let name =
+        split_path(location.trim_end_matches('/')).1.trim_end_matches(".zip").trim_end_matches(".zarr");
     if name.chars().all(|it| it == '.') { "data" } else { name }
 }
 
@@ -228,6 +229,7 @@ impl Describer {
             array.take_mask(Rounding::Nearest, &mut self.description.dataset.notes);
         }
         array.mask = mask.or(array.mask.take());
+        array.declare_missing_text();
     }
 
     /// Tells of the types that the dataset lacks, and gives NumPy's times the attributes that xarray decodes.
