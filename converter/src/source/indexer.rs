@@ -25,6 +25,12 @@ const LARGEST_CACHE_BYTES: u64 = 256 << 20;
 /// The least memory in which a worker indexes a usual file. With less, no budget could be advised.
 const LEAST_WORKER_BYTES: u64 = 16 << 20;
 
+/// A worker's code and stack, which its limit on memory does not cover.
+const WORKER_CODE_BYTES: u64 = 12 << 20;
+/// A file that does not fit this much memory, and this many times its own size, is damaged rather than large.
+const AMPLE_BYTES: u64 = 1 << 30;
+const AMPLE_FACTOR: u64 = 200;
+
 /// Opens local inputs. Its clones share the indexes and the worker processes.
 #[derive(Clone)]
 pub struct Indexer(Arc<Shared>);
@@ -112,7 +118,7 @@ impl Shared {
                         (pack(&index, &location)?, index)
                     }
                     Signature::Hdf5 => {
-                        let packed = self.index_in_worker(&path, reach, &location)?;
+                        let packed = self.index_in_worker(&path, length, reach, &location)?;
                         let index = unpack(&packed, &location)?;
                         (packed, index)
                     }
@@ -136,7 +142,7 @@ impl Shared {
     }
 
     /// A file that does not fit a worker's share of the budget is indexed again, alone and with all of it.
-    fn index_in_worker(&self, path: &Path, reach: Reach, location: &str) -> Result<PackedIndex> {
+    fn index_in_worker(&self, path: &Path, length: u64, reach: Reach, location: &str) -> Result<PackedIndex> {
         let mut estimate = MetadataSize::default();
         let mut attempt = |memory_bytes: u64| {
             let memory_bytes = memory_bytes.max(LEAST_WORKER_BYTES);
@@ -156,13 +162,15 @@ impl Shared {
         let answer = match self.slots.with(1, || attempt(bytes)) {
             Err(WorkerError::OutOfMemory) => self.slots.with(count, || {
                 self.workers.end_idle_workers(0);
-                attempt(budget::room())
+                attempt(budget::room().saturating_sub(WORKER_CODE_BYTES))
             }),
             answer => answer,
         };
         match answer {
             Ok(answer) => answer.map_err(|failure| failure.into_error(&Place::file(location))),
-            Err(WorkerError::OutOfMemory) if budget::room() < machine::memory_limit() => {
+            Err(WorkerError::OutOfMemory)
+                if budget::room() < AMPLE_BYTES.max(length.saturating_mul(AMPLE_FACTOR)) =>
+            {
                 Err(budget::refusal(location, &estimate))
             }
             Err(error) => Err(error.into_error(&Place::file(location))),

@@ -23,8 +23,9 @@ const LINK_HEAP_BYTES: u64 = 1 << 20;
 const WORKER_BYTES: u64 = 8 << 20;
 /// A chunk is held as it is stored, inflated, unshuffled, and on its way to us.
 const CHUNK_COPIES: u64 = 4;
-/// Strings are also held in the file's heap, which HDF5 reads whole and caches, and in its buffer for converting.
-const STRING_COPIES: u64 = 7;
+/// HDF5 takes this many more times the size of the longest string, as it loads one heap of the file while it still
+/// caches another.
+const HEAP_COPIES: u64 = 6;
 /// [`Access::cost`] of bytes that the library decompresses and hands over.
 const DECODE_COST: f64 = 2.0 * Access::DECODE_COST;
 
@@ -54,12 +55,11 @@ pub fn access(array: &Array, variable: &Variable) -> Access {
     let mut access = strided::access(array, ReadPath::Library, variable.needs_library.clone());
     let cell = [batching(array, variable).cell, variable.inner.clone()].concat();
     // A string takes 16 bytes in a chunk, and the allocator adds as much again to each that is read.
-    let (overhead, copies) = match array.data_type.is_variable() {
-        true => (volume(&cell).saturating_mul(40), STRING_COPIES),
-        false => (0, CHUNK_COPIES),
-    };
+    let overhead = if array.data_type.is_variable() { volume(&cell).saturating_mul(40) } else { 0 };
     let cell_bytes = array.bytes_of(volume(&cell)).saturating_add(overhead);
-    access.scratch_bytes = cell_bytes.max(PIECE_BYTES).saturating_mul(copies).saturating_add(WORKER_BYTES);
+    let fixed_bytes = WORKER_BYTES + HEAP_COPIES * array.text_size.longest;
+    access.scratch_bytes =
+        cell_bytes.max(PIECE_BYTES).saturating_mul(CHUNK_COPIES).saturating_add(fixed_bytes);
     match &variable.placement {
         Placement::Chunked(chunking, _) => {
             access.cost = if chunking.filters.is_empty() { Access::DECODE_COST } else { DECODE_COST };

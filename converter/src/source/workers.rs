@@ -150,7 +150,8 @@ impl Worker {
         let mut command = Self::command()?;
         // In a group of its own, the terminal's Ctrl-C does not reach it and look like a crash.
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
-        let process = command.spawn()?;
+        // Printing a backtrace would overwrite the errno that tells a failed allocation from a crash.
+        let process = command.env_remove("RUST_BACKTRACE").spawn()?;
         let counted = Some(CountedProcess::new(process.id()));
         Ok(Self { process, counted, socket: BufReader::new(ours), reader: None, cancelled })
     }
@@ -235,8 +236,8 @@ impl WorkerError {
                 "Pass fewer --threads, or raise the limits that `ulimit -a` shows.",
             ),
             Self::OutOfMemory => place.error(
-                "reading it took more memory than the system gave",
-                "If memory is short, pass a smaller --memory. Otherwise it is damaged: get a fresh copy.",
+                "reading it took more memory than there is",
+                "It may be damaged: get a fresh copy. Otherwise check --memory against what the machine has.",
             ),
             Self::Stuck => place.error(
                 format_args!(
