@@ -51,7 +51,7 @@ def test_no_path_or_secret_of_a_link_reaches_the_store(zarrsmith, tmp_path, stor
     with h5py.File(private / "raw.h5", "w") as file:
         file["d"] = [1, 2, 3]
     for text in (private / "text.h5", folder / "text.h5"):
-        text.write_text("This is no HDF5 file." * 9)
+        text.write_text("No HDF5.")
     targets = [
         *(str(private / name) for name in ("raw.h5", "text.h5", "gone.h5")),
         str(folder / "text.h5"),
@@ -63,7 +63,7 @@ def test_no_path_or_secret_of_a_link_reaches_the_store(zarrsmith, tmp_path, stor
         file["kept"] = [1]
         for number, target in enumerate(targets):
             file[f"link{number}"] = h5py.ExternalLink(target, "d")
-            file.create_dataset(f"external{number}", (3,), "i8", external=[(target, 0, 10**6 if number else 24)])
+            file.create_dataset(f"external{number}", (3,), "i8", external=[(target, 0, 24)])
             virtual(file, f"virtual{number}", target)
     report = zarrsmith.convert(folder / "a.h5", store, "--skip-unsupported")
     assert str(private / "raw.h5") in str(report["skipped"])
