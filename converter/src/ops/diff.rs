@@ -1,4 +1,4 @@
-//! What differs between two stores, told from their manifests and metadata. No chunk is read.
+//! What differs between two stores, told from their metadata and from manifests that were checked against the listing.
 
 mod chunks;
 mod metadata;
@@ -15,7 +15,8 @@ use crate::error::Place;
 use crate::lock;
 use crate::model::split_path;
 use crate::store::Store;
-use crate::zarr::manifest::{Allowance, Document, Snapshot};
+use crate::zarr::manifest::{Allowance, Document, Scrutiny, Snapshot};
+use crate::zarr::metadata::{dimension_names, node_fields};
 use crate::{Resources, Result};
 
 /// What has become of something of the first store in the second.
@@ -41,15 +42,6 @@ pub struct DiffReport {
 }
 
 /// Compares two finished stores that have manifests.
-///
-/// ```no_run
-/// use zarrsmith_converter::{Resources, diff::diff, store};
-///
-/// let open = |location| store::open(location, &Default::default());
-/// let report = diff(open("old.zarr")?, open("new.zarr")?, &Resources::default(), &())?;
-/// println!("{report:#?}");
-/// # Ok::<(), zarrsmith_converter::Error>(())
-/// ```
 pub fn diff(
     first: Arc<dyn Store>,
     second: Arc<dyn Store>,
@@ -57,7 +49,9 @@ pub fn diff(
     observer: &dyn Observer,
 ) -> Result<DiffReport> {
     let allowance = Allowance::new(resources, &[&*first, &*second], observer)?;
-    let sides = [Snapshot::open(first)?, Snapshot::open(second)?];
+    let open =
+        |store| Snapshot::open(store, Scrutiny { hashes_all: false, refuses_changes: false }, &allowance);
+    let sides = [open(first)?, open(second)?];
     let [hash, other_hash] = sides.each_ref().map(|side| side.outline.hash);
     if hash != other_hash {
         let problem = format_args!("its manifest is in {other_hash}, and the other store's in {hash}");
@@ -65,8 +59,10 @@ pub fn diff(
         return Err(Place::file(sides[1].store.location()).error(problem, &remedy));
     }
     let groups = sides.each_ref().map(|side| {
-        let mut groups: BTreeMap<_, Vec<Document>> = BTreeMap::new();
-        side.documents.iter().for_each(|it| groups.entry(split_path(&it.0).0).or_default().push(it.clone()));
+        let mut groups: BTreeMap<_, &[Document]> = BTreeMap::new();
+        for documents in side.documents.chunk_by(|a, b| split_path(&a.0).0 == split_path(&b.0).0) {
+            groups.insert(split_path(&documents[0].0).0, documents);
+        }
         groups
     });
     let arrays = sides.iter().flat_map(|side| &side.outline.arrays).map(String::as_str);
@@ -78,16 +74,15 @@ pub fn diff(
         let read = |side: usize| -> Result<_> {
             let (snapshot, is_array) = (&sides[side], sides[side].outline.has_array(path));
             let array = is_array.then(|| snapshot.array(path)).transpose()?.map(|it| it.0);
-            let documents = match &array {
-                Some(array) => snapshot.documents_of(array)?,
-                None => groups[side].get(path).cloned().unwrap_or_default(),
-            };
-            Ok((array, metadata::node(&*snapshot.store, is_array, &documents)?))
+            let of_array = array.as_ref().map(|array| snapshot.documents_of(array)).transpose()?;
+            let documents = of_array.as_deref().or(groups[side].get(path).copied()).unwrap_or_default();
+            let damaged = |problem| Place::file(snapshot.store.location()).damaged(problem);
+            Ok((array, node_fields(is_array, documents).map_err(damaged)?))
         };
         let ((first, before), (second, after)) = (read(0)?, read(1)?);
         let chunks = match (&first, &second, &after) {
             (Some(first), Some(second), Some(node)) => {
-                chunks::compare(first, second, metadata::dimensions(node), room, lane.pool())?
+                chunks::compare(first, second, dimension_names(node), room, lane.pool())?
             }
             _ => None,
         };

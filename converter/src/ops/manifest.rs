@@ -1,17 +1,19 @@
 //! Gives a manifest to a store that has none, or whose own is out of date.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Mutex;
 
 use serde::Serialize;
 
 use crate::engine::Observer;
 use crate::model::{join_path, shown};
 use crate::transaction::{ChangeKind, Destination, Intent, Purpose, Record, Transaction};
+use crate::zarr::keys::{ARRAY_DOCUMENTS, GROUP_DOCUMENTS};
 use crate::zarr::manifest::{
-    Allowance, ArrayManifest, DOCUMENTS, GROUP_DOCUMENTS, HEAD, HashKind, OUTLINE, Outline, fetch_documents,
+    Allowance, ArrayManifest, Discrepancy, HEAD, HashKind, OUTLINE, ObjectCheck, Outline, Totals, Trust,
+    fetch_documents,
 };
 use crate::zarr::objects::Hierarchy;
-use crate::{Resources, Result};
+use crate::{Resources, Result, lock};
 
 /// What the user can ask of [`adopt`].
 #[derive(Clone, Debug, Default)]
@@ -35,12 +37,6 @@ pub struct AdoptReport {
     pub stored_bytes: u64,
 }
 
-#[derive(Default)]
-struct Tally {
-    objects: AtomicU64,
-    bytes: AtomicU64,
-}
-
 /// Hashes every chunk and document of a store, and writes its manifest. Nothing else in it is changed.
 pub fn adopt(
     destination: &Destination,
@@ -58,7 +54,12 @@ pub fn adopt(
         );
     }
     let begin = |path: &str| {
-        ArrayManifest::new(store.clone(), path, options.hash, &fetch_documents(&**store, path, &DOCUMENTS)?)
+        ArrayManifest::new(
+            store.clone(),
+            path,
+            options.hash,
+            &fetch_documents(&**store, path, &ARRAY_DOCUMENTS)?,
+        )
     };
     let may_replace = options.overwrite || transaction.earlier().is_some();
     allowance.each(&arrays, |path, _| {
@@ -71,15 +72,20 @@ pub fn adopt(
     })?;
     transaction.announce(Record::Manifest(Intent::default()))?;
 
-    let (mut total, tally) = (0, Tally::default());
+    let (mut total, totals) = (0, Mutex::new(Totals::default()));
     store.list("", &mut |_, bytes| total += bytes)?;
     observer.start("hashing", total);
+    let check = ObjectCheck { trust: Trust::Nothing, beyond: &[], room: allowance.share_of(arrays.len()) };
     let mut outline = Outline::new(options.hash, arrays.clone());
     allowance.each(&arrays, |path, lane| {
         let mut manifest = begin(path)?;
-        let (objects, bytes) = manifest.hash_listed(allowance.share_of(arrays.len()), lane)?;
-        tally.objects.fetch_add(objects, Ordering::Relaxed);
-        tally.bytes.fetch_add(bytes, Ordering::Relaxed);
+        manifest.check_objects(check, lane, &|discrepancy| match discrepancy {
+            Discrepancy::Object { index, found: Some(entry), .. } => {
+                lock(&totals).add(&entry);
+                manifest.pages.set(index, Some(entry))
+            }
+            _ => Ok(()),
+        })?;
         manifest.save(false)?;
         manifest.sweep()?;
         store.delete(&join_path(path, OUTLINE))
@@ -89,11 +95,12 @@ pub fn adopt(
     }
     outline.write(&**store)?;
     transaction.commit()?;
+    let Totals { objects, bytes } = *lock(&totals);
     Ok(AdoptReport {
         store: destination.location().into(),
         hash: options.hash,
         arrays: arrays.len(),
-        objects: tally.objects.into_inner(),
-        stored_bytes: tally.bytes.into_inner(),
+        objects,
+        stored_bytes: bytes,
     })
 }

@@ -4,7 +4,7 @@
 //! deleted is announced first. And an object is written only under the grid of the head in its folder, so what was
 //! announced can be hashed again.
 
-mod mend;
+mod found;
 mod owned;
 mod survey;
 mod transfer;
@@ -19,18 +19,26 @@ use survey::Survey;
 use crate::engine::Observer;
 use crate::store::Store;
 use crate::transaction::{
-    ChangeKind, Destination, Intent, Purpose, Record, SyncIntent as Owned, Transaction, Unfinished,
+    ChangeKind, Destination, Intent, Purpose, Record, SyncIntent, Transaction, Unfinished,
 };
-use crate::zarr::manifest::{Allowance, FaultKind, Snapshot, verify_store};
+use crate::zarr::manifest::{
+    Allowance, ArrayManifest, CheckedVersions, ObjectCheck, Scrutiny, Snapshot, Trust,
+};
 use crate::{Resources, Result};
+
+/// The remedy where a sync would lose what the destination holds.
+const CHECK_THE_ORDER: &str = "The last argument is the store that is changed: check their order. If the \
+    destination is to lose that, pass --overwrite.";
 
 /// What the user can ask of [`sync`].
 #[derive(Clone, Debug, Default)]
 pub struct SyncOptions {
-    /// Replace arrays whose grid, codec, type or hash is not the source's.
+    /// Delete arrays, shorten axes, and replace arrays whose grid, codec, type or hash is not the source's.
     pub overwrite: bool,
-    /// Hash the objects of both stores first, and so mend damage in the destination.
+    /// Hash every object of both stores, also those that have not changed since they were last hashed.
     pub verify: bool,
+    /// Copy the source as it is, although another tool has changed it since its manifest was written.
+    pub ignore_manifest: bool,
     /// Count, and write nothing.
     pub dry_run: bool,
     /// Do not wait for the disk.
@@ -65,6 +73,8 @@ struct Job<'a> {
     target: Arc<dyn Store>,
     options: &'a SyncOptions,
     allowance: Allowance<'a>,
+    /// The objects of the destination that are known to match its manifest.
+    checked: CheckedVersions,
 }
 
 impl Job<'_> {
@@ -74,16 +84,6 @@ impl Job<'_> {
 }
 
 /// Makes `destination`, which is empty or a store with a manifest, a copy of `source`.
-///
-/// ```no_run
-/// use zarrsmith_converter::ops::sync::{SyncOptions, sync};
-/// use zarrsmith_converter::{destination::Destination, store};
-///
-/// let remote = store::RemoteOptions::default();
-/// let mirror = Destination::open("s3://bucket/sst.zarr", &remote)?;
-/// sync(store::open("sst.zarr", &remote)?, &mirror, &SyncOptions::default(), &())?;
-/// # Ok::<(), zarrsmith_converter::Error>(())
-/// ```
 pub fn sync(
     source: Arc<dyn Store>,
     destination: &Destination,
@@ -93,17 +93,13 @@ pub fn sync(
     let started = Instant::now();
     require_apart(&*source, destination)?;
     let allowance = Allowance::new(&options.resources, &[&*source, &**destination.published()], observer)?;
-    let source = Snapshot::open(source)?;
+    let scrutiny = Scrutiny { hashes_all: options.verify, refuses_changes: !options.ignore_manifest };
+    let source = Snapshot::open(source, scrutiny, &allowance)?;
     (!options.dry_run).then(|| Transaction::recover(destination, !options.no_sync)).transpose()?;
     destination.admit(ChangeKind::Sync)?;
-    let mut job = Job { source, destination, target: destination.published().clone(), options, allowance };
-    if options.verify {
-        let verdict = verify_store(job.source.store.clone(), &options.resources, observer)?;
-        let fault = verdict.faults.iter().find(|fault| fault.kind != FaultKind::Stray);
-        if let Some(key) = fault.map(|it| &it.key).or(verdict.stray_chunk.as_ref()) {
-            return Err(job.source.stale(key));
-        }
-    }
+    let target = destination.published().clone();
+    let mut job =
+        Job { checked: CheckedVersions::of(&*target), source, destination, target, options, allowance };
     let report = job.run()?;
     Ok(SyncReport {
         source: job.source.store.location(),
@@ -128,11 +124,12 @@ fn require_apart(source: &dyn Store, destination: &Destination) -> Result<()> {
 
 impl Job<'_> {
     fn run(&mut self) -> Result<SyncReport> {
-        // Without the lock, so that a sync that is refused or has nothing to do writes nothing at all.
+        // Without the lock, so that a sync that is refused or has nothing to do writes nothing at all. The survey
+        // is taken again under the lock, which is too dear where it hashes everything.
         let resumed = Unfinished::of(&**self.target())?.is_some();
-        if self.options.dry_run || !resumed {
+        if self.options.dry_run || !(resumed || self.options.verify) {
             let earlier = sync_intent(self.destination.record()?.as_ref());
-            let survey = Survey::take(self, &Owned::find(self, earlier.as_ref())?, earlier.as_ref(), false)?;
+            let survey = Survey::take(self, &SyncIntent::find(self, earlier.as_ref())?, earlier.as_ref())?;
             let report = SyncReport { resumed, up_to_date: !resumed && survey.is_empty(), ..survey.report() };
             if self.options.dry_run || report.up_to_date {
                 return Ok(report);
@@ -143,27 +140,37 @@ impl Job<'_> {
             Transaction::begin(self.destination, Purpose::Change(ChangeKind::Sync), !self.options.no_sync)?;
         self.target = transaction.store().clone();
         let earlier = sync_intent(transaction.earlier());
-        let owned = Owned::find(self, earlier.as_ref())?;
-        let mut survey = Survey::take(self, &owned, earlier.as_ref(), false)?;
-        if survey.arrays.iter().any(|array| array.doubt.is_some()) {
-            self.announce(&mut transaction, &owned, &Survey::default())?;
-            mend::mend(self, &survey)?;
-            survey = Survey::take(self, &owned, earlier.as_ref(), true)?;
+        let owned = SyncIntent::find(self, earlier.as_ref())?;
+        let survey = Survey::take(self, &owned, earlier.as_ref())?;
+        if !resumed && survey.is_empty() {
+            return transaction.commit().map(|()| SyncReport { up_to_date: true, ..survey.report() });
         }
         self.source.require_unchanged()?;
         self.announce(&mut transaction, &owned.with(&self.source.outline), &survey)?;
         transfer::transfer(self, &survey, &transaction)?;
+        self.remember_copies(&survey)?;
         transaction.commit()?;
         Ok(SyncReport { resumed, ..survey.report() })
     }
 
-    fn announce(&self, transaction: &mut Transaction<'_>, owned: &Owned, survey: &Survey) -> Result<()> {
+    /// What was copied was hashed on the way, so the next sync need not fetch it again.
+    fn remember_copies(&self, survey: &Survey) -> Result<()> {
+        let room = self.allowance.share_of(survey.arrays.len());
+        self.allowance.each(&survey.arrays, |work, lane| {
+            let Some(manifest) = ArrayManifest::open(self.target.clone(), &work.path)? else { return Ok(()) };
+            let check =
+                ObjectCheck { trust: Trust::Written(&self.checked, &work.touched), beyond: &[], room };
+            manifest.check_objects(check, lane, &|_| Ok(())).map(drop)
+        })
+    }
+
+    fn announce(&self, transaction: &mut Transaction<'_>, owned: &SyncIntent, survey: &Survey) -> Result<()> {
         let touched = survey.arrays.iter().map(|array| (array.path.clone(), array.touched.clone())).collect();
         transaction.announce(Record::Sync(Intent { touched, detail: owned.clone() }))
     }
 }
 
-fn sync_intent(record: Option<&Record>) -> Option<Intent<Owned>> {
+fn sync_intent(record: Option<&Record>) -> Option<Intent<SyncIntent>> {
     if let Some(Record::Sync(intent)) = record { Some(intent.clone()) } else { None }
 }
 

@@ -4,7 +4,7 @@ mod find;
 mod list;
 mod order;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -14,8 +14,8 @@ pub(crate) use order::natural_order;
 use serde::{Deserialize, Serialize};
 
 use super::remote::Remote;
-use super::{Indexer, Preopened, Reach, Source};
-use crate::store::{RemoteOptions, is_url};
+use super::{Indexer, Preopened, Reach, Source, ZarrSource};
+use crate::store::{LocalStore, RemoteOptions, is_url};
 use crate::{Error, Result};
 
 /// Opens the input at a path or URL.
@@ -30,6 +30,9 @@ pub struct OpenOptions {
     pub scratch: Option<PathBuf>,
     /// The disk space for copies that are not in use, if not half of what is free.
     pub download_cache: Option<u64>,
+    /// Read a Zarr store as it is, although another tool has changed it since its manifest was written.
+    #[serde(default)]
+    pub ignore_manifest: bool,
     /// Once another thread sets it, downloads stop and no more sources are opened.
     #[serde(skip)]
     pub cancelled: Arc<AtomicBool>,
@@ -41,6 +44,7 @@ pub struct OpenOptions {
 #[derive(Clone)]
 pub struct Inputs {
     indexer: Indexer,
+    checks_manifest: bool,
     remote: Arc<Remote>,
     cancelled: Arc<AtomicBool>,
     preopened: Preopened,
@@ -52,6 +56,7 @@ impl Inputs {
         let OpenOptions { remote, scratch, download_cache, cancelled, preopened, .. } = options.clone();
         Self {
             indexer: Indexer::new(options),
+            checks_manifest: !options.ignore_manifest,
             remote: Arc::new(Remote::new(remote, scratch, download_cache)),
             cancelled,
             preopened,
@@ -65,7 +70,10 @@ impl Inputs {
         }
         match is_url(location) {
             _ if self.cancelled.load(Ordering::Relaxed) => Err(Error::Cancelled),
-            true => self.remote.open(location, &self.cancelled),
+            true => self.remote.open(location, self.checks_manifest, &self.cancelled),
+            false if Path::new(location).is_dir() => {
+                Ok(Arc::new(ZarrSource::guarded(Arc::new(LocalStore::new(location)), self.checks_manifest)?))
+            }
             false => self.indexer.open(location.as_ref()),
         }
     }

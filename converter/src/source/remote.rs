@@ -42,7 +42,7 @@ impl Remote {
     }
 
     /// Opens the file or the Zarr store at `url`.
-    pub fn open(&self, url: &str, cancelled: &AtomicBool) -> Result<Arc<dyn Source>> {
+    pub fn open(&self, url: &str, checks_manifest: bool, cancelled: &AtomicBool) -> Result<Arc<dyn Source>> {
         let store = self.connector.open(url)?;
         let is_whole_bucket = store.is_bucket() && store.prefix().is_empty();
         if !is_whole_bucket && !store.location().ends_with(".zarr") {
@@ -72,7 +72,7 @@ impl Remote {
                 return Err(error);
             }
         }
-        Ok(Arc::new(ZarrSource::open_input(Arc::new(store))?))
+        Ok(Arc::new(ZarrSource::guarded(Arc::new(store), checks_manifest)?))
     }
 
     /// The URLs that `url` stands for in a bucket: those that match its wildcards, or the objects directly in

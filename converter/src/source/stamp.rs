@@ -1,80 +1,211 @@
 //! What tells whether an input has changed.
+//!
+//! A stamp can check itself again, so a source that wraps others has only to hand on their stamps.
 
+use std::fmt;
+use std::fs::Metadata;
+use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
+use crate::engine::ThreadPool;
 use crate::error::Place;
-use crate::store::{Fingerprint, LocalStore, Store, is_url};
+use crate::store::{ByteRange, Fingerprint, Listed, LocalStore, ROOT_KEYS, Store, is_url};
+use crate::zarr::metadata::if_listable;
 use crate::{Error, Result};
 
+/// Stands between an archive and the name of a member, as in `a.zip!/b.nc`.
+pub(super) const MEMBER_SEPARATOR: &str = "!/";
+/// Listing more of a bucket would take longer than many a conversion of a part of the store.
+pub(super) const MOST_LISTED_IN_A_BUCKET: u64 = 100_000;
+const PARALLEL_REQUESTS: usize = 16;
+
 /// One input as it was when it was opened.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Stamp {
     /// An absolute path, or a URL.
     pub location: String,
-    /// The size of the file, or of all objects.
+    /// The size of the file, of the archive that holds it, or of all objects.
     pub bytes: u64,
     /// Changes with the content: a modification time or an entity tag.
     pub version: String,
+    #[serde(skip)]
+    origin: Origin,
+}
+
+/// Where to look again.
+#[derive(Clone, Default)]
+enum Origin {
+    /// At the location, if that is on this machine. A stamp that was saved and loaded knows no more.
+    #[default]
+    Location,
+    Nowhere,
+    /// A remote file, which is the object at the store's own URL.
+    Object(Arc<dyn Store>),
+    /// A Zarr store, and the fingerprint of its objects' tags.
+    Store(Arc<(Arc<dyn Store>, Fingerprint)>),
+}
+
+impl PartialEq for Stamp {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.location, self.bytes, &self.version) == (&other.location, other.bytes, &other.version)
+    }
+}
+
+impl Eq for Stamp {}
+
+impl fmt::Debug for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({} bytes, version {})", self.location, self.bytes, self.version)
+    }
+}
+
+fn modified(file: &Metadata) -> String {
+    format!("{}.{:09}", file.mtime(), file.mtime_nsec())
+}
+
+/// The version of an object as plans and unfinished conversions record it. A local tag would not do there, since it
+/// holds the inode, which may differ between machines and mounts. Only Azure's listings leave a tag unquoted.
+fn saved_version(object: &Listed<'_>, is_remote: bool) -> String {
+    let time = object.modified.and_then(|it| it.duration_since(UNIX_EPOCH).ok());
+    match (object.tag, time) {
+        (Some(tag), _) if is_remote && !tag.starts_with("0x") => format!("\"{tag}\""),
+        (Some(tag), _) if is_remote => tag.into(),
+        (_, Some(time)) => format!("{}.{}", time.as_secs(), time.subsec_nanos()),
+        (tag, None) => tag.unwrap_or_default().into(),
+    }
 }
 
 impl Stamp {
     /// The stamp of an input that is neither a file nor a store, and that nothing checks again.
     pub fn new(location: String, bytes: u64, version: String) -> Self {
-        Self { location, bytes, version }
+        Self { location, bytes, version, origin: Origin::Nowhere }
+    }
+
+    /// The stamp of a local file.
+    pub fn of_file(path: &Path) -> Result<Self> {
+        let found = path.canonicalize().and_then(|path| Ok((path.metadata()?, path)));
+        let (file, path) = found.map_err(Error::io("open", path.display()))?;
+        let location = path.display().to_string();
+        Ok(Self { location, bytes: file.len(), version: modified(&file), origin: Origin::Location })
+    }
+
+    /// The stamp of the file that was downloaded from the `store`'s own URL.
+    pub(super) fn of_object(store: Arc<dyn Store>, bytes: u64, version: String) -> Self {
+        Self { location: store.location(), bytes, version, origin: Origin::Object(store) }
+    }
+
+    /// The stamp of a Zarr store, and whether it could be listed. `visit` sees each object that counts.
+    pub(super) fn of_store(
+        store: Arc<dyn Store>,
+        visit: &mut dyn FnMut(&Listed<'_>),
+    ) -> Result<(Self, bool)> {
+        let (mut saved, mut tags, is_remote) =
+            (Fingerprint::default(), Fingerprint::default(), store.is_remote());
+        let listing = store.list_objects("", &mut |object| {
+            visit(object);
+            tags.add(object);
+            saved.add(&Listed { tag: Some(&saved_version(object, is_remote)), ..*object });
+            let is_enough = is_remote && saved.objects >= MOST_LISTED_IN_A_BUCKET;
+            if is_enough { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        let is_listed = if_listable(listing)?.is_some();
+        if !is_listed {
+            // An append or a replacement shows in the root's metadata.
+            (saved, tags) = Default::default();
+            for key in ROOT_KEYS {
+                if let Some(bytes) = if_listable(store.get(key, ByteRange::Whole))?.flatten() {
+                    let hash = blake3::hash(&bytes).to_hex();
+                    tags.add(&Listed { key, bytes: 0, modified: None, tag: Some(&hash) });
+                    break;
+                }
+            }
+        }
+        let location = store.location();
+        let location = std::fs::canonicalize(&location).map_or(location, |path| path.display().to_string());
+        let (version, origin) = (format!("{:032x}", saved.hash), Origin::Store(Arc::new((store, tags))));
+        Ok((Self { location, bytes: saved.bytes, version, origin }, is_listed))
+    }
+
+    /// The stamp of a member of this archive.
+    pub(super) fn of_member(&self, name: &str) -> Self {
+        Self { location: format!("{}{MEMBER_SEPARATOR}{name}", self.location), ..self.clone() }
+    }
+
+    /// The local file or the archive as it is now, unless it is gone.
+    fn file(&self) -> Option<Metadata> {
+        let archives = self.location.match_indices(MEMBER_SEPARATOR).map(|(end, _)| &self.location[..end]);
+        let mut paths = std::iter::once(&*self.location).chain(archives);
+        paths.find_map(|path| std::fs::metadata(path).ok().filter(Metadata::is_file))
+    }
+
+    fn is_of(&self, file: &Metadata) -> bool {
+        file.len() == self.bytes && modified(file) == self.version
+    }
+
+    /// Text that changes with any write to a file, even one that keeps its size and puts its time back. It holds
+    /// no folder's name. None where nothing would show such a write.
+    pub fn identity(&self) -> Option<String> {
+        let member = self.location.split_once(MEMBER_SEPARATOR).map_or("", |it| it.1);
+        let mark = match &self.origin {
+            Origin::Object(_) => self.version.starts_with('"').then(String::new)?,
+            Origin::Location if !is_url(&self.location) => {
+                let file = self.file().filter(|file| self.is_of(file))?;
+                format!("{}.{}", file.ctime(), file.ctime_nsec())
+            }
+            _ => return None,
+        };
+        Some(format!("{} {} {mark} {member}", self.bytes, self.version))
     }
 
     /// Fails if any of these inputs has changed.
     pub fn require_all_unchanged(stamps: &[Self]) -> Result<()> {
-        stamps.iter().try_for_each(Self::require_unchanged)
-    }
-
-    /// The stamp of a local file or folder.
-    pub fn of_file(path: &Path) -> Result<Self> {
-        let found = path.canonicalize().and_then(|path| Ok((path.metadata()?, path)));
-        let (metadata, path) = found.map_err(Error::io("open", path.display()))?;
-        let version = format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec());
-        Ok(Self { location: path.display().to_string(), bytes: metadata.len(), version })
-    }
-
-    /// The stamp of a Zarr store.
-    pub(super) fn of_store(store: &dyn Store, fingerprint: Fingerprint) -> Self {
-        let location = store.location();
-        let absolute = std::fs::canonicalize(&location).map(|path| path.display().to_string());
-        Self {
-            location: absolute.unwrap_or(location),
-            bytes: fingerprint.bytes,
-            version: format!("{:032x}", fingerprint.hash),
-        }
-    }
-
-    /// Fails if this is a local file or store that has been rewritten. An open file may vanish, but the absent chunks
-    /// of a store would have read as fill.
-    pub fn require_unchanged(&self) -> Result<()> {
-        let (path, is_file) = (Path::new(&self.location), self.version.contains('.'));
-        match is_file {
-            _ if is_url(&self.location) => Ok(()),
-            true => Self::of_file(path).map_or(Ok(()), |now| self.require_equal(&now)),
-            false => self.require_same_objects(&LocalStore::new(path)),
-        }
-    }
-
-    /// Where the store could not be listed, no change will show.
-    pub(super) fn require_same_objects(&self, store: &dyn Store) -> Result<()> {
-        if self.bytes == 0 {
+        let remote = stamps.iter().filter(|stamp| is_url(&stamp.location)).count();
+        let (threads, next) = (remote.clamp(1, PARALLEL_REQUESTS), AtomicUsize::new(0));
+        ThreadPool::run(threads, threads, &(), |lane| {
+            while let Some(stamp) = stamps.get(next.fetch_add(1, Ordering::Relaxed)) {
+                lane.pool().check()?;
+                stamp.require_unchanged()?;
+            }
             Ok(())
-        } else {
-            self.require_equal(&Self::of_store(store, store.fingerprint()?))
-        }
+        })
     }
 
-    pub(super) fn require_equal(&self, now: &Self) -> Result<()> {
-        if now == self {
-            return Ok(());
-        }
-        Err(Place::file(&self.location)
-            .error("changed while it was read", "Run the command again once it is complete."))
+    /// Fails if the input has been written to. A file may vanish, since what was read of it is still whole. The
+    /// chunks of a store may not, since an absent one reads as fill.
+    pub fn require_unchanged(&self) -> Result<()> {
+        let is_same = match &self.origin {
+            Origin::Nowhere => true,
+            Origin::Location if is_url(&self.location) => true,
+            Origin::Location if self.version.contains('.') => {
+                self.file().is_none_or(|file| self.is_of(&file))
+            }
+            Origin::Location => {
+                Self::of_store(Arc::new(LocalStore::new(&self.location)), &mut |_| ())?.0 == *self
+            }
+            Origin::Store(then) => {
+                let (now, _) = Self::of_store(then.0.clone(), &mut |_| ())?;
+                now == *self && matches!(now.origin, Origin::Store(now) if now.1 == then.1)
+            }
+            // The copy is whole, so a server that no longer answers, as for an expired URL, does no harm.
+            Origin::Object(store) => {
+                match store.get_many_tagged(&[(String::new(), ByteRange::Range(0..0))]).as_deref() {
+                    Ok([Some((_, Some(tag)))]) => self.version.trim_matches('"') == tag,
+                    _ => true,
+                }
+            }
+        };
+        if is_same { Ok(()) } else { Err(self.changed()) }
+    }
+
+    /// The error for an input that is no longer as this says.
+    pub(super) fn changed(&self) -> Error {
+        Place::file(&self.location)
+            .error("changed while it was read", "Run the command again once it is complete.")
     }
 }

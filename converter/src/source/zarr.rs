@@ -1,8 +1,8 @@
 //! Zarr v2 and v3 stores, written by us or by others.
 
 mod chunks;
-mod describe;
-mod reader;
+mod guard;
+mod place;
 #[cfg(test)]
 mod tests;
 
@@ -10,17 +10,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use chunks::RawChunks;
-use chunks::StoredArray;
-use describe::Description;
+use chunks::{ReaderState, StoredArray};
+use guard::Guard;
 use serde_json::Value;
 
 use super::{Access, ArrayReader, ReadPath, Source, Stamp};
 use crate::Result;
-use crate::layout::{Layout, Rectilinear, ZarrFormat};
-use crate::model::{Dataset, Finding, ancestors};
+use crate::layout::{Layout, Rectilinear, Written, ZarrFormat};
+use crate::model::{Array, Dataset, Finding, ancestors};
 use crate::store::{MemoryStore, Store};
-use crate::zarr::metadata::Documents;
-use crate::zarr::nodes::{Tree, if_listable};
+use crate::zarr::metadata::{ArrayMetadata, Description, Documents, Tree, if_listable};
 
 /// A Zarr group with all below it, or a lone array, which is shown inside a group.
 pub struct ZarrSource {
@@ -28,7 +27,7 @@ pub struct ZarrSource {
     tree: Tree,
     description: Description,
     arrays: Vec<Arc<StoredArray>>,
-    /// Taken when first asked for, since it needs a listing.
+    /// Unless the store is an input, it is taken when first asked for, since it needs a listing.
     stamp: OnceLock<Stamp>,
 }
 
@@ -38,37 +37,59 @@ impl ZarrSource {
         Self::regridded(store, &BTreeMap::new())
     }
 
-    /// [`Self::open`] for a store to convert: it is read as its writer meant it, and keeps our earlier findings.
+    /// [`Self::open`] for a store to convert. It is read as its writer meant it, and a read fails if the store has
+    /// changed since it was opened, or departs from its manifest.
     pub(super) fn open_input(store: Arc<dyn Store>) -> Result<Self> {
+        Self::guarded(store, true)
+    }
+
+    /// [`Self::open_input`], with a say in whether the manifest is checked.
+    pub(super) fn guarded(store: Arc<dyn Store>, checks_manifest: bool) -> Result<Self> {
         let mut tree = Tree::read(&*store)?;
         let found = tree.regularise(&*store)?;
-        let mut source = Self::of_tree(store, tree)?;
-        let Description { dataset, skipped, notes, .. } = &mut source.description;
-        let left_out =
-            |it: &Finding| Finding::new(&it.path, format!("left out of the source: {}", it.reason));
-        dataset.notes.extend(notes.iter().cloned().chain(skipped.iter().map(left_out)).chain(found.notes));
-        dataset.unsupported.extend(found.unsupported);
-        Ok(source)
+        let (mut description, metadata) = tree.describe(&store.location())?;
+        let is_ours = description.provenance.is_some();
+        let guard = Arc::new(Guard::new(store.clone(), &tree, is_ours, checks_manifest)?);
+        // After the listing, so that a writer who begins later changes the stamp.
+        guard.require_finished(is_ours)?;
+        let (lost, inherited) = (guard.lost_nodes(&tree, &found.notes), description.inherited_notes());
+        description.dataset.unsupported.extend(found.unsupported.into_iter().chain(lost));
+        description.dataset.notes.extend(inherited.into_iter().chain(found.notes));
+        Self::assemble(store, tree, description, metadata, Some(guard)).measured()
     }
 
     /// [`Self::open`], with these `grids` for the arrays in some folders.
     pub(crate) fn regridded(store: Arc<dyn Store>, grids: &BTreeMap<String, Rectilinear>) -> Result<Self> {
         let mut tree = Tree::read(&*store)?;
         for (folder, grid) in grids {
-            tree.nodes.entry(folder.clone()).and_modify(|node| node.document["chunk_grid"] = grid.document());
+            tree.set_chunk_grid(folder, grid);
         }
-        Self::of_tree(store, tree)
+        let (description, metadata) = tree.describe(&store.location())?;
+        Self::assemble(store, tree, description, metadata, None).measured()
     }
 
-    fn of_tree(store: Arc<dyn Store>, tree: Tree) -> Result<Self> {
-        let (mut description, encodings) = describe::describe(&tree, &store.location())?;
-        let mut arrays = Vec::new();
-        for (array, (folder, encoding)) in description.dataset.arrays.iter_mut().zip(encodings) {
-            let mut stored = StoredArray::new(store.clone(), folder, &array.path, encoding);
+    fn assemble(
+        store: Arc<dyn Store>,
+        tree: Tree,
+        description: Description,
+        metadata: Vec<(String, ArrayMetadata)>,
+        guard: Option<Arc<Guard>>,
+    ) -> Self {
+        let stored = |(array, (folder, metadata)): (&Array, _)| {
+            Arc::new(StoredArray::new(store.clone(), folder, &array.path, metadata, guard.clone()))
+        };
+        let arrays = description.dataset.arrays.iter().zip(metadata).map(stored).collect();
+        let stamp = guard.map_or_else(OnceLock::new, |guard| guard.stamp.clone().into());
+        Self { store, tree, description, arrays, stamp }
+    }
+
+    fn measured(mut self) -> Result<Self> {
+        // No reader shares an array yet.
+        let arrays = self.description.dataset.arrays.iter_mut().zip(&mut self.arrays);
+        for (array, stored) in arrays.filter_map(|(array, stored)| Some((array, Arc::get_mut(stored)?))) {
             array.text_size = stored.measure_text()?;
-            arrays.push(Arc::new(stored));
         }
-        Ok(Self { store, tree, description, arrays, stamp: OnceLock::new() })
+        Ok(self)
     }
 
     /// The arrays in `store` that `documents` describe, before those are in it. Strings are not measured.
@@ -80,18 +101,13 @@ impl ZarrSource {
             .chain(&documents.root)
             .try_for_each(|(key, bytes)| described.put(key, bytes))?;
         let tree = Tree::read(&described)?;
-        let (description, encodings) = describe::describe(&tree, &store.location())?;
-        let arrays = (description.dataset.arrays.iter().zip(encodings))
-            .map(|(array, (folder, encoding))| {
-                Arc::new(StoredArray::new(store.clone(), folder, &array.path, encoding))
-            })
-            .collect();
-        Ok(Self { store, tree, description, arrays, stamp: OnceLock::new() })
+        let (description, metadata) = tree.describe(&store.location())?;
+        Ok(Self::assemble(store, tree, description, metadata, None))
     }
 
     /// [`Self::provenance`], from the metadata alone.
     pub(crate) fn read_provenance(store: &dyn Store) -> Result<Option<Value>> {
-        Ok(describe::describe(&Tree::read(store)?, &store.location())?.0.provenance)
+        Tree::read(store)?.provenance(&store.location())
     }
 
     /// The version of Zarr.
@@ -116,7 +132,7 @@ impl ZarrSource {
 
     /// The layout of an array, if we could have written its chunks, however they are named.
     pub fn layout(&self, array: usize) -> Option<Layout> {
-        self.arrays[array].encoding.layout()
+        self.arrays[array].metadata.layout()
     }
 
     /// The folder of an array's objects, which is empty if it is the whole store.
@@ -126,33 +142,26 @@ impl ZarrSource {
 
     /// The folder of each node, parents first, and whether it is an array.
     pub(crate) fn nodes(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.tree.nodes.iter().map(|(folder, node)| (folder.as_str(), node.is_array))
+        self.tree.nodes()
     }
 
     /// The `chunk_grid` of the v3 array in `folder`.
-    pub(crate) fn grid_document(&self, folder: &str) -> Option<&Value> {
-        self.tree.nodes.get(folder)?.document.get("chunk_grid")
+    pub(crate) fn grid_document(&self, folder: &str) -> Option<Value> {
+        self.tree.chunk_grid(folder)
     }
 
     /// Whether netCDF-C wrote the store.
     pub(crate) fn has_nczarr_records(&self) -> bool {
-        let is_record =
-            |name: &String| describe::NCZARR_RECORDS.iter().any(|it| name.eq_ignore_ascii_case(it));
-        self.tree.nodes.values().any(|node| {
-            node.attributes
-                .keys()
-                .chain(node.document.as_object().into_iter().flat_map(|it| it.keys()))
-                .any(is_record)
-        })
+        self.tree.has_nczarr_records()
     }
 
     pub(crate) fn raw_chunks(&self, array: usize) -> RawChunks {
-        RawChunks::new(self.arrays[array].clone())
+        RawChunks::new(self.arrays[array].clone(), ReaderState::default())
     }
 
     /// The element, or the string, that an absent chunk reads as. In v2 there may be none.
     pub fn fill_value(&self, array: usize) -> Option<&[u8]> {
-        self.arrays[array].encoding.fill.as_deref()
+        self.arrays[array].metadata.fill.as_deref()
     }
 
     /// Where the consolidated metadata, which xarray trusts, departs from the nodes' own.
@@ -176,12 +185,9 @@ impl Source for ZarrSource {
     }
 
     fn files(&self) -> Vec<Stamp> {
-        let take = || Stamp::of_store(&*self.store, self.store.fingerprint().unwrap_or_default());
+        let unlisted = |_| Stamp::new(self.location(), 0, String::new());
+        let take = || Stamp::of_store(self.store.clone(), &mut |_| ()).map_or_else(unlisted, |it| it.0);
         vec![self.stamp.get_or_init(take).clone()]
-    }
-
-    fn require_unchanged(&self) -> Result<()> {
-        self.stamp.get().map_or(Ok(()), |stamp| stamp.require_same_objects(&*self.store))
     }
 
     /// Where the store cannot be listed, both stay zero.
@@ -204,15 +210,20 @@ impl Source for ZarrSource {
         Access {
             path: ReadPath::Parallel,
             reason: None,
-            grid: stored.encoding.chunk_grid(),
+            grid: stored.metadata.chunk_grid(),
             cost: stored.cost(),
             scratch_bytes: stored.scratch_bytes(),
-            index_bytes: 0,
+            index_bytes: stored.hash_bytes(),
             cached_chunk_bytes: None,
         }
     }
 
+    fn written(&self, array: usize, _: ReadPath) -> Result<Option<Written>> {
+        self.arrays[array].written()
+    }
+
     fn open(&self, array: usize, _: ReadPath, _: u64) -> Result<Box<dyn ArrayReader>> {
-        Ok(Box::new(self.raw_chunks(array)))
+        let stored = &self.arrays[array];
+        Ok(Box::new(RawChunks::new(stored.clone(), stored.open()?)))
     }
 }

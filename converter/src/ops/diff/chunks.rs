@@ -13,7 +13,7 @@ use crate::zarr::manifest::{ArrayManifest, Entry};
 
 /// What a range takes, in the report and in its text.
 const RANGE_BYTES: u64 = 1024;
-const FEWEST_RANGES: u64 = 64;
+const FEWEST_RANGES: u64 = 8;
 const MOST_RANGES: u64 = 100_000;
 
 /// An array whose chunks differ.

@@ -1,12 +1,14 @@
 //! What a sync may replace or delete in its destination.
 
-use super::{Job, Owned};
-use crate::Result;
-use crate::model::split_path;
-use crate::transaction::Intent;
+use super::{CHECK_THE_ORDER, Job};
+use crate::model::{join_path, split_path};
+use crate::transaction::{Intent, SyncIntent};
+use crate::zarr::keys::GROUP_DOCUMENTS;
 use crate::zarr::manifest::{OUTLINE, Outline, is_group_document, is_node_path};
+use crate::zarr::objects::Hierarchy;
+use crate::{Error, Result};
 
-impl Owned {
+impl SyncIntent {
     /// An unfinished sync may have replaced the outline, so its own record counts.
     pub(super) fn find(job: &Job<'_>, earlier: Option<&Intent<Self>>) -> Result<Self> {
         let Some(earlier) = earlier else {
@@ -14,10 +16,28 @@ impl Owned {
                 return Ok(Self::default());
             }
             let remedy = "Run `zarrsmith manifest` on it to let sync replace and delete what it holds.";
-            let outline = Outline::find(&**job.target())?.ok_or_else(|| {
+            let arrays =
+                Hierarchy::read(&**job.target()).map(|it| it.arrays).or_else(|error| match error {
+                    // The outline still tells what to repair.
+                    Error::Source { .. } => Ok(Vec::new()),
+                    other => Err(other),
+                })?;
+            let outline = Outline::find_among(&**job.target(), &arrays)?.ok_or_else(|| {
                 job.destination.refusal("a Zarr store without a manifest exists here", remedy)
             })?;
-            return Ok(Self::default().with(&outline));
+            let mut owned = Self::default().with(&outline);
+            // An array that another tool has added to one of the store's groups. Any other may be a store of its own.
+            let is_added = |path: &String| {
+                !outline.has_array(path) && owned.has_group(split_path(path).0) && !path.ends_with(".zarr")
+            };
+            let added: Vec<_> = arrays.into_iter().filter(is_added).collect();
+            if let Some(path) = added.first().filter(|_| !job.options.overwrite) {
+                let problem =
+                    format!("another tool has added the array {path}, which sync would delete or replace");
+                return Err(job.destination.refusal(problem, CHECK_THE_ORDER));
+            }
+            owned.arrays.extend(added);
+            return Ok(owned);
         };
         let is_sound = |owned: &Self| {
             let is_outline = |key: &str| is_node_path(key) && split_path(key).1 == OUTLINE;
@@ -40,6 +60,6 @@ impl Owned {
     }
 
     pub fn has_group(&self, path: &str) -> bool {
-        self.documents.iter().any(|key| is_group_document(key) && split_path(key).0 == path)
+        GROUP_DOCUMENTS.iter().any(|name| self.documents.contains(&join_path(path, name)))
     }
 }

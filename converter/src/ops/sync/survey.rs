@@ -1,30 +1,34 @@
 //! Finds out, without writing, what a sync has to do, and refuses what it may not do.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use super::mend::Doubt;
-use super::{Job, Owned, SyncReport};
-use crate::engine::ThreadPool;
+use super::found::{Finder, Found};
+use super::{CHECK_THE_ORDER, Job, SyncReport};
+use crate::engine::{Lane, ThreadPool};
 use crate::layout::Region;
 use crate::lock;
+use crate::machine::{MetadataSize, budget};
 use crate::model::geometry::boxes::{coalesce, unit_box};
-use crate::model::{join_path, shown, split_path};
+use crate::model::{shown, split_path};
 use crate::store::ByteRange;
-use crate::transaction::Intent;
+use crate::transaction::{Intent, SyncIntent};
+use crate::zarr::keys::{ARRAY_DOCUMENTS, GROUP_DOCUMENTS};
 use crate::zarr::manifest::{
-    ArrayManifest, DOCUMENTS, Digest, Document, Entry, GROUP_DOCUMENTS, HEAD, Headed, fetch_documents,
-    is_group_document,
+    ArrayManifest, Digest, Document, Entry, ObjectCheck, Overlay, Trust, is_group_document,
 };
 use crate::{Error, Result};
 
 /// A batch of objects that takes more boxes than this is announced as one box a page.
 const MOST_BOXES: usize = 16;
+/// What the survey and the record of the unfinished sync hold for each array, besides its documents.
+const ARRAY_BYTES: u64 = 2 << 10;
 const NOT_OURS: &str = "Remove it, or run `zarrsmith manifest --overwrite` on the destination to take it in.";
 
 /// All that is to be done.
-#[derive(Default)]
 pub struct Survey {
+    /// The manifests of the destination's arrays, where its own are stale.
+    pub overlay: Arc<Overlay>,
     /// Those with anything to do.
     pub arrays: Vec<ArrayWork>,
     /// The documents to write, in that order.
@@ -47,8 +51,8 @@ pub struct ArrayWork {
     pub is_kept: bool,
     /// Whether an array is here that has to go.
     pub is_cleared: bool,
-    /// Why the destination's manifest cannot be trusted.
-    pub doubt: Option<Doubt>,
+    /// Whether the destination's head is missing, damaged or about another grid than its objects.
+    pub is_rebuilt: bool,
     /// Boxes that hold every object to be written or deleted.
     pub touched: Vec<Region>,
     /// Whether any object to be deleted lies past the array's new edge.
@@ -62,28 +66,32 @@ pub struct ArrayWork {
 
 struct Surveyor<'a> {
     job: &'a Job<'a>,
-    owned: &'a Owned,
-    earlier: Option<&'a Intent<Owned>>,
-    is_mended: bool,
+    owned: &'a SyncIntent,
+    earlier: Option<&'a Intent<SyncIntent>>,
+    check: ObjectCheck<'a>,
+    overlay: Arc<Overlay>,
     survey: Mutex<Survey>,
     /// The source's documents that the destination has as they are.
     present: Mutex<Vec<Document>>,
 }
 
 impl Survey {
-    /// Unless the destination's manifest `is_mended`, the counts of arrays with a doubt are only what it says.
-    pub fn take(
-        job: &Job<'_>,
-        owned: &Owned,
-        earlier: Option<&Intent<Owned>>,
-        is_mended: bool,
-    ) -> Result<Self> {
-        let surveyor =
-            Surveyor { job, owned, earlier, is_mended, survey: Mutex::default(), present: Mutex::default() };
+    fn new(overlay: &Arc<Overlay>) -> Self {
+        let (arrays, documents, surplus) = Default::default();
+        Self { overlay: overlay.clone(), arrays, documents, surplus, outline: None, withdraws: false }
+    }
+
+    pub fn take(job: &Job<'_>, owned: &SyncIntent, earlier: Option<&Intent<SyncIntent>>) -> Result<Self> {
         let paths: BTreeSet<_> = job.source.outline.arrays.iter().chain(&owned.arrays).collect();
-        job.allowance.each(&Vec::from_iter(paths), |path, lane| surveyor.array(path, lane.pool()))?;
+        let trust =
+            if job.options.verify { Trust::Remember(&job.checked) } else { Trust::Checked(&job.checked) };
+        let check = ObjectCheck { trust, beyond: &[], room: job.allowance.share_of(paths.len()) };
+        let overlay = job.allowance.overlay();
+        let survey = Mutex::new(Self::new(&overlay));
+        let surveyor = Surveyor { job, owned, earlier, check, overlay, survey, present: Mutex::default() };
+        job.allowance.each(&Vec::from_iter(paths), |path, lane| surveyor.array(path, lane))?;
         surveyor.groups()?;
-        let mut survey = std::mem::take(&mut *lock(&surveyor.survey));
+        let mut survey = std::mem::replace(&mut *lock(&surveyor.survey), Self::new(&surveyor.overlay));
         let present = std::mem::take(&mut *lock(&surveyor.present));
         let needed: BTreeSet<_> = survey.documents.iter().chain(&present).map(|it| &it.0).collect();
         let outline = job.source.outline.key();
@@ -122,10 +130,13 @@ impl Survey {
 
 impl Surveyor<'_> {
     /// Notes which of the source's `documents` are not among those `found` in the destination.
-    fn note_documents(&self, documents: Vec<Document>, found: &[Document]) {
+    fn note_documents(&self, documents: Vec<Document>, found: &[Document]) -> Result<()> {
+        let bytes = documents.iter().map(|it| it.1.len() as u64).sum::<u64>() + ARRAY_BYTES;
+        budget::require(&self.job.source.store.location(), bytes, &MetadataSize::default())?;
         let (present, new): (Vec<_>, Vec<_>) = documents.into_iter().partition(|it| found.contains(it));
         lock(&self.present).extend(present);
         lock(&self.survey).documents.extend(new);
+        Ok(())
     }
 
     fn groups(&self) -> Result<()> {
@@ -138,7 +149,7 @@ impl Surveyor<'_> {
             if found.as_ref().is_some_and(|found| *found != document.1) && !is_ours() {
                 return Err(self.not_ours(&document.0));
             }
-            self.note_documents(vec![document.clone()], found.map(|it| (document.0.clone(), it)).as_slice());
+            self.note_documents(vec![document.clone()], found.map(|it| (document.0.clone(), it)).as_slice())?;
         }
         if let Some(outline) = source.outline.document()?
             && target.get(&outline.0, ByteRange::Whole)?.as_ref() != Some(&outline.1)
@@ -157,7 +168,8 @@ impl Surveyor<'_> {
         let mut obstacle = None;
         self.job.target().list(&new.path, &mut |key, _| {
             let (folder, name) = split_path(key);
-            let is_document = folder == new.path && (DOCUMENTS.contains(&name) || is_group_document(key));
+            let is_document =
+                folder == new.path && (ARRAY_DOCUMENTS.contains(&name) || is_group_document(key));
             if obstacle.is_none() && (is_document || new.index_of(key).is_some()) {
                 obstacle = Some(key.to_owned());
             }
@@ -168,55 +180,48 @@ impl Surveyor<'_> {
     fn allow_replacing(&self, path: &str, what: &str) -> Result<()> {
         if !self.job.options.overwrite {
             let problem = format!("{}: its {what} differs from the source's", shown(path));
-            let remedy = "Pass --overwrite to replace all of it. The store does not open meanwhile.";
+            let remedy = "Check the order of the arguments. Pass --overwrite to replace all of it; the store does not open meanwhile.";
             return Err(self.job.destination.refusal(problem, remedy));
         }
         lock(&self.survey).withdraws = true;
         Ok(())
     }
 
-    /// The destination's manifest of an array that it owns, and the array's documents.
-    fn read_old(&self, work: &mut ArrayWork) -> Result<(Option<Headed>, Vec<Document>)> {
-        let (target, options, path) = (self.job.target(), self.job.options, &work.path);
-        let (documents, key) = (fetch_documents(&**target, path, &DOCUMENTS)?, join_path(path, HEAD));
-        let parse = |head: Vec<u8>| Ok((ArrayManifest::parse(target.clone(), path, &head)?, head));
-        let may_rebuild = self.earlier.is_some() || options.verify;
-        let old = match target.get(&key, ByteRange::Whole)?.map(parse).transpose() {
-            Ok(Some(old)) => old,
-            Ok(None) | Err(Error::Source { .. }) if may_rebuild => {
-                work.doubt = Some(Doubt::Manifest);
-                return Ok((None, documents));
-            }
-            Ok(None) => {
-                let remedy = "Pass --verify to hash its objects again.";
-                return Err(self.job.destination.refusal(format!("{key} is missing"), remedy));
-            }
-            Err(error) => return Err(error),
+    /// Fails if the destination would lose an array, or the end of one, and the user has not allowed that.
+    fn allow_losses(&self, path: &str, found: &Found, new: Option<&ArrayManifest>) -> Result<()> {
+        let is_longer =
+            |old: &&Vec<u64>| new.is_none_or(|new| old.iter().zip(new.shape()).any(|(old, new)| old > new));
+        let Some(old) = found.shapes.iter().find(is_longer).filter(|_| !self.job.options.overwrite) else {
+            return Ok(());
         };
-        let hashes: BTreeMap<_, _> =
-            documents.iter().map(|(key, bytes)| (key.clone(), old.0.hash().digest(bytes))).collect();
-        // An unfinished sync leaves a head and its documents at odds. Otherwise, another tool has been here.
-        let is_edited = self.earlier.is_none() && hashes != old.0.documents().collect();
-        if is_edited && !options.overwrite && !options.verify {
-            old.0.require_pinned()?;
-        }
-        let touched = self.earlier.and_then(|earlier| earlier.touched.get(path));
-        if is_edited || options.verify || touched.is_some() {
-            let boxes = touched.cloned().unwrap_or_default();
-            work.doubt = Some(Doubt::Objects { all: is_edited || options.verify, boxes });
-        }
-        Ok((Some(old), documents))
+        let problem = match new {
+            None => format!("sync would delete the array {}, which the source lacks", shown(path)),
+            Some(new) => {
+                format!("sync would shorten {} from {old:?} to the source's {:?}", shown(path), new.shape())
+            }
+        };
+        Err(self.job.destination.refusal(problem, CHECK_THE_ORDER))
     }
 
-    fn array(&self, path: &str, pool: &ThreadPool<'_>) -> Result<()> {
+    fn array(&self, path: &str, lane: &mut Lane<'_>) -> Result<()> {
         let (source, is_owned) = (&self.job.source, self.owned.arrays.contains(path));
-        let new = source.outline.has_array(path).then(|| source.array(path)).transpose()?;
-        let head = new.as_ref().map(|(new, head)| new.hash().digest(head));
-        let mut work = ArrayWork { path: path.to_owned(), head, ..ArrayWork::default() };
-        let (old, found) = if is_owned { self.read_old(&mut work)? } else { Default::default() };
-        work.doubt.take_if(|_| self.is_mended);
-        let is_same = old.as_ref().map(|it| &it.1) == new.as_ref().map(|it| &it.1);
-        let (old, new) = (old.map(|it| it.0), new.map(|it| it.0));
+        let (new, new_head) = source.outline.has_array(path).then(|| source.array(path)).transpose()?.unzip();
+        let announced = self.earlier.and_then(|earlier| earlier.touched.get(path));
+        // An object past the old edge would show through where the source omits its own.
+        let grown = new.iter().map(|new| new.grid.all_objects());
+        let beyond: Vec<_> = announced.into_iter().flatten().cloned().chain(grown).collect();
+        let finder = Finder {
+            store: self.job.target(),
+            overlay: &self.overlay,
+            check: ObjectCheck { beyond: &beyond, ..self.check },
+            is_unfinished: self.earlier.is_some(),
+        };
+        let found = if is_owned { finder.array(path, new.as_ref(), lane)? } else { Found::default() };
+        self.allow_losses(path, &found, new.as_ref())?;
+        let (is_same, old) = (found.head == new_head, found.manifest);
+        let head = new_head.map(|head| source.outline.hash.digest(&head));
+        let mut work =
+            ArrayWork { path: path.to_owned(), head, is_rebuilt: found.is_rebuilt, ..ArrayWork::default() };
 
         match (&old, &new) {
             (_, Some(_)) if self.owned.has_group(path) => self.allow_replacing(path, "kind of node")?,
@@ -234,18 +239,14 @@ impl Surveyor<'_> {
         work.is_cleared = is_owned && !work.is_kept && (old.is_some() || new.is_none());
         let documents = new.as_ref().map(|new| source.documents_of(new)).transpose()?.unwrap_or_default();
         let is_needed = |key: &String| documents.iter().chain(&source.documents).any(|it| it.0 == *key);
-        work.surplus = found.iter().map(|it| it.0.clone()).filter(|key| !is_needed(key)).collect();
-        self.note_documents(documents, &found);
+        work.surplus = found.documents.iter().map(|it| it.0.clone()).filter(|key| !is_needed(key)).collect();
+        self.note_documents(documents, &found.documents)?;
 
         // The pages of an unfinished sync are swept also where it got as far as the head.
-        let was_touched = self.earlier.is_some_and(|earlier| earlier.touched.contains_key(path));
-        if is_same && work.is_kept && work.doubt.is_none() && work.surplus.is_empty() && !was_touched {
+        if is_same && work.is_kept && work.surplus.is_empty() && announced.is_none() {
             return Ok(());
         }
-        match work.count(old.as_ref(), new.as_ref(), pool) {
-            Err(Error::Source { .. }) if work.doubt.is_some() => {}
-            other => other?,
-        }
+        work.count(old.as_ref(), new.as_ref(), lane.pool())?;
         lock(&self.survey).arrays.push(work);
         Ok(())
     }

@@ -7,7 +7,7 @@ use crate::layout::ZarrFormat;
 use crate::ops::convert::convert_to;
 use crate::source::formula::Formula;
 use crate::store::{Faulty, MemoryStore};
-use crate::zarr::manifest::HashKind;
+use crate::zarr::manifest::{HashKind, verify_store};
 use crate::{ConvertOptions, Error};
 
 type Objects = BTreeMap<String, Vec<u8>>;
@@ -48,13 +48,13 @@ fn root(objects: &Objects) -> Option<&Vec<u8>> {
 }
 
 /// A reader of the new root finds all of the new store, and one of the old root no chunk but an old or a new one.
-fn check_reader(found: &Objects, old: &Objects, new: &Objects, overwrite: bool) {
+fn check_reader(found: &Objects, old: &Objects, new: &Objects, replaces: bool) {
     let holds = |store: &Objects| {
         store.iter().all(|(key, it)| !is_data(key) || key == ".zgroup" || found.get(key) == Some(it))
     };
     match root(found) {
-        None => assert!(overwrite || old.is_empty()),
-        seen if seen == root(old) && overwrite => assert!(holds(old) || holds(new)),
+        None => assert!(replaces || old.is_empty()),
+        seen if seen == root(old) && replaces => assert!(holds(old) || holds(new)),
         seen if seen == root(old) => {
             for key in old.keys().filter(|key| is_data(key)) {
                 assert!(found.contains_key(key) || root(old) == root(new), "{key} is lost");
@@ -66,7 +66,8 @@ fn check_reader(found: &Objects, old: &Objects, new: &Objects, overwrite: bool) 
 }
 
 /// Kills a sync from `old` to `new` at each request in turn. The next one has any of `sources`, and dies too.
-fn kill_everywhere(old: &Objects, new: &Objects, other: &Objects, overwrite: bool) {
+/// Unless it `replaces` arrays, the store must open throughout.
+fn kill_everywhere(old: &Objects, new: &Objects, other: &Objects, replaces: bool) {
     let sources: Vec<_> = [new, old, other].into_iter().filter(|it| !it.is_empty()).collect();
     let notes: Objects = (!old.is_empty()).then(|| (NOTES.into(), b"mine".to_vec())).into_iter().collect();
     let with_notes =
@@ -74,7 +75,7 @@ fn kill_everywhere(old: &Objects, new: &Objects, other: &Objects, overwrite: boo
     let mut unfinished = 0;
     for allowed in 0.. {
         let target = store_of(&with_notes(old));
-        match run(new, &target, overwrite, allowed) {
+        match run(new, &target, true, allowed) {
             Ok(_) => {
                 assert_eq!(target.objects(), with_notes(new));
                 break;
@@ -86,13 +87,13 @@ fn kill_everywhere(old: &Objects, new: &Objects, other: &Objects, overwrite: boo
             continue;
         }
         println!("killed after {allowed} requests");
-        check_reader(&found, old, new, overwrite);
+        check_reader(&found, old, new, replaces);
         let verdict = verify_store(Arc::new(target.clone()), &Resources::default(), &()).unwrap();
         assert_eq!(verdict.unfinished, Some(Unfinished::Change(ChangeKind::Sync)));
         unfinished += 1;
         let pick = |number: u64| sources[number as usize % sources.len()];
-        let _ = run(pick(allowed / 3), &target, overwrite, allowed * 37 % 200);
-        run(pick(allowed), &target, overwrite, u64::MAX).unwrap();
+        let _ = run(pick(allowed / 3), &target, true, allowed * 37 % 200);
+        run(pick(allowed), &target, true, u64::MAX).unwrap();
         let (found, wanted) = (target.objects(), with_notes(pick(allowed)));
         let differing: Vec<_> =
             found.keys().chain(wanted.keys()).filter(|key| found.get(*key) != wanted.get(*key)).collect();

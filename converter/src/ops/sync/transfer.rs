@@ -8,10 +8,11 @@ use super::{Job, Survey};
 use crate::Result;
 use crate::engine::{Lane, ThreadPool};
 use crate::model::{join_path, split_path};
-use crate::store::{ByteRange, ROOT_KEYS};
+use crate::store::ROOT_KEYS;
 use crate::transaction::Transaction;
+use crate::zarr::keys::ARRAY_DOCUMENTS;
 use crate::zarr::manifest::{
-    ArrayManifest, DOCUMENTS, Entry, HEAD, Headed, PAGES, is_group_document, sweep_pages,
+    ArrayManifest, Entry, HEAD, Headed, PAGES, RECEIPTS, is_group_document, sweep_pages,
 };
 
 struct Transfer<'a> {
@@ -23,6 +24,10 @@ struct Transfer<'a> {
 pub fn transfer(job: &Job<'_>, survey: &Survey, transaction: &Transaction<'_>) -> Result<()> {
     let (it, target) = (Transfer { job, survey, transaction }, job.target());
     job.allowance.observer.start("copying", survey.report().copied_bytes);
+    it.step(
+        |work| work.is_rebuilt,
+        |work, _| it.read_old(work)?.map_or(Ok(()), |old| old.blank_in(target.clone()).save(false)),
+    )?;
     if survey.withdraws {
         ROOT_KEYS.iter().try_for_each(|key| target.delete(key))?;
         transaction.flush()?;
@@ -42,12 +47,8 @@ pub fn transfer(job: &Job<'_>, survey: &Survey, transaction: &Transaction<'_>) -
     it.step(
         |work| work.shrinks,
         |work, lane| {
-            delete_objects(
-                &ArrayManifest::require(target.clone(), &work.path)?,
-                Some(&it.read_new(work)?.0),
-                |_| true,
-                lane,
-            )
+            let new = it.read_new(work)?.0;
+            it.read_old(work)?.map_or(Ok(()), |old| delete_objects(&old, Some(&new), |_| true, lane))
         },
     )?;
     it.step(|work| work.shrinks, |work, _| it.commit(work))?;
@@ -82,18 +83,26 @@ impl Transfer<'_> {
         }
     }
 
+    /// What the survey found of an array in the destination.
+    fn read_old(&self, work: &ArrayWork) -> Result<Option<ArrayManifest>> {
+        Ok(self.survey.overlay.open(self.job.target(), &work.path)?.map(|it| it.0))
+    }
+
     fn copy_objects(&self, work: &ArrayWork, lane: &mut Lane<'_>) -> Result<()> {
         let (target, pool) = (self.job.target(), lane.pool());
-        let (new, old) = (self.read_new(work)?.0, ArrayManifest::require(target.clone(), &work.path)?);
+        let new = self.read_new(work)?.0;
+        let kept = if work.is_kept { self.read_old(work)? } else { None };
+        let old = kept.unwrap_or_else(|| new.blank_in(target.clone()));
         new.each_unlike(Some(&old), |batch| {
             lane.share(batch.len() as u64, |number, _| self.copy(&new, &batch[number as usize].0, pool))
         })?;
         // Inside the array, an omitted chunk is a value like any other.
         delete_objects(&old, Some(&new), |index| new.is_inside(index), lane)?;
-        let pages: Vec<_> = new.pages.keys().difference(&old.pages.keys()).cloned().collect();
+        let (mut pages, present) = (Vec::from_iter(new.pages.keys()), old.pages.keys());
+        pages.retain(|key| !present.contains(key) || self.survey.overlay.has(key));
         lane.share(pages.len() as u64, |number, _| {
             let (source, key) = (&self.job.source, &pages[number as usize]);
-            target.put(key, &source.store.get(key, ByteRange::Whole)?.ok_or_else(|| source.stale(key))?)
+            target.put(key, &source.overlay.get(&*source.store, key)?.ok_or_else(|| source.stale(key))?)
         })
     }
 
@@ -122,14 +131,16 @@ impl Transfer<'_> {
             |work| work.is_cleared,
             |work, lane| {
                 if *withdraws {
-                    DOCUMENTS.iter().try_for_each(|name| target.delete(&join_path(&work.path, name)))?;
+                    ARRAY_DOCUMENTS
+                        .iter()
+                        .try_for_each(|name| target.delete(&join_path(&work.path, name)))?;
                 }
-                let old = ArrayManifest::open(target.clone(), &work.path)?;
-                old.map_or(Ok(()), |old| delete_objects(&old, None, |_| true, lane))
+                self.read_old(work)?.map_or(Ok(()), |old| delete_objects(&old, None, |_| true, lane))
             },
         )?;
         self.step(|work| work.is_cleared, |work, _| target.delete(&join_path(&work.path, HEAD)))?;
         for work in arrays.iter().filter(|work| work.is_cleared) {
+            target.delete(&join_path(&work.path, RECEIPTS))?;
             sweep_pages(&**target, &work.path, &BTreeSet::new())?;
             self.transaction.prune(&work.path)?;
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::downloads::Download;
 use crate::error::Place;
+use crate::layout::Written;
 use crate::model::Dataset;
 use crate::model::block::{Scratch, Window};
 use crate::source::{self, Access, ArrayReader, ChunkRequest, ReadPath, Source, Stamp};
@@ -50,6 +51,10 @@ impl Source for Downloaded<Arc<dyn Source>> {
     fn access(&self, array: usize, preferred: ReadPath) -> Access {
         let access = self.inner.access(array, preferred);
         Access { cost: access.cost + Access::NETWORK_COST, ..access }
+    }
+
+    fn written(&self, array: usize, path: ReadPath) -> Result<Option<Written>> {
+        self.inner.written(array, path).map_err(|it| renamed(it, &self.download))
     }
 
     fn open(&self, array: usize, preferred: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>> {

@@ -105,7 +105,7 @@ impl Downloads {
         // The location has no query, so otherwise nothing would tell `get?f=a.nc` from `get?f=b.nc`.
         let hash = || Ok(blake3::Hasher::new().update_reader(&file)?.finalize().to_string());
         let version = version.map_or_else(hash, Ok).map_err(failed())?;
-        let stamp = Stamp { location: store.location(), bytes, version };
+        let stamp = Stamp::of_object(Arc::new(store.clone()), bytes, version);
         let download = Arc::new(Download { path, stamp, _own_folder: own_folder, _folder: folder });
         let state = &mut *lock(&self.state);
         state.bytes += bytes;

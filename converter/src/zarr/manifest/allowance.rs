@@ -1,44 +1,75 @@
 //! The threads and memory of work that hashes or copies objects without decoding them.
 
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::Overlay;
 use super::scan::PIECE_BYTES;
 use crate::engine::{Lane, Observer, ThreadPool};
 use crate::error::Place;
+use crate::machine::budget::BudgetGuard;
 use crate::store::Store;
+use crate::zarr::keys::{ZARR_JSON, ZMETADATA};
 use crate::{Resources, Result};
 
 /// A piece of an object, its copy on the way in or out, and a few pages.
 const THREAD_BYTES: u64 = 2 * PIECE_BYTES + (2 << 20);
 
-#[derive(Clone, Copy)]
+/// A root document repeats those of all nodes. It is held beside them, and once more while it is parsed or compared.
+const COPIES_OF_METADATA: u64 = 4;
+
 pub struct Allowance<'a> {
     pub threads: usize,
     /// What is left for lists of objects, on all threads together.
     pub spare_bytes: u64,
     pub observer: &'a dyn Observer,
+    scratch: PathBuf,
+    _budget: Option<BudgetGuard>,
 }
 
 impl<'a> Allowance<'a> {
     /// As many threads as fit, and at least one.
     pub fn least(resources: &Resources, stores: &[&dyn Store], observer: &'a dyn Observer) -> Self {
-        let scratch = resources.scratch_space(&std::env::temp_dir(), "zarrsmith-unused");
-        let limits = resources.limits(&scratch, stores.iter().any(|store| store.is_remote()), 0);
-        let half = limits.memory.saturating_sub(limits.memory_in_use) / 2;
-        let each = THREAD_BYTES + stores.iter().map(|store| store.buffer_bytes()).sum::<u64>();
-        Self { threads: limits.threads.min((half / each).max(1) as usize), spare_bytes: half / 2, observer }
+        Self::beside(0, resources, stores, observer)
     }
 
-    /// The same, but an error if not even one fits.
+    fn beside(
+        reserved: u64,
+        resources: &Resources,
+        stores: &[&dyn Store],
+        observer: &'a dyn Observer,
+    ) -> Self {
+        let scratch = resources.scratch_space(&std::env::temp_dir(), "");
+        let limits = resources.limits(&scratch, stores.iter().any(|store| store.is_remote()), reserved);
+        let half = limits.memory.saturating_sub(limits.memory_in_use) / 2;
+        let each = THREAD_BYTES + stores.iter().map(|store| store.buffer_bytes()).sum::<u64>();
+        let threads = limits.threads.min((half / each).max(1) as usize);
+        Self { threads, spare_bytes: half / 2, observer, scratch: scratch.folder().to_owned(), _budget: None }
+    }
+
+    /// For a whole command, which also holds the metadata of `stores`. It is an error if not even one thread fits.
     pub fn new(resources: &Resources, stores: &[&dyn Store], observer: &'a dyn Observer) -> Result<Self> {
         let buffers: u64 = stores.iter().map(|store| store.buffer_bytes()).sum();
-        let needed = resources.bytes_in_use() + (THREAD_BYTES + buffers) * 4 / 3;
+        // A store that cannot be reached is reported better by whoever reads it.
+        let root_bytes = |store: &&dyn Store| {
+            let sizes = [ZARR_JSON, ZMETADATA].into_iter().map_while(|key| store.size(key).ok());
+            sizes.flatten().next().unwrap_or(0)
+        };
+        let metadata =
+            stores.iter().map(root_bytes).fold(0, u64::saturating_add).saturating_mul(COPIES_OF_METADATA);
+        let needed = metadata.saturating_add(resources.bytes_in_use() + (THREAD_BYTES + buffers) * 4 / 3);
         if needed > resources.budget() {
             let problem = format!("cannot be read within {}", bytesize::ByteSize(resources.budget()));
             let remedy = format!("Pass at least --memory {}MiB.", needed.div_ceil(1 << 20) + 1);
             return Err(Place::file(stores[0].location()).error(problem, &remedy));
         }
-        Ok(Self::least(resources, stores, observer))
+        Ok(Self { _budget: Some(resources.enforce()), ..Self::beside(metadata, resources, stores, observer) })
+    }
+
+    /// An empty overlay in the scratch folder.
+    pub fn overlay(&self) -> Arc<Overlay> {
+        Overlay::new(self.scratch.clone())
     }
 
     /// The spare memory of each of the threads that [`Self::each`] starts for `count` items.

@@ -13,22 +13,14 @@ use crate::Result;
 use crate::codec::hash::Digest;
 use crate::engine::ThreadPool;
 use crate::error::Place;
-use crate::layout::{Cuts, Region};
+use crate::layout::{Cuts, Grid, Region};
 use crate::model::{join_path, shown, split_path};
 use crate::store::{ByteRange, Store};
-use crate::zarr::objects::{ObjectGrid, array_document};
+use crate::zarr::keys::{ARRAY_DOCUMENTS, ZARR_JSON, ZARRAY};
+use crate::zarr::metadata::{CHUNK_FIELDS, array_document, same_meaning};
+use crate::zarr::objects::ObjectGrid;
 use crate::zarr::writer::{ChunkHash, StoredObject};
 
-/// The names that an array's documents can have.
-pub const DOCUMENTS: [&str; 3] = ["zarr.json", ".zarray", ".zattrs"];
-/// The members of an array's document that decide what the bytes of a chunk mean, besides its grid.
-const PINNED: [(&str, &[&str]); 5] = [
-    ("Zarr format", &["zarr_format"]),
-    ("data type", &["data_type", "dtype"]),
-    ("codec", &["codecs", "compressor", "filters", "order"]),
-    ("fill value", &["fill_value"]),
-    ("naming of chunks", &["chunk_key_encoding", "dimension_separator"]),
-];
 /// How many objects of a distant store are hashed at once by [`ArrayManifest::rehash`].
 const PARALLEL_REHASHES: usize = 4;
 const CHUNKS_PER_BATCH: u64 = 1 << 14;
@@ -52,12 +44,11 @@ pub(super) fn read_description<'a>(
 ) -> Result<(Head, ObjectGrid)> {
     let own = documents.into_iter().map(|(key, bytes)| (split_path(key), bytes));
     let own: BTreeMap<_, _> = own
-        .filter(|((folder, name), _)| *folder == path && DOCUMENTS.contains(name))
+        .filter(|((folder, name), _)| *folder == path && ARRAY_DOCUMENTS.contains(name))
         .map(|((_, name), bytes)| (name, bytes))
         .collect();
     let read = || {
-        let array =
-            array_document(own.get("zarr.json").or(own.get(".zarray")).ok_or("its metadata is missing")?)?;
+        let array = array_document(own.get(ZARR_JSON).or(own.get(ZARRAY)).ok_or("its metadata is missing")?)?;
         Ok((ObjectGrid::parse(&array)?, array))
     };
     let place = || Place::file(store.location()).variable(shown(path));
@@ -112,20 +103,12 @@ impl ArrayManifest {
                 && pages.iter().all(|(index, _)| index.len() == rank)
                 && (pages.is_empty() || objects.is_empty())
                 && pages::is_sound(objects, &vec![0; rank], page_shape)
-                && documents.keys().all(|name| DOCUMENTS.contains(&name.as_str()))
+                && documents.keys().all(|name| ARRAY_DOCUMENTS.contains(&name.as_str()))
         };
         match ObjectGrid::parse(&head.array).ok().filter(is_sound) {
             Some(grid) => Ok(Self::assemble(store, path, head, grid)),
             None => Err(format::unusable(&*store, &key, "this part of the manifest is damaged")),
         }
-    }
-
-    /// [`Self::open`], but its absence is an error.
-    pub fn require(store: Arc<dyn Store>, path: &str) -> Result<Self> {
-        let place = Place::file(store.location()).variable(shown(path));
-        let remedy =
-            "Run `zarrsmith manifest` on the store first, with --overwrite if other arrays have one.";
-        Self::open(store, path)?.ok_or_else(|| place.error("it has no manifest", remedy))
     }
 
     /// A manifest without objects, for the array at `path` that some of `documents` describe.
@@ -156,11 +139,11 @@ impl ArrayManifest {
 
     /// The most memory that this takes outside [`Self::rehash`].
     pub fn memory_bytes(&self) -> u64 {
-        let (page, pages) = (format::page_bytes(&self.grid), self.all_pages().volume());
+        let (page, pages) = (format::filled_page_bytes(&self.grid), self.all_pages().volume());
         pages.saturating_mul(page).min(pages::CACHE_BYTES + page) + 2 * page + pages.saturating_mul(512)
     }
 
-    fn all_pages(&self) -> Region {
+    pub(super) fn all_pages(&self) -> Region {
         Region::whole(&crate::layout::div_ceil(&self.grid.all_objects().shape, &self.pages.shape))
     }
 
@@ -170,6 +153,11 @@ impl ArrayManifest {
 
     pub(crate) fn page_of(&self, object: &[u64]) -> Vec<u64> {
         format::page_of(object, &self.pages.shape)
+    }
+
+    /// The objects that a page covers, also those past the array's edge.
+    pub(super) fn objects_of_page(&self, page: &[u64]) -> Region {
+        Grid::regular(&self.pages.shape).cell(page)
     }
 
     /// How many objects to hand to the threads at once. A page of large shards has too few to keep them busy.
@@ -201,11 +189,30 @@ impl ArrayManifest {
         let grids = [(&self.grid.objects, &grid.objects), (&self.grid.chunks, &grid.chunks)];
         let agree = self.shape().len() == grid.shape.len()
             && grids.iter().all(|(a, b)| a.0.iter().zip(&b.0).all(|(a, b)| cuts_agree(a, b)));
-        let differs =
-            |members: &[&str]| members.iter().any(|&member| self.head.array[member] != array[member]);
+        let differs = |members: &[&str]| {
+            members.iter().any(|&member| !same_meaning(&self.head.array[member], &array[member]))
+        };
         (!agree)
             .then_some("chunk grid")
-            .or(PINNED.iter().find(|(_, members)| differs(members)).map(|it| it.0))
+            .or(CHUNK_FIELDS.iter().find(|(_, members)| differs(members)).map(|it| it.0))
+    }
+
+    /// What `documents` say otherwise than the manifest about the array's chunks. Attributes do not count.
+    pub(crate) fn metadata_change(&self, documents: &[Document]) -> Result<Option<&'static str>> {
+        let is_recorded = |(key, digest): (String, Digest)| {
+            documents.iter().any(|it| it.0 == key && self.hash().digest(&it.1) == digest)
+        };
+        if self.documents().all(is_recorded) {
+            return Ok(None);
+        }
+        let (head, grid) = read_description(&*self.store, &self.path, self.hash(), documents)?;
+        Ok(self.mismatch(&head.array, &grid).or((grid.shape != self.shape()).then_some("shape")))
+    }
+
+    /// Those of the recorded documents that the store has.
+    pub(crate) fn fetch_documents(&self) -> Result<Vec<Document>> {
+        let names: Vec<_> = self.head.documents.keys().map(String::as_str).collect();
+        fetch_documents(&*self.store, &self.path, &names)
     }
 
     fn read_pinned(&self, documents: &[Document]) -> Result<(Head, ObjectGrid)> {
@@ -220,8 +227,7 @@ impl ArrayManifest {
 
     /// Fails unless the array in the store has the manifest's grid, codec, type and fill value.
     pub fn require_pinned(&self) -> Result<()> {
-        let names: Vec<_> = self.head.documents.keys().map(String::as_str).collect();
-        self.read_pinned(&fetch_documents(&*self.store, &self.path, &names)?).map(drop)
+        self.read_pinned(&self.fetch_documents()?).map(drop)
     }
 
     /// Takes the array's new documents, which may give it another shape and other attributes.
@@ -271,10 +277,15 @@ impl ArrayManifest {
         })
     }
 
+    /// Writes the pages that have changed, and gives the head that names them.
+    pub(super) fn settled_head(&self) -> Result<Head> {
+        let mut head = self.head.clone();
+        self.pages.settle(&mut head, self.has_one_page()).map(|()| head)
+    }
+
     /// Commits the changes. With `flush`, a power cut leaves the old manifest or the new one.
     pub fn save(&mut self, flush: bool) -> Result<()> {
-        let mut head = self.head.clone();
-        self.pages.settle(&mut head, self.has_one_page())?;
+        let head = self.settled_head()?;
         if flush && !head.pages.is_empty() {
             self.store.sync()?;
         }

@@ -1,28 +1,29 @@
 //! Checks a store against its manifest.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 
-use super::format::{Entry, HEAD, Index, page_key, page_of};
+use super::format::{Entry, HEAD, RECEIPTS};
 use super::outline::{self, OUTLINE};
-use super::rounds::{Round, in_rounds};
-use super::{Allowance, ArrayManifest, HashKind, Outline};
+use super::{Allowance, ArrayManifest, Discrepancy, Document, HashKind, ObjectCheck, Outline, Trust};
 use crate::codec::hash::Digest;
-use crate::engine::{Lane, Observer, ThreadPool};
+use crate::engine::{Lane, Observer};
 use crate::lock;
 use crate::model::{ancestors, join_path, split_path};
-use crate::store::OWN_FOLDER;
-use crate::store::{ByteRange, Store};
-use crate::zarr::nodes::if_listable;
+use crate::store::{ByteRange, OWN_FOLDER, Store};
+use crate::zarr::keys::{ZARR_JSON, ZATTRS, ZMETADATA};
+use crate::zarr::metadata::{Tree, array_document, if_listable, node_fields, same_meaning};
 use crate::zarr::objects::Hierarchy;
 use crate::zarr::unfinished::Unfinished;
 use crate::{Error, Resources, Result};
 
 /// Any more faults are only counted, so that memory stays bounded.
-const MOST_FAULTS: usize = 100_000;
+const MOST_FAULTS: u64 = 100_000;
+/// What a fault takes, in the report and in its text.
+const FAULT_BYTES: u64 = 512;
 
 /// The outcome of [`verify_store`].
 #[derive(Clone, Debug, Default, Serialize)]
@@ -39,9 +40,8 @@ pub struct StoreReport {
     pub fault_count: u64,
     /// By key.
     pub faults: BTreeSet<Fault>,
-    /// One of the stray objects that readers take for a chunk.
-    #[serde(skip)]
-    pub(crate) stray_chunk: Option<String>,
+    /// The documents in which another tool has edited attributes, which is no fault.
+    pub edited: BTreeSet<String>,
 }
 
 /// An object that is not as the manifest says.
@@ -76,8 +76,12 @@ pub fn verify_store(
 ) -> Result<StoreReport> {
     let allowance = Allowance::new(resources, &[&*store], observer)?;
     let unfinished = Unfinished::of(&*store)?;
-    let check =
-        Check { store: &store, report: Mutex::new(StoreReport { unfinished, ..StoreReport::default() }) };
+    let most_faults = (allowance.spare_bytes / FAULT_BYTES).min(MOST_FAULTS) as usize;
+    let check = Check {
+        store: &store,
+        most_faults,
+        report: Mutex::new(StoreReport { unfinished, ..StoreReport::default() }),
+    };
     match Outline::find(&*store) {
         Ok(Some(outline)) => check.run(&outline, true, &allowance)?,
         Ok(None) | Err(Error::Source { .. }) if unfinished.is_some() => {}
@@ -91,6 +95,7 @@ pub fn verify_store(
 
 struct Check<'a> {
     store: &'a Arc<dyn Store>,
+    most_faults: usize,
     report: Mutex<StoreReport>,
 }
 
@@ -99,7 +104,7 @@ impl Check<'_> {
         let mut report = lock(&self.report);
         report.fault_count += 1;
         report.faults.insert(Fault { key: key.to_owned(), kind, detail });
-        if report.faults.len() > MOST_FAULTS {
+        if report.faults.len() > self.most_faults {
             report.faults.pop_last();
         }
     }
@@ -129,11 +134,12 @@ impl Check<'_> {
     }
 
     fn run(&self, outline: &Outline, knows_groups: bool, allowance: &Allowance<'_>) -> Result<()> {
-        let mut total = 0;
+        let groups: HashSet<_> = outline.documents.keys().map(|key| split_path(key).0).collect();
+        let (is_group, mut total) = (|path: &str| !knows_groups || groups.contains(path), 0);
         let listing = self.store.list("", &mut |key, bytes| {
             let is_in_array = ancestors(split_path(key).0).any(|folder| outline.has_array(folder));
-            let is_known =
-                outline.documents.contains_key(key) || (!knows_groups && outline::is_group_document(key));
+            let is_known = outline.documents.contains_key(key)
+                || (outline::is_group_document(key) && is_group(split_path(key).0));
             if !is_in_array && !is_known && !is_own(key) {
                 self.note(FaultKind::Stray, key, None);
             }
@@ -141,11 +147,11 @@ impl Check<'_> {
         });
         let is_listable = if_listable(listing)?.is_some();
         allowance.observer.start("verifying", total);
-        self.check_documents(outline.hash, outline.documents.clone())?;
+        self.check_groups(outline)?;
         let room = allowance.share_of(outline.arrays.len());
         allowance.each(&outline.arrays, |path, lane| {
             match ArrayManifest::open(self.store.clone(), path) {
-                Ok(Some(manifest)) => self.check_array(&manifest, is_listable, room, lane),
+                Ok(Some(manifest)) => self.check_array(&manifest, room, lane),
                 Ok(None) | Err(Error::Source { .. }) => self.note_unusable(&join_path(path, HEAD)),
                 Err(error) => Err(error),
             }
@@ -155,111 +161,100 @@ impl Check<'_> {
         Ok(())
     }
 
-    fn check_documents(
+    /// Notes the documents that are missing, and gives those that have changed.
+    fn changed_documents(
         &self,
         hash: HashKind,
-        documents: impl IntoIterator<Item = (String, Digest)>,
-    ) -> Result<()> {
-        for (key, digest) in documents {
+        recorded: impl IntoIterator<Item = (String, Digest)>,
+    ) -> Result<Vec<Document>> {
+        let mut changed = Vec::new();
+        for (key, digest) in recorded {
             match self.store.get(&key, ByteRange::Whole)? {
                 None => self.note(FaultKind::Missing, &key, None),
-                Some(bytes) if hash.digest(&bytes) != digest => {
-                    self.note(FaultKind::Damaged, &key, Some("its hash differs".into()));
-                }
+                Some(bytes) if hash.digest(&bytes) != digest => changed.push((key, bytes)),
                 Some(_) => {}
             }
         }
-        Ok(())
+        Ok(changed)
     }
 
-    fn check_array(
-        &self,
-        manifest: &ArrayManifest,
-        is_listable: bool,
-        room: u64,
-        lane: &mut Lane<'_>,
-    ) -> Result<()> {
-        self.check_documents(manifest.hash(), manifest.documents())?;
-        let (path, pages) = (&manifest.path, manifest.pages.list());
-        let own = [HEAD, OUTLINE].map(|name| join_path(path, name));
-        let known: HashSet<_> =
-            manifest.documents().map(|it| it.0).chain(manifest.pages.keys()).chain(own).collect();
-        let feed = |round: &mut Round<Index, Option<(Index, u64)>>| {
-            // A page none of whose objects is left must be visited too.
-            pages.keys().for_each(|page| round.offer(page.clone(), None, 0));
-            if !is_listable {
-                return Ok(());
-            }
-            self.store.list(path, &mut |key, bytes| match manifest.index_of(key) {
-                Some(index) => {
-                    let (page, heap_bytes) =
-                        (page_of(&index, &manifest.pages.shape), 16 + 8 * index.len() as u64);
-                    round.offer(page, Some((index, bytes)), heap_bytes);
-                }
-                None if round.is_first() && !known.contains(key) && !is_own(key) => {
-                    self.note(FaultKind::Stray, key, None)
-                }
-                None => {}
-            })
-        };
-        let (pool, mut batch) = (lane.pool(), Vec::new());
-        let mut check_batch = |batch: Vec<(Entry, Option<u64>)>| {
-            lane.share(batch.len() as u64, |number, _| {
-                let (entry, listed_bytes) = &batch[number as usize];
-                self.check_object(manifest, entry, *listed_bytes, pool)
-            })
-        };
-        in_rounds(room, feed, |groups, _| {
-            for (index, listed) in groups {
-                let page = match (manifest.pages.get(&index), pages.get(&index)) {
-                    (Err(Error::Source { .. }), Some(Some(digest))) => {
-                        self.note_unusable(&page_key(path, &index, digest))?;
-                        continue;
-                    }
-                    (page, _) => page?,
+    /// Notes a changed document, as an edit of attributes unless there is `damage`.
+    fn note_changed(&self, key: &str, damage: Option<String>) {
+        match damage {
+            Some(detail) => self.note(FaultKind::Damaged, key, Some(detail)),
+            None => drop(lock(&self.report).edited.insert(key.to_owned())),
+        }
+    }
+
+    fn check_groups(&self, outline: &Outline) -> Result<()> {
+        for document in self.changed_documents(outline.hash, outline.documents.clone())? {
+            let (key, mut damage) = (document.0.clone(), unreadable(false, document));
+            if damage.is_none() && [ZARR_JSON, ZMETADATA].contains(&key.as_str()) {
+                // xarray takes shapes and codecs from the consolidated copy.
+                damage = match Tree::read(&**self.store)
+                    .and_then(|it| it.consolidation_conflicts(&**self.store))
+                {
+                    Ok(conflicts) => conflicts.first().map(ToString::to_string),
+                    Err(Error::Source { problem, .. }) => Some(problem),
+                    Err(error) => return Err(error),
                 };
-                let mut listed: BTreeMap<_, _> = listed.into_iter().flatten().collect();
-                batch.extend(page.iter().map(|entry| (entry.clone(), listed.remove(&entry.index))));
-                listed.keys().for_each(|index| self.note(FaultKind::Stray, &manifest.key(index), None));
-                if batch.len() >= manifest.batch_length() {
-                    check_batch(std::mem::take(&mut batch))?;
-                }
-                let mut report = lock(&self.report);
-                report.stray_chunk =
-                    report.stray_chunk.take().or(listed.keys().next().map(|index| manifest.key(index)));
-                report.objects += page.len() as u64;
-                report.stored_bytes =
-                    page.iter().fold(report.stored_bytes, |sum, it| sum.saturating_add(it.bytes));
             }
-            Ok(())
-        })?;
-        check_batch(batch)
-    }
-
-    fn check_object(
-        &self,
-        manifest: &ArrayManifest,
-        entry: &Entry,
-        listed_bytes: Option<u64>,
-        pool: &ThreadPool<'_>,
-    ) -> Result<()> {
-        let found = manifest.scan(&entry.index, listed_bytes.or(Some(entry.bytes)), &mut |piece| {
-            pool.advance(piece.len() as u64);
-            pool.check()
-        })?;
-        match found {
-            None => self.note(FaultKind::Missing, &manifest.key(&entry.index), None),
-            Some(found) if found != *entry => {
-                self.note(
-                    FaultKind::Damaged,
-                    &manifest.key(&entry.index),
-                    Some(damage(manifest, entry, &found)),
-                );
-            }
-            Some(_) => {}
+            self.note_changed(&key, damage);
         }
         Ok(())
     }
+
+    fn check_array(&self, manifest: &ArrayManifest, room: u64, lane: &mut Lane<'_>) -> Result<()> {
+        for document in self.changed_documents(manifest.hash(), manifest.documents())? {
+            let key = document.0.clone();
+            self.note_changed(
+                &key,
+                changed_field(manifest, &document).or_else(|| unreadable(true, document)),
+            );
+        }
+        // A v2 array gains a document with its first attribute.
+        let own = [HEAD, OUTLINE, RECEIPTS, ZATTRS].map(|name| join_path(&manifest.path, name));
+        let known: HashSet<_> =
+            manifest.documents().map(|it| it.0).chain(manifest.pages.keys()).chain(own).collect();
+        let check = ObjectCheck { trust: Trust::Nothing, beyond: &[], room };
+        let recorded = manifest.check_objects(check, lane, &|discrepancy| {
+            match discrepancy {
+                Discrepancy::Object { index, recorded, found } => {
+                    let (kind, detail) = match (recorded, found) {
+                        (Some(recorded), Some(found)) => {
+                            (FaultKind::Damaged, Some(damage(manifest, recorded, &found)))
+                        }
+                        (Some(_), None) => (FaultKind::Missing, None),
+                        (None, _) => (FaultKind::Stray, None),
+                    };
+                    self.note(kind, &manifest.key(index), detail);
+                }
+                Discrepancy::Page { key, .. } => self.note_unusable(key)?,
+                Discrepancy::OtherFile(key) if known.contains(key) || is_own(key) => {}
+                Discrepancy::OtherFile(key) => self.note(FaultKind::Stray, key, None),
+            }
+            Ok(())
+        })?;
+        let mut report = lock(&self.report);
+        report.objects += recorded.objects;
+        report.stored_bytes = report.stored_bytes.saturating_add(recorded.bytes);
+        Ok(())
+    }
+}
+
+/// Why a document cannot be read, if it cannot.
+fn unreadable(is_array: bool, document: Document) -> Option<String> {
+    node_fields(is_array, &[document]).err().map(|_| "it is not a valid document".into())
+}
+
+/// The first field, other than the attributes, in which an array's document departs from its manifest.
+fn changed_field(manifest: &ArrayManifest, (key, bytes): &Document) -> Option<String> {
+    let found = array_document(bytes).ok().filter(|_| split_path(key).1 != ZATTRS)?;
+    let recorded = &manifest.head.array;
+    let mut names = recorded.as_object()?.keys().chain(found.as_object()?.keys());
+    let name = names.find(|name| !same_meaning(&recorded[*name], &found[*name]))?;
+    // A default that only one of them spells out is no change.
+    (!same_meaning(recorded, &found)).then(|| format!("its {name} has changed"))
 }
 
 /// The lock and the work of an unfinished change.

@@ -19,6 +19,8 @@ use crate::{Error, Result};
 pub const VERSION: u32 = 1;
 pub const HEAD: &str = ".zarrsmith-manifest.json";
 pub const PAGES: &str = ".zarrsmith-pages";
+/// Tells `append` which files it has taken in. It belongs to one copy of a store, and is safe to lose.
+pub const RECEIPTS: &str = ".zarrsmith-receipts.json";
 const CHUNKS_PER_PAGE: u64 = 1024;
 
 /// The place of an object in its array's grid, or of a page among the pages.
@@ -101,6 +103,12 @@ pub fn page_of(object: &[u64], page_shape: &[u64]) -> Index {
 /// The most memory that a page takes, as entries or as text.
 pub fn page_bytes(grid: &ObjectGrid) -> u64 {
     (CHUNKS_PER_PAGE * (128 + 8 * grid.shape.len() as u64)).max(72 * grid.chunks_per_object())
+}
+
+/// The same for an array that may be too small to fill a page.
+pub fn filled_page_bytes(grid: &ObjectGrid) -> u64 {
+    let entry = 128 + 8 * grid.shape.len() as u64 + 72 * grid.chunks_per_object();
+    grid.all_objects().volume().saturating_mul(entry).min(page_bytes(grid))
 }
 
 /// The key of a page of the array at `path`.

@@ -11,12 +11,12 @@ use crate::error::Place;
 use crate::model::{join_path, split_path};
 use crate::store::OWN_FOLDER;
 use crate::store::{ByteRange, Store};
+use crate::zarr::keys::GROUP_DOCUMENTS;
+use crate::zarr::metadata::if_listable;
 use crate::zarr::objects::Hierarchy;
 use crate::{Error, Result};
 
 pub const OUTLINE: &str = ".zarrsmith-outline.json";
-/// The names that a group's documents can have. Each of the later ones makes a store open.
-pub const GROUP_DOCUMENTS: [&str; 4] = [".zattrs", ".zmetadata", ".zgroup", "zarr.json"];
 
 /// The arrays of a store, and the documents of its groups.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,29 +46,25 @@ impl Outline {
 
     /// The outline of `store`, if it has one. It is found even where the store's metadata is damaged.
     pub fn find(store: &dyn Store) -> Result<Option<Self>> {
-        let damage = match Hierarchy::read(store) {
-            Ok(hierarchy) => match Self::find_in(store, &hierarchy.arrays)? {
-                Some(outline) => return Ok(Some(outline)),
-                None => None,
-            },
-            Err(error @ Error::Source { .. }) => Some(error),
-            Err(error) => return Err(error),
-        };
-        // The first array may have lost its documents.
-        let mut folders = Vec::new();
-        crate::zarr::nodes::if_listable(store.list("", &mut |key, _| {
-            folders.extend(Some(split_path(key)).filter(|it| it.1 == OUTLINE).map(|it| it.0.to_owned()));
-        }))?;
-        folders.sort();
-        match (Self::find_in(store, &folders)?, damage) {
-            (None, Some(error)) => Err(error),
-            (outline, _) => Ok(outline),
+        match Hierarchy::read(store) {
+            Ok(hierarchy) => Self::find_among(store, &hierarchy.arrays),
+            Err(damage @ Error::Source { .. }) => Self::find_among(store, &[])?.map(Some).ok_or(damage),
+            Err(error) => Err(error),
         }
     }
 
-    /// The same, but its absence is an error.
-    pub fn require(store: &dyn Store) -> Result<Self> {
-        Self::find(store)?.ok_or_else(|| absent(store))
+    /// The same for a store whose `arrays` are known.
+    pub(crate) fn find_among(store: &dyn Store, arrays: &[String]) -> Result<Option<Self>> {
+        if let Some(outline) = Self::find_in(store, arrays)? {
+            return Ok(Some(outline));
+        }
+        // The first array may have lost its documents.
+        let mut folders = Vec::new();
+        if_listable(store.list("", &mut |key, _| {
+            folders.extend(Some(split_path(key)).filter(|it| it.1 == OUTLINE).map(|it| it.0.to_owned()));
+        }))?;
+        folders.sort();
+        Self::find_in(store, &folders)
     }
 
     /// The outline in the first of `folders` that has this store's, and not that of a store around it.
@@ -121,6 +117,21 @@ impl Outline {
 pub(super) fn absent(store: &dyn Store) -> Error {
     let remedy = "Name the store's top folder, or give it one with `zarrsmith manifest`.";
     Place::file(store.location()).error("has no manifest", remedy)
+}
+
+/// Adds arrays that have saved their own manifests to the outline, if the store has one.
+pub fn record_arrays(store: &dyn Store, new_paths: &[String]) -> Result<()> {
+    let Some(old) = Outline::find(store)? else { return Ok(()) };
+    let mut new = old.clone();
+    new.arrays.extend_from_slice(new_paths);
+    new.arrays.sort();
+    new.arrays.dedup();
+    if new == old {
+        return Ok(());
+    }
+    // The first array holds it. Until the old one is deleted, the new one is found first.
+    new.write(store)?;
+    old.key().filter(|_| old.key() != new.key()).map_or(Ok(()), |key| store.delete(&key))
 }
 
 /// Records the new `documents` of groups in the manifest of a store with these arrays. Those of arrays are

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
 
-use super::HashKind;
 use super::format::{self, Entry, Index, Page, page_key, page_of};
+use super::{HashKind, Overlay};
 use crate::Result;
 use crate::codec::hash::Digest;
 use crate::lock;
@@ -21,6 +21,8 @@ pub struct Pages {
     path: String,
     hash: HashKind,
     pub shape: Vec<u64>,
+    /// Takes the pages that are written, and is asked first for those that are read.
+    pub overlay: Option<Arc<Overlay>>,
     capacity: usize,
     state: Mutex<State>,
 }
@@ -49,7 +51,15 @@ impl Pages {
                 .insert(vec![0; head.page_shape.len()], (Arc::new(std::mem::take(&mut head.objects)), true));
         }
         let (shape, capacity) = (head.page_shape.clone(), (CACHE_BYTES / page_bytes).max(1) as usize);
-        Self { store, path: path.to_owned(), hash: head.hash, shape, capacity, state: Mutex::new(state) }
+        Self {
+            store,
+            path: path.to_owned(),
+            hash: head.hash,
+            shape,
+            overlay: None,
+            capacity,
+            state: Mutex::new(state),
+        }
     }
 
     /// Every page that has any object, with its hash if it is in a file as it stands.
@@ -71,7 +81,11 @@ impl Pages {
         let unusable = |problem| {
             format::unusable(&*self.store, &key, format_args!("this page of the manifest is {problem}"))
         };
-        let bytes = self.store.get(&key, ByteRange::Whole)?.ok_or_else(|| unusable("missing"))?;
+        let bytes = match &self.overlay {
+            Some(overlay) => overlay.get(&*self.store, &key)?,
+            None => self.store.get(&key, ByteRange::Whole)?,
+        };
+        let bytes = bytes.ok_or_else(|| unusable("missing"))?;
         let page =
             (self.hash.digest(&bytes) == *digest).then(|| serde_json::from_slice(&bytes).ok()).flatten();
         page.filter(|page| is_sound(page, index, &self.shape)).ok_or_else(|| unusable("damaged"))
@@ -83,7 +97,12 @@ impl Pages {
         }
         let bytes = format::encode(page)?;
         let digest = self.hash.digest(&bytes);
-        self.store.put(&page_key(&self.path, index, &digest), &bytes).map(|()| Some(digest))
+        let key = page_key(&self.path, index, &digest);
+        match &self.overlay {
+            Some(overlay) => overlay.put(&key, &bytes)?,
+            None => self.store.put(&key, &bytes)?,
+        }
+        Ok(Some(digest))
     }
 
     fn note_written(&self, state: &mut State, index: &[u64], digest: Option<Digest>) {
@@ -127,6 +146,17 @@ impl Pages {
             return Ok(Arc::default());
         }
         Ok(self.load(&mut state, index)?.0.clone())
+    }
+
+    /// The same for a caller that keeps it. Threads do not wait for each other.
+    pub fn get_uncached(&self, index: &[u64]) -> Result<Arc<Page>> {
+        let state = lock(&self.state);
+        if let Some((page, _)) = state.cache.get(index) {
+            return Ok(page.clone());
+        }
+        let digest = state.written.get(index).copied();
+        drop(state);
+        Ok(Arc::new(digest.map(|digest| self.fetch(index, &digest)).transpose()?.unwrap_or_default()))
     }
 
     /// Reads the entry of an object, if it exists.

@@ -3,31 +3,30 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::StoredArray;
+use super::{ReaderState, StoredArray};
 use crate::Result;
 use crate::layout::{Grid, Region};
 use crate::model::block::{Scratch, Window};
-use crate::source::zarr::reader::ZarrReader;
+use crate::source::zarr::place::Placer;
 use crate::source::{ArrayReader, ChunkRequest};
 use crate::store::ByteRange;
-use crate::zarr::shard::IndexCache;
 
 /// The stored chunks of one array, by their index in the grid of chunks.
 pub struct RawChunks {
     array: Arc<StoredArray>,
-    reader: ZarrReader,
-    indexes: IndexCache,
+    placer: Placer,
+    state: ReaderState,
     pub chunks: Grid,
     pub objects: Grid,
 }
 
 impl RawChunks {
-    pub(in crate::source::zarr) fn new(array: Arc<StoredArray>) -> Self {
+    pub(in crate::source::zarr) fn new(array: Arc<StoredArray>, state: ReaderState) -> Self {
         Self {
-            reader: ZarrReader::new(array.clone()),
-            indexes: IndexCache::default(),
-            chunks: array.encoding.chunk_grid(),
-            objects: array.encoding.objects.clone(),
+            placer: Placer::new(array.clone()),
+            state,
+            chunks: array.metadata.chunk_grid(),
+            objects: array.metadata.objects.clone(),
             array,
         }
     }
@@ -43,18 +42,17 @@ impl RawChunks {
 
     /// Where a chunk lies in its shard, unless it is absent or there are no shards.
     pub fn range(&self, chunk: &[u64]) -> Result<Option<Range<u64>>> {
-        let Some(sharding) = &self.array.encoding.sharding else { return Ok(None) };
+        let Some(sharding) = &self.array.metadata.sharding else { return Ok(None) };
         let shard = self.object_of(chunk);
         let (key, slots) = (self.key(&shard), self.chunks.cells(&self.objects.cell(&shard)));
-        let index = self.array.shard_index(sharding, &shard, &self.indexes)?;
+        let index = self.array.shard_index(sharding, &shard, &self.state.indexes)?;
         self.array.range_in(&key, index.as_deref(), slots.position_of(chunk))
     }
 
     /// Fetches bytes of the shard that holds `chunk`.
     pub fn fetch_range(&self, chunk: &[u64], range: Range<u64>) -> Result<Vec<u8>> {
         let (array, key) = (&self.array, self.key(&self.object_of(chunk)));
-        let bytes =
-            array.store.get(&key, ByteRange::Range(range)).map_err(|it| array.if_cut_off(&key, it))?;
+        let bytes = array.fetch_one(&key, ByteRange::Range(range))?;
         bytes.ok_or_else(|| array.damaged(&key, "it vanished while it was read"))
     }
 
@@ -66,9 +64,9 @@ impl RawChunks {
     ) -> Result<Vec<Option<Vec<u8>>>> {
         let mut found = vec![None; chunks.len()];
         let wanted = chunks.iter().enumerate().filter(|(_, chunk)| is_wanted(chunk));
-        if self.array.encoding.sharding.is_none() {
+        if self.array.metadata.sharding.is_none() {
             for (position, chunk) in wanted {
-                found[position] = self.array.store.get(&self.key(chunk), ByteRange::Whole)?;
+                found[position] = self.array.fetch_one(&self.key(chunk), ByteRange::Whole)?;
             }
             return Ok(found);
         }
@@ -88,35 +86,36 @@ impl RawChunks {
         Ok(found)
     }
 
-    /// How many bytes a chunk has, unless it is absent.
-    pub fn length(&self, chunk: &[u64]) -> Result<Option<u64>> {
-        match self.array.encoding.sharding {
-            Some(_) => Ok(self.range(chunk)?.map(|range| range.end - range.start)),
-            None => self.array.store.size(&self.key(chunk)),
-        }
-    }
-
     /// Fills the chunk's share of `window` from what [`Self::fetch`] gave.
     pub fn decode(&self, chunk: &[u64], bytes: Option<Vec<u8>>, window: &mut Window<'_>) -> Result<()> {
         let (key, region) = (self.key(&self.object_of(chunk)), self.chunks.cell(chunk));
-        self.array
-            .deliver(&key, &region, bytes, &mut |region, bytes| self.reader.place(window, region, bytes))
+        let mut place = |region: &Region, bytes: Option<&[u8]>| self.placer.place(window, region, bytes);
+        self.array.deliver(&key, &region, bytes.as_deref(), &mut Scratch::default(), &mut place)
     }
 }
 
 /// A reader that can also hand over chunks as they are.
 impl ArrayReader for RawChunks {
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
-        self.reader.read(window, scratch)
+        let region = window.region().clone();
+        self.array.visit_chunks(&region, &self.state, scratch, &mut |chunk, bytes| {
+            self.placer.place(window, chunk, bytes)
+        })
     }
 
     fn copy(&self, chunk: &ChunkRequest, out: &mut [u8]) -> Result<Option<usize>> {
-        let encoding = &self.array.encoding;
-        let index = chunk.index_in(&self.chunks, &Region::whole(&encoding.shape));
-        let Some(index) = index.filter(|_| encoding.codec() == Some(chunk.codec)) else { return Ok(None) };
+        let metadata = &self.array.metadata;
+        let index = chunk.index_in(&self.chunks, &Region::whole(&metadata.shape));
+        let Some(index) = index.filter(|_| metadata.codec() == Some(chunk.codec)) else { return Ok(None) };
+        let bytes = self.fetch(std::slice::from_ref(&index), |_| true)?.pop().flatten();
+        self.array.require_recorded(
+            &self.state,
+            &self.key(&self.object_of(&index)),
+            &index,
+            bytes.as_deref(),
+        )?;
         // An empty object is damage, which decoding reports.
-        let bytes = self.fetch(&[index], |_| true)?.pop().flatten().filter(|it| !it.is_empty());
-        Ok(bytes.and_then(|bytes| {
+        Ok(bytes.filter(|it| !it.is_empty()).and_then(|bytes| {
             out.get_mut(..bytes.len()).map(|it| it.copy_from_slice(&bytes)).map(|()| bytes.len())
         }))
     }

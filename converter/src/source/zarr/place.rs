@@ -3,32 +3,25 @@
 use std::sync::Arc;
 
 use super::chunks::StoredArray;
-use crate::Result;
+use crate::codec::strings::{decode_utf32, split_strings};
 use crate::layout::Region;
-use crate::model::block::{Scratch, Window, strides};
-use crate::source::ArrayReader;
-use crate::zarr::element::{Form, decode_utf32, split_strings};
-use crate::zarr::encoding::Encoding;
-use crate::zarr::metadata::fill;
-use crate::zarr::shard::IndexCache;
+use crate::model::block::{Window, strides};
+use crate::zarr::metadata::{ArrayMetadata, Form};
 
-pub struct ZarrReader {
+/// Copies the decoded chunks of one array into windows.
+pub struct Placer {
     array: Arc<StoredArray>,
-    indexes: IndexCache,
     fill: Vec<u8>,
 }
 
-impl ZarrReader {
+impl Placer {
     pub fn new(array: Arc<StoredArray>) -> Self {
-        let Encoding { element, fill, .. } = &array.encoding;
-        // Without a fill value, an absent v2 chunk is undefined; zarr-python reads zeros.
-        let fill = fill.clone().unwrap_or_else(|| fill::zero(&element.data_type));
-        Self { indexes: IndexCache::default(), fill, array }
+        Self { fill: array.fill(), array }
     }
 
     /// The distance in `chunk` between neighbours along each axis, in elements of a block.
     fn strides(&self, chunk: &Region) -> Vec<usize> {
-        let Encoding { order, element, .. } = &self.array.encoding;
+        let ArrayMetadata { order, element, .. } = &self.array.metadata;
         let stored_shape: Vec<_> = order.iter().map(|&axis| chunk.shape[axis]).collect();
         let mut by_axis = vec![0; order.len()];
         for (&axis, stride) in order.iter().zip(strides(&stored_shape, element.data_type.size())) {
@@ -39,7 +32,7 @@ impl ZarrReader {
 
     /// Sets `part` from the decoded `bytes` of the `chunk` that holds it.
     fn copy(&self, part: &mut Window<'_>, chunk: &Region, bytes: &[u8]) -> Result<(), &'static str> {
-        let (element, strides) = (&self.array.encoding.element, self.strides(chunk));
+        let (element, strides) = (&self.array.metadata.element, self.strides(chunk));
         let steps =
             part.region().start.iter().zip(&chunk.start).map(|(start, origin)| (start - origin) as usize);
         let first: usize = steps.zip(&strides).map(|(steps, stride)| steps * stride).sum();
@@ -76,18 +69,11 @@ impl ZarrReader {
         let mut part = window.part(chunk);
         match bytes {
             Some(bytes) => self.copy(&mut part, chunk, bytes)?,
-            None if self.array.encoding.element.data_type.is_variable() => {
+            None if self.array.metadata.element.data_type.is_variable() => {
                 part.fill(&part.heap().add(&self.fill))
             }
             None => part.fill(&self.fill),
         }
         Ok(())
-    }
-}
-
-impl ArrayReader for ZarrReader {
-    fn read(&self, window: &mut Window<'_>, _: &mut Scratch) -> Result<()> {
-        let region = window.region().clone();
-        self.array.visit_chunks(&region, &self.indexes, &mut |chunk, bytes| self.place(window, chunk, bytes))
     }
 }
