@@ -55,7 +55,7 @@ impl Output {
             ..Context::default()
         })?;
         report.warnings().iter().for_each(|warning| self.warn(warning));
-        report.notes().iter().for_each(|note| self.note(&format!("note: {note}")));
+        report.notes().iter().for_each(|note| self.note(&format!("warning: {note}")));
         Ok(report)
     }
 

@@ -1,6 +1,8 @@
 """Turns Python's forms of values into the texts that a request's fields are read from. The library checks them."""
 
+import datetime
 import difflib
+import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
@@ -120,7 +122,7 @@ def ranges(value: Any) -> list[str]:
             raise UsageError(f"the range for {name} is a list. Give an index, a slice, or a tuple (start, stop).")
         bounds = item if isinstance(item, tuple) else (item,)
         if any(isinstance(it, Real) and not isinstance(it, Integral) for it in bounds):
-            raise UsageError(f"the range for {name} takes indices, not coordinate values. Give whole numbers.")
+            raise UsageError(f"the range for {name} takes indices. Give whole numbers, or coordinate values in sel=.")
         return ":".join("" if it is None else text(it) for it in bounds)
 
     return [f"{name}={span(name, it)}" for name, it in value.items()] if isinstance(value, Mapping) else each(value)
@@ -139,16 +141,74 @@ def per_variable(value: Any) -> list[str]:
     return specs
 
 
+def assignments(value: Any) -> list[str]:
+    return [f"{key}={text(it)}" for key, it in value.items()] if isinstance(value, Mapping) else each(value)
+
+
+def attributes(value: Any, node: str = "") -> list[str]:
+    """A key with a mapping names a variable or group. A value keeps its type, and None removes the attribute."""
+    if not isinstance(value, Mapping):
+        return each(value)
+    specs = []
+    for key, item in value.items():
+        if isinstance(item, Mapping) and not node and ":" not in key:
+            specs += attributes(item, f"{key}:")
+        else:
+            specs.append(f"{node}{key}:={json.dumps(item, default=as_builtin)}")
+    return specs
+
+
+def as_builtin(value: Any) -> Any:
+    if not hasattr(value, "tolist") or getattr(value.dtype, "kind", "") in "mM":
+        raise TypeError(f"an attribute is a text, a number or a list of those, not {value!r}")
+    return value.tolist()
+
+
+def coordinate_value(value: Any) -> str:
+    if isinstance(value, datetime.timedelta) or getattr(getattr(value, "dtype", None), "kind", "") == "m":
+        raise UsageError(f"sel: give {value!r} as a number in the coordinate's own units.")
+    if getattr(value, "ndim", None) == 0:
+        # A DataArray or an array of one value.
+        value = getattr(value, "values", value)[()]
+    return "" if value is None else value.isoformat() if hasattr(value, "isoformat") else text(value)
+
+
+def coordinate_ranges(value: Any) -> list[str]:
+    """A slice or a tuple is a range, as in xarray's `sel`, and a list names single values."""
+
+    def spans(name: str, item: Any) -> list[str]:
+        if isinstance(item, slice | tuple):
+            ends = item if isinstance(item, tuple) else (item.start, item.stop, item.step)[: 3 if item.step else 2]
+            if len(ends) != 2:
+                raise UsageError(f"sel: the range for {name} takes two ends and no step. Give single values as a list.")
+            return ["..".join(map(coordinate_value, ends))]
+        if not is_list(item) or getattr(item, "ndim", None) == 0:
+            return [coordinate_value(item)]
+        if not (found := [span for it in item for span in spans(name, it)]):
+            raise UsageError(f"sel: the list for {name} is empty, which selects nothing.")
+        return found
+
+    if not isinstance(value, Mapping):
+        return each(value)
+    return [f"{name}={span}" for name, item in value.items() for span in spans(name, item)]
+
+
 SPELLINGS: dict[str, Callable[[Any], list[str]]] = {
+    "attr": attributes,
     "axes": pairs,
     "chunks": shapes,
+    "concat": lambda value: [",".join(each(value))],
     "drop": names,
+    "label": assignments,
     "layout": layouts,
     "mix": pairs,
     "precision": per_variable,
     "region": ranges,
+    "rename": assignments,
     "resampling": per_variable,
+    "sel": coordinate_ranges,
     "select": ranges,
     "shards": shapes,
+    "unpack": per_variable,
     "vars": names,
 }

@@ -5,7 +5,7 @@ Any option also takes the text that the command does. None leaves an option at i
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Literal, TypeAlias, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
 
 Location: TypeAlias = str | PathLike[str]
 """A path or a URL."""
@@ -36,14 +36,31 @@ class BucketOptions(TypedDict, total=False):
 
 
 class InputOptions(BucketOptions, total=False):
-    """What to take of the sources, and how to join them."""
+    """What to take of the sources, how to change each file, and how to join them."""
 
     vars: Names | None
     drop: Names | None
     group: str | None
     select: Ranges | None
     allow_outside: bool
-    concat: str | None
+    rename: Names | Mapping[str, str] | None
+    """`{"valid_time": "time"}`: a variable, a dimension or both, in every file that has it."""
+    attr: Names | Mapping[str, Any] | None
+    """`{"title": "Rain", "sst": {"units": "K"}}` or `{"sst:units": "K"}`. None removes an attribute."""
+    unpack: Names | Mapping[str, str] | None
+    """`"float32"` or `{"t2m": "float64"}`: store packed integers as floats."""
+    label: Names | Mapping[str, str] | None
+    """`{"time": "date:%Y%m%d"}`: each file's place along a dimension. Also `attr:`, `var:`, `regex:` and `number:`."""
+    wrap_lon: Literal[180, 360] | None
+    """Longitudes from -180 or from 0, with the data rolled to match."""
+    sel: Names | Mapping[str, Any] | None
+    """By coordinate value: `{"lat": slice(30, 60), "time": "2020-01", "level": [500, 850]}`. Both ends count."""
+    concat: Names | None
+    """The dimensions to join along, which may be new: `"time"` or `["member", "time"]`."""
+    pad: Names | None
+    """Dimensions in whose length the files may differ. The rest is missing."""
+    every: str | None
+    """`"1d"`, `"6h"`, `"30min"`, `"1month"` or `"1year"`: a regular time axis, with a missing step for each gap."""
     overlap: Literal["refuse", "first", "last"] | None
     tolerance: float | None
     fill_missing: bool

@@ -37,6 +37,16 @@ pub struct EditRequest {
 }
 
 /// Adds the new steps of files to a store. If anything is refused, nothing is changed.
+///
+/// ```no_run
+/// use zarrsmith_converter::{AppendRequest, Context, Request};
+///
+/// let mut request = AppendRequest::default();
+/// request.edit.sources.push("days/*.nc".into());
+/// request.edit.destination = "cube.zarr".into();
+/// println!("{} new steps", request.run(&Context::default())?.appended_steps);
+/// # Ok::<(), zarrsmith_converter::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct AppendRequest {

@@ -8,6 +8,16 @@ use crate::zarr::manifest::{StoreReport, verify_store};
 use crate::{Error, Provenance, Result, store};
 
 /// Compares a store with its sources, or with its own manifest. A difference is a report and no error.
+///
+/// ```no_run
+/// use zarrsmith_converter::{Context, Request, Verification, VerifyRequest};
+///
+/// let request = VerifyRequest { sources: vec!["sst.nc".into()], store: "sst.zarr".into(), ..Default::default() };
+/// if let Verification::AgainstSource { report, .. } = request.run(&Context::default())? {
+///     assert!(report.equal, "{:?}", report.differences);
+/// }
+/// # Ok::<(), zarrsmith_converter::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct VerifyRequest {
