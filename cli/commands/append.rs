@@ -11,14 +11,17 @@ Examples:
   zarrsmith append today.nc cube.zarr
   zarrsmith append 'days/2026-*.nc' s3://bucket/cube.zarr
 
-Steps that the store has already are skipped if their values are the same, and refused if not.
-What was selected for the store is selected of the new sources too.";
+Steps that the store has are skipped if their values are the same, filled if they are blank, and otherwise
+refused unless --replace is given. The options that the store records apply to the new sources too.";
 
-/// Add the new steps of files to the end of a store
+/// Add the steps and variables of files that a store lacks
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, override_usage = "zarrsmith append [OPTIONS] <SOURCE>... <DEST>")]
 pub struct Args {
-    /// Where the dimension has no coordinate, append steps even if they equal the store's last ones
+    /// Also replace the steps that the store has with other values
+    #[arg(long)]
+    replace: bool,
+    /// Where steps have no label, append files even if the store has files of their names
     #[arg(long)]
     allow_repeats: bool,
     #[command(flatten)]
@@ -26,19 +29,36 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let report =
-        output.run(&AppendRequest { edit: args.edit.request()?, allow_repeats: args.allow_repeats })?;
+    let report = output.run(&AppendRequest {
+        edit: args.edit.request()?,
+        replace: args.replace,
+        allow_repeats: args.allow_repeats,
+    })?;
     output.summary(&report, || edit::summary(&report.edit, &headline(&report)))?;
     Ok(Status::Done)
 }
 
 fn headline(report: &AppendReport) -> String {
     let AppendReport { dimension, length, edit, .. } = report;
-    let (verb, steps) =
-        (if edit.dry_run { "Would append" } else { "Appended" }, counted(report.appended_steps, "step"));
-    let skipped = match report.skipped_steps {
-        0 => String::new(),
-        count => format!(" Skipped {} that it had already.", counted(count, "step")),
+    let [append, fill, replace, skip, add] = match edit.dry_run {
+        true => ["Would append", "Would fill", "Would replace", "Would skip", "Would add"],
+        false => ["Appended", "Filled", "Replaced", "Skipped", "Added"],
     };
-    format!("{verb} {steps} to {}, for {dimension}={length}.{skipped}", edit.destination)
+    let steps = |count| counted(count, "step");
+    let mut text = format!(
+        "{append} {} to {}, for {dimension}={length}.",
+        steps(report.appended_steps),
+        edit.destination
+    );
+    for (verb, count, which) in [
+        (fill, report.filled_steps, " that had blanks"),
+        (replace, report.replaced_steps, ""),
+        (skip, report.skipped_steps, " that it had already"),
+    ] {
+        text.extend((count > 0).then(|| format!(" {verb} {}{which}.", steps(count))));
+    }
+    if !report.added_variables.is_empty() {
+        text += &format!(" {add} {}.", report.added_variables.join(", "));
+    }
+    text
 }

@@ -10,7 +10,7 @@ use crate::flags::precision::{self, PrecisionArgs};
 use crate::flags::pyramid::{self, PyramidArgs};
 use crate::flags::route::RouteArgs;
 use crate::print::output::{Output, Status};
-use crate::print::table::{counted, headings, shape, size, table};
+use crate::print::table::{counted, headings, listed, shape, size, table};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -170,9 +170,11 @@ pub fn summary(report: &ConvertReport) -> String {
             ),
         ],
     };
-    if let Some(join) = &report.join {
+    if let Some(join) = report.join.as_ref().filter(|it| it.files > 1 || it.dimension.is_some()) {
         let unpacked = join.unpacked.iter().map(|it| format!(" {it} is unpacked, as its packing differs."));
-        lines.push(format!("From {join}.{}", unpacked.collect::<String>()));
+        let left_out = (join.left_out_steps > 0)
+            .then(|| format!(" Left out {}.", counted(join.left_out_steps, "repeated step")));
+        lines.push(format!("From {join}.{}", unpacked.chain(left_out).collect::<String>()));
     }
     lines.extend(report.pyramid.as_ref().map(pyramid::summary));
     if report.scratch_bytes > 0 {
@@ -191,5 +193,8 @@ pub fn summary(report: &ConvertReport) -> String {
             precision::proviso(&report.precision)
         ));
     }
-    format!("{}\n{}{}\n", table(&rows), precision::summary(&report.precision), lines.join("\n"))
+    let coordinates = listed(report.coordinates.iter());
+    let coordinates =
+        if coordinates.is_empty() { coordinates } else { format!("Coordinates:\n{coordinates}\n") };
+    format!("{}\n{coordinates}{}{}\n", table(&rows), precision::summary(&report.precision), lines.join("\n"))
 }

@@ -15,7 +15,7 @@ pub struct EditArgs {
     /// Make every check and count the dirty chunks, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Fetch the chunks of a remote store even where its manifest says that they are equal
+    /// Compare every file with the store, also those that it has taken before and that have not changed since
     #[arg(long)]
     reread: bool,
     /// Give up an unfinished append or update that this command does not cover

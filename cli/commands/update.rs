@@ -16,7 +16,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, override_usage = "zarrsmith update [OPTIONS] <SOURCE>... <DEST>")]
 pub struct Args {
-    /// Only these indices of the store. The source has the store's shape, or just this region's. Repeatable
+    /// Only these indices of the store. Without it, the source's coordinates say where its values go. Repeatable
     #[arg(long, value_name = "DIM=START:STOP", value_delimiter = ',')]
     region: Vec<IndexRange>,
     #[command(flatten)]

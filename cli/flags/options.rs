@@ -43,7 +43,7 @@ pub struct SelectionArgs {
     /// Only this group, which becomes the root
     #[arg(long, value_name = "PATH")]
     group: Option<String>,
-    /// Only these indices, as in time=0:24. Repeatable
+    /// Only these indices, as in time=0:24; --sel takes coordinate values. Repeatable
     #[arg(long, value_name = "DIM=START:STOP", value_delimiter = ',')]
     select: Vec<IndexRange>,
 }

@@ -62,7 +62,7 @@ pub use request::{
 pub use engine::resources::parse_size;
 pub use layout::{Codec, ShapeSpec, Shuffle, ZarrFormat};
 pub use model::{AttributeChange, FloatType, Rename, Reshaping, ValueRanges, WrapLon};
-pub use model::{AxisNames, IndexRange, JoinWishes, Overlap, PerVariable, Selection};
+pub use model::{AxisNames, Every, IndexRange, JoinWishes, Label, Overlap, PerVariable, Selection};
 pub use plan::{Part, ReadPath};
 pub use request::CodecChoice;
 pub use source::{Source, serve_as_worker, set_worker_command};

@@ -117,7 +117,11 @@ def append(
     progress: bool | None = None,
     **options: Unpack[keywords.AppendOptions],
 ) -> results.Append:
-    """Adds the new steps of `sources` to the end of `store`. Steps that are there with the same values are skipped."""
+    """Adds the steps and variables of `sources` that `store` lacks.
+
+    Steps that it has are skipped if their values are the same, filled if they are blank, and otherwise refused
+    unless `replace=True`.
+    """
     with Session(storage_options, progress) as session:
         fields = session.fields("append", keywords.AppendOptions, options)
         return results.Append.from_json(_edit(session, "append", fields, gather(sources), store))

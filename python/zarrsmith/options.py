@@ -120,6 +120,8 @@ class EditOptions(VerifyOptions, total=False):
 class AppendOptions(EditOptions, total=False):
     """For `append`."""
 
+    replace: bool
+    """Also replace the steps that the store has with other values."""
     allow_repeats: bool
 
 

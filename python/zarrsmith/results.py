@@ -108,6 +108,18 @@ class Group(Result):
 
 
 @dataclass(frozen=True)
+class Extent(Result):
+    """The first and last value of a dimension's coordinate, as messages show them."""
+
+    path: str
+    dimension: str
+    length: int
+    first: str
+    last: str
+    units: str | None
+
+
+@dataclass(frozen=True)
 class Inspection(Result):
     """What a source holds."""
 
@@ -115,6 +127,7 @@ class Inspection(Result):
     format: str
     groups: Table[Group]
     arrays: Table[InspectedArray]
+    coordinates: Table[Extent]
     unsupported: Table[Finding]
 
 
@@ -140,6 +153,7 @@ class Conversion(Result):
     verified: bool
     arrays: Table[ConvertedArray] = field(repr=False)
     precision: Table[Loss]
+    coordinates: Table[Extent] = field(repr=False)
     skipped: Table[Finding]
     warnings: tuple[str, ...]
     bytes: int
@@ -231,6 +245,7 @@ class Update(Rewrite):
     arrays: Table[ChangedArray] = field(repr=False)
     precision: Table[Loss]
     warnings: tuple[str, ...]
+    notes: tuple[str, ...]
     seconds: float
 
 
@@ -241,6 +256,10 @@ class Append(Update):
     dimension: str
     appended_steps: int
     skipped_steps: int
+    filled_steps: int
+    replaced_steps: int
+    blank_steps: int
+    added_variables: tuple[str, ...]
     length: int
 
 

@@ -8,16 +8,28 @@ use serde::{Deserialize, Serialize};
 const LOCAL_PATH: &str = " (on this machine: ";
 
 /// Something that the user is told about one node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub path: String,
     pub reason: String,
+    #[serde(skip)]
+    is_remark: bool,
 }
 
 impl Finding {
     /// A finding about the node at `path`.
     pub fn new(path: &str, reason: impl Into<String>) -> Self {
-        Self { path: path.to_owned(), reason: reason.into() }
+        Self { path: path.to_owned(), reason: reason.into(), is_remark: false }
+    }
+
+    /// A finding by which nothing is lost, so that `--quiet` leaves it out.
+    pub fn remark(path: &str, reason: impl Into<String>) -> Self {
+        Self { is_remark: true, ..Self::new(path, reason) }
+    }
+
+    /// Whether it was made by [`Self::remark`]. One that was saved and read back counts as a loss.
+    pub fn is_remark(&self) -> bool {
+        self.is_remark
     }
 
     /// `reason`, followed by a path that only the user of this machine may see.
@@ -28,6 +40,12 @@ impl Finding {
     /// The finding as a store records it, without such a path.
     pub(crate) fn published(&self) -> Self {
         Self::new(&self.path, self.reason.split(LOCAL_PATH).next().unwrap_or_default())
+    }
+}
+
+impl PartialEq for Finding {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.path, &self.reason) == (&other.path, &other.reason)
     }
 }
 

@@ -26,7 +26,7 @@ pub struct EditRequest {
     pub resources: ResourceOptions,
     #[serde(deserialize_with = "text::one")]
     pub reader: Option<ReadPath>,
-    /// Fetch the chunks of a remote store even where its manifest says that they are equal.
+    /// Compare every file with the store, also those that it has taken before and that have not changed since.
     pub reread: bool,
     /// Give up an unfinished append or update that this request does not cover.
     pub abandon: bool,
@@ -36,7 +36,7 @@ pub struct EditRequest {
     pub no_sync: bool,
 }
 
-/// Adds the new steps of files to a store. If anything is refused, nothing is changed.
+/// Adds the steps and variables of files that a store lacks. If anything is refused, nothing is changed.
 ///
 /// ```no_run
 /// use zarrsmith_converter::{AppendRequest, Context, Request};
@@ -52,7 +52,9 @@ pub struct EditRequest {
 pub struct AppendRequest {
     #[serde(flatten)]
     pub edit: EditRequest,
-    /// Where the dimension has no coordinate, append steps even if they equal the store's last ones.
+    /// Also replace the steps that the store has with other values.
+    pub replace: bool,
+    /// Where steps have no label, append files even if the store has files of their names.
     pub allow_repeats: bool,
 }
 
@@ -62,7 +64,7 @@ pub struct AppendRequest {
 pub struct UpdateRequest {
     #[serde(flatten)]
     pub edit: EditRequest,
-    /// Only these indices of the store.
+    /// Only these indices of the store. Without any, the sources' coordinates say where their values go.
     #[serde(deserialize_with = "text::list")]
     pub region: Vec<IndexRange>,
 }
@@ -109,8 +111,7 @@ impl Request for AppendRequest {
 
     fn run(&self, context: &Context<'_>) -> Result<AppendReport> {
         self.edit.apply(context, |sources, destination, edit| {
-            let options =
-                AppendOptions { edit, allow_repeats: self.allow_repeats, ..AppendOptions::default() };
+            let options = AppendOptions { edit, replace: self.replace, allow_repeats: self.allow_repeats };
             append(sources, destination, &options, context.observer)
         })
     }
@@ -130,6 +131,10 @@ impl Request for UpdateRequest {
 impl Report for EditReport {
     fn warnings(&self) -> Vec<String> {
         self.warnings.clone()
+    }
+
+    fn notes(&self) -> Vec<String> {
+        self.notes.clone()
     }
 }
 

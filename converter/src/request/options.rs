@@ -19,22 +19,6 @@ pub fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error>
     text::one_with(from, parse_size)
 }
 
-fn join_wishes<'de, D: Deserializer<'de>>(from: D) -> Result<JoinWishes, D::Error> {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Keywords {
-        #[serde(deserialize_with = "text::one")]
-        concat: Option<String>,
-        #[serde(deserialize_with = "text::one")]
-        overlap: Option<crate::model::Overlap>,
-        #[serde(deserialize_with = "text::one")]
-        tolerance: Option<f64>,
-        fill_missing: bool,
-    }
-    let Keywords { concat, overlap, tolerance, fill_missing } = Keywords::deserialize(from)?;
-    Ok(JoinWishes { concat, overlap, tolerance, fill_missing, ..JoinWishes::default() })
-}
-
 /// What to take of the sources.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -125,7 +109,7 @@ pub struct InputOptions {
     pub selection: SelectionOptions,
     /// Follow external links, external storage and virtual sources out of the source's folder.
     pub allow_outside: bool,
-    #[serde(flatten, deserialize_with = "join_wishes")]
+    #[serde(flatten)]
     pub join: JoinWishes,
     #[serde(flatten)]
     pub buckets: BucketOptions,
@@ -137,6 +121,7 @@ pub struct InputOptions {
 impl InputOptions {
     /// Checks the options. Copies of remote files will go to `scratch`.
     pub(super) fn open_options(&self, scratch: Option<&Path>, context: &Context<'_>) -> Result<OpenOptions> {
+        self.join.check()?;
         Ok(OpenOptions {
             reach: if self.allow_outside { Reach::Anywhere } else { Reach::Folder },
             remote: self.buckets.for_sources(context)?,
