@@ -29,9 +29,13 @@ pub struct Args {
     /// Count what would be copied and deleted, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Read every object of both stores first, and mend damage in the destination
+    /// Hash every object of both stores, also those that have not changed since the last check, and mend damage in
+    /// the destination
     #[arg(long)]
     verify: bool,
+    /// Read a Zarr source as it is, although another tool has changed it since its manifest was written
+    #[arg(long)]
+    ignore_manifest: bool,
     /// Do not wait for the disk
     #[arg(long)]
     no_sync: bool,
@@ -42,10 +46,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let Args { store: source, destination, overwrite, verify, dry_run, no_sync, .. } = args;
+    let Args { store: source, destination, overwrite, verify, ignore_manifest, dry_run, no_sync, .. } = args;
     let (buckets, resources) = (args.buckets.options(), args.resources.options());
-    let request =
-        SyncRequest { source, destination, overwrite, dry_run, verify, no_sync, buckets, resources };
+    let request = SyncRequest {
+        source,
+        destination,
+        overwrite,
+        dry_run,
+        verify,
+        ignore_manifest,
+        no_sync,
+        buckets,
+        resources,
+    };
     let report = output.run(&request)?;
     output.summary(&report, || summary(&report))?;
     Ok(Status::Done)

@@ -61,8 +61,17 @@ fn against_manifest(location: &str, report: &StoreReport, output: &Output) -> Re
     if report.intact {
         let (arrays, objects) = (counted(report.arrays as u64, "array"), counted(report.objects, "object"));
         let bytes = size(report.stored_bytes);
+        let edited = match report.edited.len() as u64 {
+            0 => String::new(),
+            count => format!(
+                "Another tool has edited attributes in {}, which is no damage.\n",
+                counted(count, "document")
+            ),
+        };
         output.summary(report, || {
-            format!("{location} matches its manifest: {arrays}, {objects} ({bytes}) and all metadata.\n")
+            format!(
+                "{location} matches its manifest: {arrays}, {objects} ({bytes}) and all metadata.\n{edited}"
+            )
         })?;
         return Ok(Status::Done);
     }

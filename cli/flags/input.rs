@@ -13,6 +13,9 @@ pub struct InputArgs {
     /// Follow external links, external storage and virtual sources out of the source's folder
     #[arg(long)]
     allow_outside: bool,
+    /// Read a Zarr source as it is, although another tool has changed it since its manifest was written
+    #[arg(long)]
+    ignore_manifest: bool,
     #[command(flatten)]
     join: JoinArgs,
     #[command(flatten)]
@@ -24,6 +27,7 @@ impl InputArgs {
         InputOptions {
             selection: self.selection.options(),
             allow_outside: self.allow_outside,
+            ignore_manifest: self.ignore_manifest,
             join: self.join.wishes(),
             buckets: self.remote.buckets.options(),
             download_cache: self.remote.download_cache,

@@ -37,7 +37,7 @@ pub struct BucketArgs {
 pub struct RemoteArgs {
     #[command(flatten)]
     pub buckets: BucketArgs,
-    /// Disk space for keeping copies of remote NetCDF and HDF5 files [default: half of what is free]
+    /// Disk space for copies of remote and unpacked files [default: half of what is free]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub download_cache: Option<u64>,
 }

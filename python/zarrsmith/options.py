@@ -43,6 +43,8 @@ class InputOptions(BucketOptions, total=False):
     group: str | None
     select: Ranges | None
     allow_outside: bool
+    ignore_manifest: bool
+    """Read a Zarr source as it is, although another tool has changed it since its manifest was written."""
     rename: Names | Mapping[str, str] | None
     """`{"valid_time": "time"}`: a variable, a dimension or both, in every file that has it."""
     attr: Names | Mapping[str, Any] | None
@@ -135,6 +137,9 @@ class SyncOptions(StoreOptions, total=False):
     """For `sync`."""
 
     overwrite: bool
+    """Also delete arrays, shorten axes, and replace arrays whose grid, codec, type or hash differs."""
+    ignore_manifest: bool
+    """Read a Zarr source as it is, although another tool has changed it since its manifest was written."""
     dry_run: bool
     verify: bool
     no_sync: bool

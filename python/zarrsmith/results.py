@@ -211,6 +211,7 @@ class ManifestCheck(Result):
     stored_bytes: int
     fault_count: int
     faults: Table[Fault]
+    edited: tuple[str, ...]
 
     def __bool__(self) -> bool:
         return self.intact

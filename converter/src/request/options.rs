@@ -109,11 +109,13 @@ pub struct InputOptions {
     pub selection: SelectionOptions,
     /// Follow external links, external storage and virtual sources out of the source's folder.
     pub allow_outside: bool,
+    /// Read a Zarr source as it is, although another tool has changed it since its manifest was written.
+    pub ignore_manifest: bool,
     #[serde(flatten)]
     pub join: JoinWishes,
     #[serde(flatten)]
     pub buckets: BucketOptions,
-    /// Disk space for keeping copies of remote files.
+    /// Disk space for copies of remote and unpacked files.
     #[serde(deserialize_with = "size")]
     pub download_cache: Option<u64>,
 }
@@ -129,7 +131,7 @@ impl InputOptions {
             download_cache: self.download_cache,
             cancelled: context.cancelled.clone(),
             preopened: Preopened(context.preopened.clone()),
-            ..OpenOptions::default()
+            ignore_manifest: self.ignore_manifest,
         })
     }
 

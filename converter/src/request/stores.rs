@@ -59,8 +59,10 @@ pub struct SyncRequest {
     pub overwrite: bool,
     /// Count what would be copied and deleted, and write nothing.
     pub dry_run: bool,
-    /// Read every object of both stores first, and mend damage in the destination.
+    /// Hash every object of both stores first, and mend damage in the destination.
     pub verify: bool,
+    /// Read a Zarr source as it is, although another tool has changed it since its manifest was written.
+    pub ignore_manifest: bool,
     /// Do not wait for the disk.
     pub no_sync: bool,
     #[serde(flatten)]
@@ -73,12 +75,11 @@ impl Request for SyncRequest {
     type Report = SyncReport;
 
     fn run(&self, context: &Context<'_>) -> Result<SyncReport> {
-        let Self { overwrite, verify, dry_run, no_sync, .. } = *self;
+        let Self { overwrite, verify, ignore_manifest, dry_run, no_sync, .. } = *self;
         require_not_both(("--verify", verify), ("--dry-run", dry_run))?;
         let resources = self.resources.resolve(context)?;
         let _budget = resources.enforce();
-        let options =
-            SyncOptions { overwrite, verify, dry_run, no_sync, resources, ..SyncOptions::default() };
+        let options = SyncOptions { overwrite, verify, dry_run, no_sync, ignore_manifest, resources };
         let source = store::open(&self.source, &self.buckets.for_sources(context)?)?;
         let destination = Destination::open(&self.destination, &self.buckets.for_destination(context)?)?;
         let advice = "Run the same command again to complete the sync.";
