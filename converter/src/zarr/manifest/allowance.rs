@@ -40,12 +40,18 @@ impl<'a> Allowance<'a> {
         stores: &[&dyn Store],
         observer: &'a dyn Observer,
     ) -> Self {
-        let scratch = resources.scratch_space(&std::env::temp_dir(), "");
+        let scratch = resources.scratch_space(&std::env::temp_dir(), "zarrsmith-unused");
         let limits = resources.limits(&scratch, stores.iter().any(|store| store.is_remote()), reserved);
         let half = limits.memory.saturating_sub(limits.memory_in_use) / 2;
         let each = THREAD_BYTES + stores.iter().map(|store| store.buffer_bytes()).sum::<u64>();
         let threads = limits.threads.min((half / each).max(1) as usize);
-        Self { threads, spare_bytes: half / 2, observer, scratch: scratch.folder().to_owned(), _budget: None }
+        Self {
+            threads,
+            spare_bytes: half / 2,
+            observer,
+            scratch: scratch.folder().with_file_name(""),
+            _budget: None,
+        }
     }
 
     /// For a whole command, which also holds the metadata of `stores`. It is an error if not even one thread fits.
