@@ -6,7 +6,7 @@ mod reader;
 pub(crate) mod resources;
 mod scratch;
 
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 
 use memmap2::MmapMut;
 pub use pool::{Lane, ThreadPool};
@@ -134,6 +134,7 @@ impl Engine<'_> {
     /// Runs the tasks of one stage.
     pub fn run_stage(&self, stage: &Stage) -> Result<()> {
         let queue = Mutex::new(Queue::new(&stage.passes));
+        let first_to_finish = Once::new();
         let next_task = || lock(&queue).next(|pass| self.open(pass));
         ThreadPool::run(stage.needs.threads, stage.needs.lanes, self.observer, |lane| {
             let mut buffer = block_buffer(stage.needs.block_bytes)?;
@@ -147,6 +148,8 @@ impl Engine<'_> {
                     self.observer.advance(task.volume() * open.pass.element_bytes);
                 }
             }
+            // Every lane still holds its block.
+            first_to_finish.call_once(machine::note_peak);
             Ok(())
         })
     }

@@ -6,6 +6,7 @@ mod workers;
 
 pub use metadata_size::MetadataSize;
 pub use workers::CountedProcess;
+pub(crate) use workers::note_peak;
 
 use rustix::process::{Resource, getrlimit};
 use sysinfo::{MemoryRefreshKind, System};
@@ -69,9 +70,9 @@ pub fn total_resident_bytes() -> u64 {
     resident_bytes() + workers::resident_bytes()
 }
 
-/// The largest resident size that this process has had, plus that of its workers.
+/// The largest resident size that this process and its workers have had together.
 pub fn peak_resident_bytes() -> u64 {
-    own_peak_bytes() + workers::peak_bytes()
+    own_peak_bytes().max(workers::peak_bytes())
 }
 
 #[cfg(target_os = "linux")]

@@ -11,8 +11,8 @@ use crate::{Error, Result, lock};
 
 /// For the small allocations between two checks.
 const MARGIN_BYTES: u64 = 4 << 20;
-/// What the smallest plan needs for chunks of the size that `auto` picks, with the next run's variation.
-const USUAL_PLAN_BYTES: u64 = 96 << 20;
+/// The program itself, and the smallest plan for chunks of the size that `auto` picks.
+const USUAL_BYTES: u64 = 96 << 20;
 /// Measuring takes system calls, so a measurement is used for this long.
 const MEASUREMENT_LIFE: Duration = Duration::from_millis(5);
 
@@ -77,7 +77,8 @@ impl State {
 
     fn refusal(&self, file: &str, wanted: u64, size: &MetadataSize) -> Error {
         let budget = self.budgets.last().map_or(0, |it| it.given);
-        let needed = wanted.max(budget).saturating_add(size.command_bytes()).saturating_add(USUAL_PLAN_BYTES);
+        let wanted = wanted.max(budget);
+        let needed = size.command_bytes().max(wanted.saturating_add(wanted / 4)).saturating_add(USUAL_BYTES);
         Error::Budget { file: file.into(), variable: String::new(), budget, needed }
     }
 }

@@ -10,6 +10,8 @@ use crate::model::{Attributes, Dataset};
 /// An array's description without attributes, and what reading its Zarr document keeps besides.
 const NODE_BYTES: u64 = 1 << 10;
 const DOCUMENT_BYTES: u64 = 2 << 10;
+/// An array's layout, plan, manifest and report, and its copies in views of the source.
+const WORKING_BYTES: u64 = 8 << 10;
 /// An element of a list, or an entry of a map without its name.
 const VALUE_BYTES: u64 = size_of::<Value>() as u64 + 8;
 /// The two allocations of a name and a text, with the spare room of the map that holds them.
@@ -101,7 +103,8 @@ impl MetadataSize {
 
     /// A bound on what any command needs for it. The dearest holds a source, new documents and an opened store.
     pub(super) fn command_bytes(&self) -> u64 {
-        let metadata = 2 * self.loaded_bytes() + self.document_bytes() + 2 * self.opening_bytes();
+        let metadata =
+            self.loaded_bytes() + self.document_bytes() + self.opening_bytes() + self.nodes * WORKING_BYTES;
         metadata.saturating_add(self.string_bytes.saturating_mul(STRING_COPIES))
     }
 }

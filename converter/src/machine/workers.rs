@@ -25,7 +25,7 @@ impl CountedProcess {
 
 impl Drop for CountedProcess {
     fn drop(&mut self) {
-        peak_bytes();
+        note_peak();
         lock(&STATE).pids.retain(|pid| *pid != self.0);
     }
 }
@@ -35,11 +35,20 @@ pub(super) fn resident_bytes() -> u64 {
     lock(&STATE).pids.iter().map(|&pid| private_bytes(pid).0).sum()
 }
 
-/// The greatest sum of the peaks of workers that lived at the same time.
-pub(super) fn peak_bytes() -> u64 {
+/// Records the size of this process now, plus the peaks of its workers. The kernel keeps no peak of such a sum, so
+/// this is called wherever one is likely.
+pub(crate) fn note_peak() {
     let mut state = lock(&STATE);
-    state.peak_bytes = state.peak_bytes.max(state.pids.iter().map(|&pid| private_bytes(pid).1).sum());
-    state.peak_bytes
+    if !state.pids.is_empty() {
+        let workers: u64 = state.pids.iter().map(|&pid| private_bytes(pid).1).sum();
+        state.peak_bytes = state.peak_bytes.max(super::resident_bytes() + workers);
+    }
+}
+
+/// The greatest sum that was recorded.
+pub(super) fn peak_bytes() -> u64 {
+    note_peak();
+    lock(&STATE).peak_bytes
 }
 
 /// A process's memory now and at its peak, without the code that it shares with us.

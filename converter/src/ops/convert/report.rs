@@ -49,7 +49,7 @@ pub struct ConvertReport {
     pub memory_budget_bytes: u64,
     /// The plan's bound on the resident size.
     pub planned_memory_bytes: u64,
-    /// The largest resident size that the process has had, plus that of its workers.
+    /// The largest resident size that the process and its workers have had together.
     pub peak_memory_bytes: u64,
 }
 
