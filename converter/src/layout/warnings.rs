@@ -11,14 +11,14 @@ const TINY_OBJECT_BYTES: u64 = 256 << 10;
 const RECTILINEAR_READERS: &str = "few readers open a store with rectilinear chunks. zarr-python before 3.2, GDAL, netCDF-C and TensorStore cannot; later zarr-python, and xarray on it, need ZARR_ARRAY__RECTILINEAR_CHUNKS=True. For any reader, give one length for each dimension";
 
 impl LayoutOptions {
-    /// What the user should know of the `layouts` of `arrays`.
-    pub fn warnings(&self, arrays: &[Array], layouts: &[Layout]) -> Vec<Finding> {
+    /// What the user should know of the `layouts` of `arrays`. The `sparse` ones store few of their objects.
+    pub fn warnings(&self, arrays: &[Array], layouts: &[Layout], sparse: &[bool]) -> Vec<Finding> {
         let pairs = || arrays.iter().zip(layouts);
         let uneven = pairs().find(|(_, layout)| layout.rectilinear.is_some());
-        let readers = uneven.map(|(array, _)| Finding::new(&array.path, RECTILINEAR_READERS));
+        let readers = uneven.map(|(array, _)| Finding::remark(&array.path, RECTILINEAR_READERS));
         let piped =
             pairs().find(|(_, it)| self.format == ZarrFormat::V3 && matches!(it.codec, Codec::Piped { .. }));
-        let piped = piped.map(|(array, _)| Finding::new(&array.path, PIPED_READERS));
+        let piped = piped.map(|(array, _)| Finding::remark(&array.path, PIPED_READERS));
         // An array that shares the chunks of a larger one has tiny objects, but no more of them than that one.
         let counts = pairs().map(|(array, layout)| (array, layout.objects(&array.shape)));
         let sensible =
@@ -28,8 +28,8 @@ impl LayoutOptions {
             let is_auto = wish.keyword != Some(&Shape::Source) && wish.extents.iter().all(Option::is_none);
             is_auto && Some(layout.objects(&array.shape)) <= sensible
         };
-        pairs()
-            .filter_map(|(array, layout)| {
+        (pairs().zip(sparse).filter(|(_, is_sparse)| !**is_sparse))
+            .filter_map(|((array, layout), _)| {
                 self.warning(array, layout).filter(|_| !only_follows(array, layout))
             })
             .chain(readers)
@@ -49,7 +49,7 @@ impl LayoutOptions {
         let size = bytesize::ByteSize(bytes).display().si();
         let reason =
             format!("{objects} objects of about {size} each are slow to write, list and copy. Try {remedy}");
-        (objects > most_sensible_objects(array)).then(|| Finding::new(&array.path, reason))
+        (objects > most_sensible_objects(array)).then(|| Finding::remark(&array.path, reason))
     }
 }
 

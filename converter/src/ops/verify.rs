@@ -8,6 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use description::SeriesLeeway;
 use serde::Serialize;
 use values::Comparison;
 
@@ -76,13 +77,14 @@ pub fn verify(
     observer: &dyn Observer,
 ) -> Result<VerifyReport> {
     let is_remote = store.is_remote() || source.is_remote();
-    let is_series = source.joining().is_some();
     let stored = Arc::new(ZarrSource::open(store.clone())?);
     let recorded = Provenance::of(&stored)?;
-    let view = View::new(source, options.selection.as_ref().unwrap_or(&recorded.selection))?;
+    let selection = options.selection.as_ref().unwrap_or(&recorded.selection);
+    let series = source.joining().map(|it| SeriesLeeway::new(it, selection, recorded.pyramid.is_some()));
+    let view = View::new(source, selection)?;
     let source = Derived::new(Arc::new(view), &recorded)?;
     source.attach(stored.clone());
-    let (mut differences, twins) = description::compare(source.dataset(), &stored, is_series);
+    let (mut differences, twins) = description::compare(source.dataset(), &stored, series.as_ref());
     differences.extend(
         stored.consolidation_faults()?.iter().map(|fault| Difference::new(&fault.path, &fault.reason)),
     );
@@ -112,6 +114,7 @@ pub fn verify(
         observer,
     };
     engine.run(&plan, "verifying").and(scratch.clear())?;
+    source.require_unchanged()?;
     differences.extend(comparison.differences());
     let values = demands.iter().map(|demand| demand.region.volume()).fold(0, u64::saturating_add);
     let (precision, levels) = (source.losses(), source.pyramid().map(|it| it.levels));

@@ -41,8 +41,9 @@ impl<'a> Conversion<'a> {
         let view = Arc::new(View::new(original.clone(), &options.selection)?);
         let source = Derived::choose(view.clone(), options.derivation(), &mut provenance)?;
         let (dataset, file) = (source.dataset(), source.location());
-        let joined = original.joining().and_then(|it| it.dimension.clone());
-        let layout = &LayoutOptions { joined: joined.into_iter().collect(), ..options.layout.clone() };
+        let joined = original.joining().and_then(|it| it.dimension.as_deref());
+        let joined = joined.iter().flat_map(|it| it.split(',')).map(str::to_owned).collect();
+        let layout = &LayoutOptions { joined, ..options.layout.clone() };
         let layouts = source
             .layouts(Derivation { layout, ..options.derivation() })
             .map_err(|error| error.about(&file))?;
@@ -166,9 +167,10 @@ impl<'a> Conversion<'a> {
     pub fn report(&self, destination: &Destination, plan: &Plan) -> ConvertReport {
         let (dataset, options) = (self.source.dataset(), self.options);
         let mut passes = vec![0; self.layouts.len()];
-        let mut in_a_row = 0;
+        let (mut in_a_row, mut sparse) = (0, vec![true; self.layouts.len()]);
         for pass in plan.passes() {
             in_a_row = if pass.from.is_some() { in_a_row + 1 } else { 1 };
+            sparse[pass.array] = pass.sparse.is_some();
             passes[pass.array] = in_a_row.max(passes[pass.array]);
         }
         let pairs = || dataset.arrays.iter().zip(&self.layouts);
@@ -193,7 +195,8 @@ impl<'a> Conversion<'a> {
                 passes: passes[index],
             }
         };
-        let of_layouts = options.layout.warnings(&dataset.arrays, &self.layouts);
+        let of_layouts = options.layout.warnings(&dataset.arrays, &self.layouts, &sparse);
+        let findings = || dataset.notes.iter().chain(self.source.warnings()).chain(&of_layouts);
         ConvertReport {
             sources: self.source.files().into_iter().map(|stamp| stamp.location).collect(),
             join: self.original.joining().cloned(),
@@ -206,14 +209,8 @@ impl<'a> Conversion<'a> {
             precision: self.source.losses(),
             pyramid: self.source.pyramid().cloned(),
             skipped: dataset.unsupported.clone(),
-            warnings: dataset
-                .notes
-                .iter()
-                .chain(self.source.warnings())
-                .cloned()
-                .chain(of_layouts)
-                .map(|finding| finding.to_string())
-                .collect(),
+            warnings: findings().map(ToString::to_string).collect(),
+            remarks: findings().filter(|it| it.is_remark()).map(ToString::to_string).collect(),
             bytes: dataset.arrays.iter().map(|array| array.bytes()).fold(0, u64::saturating_add),
             stored_bytes: None,
             objects: self.objects.iter().sum(),

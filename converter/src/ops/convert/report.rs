@@ -32,6 +32,9 @@ pub struct ConvertReport {
     /// Variables that were left out because they have no Zarr form.
     pub skipped: Vec<Finding>,
     pub warnings: Vec<String>,
+    /// Those of the warnings by which nothing is lost.
+    #[serde(skip)]
+    pub remarks: Vec<String>,
     /// The size of all arrays without compression.
     pub bytes: u64,
     /// The size of all data objects; none in a dry run.

@@ -1,27 +1,54 @@
 //! Compares all but the values: nodes, shapes, types, dimension names, masks and attributes.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
 use serde_json::Value;
 
 use super::Difference;
-use crate::model::{Array, Attribute, Attributes, DataType, Dataset};
+use crate::model::{Array, Attribute, Attributes, DataType, Dataset, Joining, Selection};
 use crate::source::{Source, ZarrSource};
+
+/// Where a store may depart from a series of files, because it depends on the order in which they were appended.
+pub struct SeriesLeeway {
+    /// By path within a level: the attributes in which the files disagree.
+    attributes: HashMap<String, Vec<String>>,
+    has_levels: bool,
+}
+
+impl SeriesLeeway {
+    pub fn new(joining: &Joining, selection: &Selection, has_levels: bool) -> Self {
+        let group = selection.group.as_deref().unwrap_or_default().trim_matches('/');
+        let attributes = joining.differing_attributes.iter().filter_map(|(path, names)| {
+            let inside = Path::new(path).strip_prefix(group).ok()?;
+            Some((inside.to_string_lossy().into_owned(), names.clone()))
+        });
+        Self { attributes: attributes.collect(), has_levels }
+    }
+
+    fn attributes_of(&self, path: &str) -> &[String] {
+        let path = if self.has_levels { path.split_once('/').map_or("", |(_, inside)| inside) } else { path };
+        self.attributes.get(path).map_or(&[], Vec::as_slice)
+    }
+}
 
 /// The differences; and for each array of `wanted`, the stored one whose values can be compared with it.
 pub fn compare(
     wanted: &Dataset,
     stored: &ZarrSource,
-    is_series: bool,
+    series: Option<&SeriesLeeway>,
 ) -> (Vec<Difference>, Vec<Option<usize>>) {
     let (found, mut differences) = (stored.dataset(), Vec::new());
     let mut differ = |path: &str, detail: String| differences.push(Difference::new(path, detail));
     let groups: HashMap<_, _> = found.groups.iter().map(|group| (&group.path, &group.attributes)).collect();
     for group in &wanted.groups {
         match groups.get(&group.path) {
-            Some(attributes) => {
-                attribute_faults(&group.attributes, attributes).for_each(|it| differ(&group.path, it))
-            }
+            Some(attributes) => attribute_faults(
+                &group.attributes,
+                attributes,
+                series.map_or(&[], |it| it.attributes_of(&group.path)),
+            )
+            .for_each(|it| differ(&group.path, it)),
             None => differ(&group.path, "the group is missing from the store".into()),
         }
     }
@@ -32,7 +59,7 @@ pub fn compare(
         let twin = arrays.get(&array.path).copied();
         match twin.map(|twin| &found.arrays[twin]) {
             Some(twin) => {
-                array_faults(array, twin, is_series).into_iter().for_each(|it| differ(&array.path, it))
+                array_faults(array, twin, series).into_iter().for_each(|it| differ(&array.path, it))
             }
             None => match found.unsupported.iter().find(|it| it.path == array.path) {
                 Some(unreadable) => {
@@ -65,11 +92,11 @@ fn paths(dataset: &Dataset) -> impl Iterator<Item = &String> {
     nodes.chain(dataset.unsupported.iter().map(|it| &it.path))
 }
 
-fn array_faults(wanted: &Array, found: &Array, is_series: bool) -> Vec<String> {
+fn array_faults(wanted: &Array, found: &Array, series: Option<&SeriesLeeway>) -> Vec<String> {
     // Masks of other types are attributes.
     let mask = |array: &Array| match (&array.mask, &array.data_type) {
         // A series gets this mask for its gaps, which a later file may have filled.
-        (Some(mask), DataType::Number(scalar)) if is_series && scalar.to_f64(mask).is_nan() => {
+        (Some(mask), DataType::Number(scalar)) if series.is_some() && scalar.to_f64(mask).is_nan() => {
             "absent".into()
         }
         (Some(mask), data_type @ (DataType::Number(_) | DataType::Complex(_))) => data_type.show(mask),
@@ -88,27 +115,35 @@ fn array_faults(wanted: &Array, found: &Array, is_series: bool) -> Vec<String> {
     let faults = pairs.map(|((name, wanted), (_, found))| {
         format!("{name} is {found} in the store and {wanted} in the source")
     });
-    faults.chain(attribute_faults(&wanted.attributes, &found.attributes)).collect()
+    let unsettled = series.map_or(&[][..], |it| it.attributes_of(&wanted.path));
+    faults.chain(attribute_faults(&wanted.attributes, &found.attributes, unsettled)).collect()
 }
 
-fn attribute_faults<'a>(wanted: &'a Attributes, found: &'a Attributes) -> impl Iterator<Item = String> + 'a {
+/// The differences in all attributes but the `unsettled` ones.
+fn attribute_faults<'a>(
+    wanted: &'a Attributes,
+    found: &'a Attributes,
+    unsettled: &'a [String],
+) -> impl Iterator<Item = String> + 'a {
     let shown = |attribute: &Attribute| format!("{:.200}", attribute.value.to_string());
-    let changed = wanted.iter().filter_map(move |(name, wanted)| match found.get(name) {
-        None => Some(format!("attribute {name} is missing from the store")),
-        Some(found) if !is_same(&wanted.value, &found.value) => Some(format!(
-            "attribute {name} is {} in the store and {} in the source",
-            shown(found),
-            shown(wanted)
-        )),
-        Some(found) => {
-            let (wanted, found) =
-                wanted.scalar.zip(found.scalar).filter(|(wanted, found)| wanted != found)?;
-            // Other writers record no types, and then the widest is assumed.
-            (found.size() < 8)
-                .then(|| format!("attribute {name} is {found} in the store and {wanted} in the source"))
-        }
-    });
-    let added = found.keys().filter(|name| !wanted.contains_key(*name));
+    let changed = wanted.iter().filter(move |(name, _)| !unsettled.contains(*name)).filter_map(
+        move |(name, wanted)| match found.get(name) {
+            None => Some(format!("attribute {name} is missing from the store")),
+            Some(found) if !is_same(&wanted.value, &found.value) => Some(format!(
+                "attribute {name} is {} in the store and {} in the source",
+                shown(found),
+                shown(wanted)
+            )),
+            Some(found) => {
+                let (wanted, found) =
+                    wanted.scalar.zip(found.scalar).filter(|(wanted, found)| wanted != found)?;
+                // Other writers record no types, and then the widest is assumed.
+                (found.size() < 8)
+                    .then(|| format!("attribute {name} is {found} in the store and {wanted} in the source"))
+            }
+        },
+    );
+    let added = found.keys().filter(move |name| !wanted.contains_key(*name) && !unsettled.contains(*name));
     changed.chain(added.map(|name| format!("attribute {name} is in the store but not in the source")))
 }
 
