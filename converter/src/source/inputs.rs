@@ -1,20 +1,32 @@
-//! From what the user names (files, folders, globs, lists) to one source.
+//! From what the user names (files, folders, globs, lists, archives) to one source.
 
+mod archive;
+mod copied;
+mod copies;
 mod find;
+mod kind;
 mod list;
 mod order;
+mod unpack;
+mod zip_store;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use copies::Copies;
 pub use find::argument_in;
-use find::{DATA_EXTENSIONS, expand_locally, has_extension};
+use find::{expand_locally, split_member};
+use kind::{Packing, has_data_name, has_extension};
 pub(crate) use order::natural_order;
 use serde::{Deserialize, Serialize};
+use unpack::{LocalFile, Scratch, Unpacked, Unpacker};
 
+use super::pattern::is_pattern;
 use super::remote::Remote;
+use super::stamp::MEMBER_SEPARATOR;
 use super::{Indexer, Preopened, Reach, Source, ZarrSource};
+use crate::error::Place;
 use crate::store::{LocalStore, RemoteOptions, is_url};
 use crate::{Error, Result};
 
@@ -26,7 +38,7 @@ pub type Opener = Box<dyn Fn(&str) -> Result<Arc<dyn Source>> + Send + Sync>;
 pub struct OpenOptions {
     pub reach: Reach,
     pub remote: RemoteOptions,
-    /// Where copies of remote files go, if not in the temporary folder.
+    /// Where downloaded and unpacked files go, if not in the temporary folder.
     pub scratch: Option<PathBuf>,
     /// The disk space for copies that are not in use, if not half of what is free.
     pub download_cache: Option<u64>,
@@ -43,10 +55,8 @@ pub struct OpenOptions {
 /// Finds and opens sources, on this machine and at URLs.
 #[derive(Clone)]
 pub struct Inputs {
-    indexer: Indexer,
-    checks_manifest: bool,
+    unpacker: Arc<Unpacker>,
     remote: Arc<Remote>,
-    cancelled: Arc<AtomicBool>,
     preopened: Preopened,
 }
 
@@ -54,27 +64,46 @@ impl Inputs {
     /// Makes no request.
     pub fn new(options: &OpenOptions) -> Self {
         let OpenOptions { remote, scratch, download_cache, cancelled, preopened, .. } = options.clone();
-        Self {
+        let folder = scratch.filter(|it| !is_url(&it.to_string_lossy())).unwrap_or_else(std::env::temp_dir);
+        let unpacker = Unpacker {
             indexer: Indexer::new(options),
             checks_manifest: !options.ignore_manifest,
-            remote: Arc::new(Remote::new(remote, scratch, download_cache)),
-            cancelled,
-            preopened,
-        }
+            scratch: Arc::new(Scratch { copies: Copies::new(folder, download_cache), cancelled }),
+            latest: Default::default(),
+        };
+        Self { unpacker: Arc::new(unpacker), remote: Arc::new(Remote::new(remote)), preopened }
     }
 
-    /// Opens the one file or store at a path or a URL.
+    /// Opens the one file or store at a path or a URL, which may go on with a member of an archive.
     pub fn open(&self, location: &str) -> Result<Arc<dyn Source>> {
         if let Some(source) = self.preopened.get(location) {
             return Ok(source);
         }
+        let (unpacker, (outer, member)) = (&self.unpacker, split_member(location));
+        let path = Path::new(outer);
+        if unpacker.scratch.cancelled.load(Ordering::Relaxed) {
+            Err(Error::Cancelled)
+        } else if is_url(outer) && member.is_none() {
+            let open_file = |store: &_| unpacker.open(unpacker.scratch.download(outer, store)?, None);
+            self.remote.open(outer, unpacker.checks_manifest, open_file)
+        } else if member.is_some() || packing(path).is_some() {
+            unpacker.open(self.fetch(outer)?, member)
+        } else if path.is_dir() {
+            Ok(Arc::new(ZarrSource::guarded(Arc::new(LocalStore::new(path)), unpacker.checks_manifest)?))
+        } else {
+            unpacker.indexer.open(path)
+        }
+    }
+
+    fn fetch(&self, location: &str) -> Result<LocalFile> {
         match is_url(location) {
-            _ if self.cancelled.load(Ordering::Relaxed) => Err(Error::Cancelled),
-            true => self.remote.open(location, self.checks_manifest, &self.cancelled),
-            false if Path::new(location).is_dir() => {
-                Ok(Arc::new(ZarrSource::guarded(Arc::new(LocalStore::new(location)), self.checks_manifest)?))
+            true => self.unpacker.scratch.download(location, &self.remote.store(location)?),
+            false if Path::new(location).is_file() || !Path::new(location).exists() => {
+                LocalFile::at(location)
             }
-            false => self.indexer.open(location.as_ref()),
+            false => {
+                Err(Place::file(location).error("is no zip archive, so it has no members", "Check the path."))
+            }
         }
     }
 
@@ -86,12 +115,12 @@ impl Inputs {
 
     /// See [`Indexer::write_indexes`].
     pub fn write_indexes(&self, out: &mut dyn std::io::Write) -> std::io::Result<()> {
-        self.indexer.write_indexes(out)
+        self.unpacker.indexer.write_indexes(out)
     }
 
     /// See [`Indexer::read_indexes`].
     pub fn read_indexes(&self, input: &mut dyn std::io::BufRead) -> Result<()> {
-        self.indexer.read_indexes(input)
+        self.unpacker.indexer.read_indexes(input)
     }
 
     /// The path or URL of every file and store that `arguments` name.
@@ -103,16 +132,54 @@ impl Inputs {
                 continue;
             }
             for name in expand_locally(argument)? {
-                if !is_url(&name) {
-                    locations.push(name);
-                    continue;
+                let (outer, member) = split_member(&name);
+                let is_data =
+                    |name: &str| has_data_name(name.as_ref()) || has_extension(name.as_ref(), &["zip"]);
+                let mut found =
+                    if is_url(outer) { self.remote.expand(outer, &is_data)? } else { vec![outer.into()] };
+                found.sort_by(|a, b| natural_order(a, b));
+                for location in found {
+                    locations.extend(self.members(location, member)?);
                 }
-                let mut urls =
-                    self.remote.expand(&name, &|it| has_extension(it.as_ref(), &DATA_EXTENSIONS))?;
-                urls.sort_by(|a, b| natural_order(a, b));
-                locations.extend(urls);
             }
         }
         Ok(locations)
     }
+
+    /// The `wanted` members of the archive at `location`, or else all its inputs. Anything else stands for itself.
+    fn members(&self, location: String, wanted: Option<&str>) -> Result<Vec<String>> {
+        let named = |member: &str| match member {
+            "" => location.clone(),
+            _ => format!("{location}{MEMBER_SEPARATOR}{member}"),
+        };
+        // Only a download would tell whether a remote file of another name is an archive.
+        let is_archive = match is_url(&location) {
+            true => has_extension(location.split('?').next().unwrap_or_default().as_ref(), &["zip"]),
+            false => packing(location.as_ref()) == Some(Packing::Zip),
+        };
+        if wanted.map_or(!is_archive, |it| !is_pattern(it)) {
+            return Ok(vec![named(wanted.unwrap_or_default())]);
+        }
+        let archive = match self.unpacker.decompress(self.fetch(&location)?)? {
+            Unpacked::Zip(archive) if wanted.is_none_or(|it| archive.find(it).is_none()) => archive,
+            _ => return Ok(vec![named(wanted.unwrap_or_default())]),
+        };
+        let invalid = |error: glob::PatternError| {
+            Error::Usage(format!("{} is no valid pattern: {}", wanted.unwrap_or_default(), error.msg))
+        };
+        let pattern = wanted.map(glob::Pattern::new).transpose().map_err(invalid)?;
+        let names = archive.require_inputs()?.iter().map(|it| it.name());
+        let found: Vec<_> =
+            names.filter(|name| pattern.as_ref().is_none_or(|it| it.matches(name))).map(named).collect();
+        if found.is_empty() {
+            let problem = format_args!("has no data file that matches {}", wanted.unwrap_or_default());
+            return Err(archive.file.place().error(problem, "List its members with `unzip -l`."));
+        }
+        Ok(found)
+    }
+}
+
+/// How a local file is packed. Opening a pipe would wait for its writer.
+fn packing(path: &Path) -> Option<Packing> {
+    Packing::of(&std::fs::File::open(Some(path).filter(|it| it.is_file())?).ok()?)
 }

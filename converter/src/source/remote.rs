@@ -1,28 +1,19 @@
 //! Sources at URLs. A Zarr store is read where it is. A NetCDF or HDF5 file is copied to scratch space, since
 //! its library needs a file, and then reads as fast as any local one.
 
-mod copy;
-mod downloads;
-
-use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::io::ErrorKind;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-
-use downloads::Downloads;
 
 use super::pattern::{self, Listing, is_pattern};
 use super::{Source, ZarrSource};
-use crate::model::join_path;
-
 use crate::error::Place;
-use crate::store::{ByteRange, Connector, MARK, ROOT_KEYS, RemoteOptions, RemoteStore, Store, is_url};
+use crate::model::join_path;
+use crate::store::{ByteRange, Connector, MARK, ROOT_KEYS, RemoteOptions, RemoteStore, Store};
 use crate::{Error, Result};
 
 /// Opens sources at URLs.
 pub struct Remote {
     connector: Connector,
-    downloads: Downloads,
 }
 
 /// Whether a Zarr store, finished or not, is there. A GET, since only its answer tells of a missing bucket.
@@ -33,31 +24,26 @@ fn holds_zarr(store: &RemoteStore) -> Result<bool> {
 }
 
 impl Remote {
-    /// Copies of files go inside `scratch`, or else the temporary folder. Those that are not in use are kept
-    /// within `room` bytes, or else half of the free space.
-    pub fn new(options: RemoteOptions, scratch: Option<PathBuf>, room: Option<u64>) -> Self {
-        let scratch = scratch.filter(|it| !is_url(&it.to_string_lossy()));
-        let downloads = Downloads::new(scratch.unwrap_or_else(std::env::temp_dir), room);
-        Self { connector: Connector::new(options), downloads }
+    pub fn new(options: RemoteOptions) -> Self {
+        Self { connector: Connector::new(options) }
     }
 
-    /// Opens the file or the Zarr store at `url`.
-    pub fn open(&self, url: &str, checks_manifest: bool, cancelled: &AtomicBool) -> Result<Arc<dyn Source>> {
+    /// The objects at and below `url`. Makes no request.
+    pub fn store(&self, url: &str) -> Result<RemoteStore> {
+        self.connector.open(url)
+    }
+
+    /// Opens the Zarr store at `url`, or has `open_file` download and open the object there.
+    pub fn open(
+        &self,
+        url: &str,
+        checks_manifest: bool,
+        open_file: impl FnOnce(&RemoteStore) -> Result<Arc<dyn Source>>,
+    ) -> Result<Arc<dyn Source>> {
         let store = self.connector.open(url)?;
         let is_whole_bucket = store.is_bucket() && store.prefix().is_empty();
         if !is_whole_bucket && !store.location().ends_with(".zarr") {
-            // Not an error of the source, for which a conversion would give up its finished work.
-            let missing = || {
-                Error::io("download", store.location())(io::Error::new(
-                    ErrorKind::NotFound,
-                    "it does not exist",
-                ))
-            };
-            let error = match self
-                .downloads
-                .get(url, &store, cancelled)
-                .and_then(|it| copy::open(it.ok_or_else(missing)?))
-            {
+            let error = match open_file(&store) {
                 Ok(source) => return Ok(source),
                 Err(error) => error,
             };

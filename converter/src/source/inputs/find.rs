@@ -3,16 +3,16 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use super::archive::Archive;
+use super::kind::{self, Packing, has_data_name, has_extension, is_leftover, starts_as_data};
+use super::unpack::LocalFile;
 use super::{list, natural_order};
 use crate::error::Place;
 use crate::source::pattern::{self, Listing, is_pattern};
-use crate::source::{has_hdf5_signature, holds_at};
+use crate::source::stamp::MEMBER_SEPARATOR;
 use crate::store::{MARK, ROOT_KEYS, is_url, local_path};
 use crate::{Error, Result};
 
-/// In a folder these are taken whatever they hold, so that a failed download is an error and not a gap.
-pub(super) const DATA_EXTENSIONS: [&str; 9] = ["nc", "nc3", "nc4", "cdf", "h5", "hdf", "hdf5", "he5", "nxs"];
-const WRAPPER_EXTENSIONS: [&str; 5] = ["gz", "bz2", "xz", "zst", "zip"];
 const LIST_EXTENSIONS: [&str; 3] = ["txt", "list", "lst"];
 
 /// The argument that means from the working folder what `argument` means from `folder`.
@@ -43,8 +43,16 @@ pub(super) fn expand_locally(argument: &str) -> Result<Vec<String>> {
     }
 }
 
-pub(super) fn has_extension(path: &Path, among: &[&str]) -> bool {
-    path.extension().is_some_and(|found| among.iter().any(|it| found.eq_ignore_ascii_case(it)))
+/// An archive, and the name or the pattern of members in it. A file that exists is no archive's member.
+pub(super) fn split_member(location: &str) -> (&str, Option<&str>) {
+    let is_member = |(archive, _): &(&str, &str)| {
+        is_url(location)
+            || (Path::new(location).symlink_metadata().is_err()
+                && !Path::new(&format!("{archive}!")).is_dir())
+    };
+    let splits = location.match_indices(MEMBER_SEPARATOR);
+    let mut splits = splits.map(|(at, separator)| (&location[..at], &location[at + separator.len()..]));
+    splits.find(is_member).map_or((location, None), |(archive, member)| (archive, Some(member)))
 }
 
 fn list_named(argument: &str) -> Option<PathBuf> {
@@ -59,8 +67,18 @@ fn list_named(argument: &str) -> Option<PathBuf> {
 /// What `name` stands for when it is looked up from `base`. A name that exists is never a pattern.
 pub(super) fn find(base: &Path, name: &str) -> Result<Vec<String>> {
     let mut matches = vec![base.join(local_path(name)?)];
+    if matches[0].symlink_metadata().is_err()
+        && let (archives, Some(member)) = split_member(name)
+    {
+        return Ok(find(base, archives)?
+            .iter()
+            .map(|it| format!("{it}{MEMBER_SEPARATOR}{member}"))
+            .collect());
+    }
     if matches[0].symlink_metadata().is_err() {
         matches = if is_pattern(name) { glob(base, name)? } else { Vec::new() };
+        // Such a pattern stands for a folder's files.
+        matches.retain(|path| !name.ends_with('*') || path.is_dir() || !is_leftover(path));
     }
     let mut found = Vec::new();
     for path in matches {
@@ -132,17 +150,24 @@ fn walk(folder: &Path) -> Result<Vec<String>> {
     Ok(found)
 }
 
+/// A file that cannot be read counts, so that opening it reports why.
 fn is_data(path: &Path) -> bool {
-    let is_wrapped =
-        has_extension(path, &WRAPPER_EXTENSIONS) && has_extension(&path.with_extension(""), &DATA_EXTENSIONS);
-    has_extension(path, &DATA_EXTENSIONS) || is_wrapped || has_signature(path)
+    if is_leftover(path) || has_data_name(path) {
+        return !is_leftover(path);
+    }
+    let Ok(mut file) = File::open(path) else { return true };
+    match Packing::of(&file) {
+        Some(Packing::Zip) => {
+            let archive = LocalFile::at(&path.to_string_lossy()).and_then(|it| Archive::open(it, file));
+            archive.map_or(true, |it| !it.inputs().is_empty())
+        }
+        Some(_) => starts_as_data(&mut file),
+        None => kind::has_signature(&file) || has_extension(path, &["zip"]),
+    }
 }
 
-/// A file that cannot be read counts, so that opening it reports why.
 fn has_signature(path: &Path) -> bool {
-    let Ok(file) = File::open(path) else { return true };
-    let is_classic = [b"CDF\x01", b"CDF\x02", b"CDF\x05"].iter().any(|magic| holds_at(&file, 0, *magic));
-    is_classic || has_hdf5_signature(&file)
+    File::open(path).map_or(true, |file| kind::may_be_data(&file))
 }
 
 fn text(path: PathBuf) -> Result<String> {
