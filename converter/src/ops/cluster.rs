@@ -65,14 +65,6 @@ pub struct StageReport {
 
 /// Plans a conversion. Unless it is a dry run, this marks the destination as unfinished, and makes any earlier
 /// plan for it void.
-///
-/// ```no_run
-/// use zarrsmith_converter::ops::cluster::{PlanOptions, plan};
-///
-/// let (saved, report) = plan(&["daily/*.nc".into()], "sst.zarr", &PlanOptions::default())?;
-/// println!("{} stages", report.stages.len());
-/// # Ok::<(), zarrsmith_converter::Error>(())
-/// ```
 pub fn plan(
     sources: &[String],
     destination: &str,
@@ -107,7 +99,7 @@ pub fn plan(
             stamps: conversion.source.files(),
         },
     };
-    let saved = ClusterPlan::new(Settings {
+    let settings = Settings {
         destination: location,
         backend,
         inputs: OpenOptions { scratch: None, ..inputs.clone() },
@@ -123,7 +115,8 @@ pub fn plan(
         provenance: conversion.provenance.clone(),
         layouts: conversion.layouts.clone(),
         plan,
-    });
+    };
+    let saved = ClusterPlan::new(settings, &opener)?;
     if !options.dry_run {
         let transaction = conversion.begin(&destination, backend, options.permission())?;
         let (store, scratch) = (transaction.store(), scratch.guarded(transaction.guard()));

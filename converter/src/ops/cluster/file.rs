@@ -1,9 +1,11 @@
-//! The plan as a file: a line of JSON with its version and hash, then a line with everything else.
+//! The plan as a file: a line of JSON with its version and hash, a line with the settings, and a line with the
+//! index of each source file, so that no part parses a file again.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +18,7 @@ use crate::store::RemoteOptions;
 use crate::transaction::Backend;
 use crate::transform::provenance::Provenance;
 use crate::zarr::manifest::HashKind;
-use crate::{ConvertOptions, Error, Resources, Result};
+use crate::{ConvertOptions, Error, Resources, Result, lock};
 
 const VERSION: u32 = 1;
 const PROGRAM: &str = env!("CARGO_PKG_VERSION");
@@ -25,9 +27,11 @@ const PLAN_AGAIN: &str = "Run `zarrsmith plan` again, with --resume to keep the 
 
 /// All that a process needs to do any part of a conversion. It holds no credentials but those in URLs.
 pub struct ClusterPlan {
-    /// The hash of the settings.
+    /// The hash of the settings and the indexes.
     pub(super) id: String,
     pub(super) settings: Settings,
+    /// Their lines are kept in a temporary file, as there may be more than the budget has room for.
+    indexes: Mutex<File>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,11 +88,39 @@ impl Settings {
             ..ConvertOptions::default()
         }
     }
+}
+
+/// The id of a plan. An editor may have changed the ends of its lines.
+fn id_of(settings: &[u8], mut indexes: &File) -> io::Result<String> {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(settings.trim_ascii());
+    indexes.rewind()?;
+    for line in BufReader::new(indexes).split(b'\n') {
+        hasher.update(line?.trim_ascii());
+    }
+    Ok(hasher.finalize().to_hex()[..32].to_owned())
+}
+
+impl ClusterPlan {
+    /// The plan with these `settings`, and the indexes that `inputs` has taken.
+    pub(super) fn new(settings: Settings, inputs: &Inputs) -> Result<Self> {
+        let keep = || {
+            let mut out = BufWriter::new(tempfile::tempfile()?);
+            inputs.write_indexes(&mut out)?;
+            let indexes = out.into_inner()?;
+            Ok((id_of(&settings.bytes(), &indexes)?, indexes))
+        };
+        let (id, indexes) = keep().map_err(Error::io("write", std::env::temp_dir().display()))?;
+        Ok(Self { id, settings, indexes: Mutex::new(indexes) })
+    }
 
     /// Fails if a file that is opened has changed since it was planned for.
-    pub fn open_source(&self) -> Result<Arc<dyn Source>> {
-        let inputs = Inputs::new(&self.inputs);
-        match &self.source {
+    pub(super) fn open_source(&self) -> Result<Arc<dyn Source>> {
+        let inputs = Inputs::new(&self.settings.inputs);
+        let mut indexes = lock(&self.indexes);
+        indexes.rewind().map_err(Error::io("read", "the plan"))?;
+        inputs.read_indexes(&mut BufReader::new(&*indexes))?;
+        match &self.settings.source {
             SavedSource::Series(series) => series.clone().open(inputs.opener()),
             SavedSource::One { location, stamps } => match inputs.open(location)? {
                 source if source.files() == *stamps => Ok(source),
@@ -99,28 +131,21 @@ impl Settings {
             },
         }
     }
-}
-
-fn id_of(bytes: &[u8]) -> String {
-    blake3::hash(bytes).to_hex()[..32].to_owned()
-}
-
-impl ClusterPlan {
-    pub(super) fn new(settings: Settings) -> Self {
-        Self { id: id_of(&settings.bytes()), settings }
-    }
 
     /// Whether the file at `path` is a plan, of any version.
     pub fn is_at(path: &Path) -> bool {
-        std::fs::File::open(path).is_ok_and(|file| Header::read(&mut BufReader::new(file)).is_some())
+        File::open(path).is_ok_and(|file| Header::read(&mut BufReader::new(file)).is_some())
     }
 
     /// Writes the file.
-    pub fn write(&self, mut out: impl Write) -> std::io::Result<()> {
+    pub fn write(&self, mut out: impl Write) -> io::Result<()> {
         let header = Header { zarrsmith_plan: VERSION, program: PROGRAM.into(), id: self.id.clone() };
         writeln!(out, "{}", serde_json::json!(header))?;
         out.write_all(&self.settings.bytes())?;
-        writeln!(out)
+        writeln!(out)?;
+        let mut indexes = lock(&self.indexes);
+        indexes.rewind()?;
+        io::copy(&mut *indexes, &mut out).map(drop)
     }
 
     /// Reads a plan, which messages call `name`. A plan that was edited or cut off is refused.
@@ -135,10 +160,15 @@ impl ClusterPlan {
             return Err(place.error(problem, "Use the same version on every machine, or plan again."));
         }
         let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).map_err(Error::io("read", name))?;
-        let bytes = Some(bytes.trim_ascii()).filter(|it| id_of(it) == header.id);
-        match bytes.and_then(|it| serde_json::from_slice(it).ok()) {
-            Some(settings) => Ok(Self { id: header.id, settings }),
+        let mut split = || {
+            file.read_until(b'\n', &mut bytes)?;
+            let mut indexes = tempfile::tempfile()?;
+            io::copy(&mut file, &mut indexes)?;
+            Ok((id_of(&bytes, &indexes)?, indexes))
+        };
+        let (id, indexes) = split().map_err(Error::io("read", name))?;
+        match serde_json::from_slice(&bytes).ok().filter(|_| id == header.id) {
+            Some(settings) => Ok(Self { id, settings, indexes: Mutex::new(indexes) }),
             None => Err(place.error("is cut off, or was edited", PLAN_AGAIN)),
         }
     }

@@ -42,8 +42,9 @@ struct Job<'a> {
 impl ClusterPlan {
     fn with_job<T>(&self, work: impl FnOnce(&Job<'_>) -> Result<T>) -> Result<T> {
         let (settings, options) = (&self.settings, self.settings.options());
+        let _budget = options.resources.enforce();
         let (provenance, layouts) = (settings.provenance.clone(), settings.layouts.clone());
-        let conversion = Conversion::restore(settings.open_source()?, &options, provenance, layouts)?;
+        let conversion = Conversion::restore(self.open_source()?, &options, provenance, layouts)?;
         let destination = Destination::open(&settings.destination, &options.remote)?;
         let (backend, store) = (settings.backend, destination.workplace(settings.backend));
         conversion.source.attach_unpublished(&store, &conversion.documents)?;
