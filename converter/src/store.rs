@@ -161,16 +161,6 @@ pub trait Store: Send + Sync {
     /// The names of the folders directly inside `folder`, sorted.
     fn folders(&self, folder: &str) -> Result<Vec<String>>;
 
-    /// Changes when an object comes, goes or is rewritten, as far as a listing shows that.
-    fn fingerprint(&self) -> Result<Fingerprint> {
-        let mut fingerprint = Fingerprint::default();
-        self.list_objects("", &mut |object| {
-            fingerprint.add(object);
-            ControlFlow::Continue(())
-        })?;
-        Ok(fingerprint)
-    }
-
     /// The folder that holds this store, and the store's name in it.
     fn parent(&self) -> Option<(Arc<dyn Store>, String)> {
         None

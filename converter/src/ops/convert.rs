@@ -62,16 +62,6 @@ impl ConvertOptions {
 }
 
 /// Converts `source` to a store at `destination`, which is a path or a URL.
-///
-/// ```no_run
-/// use zarrsmith_converter::{ConvertOptions, convert, source};
-///
-/// let mut options = ConvertOptions::default();
-/// options.layout.chunks.push("time=120,lat=10,lon=10".parse()?);
-/// let report = convert(source::open("sst.nc".as_ref())?, "sst.zarr", &options, &())?;
-/// println!("{} objects", report.objects);
-/// # Ok::<(), zarrsmith_converter::Error>(())
-/// ```
 pub fn convert(
     source: Arc<dyn Source>,
     destination: &str,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ByteRange, Fingerprint, ObjectWriter, Store, Tagged, Version, Visitor};
+use super::{ByteRange, ObjectWriter, Store, Tagged, Version, Visitor};
 use crate::Result;
 
 /// Fails if nothing may be written any more. It may wait until that is known.
@@ -95,10 +95,6 @@ impl Store for Guarded {
 
     fn folders(&self, folder: &str) -> Result<Vec<String>> {
         self.inner.folders(folder)
-    }
-
-    fn fingerprint(&self) -> Result<Fingerprint> {
-        self.inner.fingerprint()
     }
 
     fn parent(&self) -> Option<(Arc<dyn Store>, String)> {

@@ -29,7 +29,7 @@ use object_store::{GetOptions, GetRange, ListResult, ObjectMeta, ObjectStoreExt}
 pub use options::RemoteOptions;
 use upload::{BACKGROUND_PARTS, PART_BYTES, Upload};
 
-use super::{ByteRange, Fingerprint, Guard, Listed, ObjectWriter, Store, Tagged, Version, Visitor};
+use super::{ByteRange, Guard, Listed, ObjectWriter, Store, Tagged, Version, Visitor};
 use crate::lock;
 use crate::model::split_path;
 use crate::{Error, Result};
@@ -37,8 +37,6 @@ use crate::{Error, Result};
 /// The memory that a process takes for the network, besides each unfinished object's buffer: parts on their
 /// way, the buffers of connections, and the code.
 pub const NETWORK_BYTES: u64 = (BACKGROUND_PARTS * PART_BYTES) as u64 + (24 << 20);
-/// Listing more would take longer than many a conversion of a part of the store.
-const MOST_FINGERPRINTED: u64 = 100_000;
 
 /// Opens URLs. Those that follow each other in one bucket share their connections.
 pub struct Connector {
@@ -313,22 +311,6 @@ impl Store for RemoteStore {
 
     fn folders(&self, folder: &str) -> Result<Vec<String>> {
         Ok(self.entries(folder)?.1.into_iter().collect())
-    }
-
-    /// Listings are sorted, so it is always the same objects that count.
-    fn fingerprint(&self) -> Result<Fingerprint> {
-        let mut fingerprint = Fingerprint::default();
-        self.visit_pages("", false, &mut |page| {
-            for object in page.objects.iter().take((MOST_FINGERPRINTED - fingerprint.objects) as usize) {
-                fingerprint.add(&self.listed(object));
-            }
-            if fingerprint.objects < MOST_FINGERPRINTED {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            }
-        })?;
-        Ok(fingerprint)
     }
 
     /// What a server has acknowledged is durable.

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::holder::Holder;
 use crate::store::{Guard, MARK, Store, Version};
+use crate::zarr::unfinished::RECORD;
 use crate::{Error, Result, lock};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -72,6 +73,8 @@ struct State {
 struct Tenure {
     location: String,
     holder: Holder,
+    /// The store whose record shows that the work under this lease goes on.
+    recorded_in: Arc<dyn Store>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -149,13 +152,25 @@ impl Tenure {
         self.own_version(store)?.map_or(Ok(None), |own| store.put_if(MARK, &bytes, Some(&own)))
     }
 
+    /// Whether a late renewal may have brought back a lease that another writer had taken and, once finished,
+    /// removed. MinIO grants a conditional put where the object is absent. But a finished writer leaves no record.
+    fn is_revived(&self, renewed_before: Moment) -> Result<bool> {
+        let store = &self.recorded_in;
+        Ok(store.is_remote() && renewed_before.elapsed() >= EXPIRY && store.size(RECORD)?.is_none())
+    }
+
     /// Tells whether the lease may still be ours.
     fn renew(&self, store: &dyn Store) -> bool {
         let (sent, mut state) = (Moment::now(), lock(&self.state));
         state.beat += 1;
-        let (beat, expected) = (state.beat, state.version.clone());
+        let (beat, expected, earlier) = (state.beat, state.version.clone(), state.renewed);
         drop(state);
-        let outcome = self.write(store, beat, Some(&expected));
+        let outcome = self.write(store, beat, Some(&expected)).and_then(|version| {
+            if version.is_some() && self.is_revived(earlier)? {
+                return store.delete(MARK).map(|()| None);
+            }
+            Ok(version)
+        });
         let is_lost = matches!(outcome, Ok(None)) && matches!(self.own_version(store), Ok(None));
         let mut state = lock(&self.state);
         match outcome {
@@ -188,10 +203,24 @@ impl Tenure {
 impl Lease {
     /// Takes the lease of `store`, unless its holder is at work. Messages call the store `location`.
     pub fn acquire(store: Arc<dyn Store>, location: &str) -> Result<Self> {
+        Self::acquire_within(store.clone(), store, location)
+    }
+
+    /// The same for a lease in a folder of the store `recorded_in`.
+    pub fn acquire_within(
+        recorded_in: Arc<dyn Store>,
+        store: Arc<dyn Store>,
+        location: &str,
+    ) -> Result<Self> {
         let (renewed, version) = (Moment::now(), Version::default());
         let state = Mutex::new(State { renewed, version, beat: 0, is_lost: false, failure: None });
-        let tenure =
-            Tenure { location: location.into(), holder: Holder::new(), state, changed: Condvar::new() };
+        let tenure = Tenure {
+            location: location.into(),
+            holder: Holder::new(),
+            recorded_in,
+            state,
+            changed: Condvar::new(),
+        };
         let mut lease = Self { store, tenure: Arc::new(tenure), heartbeat: None, is_inherited: false };
         let earlier = abandoned(&*lease.store, location)?.map(|(_, version)| version);
         let sent = Moment::now();

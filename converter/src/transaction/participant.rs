@@ -32,7 +32,11 @@ impl Participant {
     pub fn join(destination: &Destination, backend: Backend) -> Result<Self> {
         let (site, location) = (destination.site_of(backend), destination.location());
         let name = format!("{FOLDER}/{:016x}", RandomState::new().hash_one(location));
-        let lease = Lease::acquire(Arc::new(Subfolder::new(site.store.clone(), &name)), location)?;
+        let lease = Lease::acquire_within(
+            site.store.clone(),
+            Arc::new(Subfolder::new(site.store.clone(), &name)),
+            location,
+        )?;
         let store = Arc::new(Guarded::new(&site.store, lease.guard()));
         let participant = Self { store, lease, folder: site.folder.map(|it| it.join(name)) };
         lease::revoke(&*site.store, location).map(|()| participant)
