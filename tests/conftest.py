@@ -39,6 +39,14 @@ def pytest_make_collect_report():
     return fail_if_skipped_in_ci((yield))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """`diff` and `sync` remember what they have checked, and must not do so in the user's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def zarrsmith(tmp_path):
     """The binary, run in the test's own folder."""

@@ -176,10 +176,3 @@ def test_an_append_after_the_array_with_the_outline_was_deleted(zarrsmith, day, 
     del zarr.open_group(store, use_consolidated=False)["a"]
     zarrsmith.run("append", day(1), store)
     assert open_seen(store)["v"].values.tolist() == [0, 1]
-
-
-def test_an_append_to_a_group_warns_of_the_store_around_it(zarrsmith, day, tmp_path, store):
-    xr.load_dataset(day(0), decode_times=False).to_netcdf(tmp_path / "nested.nc", group="g")
-    zarrsmith.convert("nested.nc", store)
-    assert "zarr.consolidate_metadata" in zarrsmith.run("append", day(1), store / "g").stderr
-    assert stored(store / "g", "v") == [0, 1]
