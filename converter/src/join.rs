@@ -1,45 +1,74 @@
-//! Many files as one source: joined along a dimension, and merged where they hold different variables.
+//! Many files as one source: joined along one or more dimensions, and merged where they hold different variables.
 //!
-//! `survey` reads the headers, `frame` finds what is joined, `keys` and `timeline` order the steps, `assemble`
-//! gives each step its file, `unify` finds one encoding for all, and `decide` runs those for every variable. Every
-//! refusal comes before any read of the result.
+//! | Stage | Modules | Result |
+//! |---|---|---|
+//! | Prepare | `prepare`, `label`, `dates`, `labelled` | Each file reshaped, with its labels as coordinates |
+//! | Survey | `facts`, `roles`, `survey`, `variable`, `attributes` | Every variable as it is in every file |
+//! | Arrange | `arrange`, `order`, `keys`, `axis`, `regular`, `ragged` | The steps of each joined dimension, in order |
+//! | Assemble | `assembly`, `varying`, `repeats`, `cover`, `place` | The file that gives each cell of each variable |
+//! | Describe | `outputs`, `unify`, `computed`, `describe` | One encoding and one description for each array |
+//! | Read | `array`, `placement`, `reader`, `files` | Any box of any array |
+//!
+//! `fit` runs the same stages for files that are added to a store. Every refusal comes before any read of the result.
 
-mod agreement;
-mod assemble;
-mod choice;
-mod column;
+mod advice;
+mod arrange;
+mod array;
+mod assembly;
+mod attributes;
+mod axis;
 mod compare;
-mod decide;
+mod computed;
+mod cover;
+mod dates;
 mod describe;
+mod dimension;
+mod elements;
+mod facts;
 mod files;
 mod fit;
-mod frame;
 mod gaps;
 mod keys;
+mod label;
+mod labelled;
 mod likelihood;
-mod member;
 mod open;
+mod order;
+mod outputs;
+mod place;
+mod placement;
+mod prepare;
+mod ragged;
+mod reader;
+mod regular;
+mod repeats;
+mod roles;
+mod runs;
 mod saved;
+mod stacked;
 mod survey;
-mod timeline;
 mod unify;
+mod variable;
+mod varying;
 
 use std::sync::Arc;
 
-use assemble::Assembler;
-use decide::Outcome;
+use array::JoinedArray;
+use assembly::Assembly;
 use files::Files;
 pub use fit::{Fit, Fitted};
-use frame::Frame;
-use keys::Keys;
 pub use likelihood::likeliest_dimension;
-use member::{Member, MemberReader};
 pub use open::{Opened, open_all};
+use outputs::Output;
+pub use prepare::Preparation;
+use reader::JoinedReader;
+use runs::Runs;
 pub use saved::SavedSeries;
-use survey::Survey;
-use timeline::Timeline;
+pub use stacked::options_of_one_file;
+use survey::{Query, Survey};
 
 use crate::Result;
+use crate::layout::Written;
 use crate::model::{Dataset, Finding, Group, Selection};
 pub use crate::model::{Every, JoinOptions, JoinWishes, Joining, Label, Overlap, StackedFile};
 pub use crate::source::Opener;
@@ -47,11 +76,21 @@ use crate::source::{Access, ArrayReader, ReadPath, Source, Stamp};
 
 /// Files that were checked to make one dataset.
 pub struct Series {
-    files: Arc<Files>,
+    joined: Arc<Joined>,
+    /// The files that hold nothing that was asked for.
     unused: Vec<Stamp>,
     dataset: Dataset,
-    members: Vec<Arc<Member>>,
     joining: Joining,
+    /// That of `--group`, which the preparation of each file depends on.
+    group: Option<String>,
+}
+
+/// What the readers of a series share.
+struct Joined {
+    files: Files,
+    /// For each joined dimension.
+    runs: Vec<Runs>,
+    arrays: Vec<JoinedArray>,
 }
 
 impl Series {
@@ -63,71 +102,97 @@ impl Series {
         selection: &Selection,
         options: &JoinOptions,
     ) -> Result<Self> {
-        let mut survey = Survey::take(locations, open, selection, &[], options.concat.as_deref())?;
-        let mut notes = std::mem::take(&mut survey.notes);
-        let frame = Frame::new(&survey, options)?;
-        let keys = Keys::choose(&survey, &frame, &|_| Ok(Vec::new()), &mut notes)?;
-        let key = keys.column().map(|it| it.path());
-        let timeline = Timeline::new(&survey, &frame, &keys, options.overlap, &mut notes)?;
-        let assembler = Assembler { files: &survey.files, frame: &frame, timeline: &timeline, options };
-        let outcomes = decide::decide(&survey, &assembler, key, &mut notes)?;
-        assembler.check_lengths(outcomes.iter().map(|it| (&it.array, it.earliest.file)))?;
-
-        let joining = Joining {
-            files: survey.files.inputs.len(),
-            dimension: frame.axes.iter().any(Option::is_some).then(|| frame.dimension.clone()),
-            unpacked: outcomes.iter().filter(|it| it.is_unpacked).map(|it| it.array.path.clone()).collect(),
-            options: options.clone(),
-            ..Joining::default()
-        };
-        let formats = survey.formats.iter().map(String::as_str).collect::<Vec<_>>().join(" and ");
-        let mut dataset = Dataset { format: format!("{formats}, {joining}"), ..Dataset::default() };
-        for (path, attributes) in &survey.groups {
-            describe::note_conflicts(path, attributes, &[], &mut notes);
-            dataset.groups.push(Group { path: path.clone(), attributes: attributes.agreed() });
+        let (preparation, mut names) =
+            (Preparation::new(options, selection.group.as_deref()), options.dimensions());
+        let shared = Arc::clone(&preparation);
+        let open = Arc::new(move |location: &str| shared.prepare(location, open(location)?));
+        let survey = Survey::take(locations, open, &Query { selection, optional: &[], joined: &names })?;
+        preparation.require_used(&options.reshape)?;
+        if survey.files.inputs.is_empty() {
+            return Err(preparation.nothing_selected());
         }
-        dataset.unsupported =
-            survey.unsupported.iter().map(|(path, reason)| Finding::new(path, reason)).collect();
-        dataset.notes = notes;
-        let mut members = Vec::new();
-        for ((mut column, axis), Outcome { array, pieces, target, .. }) in
-            survey.columns.into_values().zip(&frame.axes).zip(outcomes)
-        {
-            column.slim();
-            let (axis, hole) = (
-                axis.map(|it| (it, timeline.length)),
-                describe::hole(&array, target.as_ref()).unwrap_or(vec![0; array.data_type.size()]),
-            );
-            members.push(Arc::new(Member {
-                column,
-                axis,
-                pieces,
-                target,
-                hole,
-                rank: array.shape.len(),
-                is_checked: true,
-            }));
+        let likeliest =
+            survey.likeliest_dimension().filter(|_| locations.len() > 1 || options.orders_steps());
+        names.extend(likeliest.as_deref().filter(|_| options.concat.is_none()));
+        let assembly = Assembly::new(&survey, options, &names, None)?;
+
+        let mut notes = [&survey.notes[..], &assembly.notes, &assembly.losses].concat();
+        notes.extend(assembly.axes.iter().flat_map(|it| it.notes(&survey)));
+        let outputs = assembly.outputs(&(0..survey.variables.len()).collect::<Vec<_>>(), &mut notes)?;
+        let mut joining = assembly.joining(&outputs);
+        joining.options.infers_labels &= preparation.has_inferred_label();
+        let mut format = survey.formats.iter().map(String::as_str).collect::<Vec<_>>().join(" and ");
+        if joining.files > 1 || joining.dimension.is_some() {
+            format = format!("{format}, {joining}");
+        }
+        survey.groups.iter().for_each(|(path, it)| describe::note_conflicts(path, it, &[], &mut notes));
+        let mut dataset = Dataset { format, notes, ..survey.outline() };
+
+        let runs = assembly.axes.into_iter().map(|it| it.steps.runs).collect();
+        let Survey { files, variables, unused, .. } = survey;
+        let mut arrays = Vec::new();
+        for (variable, Output { array, placement, coding, .. }) in variables.into_values().zip(outputs) {
+            arrays.push(JoinedArray { variable, placement, coding });
             dataset.arrays.push(array);
         }
-        survey.files.drop_readers();
-        Ok(Self { files: Arc::new(survey.files), unused: survey.unused, dataset, members, joining })
+        files.drop_readers(None);
+        let joined = Arc::new(Joined { files, runs, arrays });
+        Ok(Self { joined, unused, dataset, joining, group: selection.group.clone() })
+    }
+}
+
+impl Survey {
+    /// The groups, and the variables that have no Zarr form.
+    fn outline(&self) -> Dataset {
+        Dataset {
+            groups: self
+                .groups
+                .iter()
+                .map(|(path, it)| Group { path: path.clone(), attributes: it.merged() })
+                .collect(),
+            unsupported: self.unsupported.iter().map(|(path, reason)| Finding::new(path, reason)).collect(),
+            ..Dataset::default()
+        }
+    }
+}
+
+impl Assembly<'_> {
+    /// What is reported and recorded of the join.
+    fn joining(&self, outputs: &[Output]) -> Joining {
+        let Survey { files, groups, variables, .. } = self.survey;
+        let used = (0..self.axes.len()).filter(|axis| self.spans.iter().any(|it| it.axes.contains(axis)));
+        let names: Vec<_> = used.map(|it| self.axes[it].name()).collect();
+        let nodes = groups.iter().chain(variables.iter().map(|(path, it)| (path, &it.attributes)));
+        let differing = nodes.map(|(path, it)| (path.clone(), it.differing())).filter(|it| !it.1.is_empty());
+        let stacked = stacked::stacked_files(files, &self.axes);
+        Joining {
+            files: files.inputs.len(),
+            dimension: (!names.is_empty()).then(|| names.join(",")),
+            unpacked: outputs.iter().filter(|it| it.is_unpacked).map(|it| it.array.path.clone()).collect(),
+            left_out_steps: self.left_out_steps,
+            differing_attributes: differing.collect(),
+            options: JoinOptions { stacked, varying: self.varying.clone(), ..self.options.clone() },
+        }
     }
 }
 
 impl Source for Series {
     fn location(&self) -> String {
-        self.files.location()
+        self.joined.files.location()
     }
 
     fn files(&self) -> Vec<Stamp> {
-        self.files.inputs.iter().flat_map(|it| &it.stamps).chain(&self.unused).cloned().collect()
+        self.joined.files.inputs.iter().flat_map(|it| &it.stamps).chain(&self.unused).cloned().collect()
     }
 
     fn settings(&self) -> String {
         // Along a new dimension, the order of the arguments can be that of the steps.
-        let files = self.members.iter().flat_map(|it| &it.pieces).filter_map(|it| Some(it.holding?.file));
         let mut order = blake3::Hasher::new();
-        files.for_each(|file| _ = order.update(&file.to_le_bytes()));
+        self.joined
+            .arrays
+            .iter()
+            .flat_map(JoinedArray::used)
+            .for_each(|it| _ = order.update(&it.file.to_le_bytes()));
         format!("{} {}", serde_json::json!(self.joining.options), order.finalize())
     }
 
@@ -136,11 +201,7 @@ impl Source for Series {
     }
 
     fn seams(&self, array: usize, axis: usize) -> Vec<u64> {
-        let Member { axis: joined, pieces, .. } = &*self.members[array];
-        let file = |position: usize| pieces[position].holding.map(|it| it.file);
-        let is_seam =
-            |position: &usize| joined.is_some_and(|it| it.0 == axis) && file(position - 1) != file(*position);
-        (1..pieces.len()).filter(is_seam).map(|position| pieces[position].start).collect()
+        self.joined.arrays[array].seams(axis)
     }
 
     fn dataset(&self) -> &Dataset {
@@ -148,12 +209,15 @@ impl Source for Series {
     }
 
     fn access(&self, array: usize, preferred: ReadPath) -> Access {
-        self.members[array].access(&self.files, preferred)
+        let Joined { files, runs, arrays } = &*self.joined;
+        Access { grid: arrays[array].grid(runs, preferred), ..arrays[array].access(files, preferred) }
     }
 
-    fn open(&self, array: usize, path: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>> {
-        let (member, files) = (Arc::clone(&self.members[array]), Arc::clone(&self.files));
-        let cache_bytes = cache_bytes / member.open_files(&files);
-        Ok(Box::new(MemberReader { member, files, path, cache_bytes }))
+    fn written(&self, array: usize, path: ReadPath) -> Result<Option<Written>> {
+        self.joined.arrays[array].written(&self.joined.files, &self.joined.runs, path)
+    }
+
+    fn open(&self, index: usize, path: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>> {
+        Ok(Box::new(JoinedReader { joined: Arc::clone(&self.joined), index, path, cache_bytes }))
     }
 }

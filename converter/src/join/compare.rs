@@ -1,12 +1,16 @@
 //! The checks between two files' arrays of the same name.
 
-use super::choice::is_grid_mapping;
-use super::column::{Column, Form, Holding, Slab};
+use super::dimension::JoinedDimension;
+use super::elements::Elements;
 use super::files::Files;
+use super::roles::is_grid_mapping;
+use super::variable::{FileArray, Header, Variable};
 use crate::layout::Region;
+use crate::model::geometry::boxes::unit_box;
 use crate::model::{
     DataType, ENCODING_ATTRIBUTES, Encoding, Number, TimeUnits, VALID_RANGE_ATTRIBUTES, unpadded,
 };
+use crate::transform::coordinate::show_region;
 use crate::{Error, Result};
 
 /// Attributes without which the values would mean something else.
@@ -29,8 +33,8 @@ pub(super) const MAKE_ALIKE: &str =
 /// The first place where two arrays differ.
 pub(super) struct Difference {
     /// In the second array.
-    pub index: Vec<u64>,
-    pub values: [String; 2],
+    index: Vec<u64>,
+    values: [String; 2],
 }
 
 /// An element as a reader sees it.
@@ -43,11 +47,13 @@ enum Value<'a> {
 }
 
 /// Refuses a variable whose attributes give its values another meaning in some file.
-pub(super) fn check_attributes(files: &Files, column: &Column) -> Result<()> {
-    let is_projection = is_grid_mapping(|name| column.attributes.mentions(name));
-    let is_decoded = column.holdings.iter().all(|&it| column.encoding(it).is_some());
-    for (name, (first, wanted), (file, found)) in column.attributes.conflicts() {
-        let matters = if ENCODING_ATTRIBUTES.contains(&name) {
+pub(super) fn check_attributes(files: &Files, variable: &Variable) -> Result<()> {
+    let is_projection = is_grid_mapping(|name| variable.attributes.mentions(name));
+    let is_decoded = variable.file_arrays.iter().all(|&it| variable.encoding(it).is_some());
+    for (name, (first, wanted), (file, found)) in variable.attributes.conflicts() {
+        let matters = if name == "missing_value" && variable.array.data_type == DataType::Text {
+            false
+        } else if ENCODING_ATTRIBUTES.contains(&name) {
             !is_decoded
         } else {
             DEFINING.contains(&name)
@@ -60,107 +66,150 @@ pub(super) fn check_attributes(files: &Files, column: &Column) -> Result<()> {
                 wanted.value,
                 files.name(*first)
             );
-            return Err(files.place(*file, column.path()).error(problem, MAKE_ALIKE));
+            return Err(files.place(*file, variable.path()).error(problem, MAKE_ALIKE));
         }
     }
     Ok(())
 }
 
-/// Refuses `other` unless it has the grid, the kind of element, the units and the calendar of `first`.
-/// The dimension `joined` may differ in length, or be absent.
-pub(super) fn check_form(
+/// Refuses a variable unless it has one grid, kind of element, unit and calendar in all files. The `joined` and
+/// `padded` dimensions may differ in length, and a file of one step may lack a joined one.
+pub(super) fn check_headers(
     files: &Files,
-    column: &Column,
-    joined: Option<&str>,
-    first: Holding,
-    other: Holding,
+    variable: &Variable,
+    joined: &[&JoinedDimension],
+    padded: &[String],
 ) -> Result<()> {
-    let (a, b) = (column.form(first), column.form(other));
-    let axes = joined.and_then(|name| a.axis_of(name).zip(b.axis_of(name)));
-    if !grid(a, joined).eq(grid(b, joined)) || axes.is_some_and(|(a, b)| a != b) {
-        return Err(unlike(files, column, [first, other], "dimensions", &|it| show_grid(column.form(it))));
+    let first = variable.fullest();
+    for &other in &variable.file_arrays {
+        let (a, b) = (variable.header(first), variable.header(other));
+        let is_joined = |name: &str| joined.iter().find(|it| it.name == name);
+        let is_implied = |name: &str| {
+            b.axis_of(name).is_none() && is_joined(name).is_some_and(|it| it.steps(other.file) == 1)
+        };
+        let wanted = || lengths(a).filter(|(name, _)| !is_implied(name));
+        let refuse = |remedy: &str| {
+            let problem = format!(
+                "has dimensions {}, but {} in {}",
+                show_shape(b),
+                show_shape(a),
+                files.name(first.file)
+            );
+            Err(files.place(other.file, variable.path()).error(problem, remedy))
+        };
+        if !wanted().map(|it| it.0).eq(lengths(b).map(|it| it.0)) {
+            return refuse(
+                "If only the names differ, pass --rename OLD=NEW. Otherwise convert the files apart, or leave the variable out with --drop.",
+            );
+        }
+        let is_free = |name: &str| is_joined(name).is_some() || padded.iter().any(|it| it == name);
+        if let Some(((name, _), _)) = wanted().zip(lengths(b)).find(|(a, b)| a.1 != b.1 && !is_free(a.0)) {
+            let names: Vec<_> = joined.iter().map(|it| it.name.as_str()).chain([name]).collect();
+            return refuse(&format!(
+                "If the shorter files just end earlier, as profiles do, pass --pad {name}. If they continue each other, as tiles do, pass --concat {}.",
+                names.join(",")
+            ));
+        }
+        check_elements(files, variable, first, other)?;
     }
-    check_elements(files, column, first, other)
+    Ok(())
 }
 
 fn unlike(
     files: &Files,
-    column: &Column,
-    [first, other]: [Holding; 2],
+    variable: &Variable,
+    [first, other]: [FileArray; 2],
     what: &str,
-    show: &dyn Fn(Holding) -> String,
+    show: &dyn Fn(FileArray) -> String,
 ) -> Error {
     let problem = format!("has {what} {}, but {} in {}", show(other), show(first), files.name(first.file));
-    files.place(other.file, column.path()).error(problem, MAKE_ALIKE)
+    files.place(other.file, variable.path()).error(problem, MAKE_ALIKE)
 }
 
-/// [`check_form`] without the grid.
-pub(super) fn check_elements(files: &Files, column: &Column, first: Holding, other: Holding) -> Result<()> {
+/// [`check_headers`] for two arrays, without the grid.
+pub(super) fn check_elements(
+    files: &Files,
+    variable: &Variable,
+    first: FileArray,
+    other: FileArray,
+) -> Result<()> {
     let refuse =
-        |what: &str, show: &dyn Fn(Holding) -> String| unlike(files, column, [first, other], what, show);
-    let (a, b) = (column.form(first), column.form(other));
-    let (Some(wanted), Some(found)) = (column.encoding(first), column.encoding(other)) else {
+        |what: &str, show: &dyn Fn(FileArray) -> String| unlike(files, variable, [first, other], what, show);
+    let (a, b) = (variable.header(first), variable.header(other));
+    let (Some(wanted), Some(found)) = (variable.encoding(first), variable.encoding(other)) else {
         let are_strings =
             matches!((&a.data_type, &b.data_type), (DataType::FixedBytes(_), DataType::FixedBytes(_)));
         if a.data_type != b.data_type && !are_strings {
-            return Err(refuse("type", &|it| column.form(it).data_type.to_string()));
+            return Err(refuse("type", &|it| variable.header(it).data_type.to_string()));
         }
-        if column.encoding(first).is_some() != column.encoding(other).is_some() {
+        if variable.encoding(first).is_some() != variable.encoding(other).is_some() {
             return Err(refuse("packing", &|it| {
-                column.encoding(it).map_or("not given as numbers", |_| "given as numbers").into()
+                variable.encoding(it).map_or("not given as numbers", |_| "given as numbers").into()
             }));
         }
         if a.data_type.is_numeric() && a.mask != b.mask {
             return Err(refuse("_FillValue", &|it| {
-                column.form(it).mask.as_ref().map_or("none".into(), |mask| a.data_type.show(mask))
+                variable.header(it).mask.as_ref().map_or("none".into(), |mask| a.data_type.show(mask))
             }));
         }
         return Ok(());
     };
-    let quoted = |it| {
-        let text = column.encoding(it).and_then(|it| {
+    let quoted = |it| -> String {
+        let text = variable.encoding(it).and_then(|it| {
             if wanted.conflict(found) == Some("units") { it.units.as_deref() } else { it.calendar.as_deref() }
         });
         text.map_or("none".into(), |it| format!("{it:?}"))
     };
-    wanted.conflict(found).map_or(Ok(()), |attribute| Err(refuse(attribute, &quoted)))
+    let Some(attribute) = wanted.conflict(found) else { return Ok(()) };
+    let problem =
+        format!("has {attribute} {}, but {} in {}", quoted(other), quoted(first), files.name(first.file));
+    let remedy = format!(
+        "If the two mean the same, set one with --attr {}:{attribute}=TEXT, which converts no values. {MAKE_ALIKE}",
+        variable.path()
+    );
+    Err(files.place(other.file, variable.path()).error(problem, &remedy))
 }
 
-fn grid<'a>(form: &'a Form, without: Option<&'a str>) -> impl Iterator<Item = (&'a str, u64)> {
-    let axes = form.dimensions.iter().map(|it| it.name.as_str()).zip(form.shape.iter().copied());
-    axes.filter(move |(name, _)| Some(*name) != without)
+fn lengths(header: &Header) -> impl Iterator<Item = (&str, u64)> {
+    header.dimensions.iter().map(|it| it.name.as_str()).zip(header.shape.iter().copied())
 }
 
-pub(super) fn show_grid(form: &Form) -> String {
+pub(super) fn show_shape(header: &Header) -> String {
     format!(
         "({})",
-        grid(form, None).map(|(name, length)| format!("{name}={length}")).collect::<Vec<_>>().join(", ")
+        lengths(header).map(|(name, length)| format!("{name}={length}")).collect::<Vec<_>>().join(", ")
     )
 }
 
-/// Compares a box of each of two arrays by the values that they stand for. The boxes have the same elements,
-/// but one may lack the `joined` axis. Numbers may be `tolerance` apart.
+/// Compares a box of each of two arrays by the values that they stand for. Numbers may be `tolerance` apart.
+/// One array may lack axes along which the other's box is one step long. Along the others, the longer box is cut.
 pub(super) fn first_difference(
     files: &Files,
-    column: &Column,
-    joined: &str,
-    [(first, wanted), (other, found)]: [(Holding, Region); 2],
+    variable: &Variable,
+    [(first, mut wanted), (other, mut found)]: [(FileArray, Region); 2],
     tolerance: f64,
 ) -> Result<Option<Difference>> {
-    let (a, b) = (column.form(first), column.form(other));
+    let (a, b) = (variable.header(first), variable.header(other));
+    let same_axis = |axis: usize| match a.dimensions.len() == b.dimensions.len() {
+        true => Some(axis),
+        false => b.axis_of(&a.dimensions[axis].name),
+    };
+    let axes: Vec<_> = (0..a.shape.len()).filter_map(|axis| Some((axis, same_axis(axis)?))).collect();
+    if (wanted == found && variable.are_identical(first, other)) || wanted.volume().min(found.volume()) == 0 {
+        return Ok(None);
+    }
+    let shared: Vec<_> =
+        axes.iter().map(|&(ours, theirs)| wanted.shape[ours].min(found.shape[theirs])).collect();
+    (wanted.shape, found.shape) = (vec![1; a.shape.len()], vec![1; b.shape.len()]);
+    axes.iter().zip(shared).for_each(|(&(ours, _), length)| wanted.shape[ours] = length);
     for slab in a.slabs(&wanted) {
-        let mut ranges: Vec<_> =
-            slab.ranges().zip(&wanted.start).map(|(it, origin)| it.start - origin..it.end - origin).collect();
-        match (a.axis_of(joined), b.axis_of(joined)) {
-            (Some(axis), None) => drop(ranges.remove(axis)),
-            (None, Some(axis)) => ranges.insert(axis, 0..1),
-            _ => {}
+        let mut twin = found.clone();
+        for &(ours, theirs) in &axes {
+            twin.start[theirs] += slab.start[ours] - wanted.start[ours];
+            twin.shape[theirs] = slab.shape[ours];
         }
-        let twin = Region::from_ranges(
-            ranges.iter().zip(&found.start).map(|(it, origin)| it.start + origin..it.end + origin),
-        );
-        let (ours, theirs) = (column.read(files, first, &slab)?, column.read(files, other, &twin)?);
-        if ours == theirs && column.encoding(first) == column.encoding(other) {
+        let (ours, theirs) = (variable.read(files, first, &slab)?, variable.read(files, other, &twin)?);
+        if ours == theirs && variable.encoding(first) == variable.encoding(other) && a.mask == b.mask {
             continue;
         }
         let differ = |(a, b): &(Value<'_>, Value<'_>)| match (a, b) {
@@ -169,9 +218,9 @@ pub(super) fn first_difference(
             }
             _ => a != b,
         };
-        let mut pairs = values(column, first, &ours).zip(values(column, other, &theirs)).zip(0..);
+        let mut pairs = values(variable, first, &ours).zip(values(variable, other, &theirs)).zip(0..);
         if let Some(((ours, theirs), position)) = pairs.find(|(pair, _)| differ(pair)) {
-            let time = column.encoding(first).and_then(Encoding::time);
+            let time = variable.encoding(first).and_then(Encoding::time);
             let values = [ours, theirs].map(|value| show(&value, &a.data_type, time));
             return Ok(Some(Difference { index: twin.index_at(position), values }));
         }
@@ -179,12 +228,20 @@ pub(super) fn first_difference(
     Ok(None)
 }
 
-fn values<'a>(column: &'a Column, holding: Holding, slab: &'a Slab) -> impl Iterator<Item = Value<'a>> {
-    let encoding = column.encoding(holding);
+fn values<'a>(
+    variable: &'a Variable,
+    file_array: FileArray,
+    slab: &'a Elements,
+) -> impl Iterator<Item = Value<'a>> {
+    let encoding = variable.encoding(file_array);
     let time = encoding.and_then(Encoding::time);
-    let is_padded = matches!(column.form(holding).data_type, DataType::FixedBytes(_));
-    slab.elements().map(move |element| {
+    let header = variable.header(file_array);
+    let is_padded = matches!(header.data_type, DataType::FixedBytes(_));
+    slab.iter().map(move |element| {
         let Some(encoding) = encoding else {
+            if header.data_type == DataType::Text && header.mask.as_deref() == Some(element) {
+                return Value::Missing;
+            }
             return Value::Raw(if is_padded { unpadded(element) } else { element });
         };
         let Some(number) = encoding.number(element) else { return Value::Missing };
@@ -208,15 +265,16 @@ impl Difference {
     pub fn refusal(
         &self,
         files: &Files,
-        column: &Column,
-        [first, other]: [Holding; 2],
+        variable: &Variable,
+        [first, other]: [FileArray; 2],
         remedy: &str,
     ) -> Error {
-        let (at, [wanted, found]) = (
-            if self.index.is_empty() { String::new() } else { format!(" at {:?}", self.index) },
-            &self.values,
-        );
+        let place = files
+            .with_source(other.file, |it| Ok(show_region(it, other.array as usize, &unit_box(&self.index))));
+        // A coordinate would only be given as the place of its own value.
+        let place = place.ok().filter(|it| !it.is_empty() && !variable.array.is_index_coordinate());
+        let (at, [wanted, found]) = (place.map(|it| format!(" at {it}")).unwrap_or_default(), &self.values);
         let problem = format!("is {found}{at}, but {wanted} in {}", files.name(first.file));
-        files.place(other.file, column.path()).error(problem, remedy)
+        files.place(other.file, variable.path()).error(problem, remedy)
     }
 }

@@ -2,93 +2,111 @@
 
 use indexmap::IndexSet;
 
-use super::agreement::Agreement;
-use super::column::Column;
-use super::unify::Parts;
+use super::attributes::MergedAttributes;
+use super::unify::Contributors;
+use crate::model::coverage::is_coverage;
 use crate::model::{
     Array, Attribute, DataType, Dimension, ENCODING_ATTRIBUTES, Encoding, Finding, Number, Recoder,
-    VALID_RANGE_ATTRIBUTES,
+    SOURCE_FILL_VALUE, VALID_RANGE_ATTRIBUTES,
 };
 
 /// Reports the attributes that are left out because files disagree, except those in `handled`.
-pub(super) fn note_conflicts(path: &str, attributes: &Agreement, handled: &[&str], notes: &mut Vec<Finding>) {
-    let names: Vec<_> =
-        attributes.conflicts().map(|(name, ..)| name).filter(|it| !handled.contains(it)).collect();
+pub(super) fn note_conflicts(
+    path: &str,
+    attributes: &MergedAttributes,
+    handled: &[&str],
+    notes: &mut Vec<Finding>,
+) {
+    let names: Vec<_> = attributes
+        .conflicts()
+        .map(|(name, ..)| name)
+        .filter(|it| !handled.contains(it) && !is_coverage(it))
+        .collect();
     if !names.is_empty() {
-        notes.push(Finding::new(
+        notes.push(Finding::remark(
             path,
             format!("attributes that differ between files are left out: {}", names.join(", ")),
         ));
     }
 }
 
-/// The array that `parts` make, the first of them giving its form. The caller sets the joined axis.
-pub(super) fn array(parts: &Parts<'_>, target: Option<&Encoding>, notes: &mut Vec<Finding>) -> Array {
-    let Parts { column, ref holdings, has_holes } = *parts;
-    if has_holes {
-        notes.push(Finding::new(
-            column.path(),
-            "is absent from some files, whose steps are filled as missing",
-        ));
-    }
-    let form = column.form(holdings[0]);
+/// The array that `contributors` make in the `target` encoding, or with this `text_mask`. It has the shape of one
+/// of them until [`reshape`] is called.
+pub(super) fn array(
+    contributors: &Contributors<'_>,
+    target: Option<&Encoding>,
+    text_mask: Option<&[u8]>,
+    notes: &mut Vec<Finding>,
+) -> Array {
+    let Contributors { variable, ref file_arrays, needs_fill } = *contributors;
+    let first = variable.header(file_arrays[0]);
     let mut array = Array {
-        shape: form.shape.clone(),
-        dimensions: form.dimensions.clone(),
-        data_type: form.data_type.clone(),
-        mask: form.mask.clone(),
-        attributes: column.attributes.agreed(),
-        ..column.array.clone()
+        data_type: first.data_type.clone(),
+        mask: first.mask.clone(),
+        attributes: variable.attributes.merged(),
+        ..variable.array.clone()
     };
-    if has_holes && is_boolean(&array) {
+    if needs_fill && is_boolean(&array) {
         array.attributes.shift_remove("dtype");
-        notes.push(Finding::new(column.path(), "is kept as 0 and 1, as booleans cannot be missing"));
+        notes.push(Finding::new(variable.path(), "is kept as 0 and 1, as booleans cannot be missing"));
     }
     let Some(target) = target else {
-        for other in holdings.iter().map(|&it| column.form(it)) {
+        let headers = || file_arrays.iter().map(|&it| variable.header(it));
+        for other in headers() {
             if other.data_type.size() > array.data_type.size() {
                 array.data_type = other.data_type.clone();
             }
             array.mask.take_if(|it| Some(&*it) != other.mask.as_ref());
         }
-        if has_holes && matches!(array.data_type, DataType::Complex(_)) {
-            array.mask = hole(&array, None);
+        if needs_fill && matches!(array.data_type, DataType::Complex(_)) {
+            array.mask = blank(&array, None);
         }
-        array.mask.take_if(|_| array.data_type != form.data_type);
-        if column.forms().iter().any(|it| it.data_type != array.data_type) {
+        array.mask.take_if(|_| array.data_type != first.data_type);
+        if variable.headers().iter().any(|it| it.data_type != array.data_type) {
             (array.unwritten, array.storage.fill) = (None, None);
         }
-        if array.mask.is_none() && holdings.iter().any(|&it| column.form(it).mask.is_some()) {
+        let mut handled = Vec::new();
+        if let Some(mask) = text_mask.filter(|_| array.mask.is_none()) {
+            let text = String::from_utf8_lossy(mask);
+            handled = vec![SOURCE_FILL_VALUE, "missing_value"];
+            array
+                .attributes
+                .extend(handled.iter().map(|name| (name.to_string(), Attribute::untyped(&*text))));
+            array.mask = Some(mask.into());
+            let reason = format!("fill values differ between files; each file's mask is kept, as {text:?}");
+            notes.push(Finding::remark(variable.path(), reason));
+        }
+        if array.mask.is_none() && headers().any(|it| it.mask.is_some()) {
             let reason =
                 "fill values or string lengths differ between files; the text is kept, and none is masked";
-            notes.push(Finding::new(column.path(), reason));
+            notes.push(Finding::new(variable.path(), reason));
         }
-        note_conflicts(column.path(), &column.attributes, &[], notes);
+        note_conflicts(variable.path(), &variable.attributes, &handled, notes);
         return array;
     };
-    let all = parts.encodings();
+    let all = contributors.encodings();
     let is_recoded =
         all.iter().any(|it| !Recoder::new(it, target).is_identity() || it.stored != target.stored);
     target.impose(&mut array);
     if array.mask.is_none()
         && target.missing.is_empty()
-        && (has_holes || all.iter().any(|it| !it.missing.is_empty()))
+        && (needs_fill || all.iter().any(|it| !it.missing.is_empty()))
     {
         array.mask = target.fill().map(|bits| target.bytes(bits));
     }
-    if is_recoded || column.array.data_type != array.data_type {
+    if is_recoded || variable.array.data_type != array.data_type {
         array.storage.no_copy = Some("its type, packing, fill value or units differ between files".into());
         (array.unwritten, array.storage.fill) = (None, None);
     }
     for (name, text) in [("units", &target.units), ("calendar", &target.calendar)] {
         // Bounds that never had units go on inheriting them.
         let is_outdated =
-            column.attributes.mentions(name) && (is_recoded || !array.attributes.contains_key(name));
+            variable.attributes.mentions(name) && (is_recoded || !array.attributes.contains_key(name));
         if let Some(text) = text.as_deref().filter(|_| is_outdated) {
             array.attributes.insert(name.into(), Attribute::untyped(text));
         }
     }
-    let mut note = |reason: String| notes.push(Finding::new(column.path(), reason));
+    let mut note = |reason: String| notes.push(Finding::remark(variable.path(), reason));
     let is_rebased = all.iter().any(|it| it.time() != target.time());
     if is_rebased {
         let units = target.units.as_deref().unwrap_or_default();
@@ -110,13 +128,13 @@ pub(super) fn array(parts: &Parts<'_>, target: Option<&Encoding>, notes: &mut Ve
     }
     let keeps_numbers =
         !is_rebased && all.iter().all(|it| (it.packing, it.scalar) == (target.packing, target.scalar));
-    // The range may also have come from a file that gives no step.
+    // The merged attributes may hold the range of a file whose steps were all left out.
     let stated = Encoding::of(&array, None).map(|it| it.valid);
     if !keeps_numbers || all.iter().any(|it| Some(it.valid) != stated) {
         restate_range(&mut array, &all, target, is_rebased, &mut note);
     }
     let handled: Vec<_> = ENCODING_ATTRIBUTES.into_iter().chain(VALID_RANGE_ATTRIBUTES).collect();
-    note_conflicts(column.path(), &column.attributes, &handled, notes);
+    note_conflicts(variable.path(), &variable.attributes, &handled, notes);
     array
 }
 
@@ -149,27 +167,29 @@ fn restate_range(
     note(format!("the valid range is {outcome}; values outside it are kept"));
 }
 
-/// Makes `axis` the joined dimension, `length` steps long. A file that lacks it is one step of it.
-pub(super) fn set_axis(array: &mut Array, column: &Column, axis: usize, name: &str, length: u64) {
-    let is_unlimited = |it: &Dimension| it.name == name && it.unlimited;
-    let dimension = Dimension {
-        name: name.into(),
-        unlimited: column.forms().iter().any(|it| it.dimensions.iter().any(is_unlimited)),
-    };
-    if array.dimensions.iter().all(|it| it.name != name) {
-        array.dimensions.insert(axis, dimension.clone());
-        array.shape.insert(axis, 1);
-    }
-    (array.dimensions[axis], array.shape[axis]) = (dimension, length);
-    for shape in [&mut array.storage.chunks, &mut array.storage.shards].into_iter().flatten() {
-        if shape.len() < array.shape.len() {
-            shape.insert(axis, 1);
+/// Gives `array` the dimensions and the shape of the series. A chunk is one step along each dimension that it gains.
+pub(super) fn reshape(array: &mut Array, dimensions: Vec<Dimension>, shape: &[u64]) {
+    if !array.dimensions.iter().map(|it| &it.name).eq(dimensions.iter().map(|it| &it.name)) {
+        for lengths in [&mut array.storage.chunks, &mut array.storage.shards].into_iter().flatten() {
+            let own = |it: &Dimension| {
+                lengths.get(array.dimensions.iter().position(|own| own.name == it.name)?).copied()
+            };
+            *lengths = dimensions.iter().map(|it| own(it).unwrap_or(1)).collect();
         }
     }
+    array.storage.rectilinear.take_if(|_| array.shape != shape);
+    (array.dimensions, array.shape) = (dimensions, shape.into());
 }
 
-/// The element that stands in steps which no file has, unless readers would take any for a value.
-pub(super) fn hole(array: &Array, target: Option<&Encoding>) -> Option<Vec<u8>> {
+/// Lets each of `count` strings be the longest, for an array that has more text than its files do.
+pub(super) fn allow_for_longest_text(array: &mut Array, mask: Option<&[u8]>, count: u64) {
+    let size = &mut array.text_size;
+    size.longest = size.longest.max(mask.map_or(0, |it| it.len() as u64));
+    size.total = size.longest.saturating_mul(count);
+}
+
+/// The element for what no file has. None if readers would take every element of the type for a value.
+pub(super) fn blank(array: &Array, target: Option<&Encoding>) -> Option<Vec<u8>> {
     let mask = array.mask.clone().filter(|_| !array.data_type.is_variable());
     match &array.data_type {
         DataType::Number(_) if is_boolean(array) => None,
@@ -180,7 +200,7 @@ pub(super) fn hole(array: &Array, target: Option<&Encoding>) -> Option<Vec<u8>> 
     }
 }
 
-/// xarray's mark on the int8 that it writes. It then shows a masked element as true.
+/// Whether xarray wrote booleans here, as int8 with this attribute. It would read a masked element of those as true.
 fn is_boolean(array: &Array) -> bool {
     array.text_attribute("dtype") == Some("bool")
 }

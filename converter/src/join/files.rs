@@ -1,78 +1,120 @@
-//! The files of a series, of which only a few are open at a time.
+//! The files of a series, of which only some are open at a time.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
+use super::prepare::{Prepared, PreparedOpener};
 use crate::error::Place;
-use crate::lock;
-use crate::source::Opener;
 use crate::source::{ArrayReader, ReadPath, Source, Stamp};
+use crate::{Result, lock, machine};
 
 /// An open file takes up to three descriptors, and most must be left for the store.
 const DESCRIPTORS_PER_FILE: u64 = 8;
+/// Small files stay open in greater numbers, so that one opening serves all their variables.
+const MOST_OPEN_FILES: u64 = 256;
+/// The size of those together. An open file keeps its downloaded or unpacked copy on disk, and its index in memory.
+const OPEN_FILE_BYTES: u64 = 512 << 20;
+/// The memory that their descriptions may take.
+const OPEN_DESCRIPTION_BYTES: u64 = 4 << 20;
 
 /// One file of the series.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Input {
+pub(super) struct InputFile {
     pub location: Box<str>,
     pub stamps: Box<[Stamp]>,
     /// Its place among the arguments.
-    pub given: u32,
+    pub argument: u32,
 }
 
 /// Which reader of a file is wanted.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Reading {
+pub(super) struct ReaderKey {
+    /// The array of the series that reads, or none for the checks. A file keeps one reader for each.
+    pub user: Option<usize>,
+    /// The array of the file.
     pub array: u32,
     pub path: ReadPath,
     pub cache_bytes: u64,
 }
 
 #[derive(Default)]
-struct Opened {
-    reader: Option<(Reading, Arc<dyn ArrayReader>)>,
+struct OpenFile {
+    readers: Vec<(ReaderKey, Arc<dyn ArrayReader>)>,
     source: Option<Arc<dyn Source>>,
 }
 
+#[derive(Default)]
 struct Slot {
-    file: u32,
     users: usize,
-    opened: Arc<Mutex<Opened>>,
+    last_used: u64,
+    open: Arc<Mutex<OpenFile>>,
+}
+
+#[derive(Default)]
+struct Slots {
+    by_file: HashMap<u32, Slot>,
+    clock: u64,
 }
 
 pub(super) struct Files {
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<InputFile>,
     /// How many files may be open at once.
     pub capacity: usize,
-    pub open: Opener,
-    /// The least recently used first.
-    slots: Mutex<Vec<Slot>>,
+    /// The store that the files are compared with, if any. Its number follows theirs.
+    pub store: Option<Arc<dyn Source>>,
+    open: PreparedOpener,
+    slots: Mutex<Slots>,
     freed: Condvar,
 }
 
-/// Keeps a file's slot from being given away.
-struct InUse<'a> {
+/// Keeps a file from being closed to make room for another.
+struct Pinned<'a> {
     files: &'a Files,
     file: u32,
-    opened: Arc<Mutex<Opened>>,
+    open: Arc<Mutex<OpenFile>>,
+}
+
+fn allowed_by_descriptors() -> u64 {
+    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / DESCRIPTORS_PER_FILE).max(1)
 }
 
 impl Files {
-    pub fn new(open: Opener) -> Self {
-        let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / DESCRIPTORS_PER_FILE;
-        let useful = std::thread::available_parallelism().map_or(1, usize::from).saturating_add(4).max(8);
-        let capacity = allowed.clamp(1, useful as u64) as usize;
-        Self { inputs: Vec::new(), capacity, open, slots: Mutex::default(), freed: Condvar::new() }
+    pub fn new(open: PreparedOpener) -> Self {
+        let capacity =
+            allowed_by_descriptors().min(machine::cores().saturating_add(4).max(8) as u64) as usize;
+        Self {
+            inputs: Vec::new(),
+            capacity,
+            store: None,
+            open,
+            slots: Mutex::default(),
+            freed: Condvar::new(),
+        }
     }
 
-    /// Takes in a file that is open already, and gives its number.
-    pub fn add(&mut self, location: &str, given: u32, source: Arc<dyn Source>) -> u32 {
+    /// Raises the capacity if the files are small. The description of each takes up to `description_bytes`.
+    pub fn allow_more_if_small(&mut self, description_bytes: u64) {
+        let sizes = self.inputs.iter().map(|it| it.stamps.iter().map(|stamp| stamp.bytes).sum::<u64>());
+        let by_size = OPEN_FILE_BYTES / sizes.max().unwrap_or(0).max(1);
+        let by_memory = OPEN_DESCRIPTION_BYTES / description_bytes.max(1);
+        self.set_capacity(by_size.min(by_memory).min(MOST_OPEN_FILES).max(self.capacity as u64));
+    }
+
+    /// Lets so many files be open at once, as far as the limit on descriptors allows.
+    pub fn set_capacity(&mut self, files: u64) {
+        self.capacity = files.clamp(1, allowed_by_descriptors()) as usize;
+    }
+
+    /// Takes in a file, which may still be open, and gives its number.
+    pub fn add(&mut self, input: InputFile, source: Option<Arc<dyn Source>>) -> u32 {
         let file = self.inputs.len() as u32;
-        self.inputs.push(Input { location: location.into(), stamps: source.files().into(), given });
-        lock(&self.lease(file).opened).source = Some(source);
+        self.inputs.push(input);
+        if source.is_some() {
+            lock(&self.pin(file).open).source = source;
+        }
         file
     }
 
@@ -86,8 +128,14 @@ impl Files {
         }
     }
 
-    pub fn name(&self, file: u32) -> &str {
-        &self.inputs[file as usize].location
+    pub fn name(&self, file: u32) -> String {
+        let name = self.inputs.get(file as usize).map(|it| it.location.to_string());
+        name.or_else(|| Some(self.store.as_ref()?.location())).unwrap_or_default()
+    }
+
+    /// A file's name without its folders, for notes that the store may keep.
+    pub fn base_name(&self, file: u32) -> String {
+        super::stacked::tail(&self.name(file), 1)
     }
 
     /// Where an error about one file's variable lies.
@@ -95,75 +143,78 @@ impl Files {
         Place::file(self.name(file)).variable(variable)
     }
 
-    /// Gives `work` the reader of one array of one file. It waits while other threads use every slot.
+    /// Gives `work` one file, prepared. It waits while other threads use every slot, and must not ask for another.
+    pub fn with_source<T>(&self, file: u32, work: impl FnOnce(&dyn Source) -> Result<T>) -> Result<T> {
+        let pinned = self.pin(file);
+        let source = self.source(file, &mut lock(&pinned.open))?;
+        work(&*source)
+    }
+
+    /// [`Self::with_source`], for the reader of one array.
     pub fn with_reader<T>(
         &self,
         file: u32,
-        reading: Reading,
+        key: ReaderKey,
         work: impl FnOnce(&dyn ArrayReader) -> Result<T>,
     ) -> Result<T> {
-        let lease = self.lease(file);
-        let reader = self.reader(file, reading, &mut lock(&lease.opened))?;
+        let pinned = self.pin(file);
+        let reader = self.reader(file, key, &mut lock(&pinned.open))?;
         work(&*reader)
     }
 
-    /// Frees the indexes and caches of the readers that nobody is using.
-    pub fn drop_readers(&self) {
-        for slot in lock(&self.slots).iter().filter(|slot| slot.users == 0) {
-            lock(&slot.opened).reader = None;
-        }
+    /// Frees the indexes and caches of the readers of one [`ReaderKey::user`].
+    pub fn drop_readers(&self, user: Option<usize>) {
+        let open: Vec<_> = lock(&self.slots).by_file.values().map(|slot| Arc::clone(&slot.open)).collect();
+        open.iter().for_each(|file| lock(file).readers.retain(|(key, _)| key.user != user));
     }
 
-    fn reader(&self, file: u32, reading: Reading, opened: &mut Opened) -> Result<Arc<dyn ArrayReader>> {
-        let reader = match opened.reader.take().filter(|(cached, _)| *cached == reading) {
-            Some((_, reader)) => reader,
-            None => {
-                let source = opened.source.take().map_or_else(|| self.reopen(file), Ok)?;
-                opened
-                    .source
-                    .insert(source)
-                    .open(reading.array as usize, reading.path, reading.cache_bytes)?
-                    .into()
-            }
-        };
-        opened.reader = Some((reading, Arc::clone(&reader)));
+    fn reader(&self, file: u32, key: ReaderKey, open: &mut OpenFile) -> Result<Arc<dyn ArrayReader>> {
+        if let Some((_, reader)) = open.readers.iter().find(|(known, _)| *known == key) {
+            return Ok(Arc::clone(reader));
+        }
+        open.readers.retain(|(known, _)| known.user != key.user);
+        let reader = self.source(file, open)?.open(key.array as usize, key.path, key.cache_bytes)?.into();
+        open.readers.push((key, Arc::clone(&reader)));
         Ok(reader)
     }
 
-    fn reopen(&self, file: u32) -> Result<Arc<dyn Source>> {
-        let Input { location, stamps, .. } = &self.inputs[file as usize];
-        let source = (self.open)(location)?;
-        if source.files()[..] != stamps[..] {
-            let remedy = "Run again once nothing writes to it.";
-            return Err(Place::file(location).error("has changed since its header was read", remedy));
+    fn source(&self, file: u32, open: &mut OpenFile) -> Result<Arc<dyn Source>> {
+        let store = self.store.as_ref().filter(|_| file as usize == self.inputs.len());
+        if let Some(source) = open.source.as_ref().or(store) {
+            return Ok(Arc::clone(source));
         }
-        Ok(source)
+        let InputFile { location, stamps, .. } = &self.inputs[file as usize];
+        match (self.open)(location)? {
+            Prepared::Source(source) if source.files()[..] == stamps[..] => {
+                Ok(Arc::clone(open.source.insert(source)))
+            }
+            _ => Err(Place::file(location)
+                .error("has changed since its header was read", "Run again once nothing writes to it.")),
+        }
     }
 
-    fn lease(&self, file: u32) -> InUse<'_> {
+    fn pin(&self, file: u32) -> Pinned<'_> {
+        // Declared first, so that the file is closed only after the lock is released.
+        let mut _evicted = None;
         let mut slots = lock(&self.slots);
-        let mut slot = loop {
-            if let Some(position) = slots.iter().position(|slot| slot.file == file) {
-                break slots.remove(position);
-            }
-            if slots.len() < self.capacity {
-                break Slot { file, users: 0, opened: Arc::default() };
-            }
-            match slots.iter().position(|slot| slot.users == 0) {
-                Some(idle) => drop(slots.remove(idle)),
+        while !slots.by_file.contains_key(&file) && slots.by_file.len() >= self.capacity {
+            let idle = slots.by_file.iter().filter(|(_, slot)| slot.users == 0);
+            match idle.min_by_key(|(_, slot)| slot.last_used).map(|(file, _)| *file) {
+                Some(oldest) => _evicted = slots.by_file.remove(&oldest),
                 None => slots = self.freed.wait(slots).unwrap_or_else(PoisonError::into_inner),
             }
-        };
-        slot.users += 1;
-        let opened = Arc::clone(&slot.opened);
-        slots.push(slot);
-        InUse { files: self, file, opened }
+        }
+        slots.clock += 1;
+        let now = slots.clock;
+        let slot = slots.by_file.entry(file).or_default();
+        (slot.users, slot.last_used) = (slot.users + 1, now);
+        Pinned { files: self, file, open: Arc::clone(&slot.open) }
     }
 }
 
-impl Drop for InUse<'_> {
+impl Drop for Pinned<'_> {
     fn drop(&mut self) {
-        if let Some(slot) = lock(&self.files.slots).iter_mut().find(|slot| slot.file == self.file) {
+        if let Some(slot) = lock(&self.files.slots).by_file.get_mut(&self.file) {
             slot.users -= 1;
         }
         self.files.freed.notify_all();

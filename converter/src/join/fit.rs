@@ -1,37 +1,34 @@
-//! Holds files against a store that they bring values to, with the checks of a join.
+//! Joins files that bring values to a store, and gives them the store's encoding.
 
 mod fitted;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 pub use fitted::Fitted;
 
-use super::Opener;
-use super::assemble::{Assembler, Piece};
-use super::choice::Choice;
-use super::column::{Column, Content, Holding};
-use super::compare::{self, show_grid};
+use super::array::{Coding, JoinedArray};
+use super::assembly::Assembly;
+use super::compare::{self, show_shape};
 use super::files::Files;
-use super::frame::Frame;
-use super::keys::{Keys, key};
-use super::member::Member;
-use super::survey::Survey;
-use super::timeline::Timeline;
-use super::{JoinOptions, Joining, Series, describe};
+use super::open::refuse_local_paths;
+use super::outputs::Output;
+use super::placement::{NO_FILE, PlacedAxis, Placement};
+use super::prepare::Prepared;
+use super::roles::Roles;
+use super::survey::{Query, Survey};
+use super::variable::{Content, FileArray, Variable, accesses};
+use super::{JoinOptions, Joined, Opener, Series, describe};
 use crate::Result;
 use crate::error::Place;
-use crate::layout::{Grid, Region};
+use crate::layout::{Cuts, Grid};
 use crate::model::{
-    Array, DataType, Dataset, ENCODING_ATTRIBUTES, Encoding, Finding, Number, Selection,
-    VALID_RANGE_ATTRIBUTES,
+    Array, DataType, Dataset, ENCODING_ATTRIBUTES, Encoding, Finding, Selection, VALID_RANGE_ATTRIBUTES,
+    volume,
 };
-use crate::source::{Access, ArrayReader, ReadPath, Source, Stamp, read_region};
+use crate::source::{Access, Source};
 
-/// Enough to show that a counter starts again in each file.
-const MOST_STORED_KEYS: u64 = 1 << 16;
-
-/// How files are held against a store.
+/// How files are compared with a store.
 pub struct Fit<'a> {
     pub store: Arc<dyn Source>,
     /// The variables to take and to leave, of which no file need have the `optional` ones.
@@ -43,271 +40,289 @@ pub struct Fit<'a> {
     pub is_partial: bool,
 }
 
-/// The store as one more file of the series. It is never listed, and has no say in how the others are read.
-struct Reference {
-    store: Arc<dyn Source>,
-    dimension: String,
-}
-
-impl Source for Reference {
-    fn location(&self) -> String {
-        self.store.location()
-    }
-
-    fn files(&self) -> Vec<Stamp> {
-        Vec::new()
-    }
-
-    fn dataset(&self) -> &Dataset {
-        self.store.dataset()
-    }
-
-    fn access(&self, array: usize, preferred: ReadPath) -> Access {
-        let (described, mut access) = (&self.dataset().arrays[array], self.store.access(array, preferred));
-        if described.axis_of(&self.dimension).is_some() {
-            access.grid = Grid::regular(&vec![1; described.shape.len()]);
-        }
-        Access { cost: Access::COPY_COST, scratch_bytes: 0, ..access }
-    }
-
-    fn open(&self, array: usize, preferred: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>> {
-        self.store.open(array, preferred, cache_bytes)
-    }
-}
-
-/// The files among themselves.
-struct Joined {
-    /// For each column.
-    pieces: Vec<Vec<Piece>>,
-    length: u64,
-    key: Option<String>,
+/// An array of the store, and where the files' values for it come from.
+struct Match {
+    /// Its number in the store.
+    stored: usize,
+    /// Its position in the survey, unless no file has it.
+    variable: Option<usize>,
+    placement: Placement,
+    target: Option<Encoding>,
 }
 
 impl Fit<'_> {
-    /// Reads every header, and makes every check but those of lengths and values against the store.
+    /// Reads every header, and makes every check but those of lengths and values against the store. `open` gives
+    /// prepared files.
     pub fn of(&self, locations: &[String], open: Opener) -> Result<Fitted> {
-        let dimension = self.join.concat.clone().unwrap_or_default();
-        let reference: Arc<dyn Source> =
-            Arc::new(Reference { store: self.store.clone(), dimension: dimension.clone() });
-        let (name, stored, again) = (self.store.location(), self.store.dataset(), reference.clone());
-        let opener = move |location: &str| {
-            if location == again.location() { Ok(again.clone()) } else { open(location) }
-        };
-        let mut survey = Survey::take(
-            locations,
-            Box::new(opener),
-            self.selection,
-            self.optional,
-            self.join.concat.as_deref(),
-        )?;
-        let mut notes = std::mem::take(&mut survey.notes);
-        self.remove_strangers(&mut survey, &mut notes)?;
-        let Joined { pieces, length, key } = self.join(&survey, &mut notes)?;
+        self.fit(locations, open, false)
+    }
 
-        let Survey { mut files, columns, unsupported, unused, .. } = survey;
-        let location = files.location();
-        let store_file = files.add(&name, locations.len() as u32, reference.clone());
-        let mut found: HashMap<_, _> = columns
-            .into_iter()
-            .zip(pieces)
-            .map(|((path, column), pieces)| (path, (column, pieces)))
-            .collect();
-        let roles = Choice::new(stored, &Selection::default())?;
-        let unsupported = unsupported.iter().map(|(path, reason)| Finding::new(path, reason)).collect();
-        let mut dataset = Dataset { unsupported, ..Dataset::default() };
-        let (mut members, mut twins, mut is_data) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, twin) in stored.arrays.iter().enumerate() {
-            let (axis, place) = (twin.axis_of(&dimension), Place::file(&location).variable(&twin.path));
-            let (mut column, pieces) = match found.remove(&twin.path) {
-                Some(found) => found,
-                None if axis.is_none() || self.is_partial => continue,
-                None if self.join.fill_missing && roles.is_data[index] => {
-                    (Column::new(&*reference, index), vec![Piece { start: 0, first: 0, holding: None }])
-                }
-                None => {
-                    let remedy = if roles.is_data[index] {
-                        "Pass --fill-missing to mark the new steps as missing."
-                    } else {
-                        "Add it to the file."
-                    };
-                    return Err(place.error(format!("is absent, though {name} has it"), remedy));
-                }
+    /// [`Self::of`], with the variables that the store lacks after the others. Those along a joined dimension have an
+    /// element that means missing.
+    pub fn with_new_variables(&self, locations: &[String], open: Opener) -> Result<Fitted> {
+        self.fit(locations, open, true)
+    }
+
+    fn fit(&self, locations: &[String], open: Opener, takes_new: bool) -> Result<Fitted> {
+        refuse_local_paths(self.join)?;
+        let (names, store, stored) = (self.join.dimensions(), &*self.store, self.store.dataset());
+        let open = Arc::new(move |location: &str| open(location).map(Prepared::Source));
+        let query = Query { selection: self.selection, optional: self.optional, joined: &names };
+        let mut survey = Survey::take(locations, open, &query)?;
+        survey.files.store = Some(Arc::clone(&self.store));
+        let (mut notes, mut losses) = (survey.notes.clone(), Vec::new());
+        self.refuse_ragged(&survey, &names)?;
+        if !takes_new {
+            self.remove_unknown(&mut survey, &names, &mut losses)?;
+        }
+        for twin in &stored.arrays {
+            survey
+                .variables
+                .get(&twin.path)
+                .map_or(Ok(()), |it| self.check_dimensions(&survey.files, it, twin, &names))?;
+        }
+        let assembly = Assembly::new(&survey, self.join, &names, Some(store))?;
+        notes.extend(assembly.notes.iter().cloned());
+        losses.extend(assembly.losses.iter().cloned());
+
+        let roles = Roles::new(stored, &Selection::default(), &names)?;
+        let matches = self.matches(&assembly, &roles)?;
+        let known: HashSet<_> = matches.iter().filter_map(|it| it.variable).collect();
+        let unknown: Vec<_> = (0..survey.variables.len()).filter(|it| !known.contains(it)).collect();
+        let new = assembly.outputs(&unknown, &mut notes)?;
+        let growing = assembly.growing.map(|it| &assembly.axes[it]);
+        let key = growing.and_then(|axis| {
+            matches.iter().position(|it| it.variable.is_some() && it.variable == axis.keys.variable())
+        });
+        let dimension = growing.map(|it| it.name().to_owned());
+        let offset = growing.and_then(|it| Some(it.regular.as_ref()?.offset));
+        let (joining, mut dataset) = (assembly.joining(&new), survey.outline());
+        let runs = assembly.axes.into_iter().map(|it| it.steps.runs).collect();
+
+        let Survey { files, variables, groups, unused, .. } = survey;
+        let mut variables: Vec<_> = variables.into_values().map(Some).collect();
+        let (mut arrays, mut twins, mut is_data, mut can_be_missing) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for Match { stored: index, variable, placement, target } in matches {
+            let (twin, accesses) = (&stored.arrays[index], accesses(store, index));
+            let unread = |it: &Access| Access {
+                cost: Access::COPY_COST,
+                scratch_bytes: 0,
+                index_bytes: 0,
+                ..it.clone()
             };
-            let (target, text_size) = (
-                Encoding::of(twin, roles.parents[index].map(|it| &stored.arrays[it])),
-                column.array.text_size,
+            let variable = variable.and_then(|it| variables[it].take());
+            let mut variable =
+                variable.unwrap_or_else(|| Variable::new(twin, &accesses.each_ref().map(unread)));
+            let own = variable.register(
+                (files.inputs.len() as u32, index),
+                twin,
+                accesses,
+                target.clone(),
+                Content::Unread,
             );
-            column.add(store_file, &*reference, index, target.clone(), Content::Unread);
-            let own = column.holdings[column.holdings.len() - 1];
-            check(&files, &column, own, &dimension, &mut notes)?;
-            let hole = describe::hole(twin, target.as_ref());
-            if pieces.iter().any(|it| it.holding.is_none()) {
-                if self.is_partial || hole.is_none() {
-                    let problem =
-                        format!("is absent at some steps, which cannot be marked as missing in {name}");
-                    return Err(place.error(problem, "Convert all files again, with --fill-missing."));
-                }
-                notes.push(Finding::new(
-                    &twin.path,
-                    "is absent from some files, whose steps are filled as missing",
-                ));
+            check_meaning(&files, &variable, own, &mut notes)?;
+            let (blank, text_mask) = (
+                describe::blank(twin, target.as_ref()),
+                twin.mask.clone().filter(|_| twin.data_type == DataType::Text),
+            );
+            let mut array =
+                Array { shape: placement.shape.clone(), text_size: variable.array.text_size, ..twin.clone() };
+            if array.data_type.is_variable()
+                && (text_mask.is_some()
+                    || placement
+                        .axes
+                        .iter()
+                        .any(|axis| variable.headers().iter().any(|it| it.axis_of(&axis.name).is_none())))
+            {
+                describe::allow_for_longest_text(&mut array, text_mask.as_deref(), volume(&placement.shape));
             }
-            let mut shape = column.form(column.holdings[0]).shape.clone();
-            if let Some(axis) = axis {
-                shape.splice(axis..axis + usize::from(shape.len() == twin.shape.len()), [length]);
-            }
-            let (axis, hole) = (axis.map(|it| (it, length)), hole.unwrap_or(vec![0; twin.data_type.size()]));
-            dataset.arrays.push(Array { shape, text_size, ..twin.clone() });
-            members.push(Arc::new(Member {
-                column,
-                axis,
-                pieces,
-                target,
-                hole,
-                rank: twin.shape.len(),
-                is_checked: false,
-            }));
+            can_be_missing.push(blank.is_some());
+            let blank = blank.unwrap_or_else(|| vec![0; twin.data_type.size()]);
+            arrays.push(JoinedArray {
+                variable,
+                placement,
+                coding: Coding { target, blank, text_mask, ..Coding::default() },
+            });
+            dataset.arrays.push(array);
             twins.push(own);
             is_data.push(roles.is_data[index]);
         }
-        dataset.notes = notes;
-        files.drop_readers();
-        let key = dataset.arrays.iter().position(|it| Some(&it.path) == key.as_ref());
-        let joining = Joining {
-            files: locations.len(),
-            dimension: self.join.concat.clone(),
-            unpacked: Vec::new(),
-            options: self.join.clone(),
-            ..Joining::default()
-        };
-        let series = Series { files: Arc::new(files), unused, dataset, members, joining };
-        Ok(Fitted { series, location, twins, is_data, key, dimension, tolerance: self.join.tolerance })
+        for (variable, Output { array, placement, coding, .. }) in variables.into_iter().flatten().zip(new) {
+            is_data.push(variable.is_data);
+            can_be_missing.push(describe::blank(&array, coding.target.as_ref()).is_some());
+            arrays.push(JoinedArray { variable, placement, coding });
+            dataset.arrays.push(array);
+        }
+        files.drop_readers(None);
+        let joined = Arc::new(Joined { files, runs, arrays });
+        let series = Series { joined, unused, dataset: Dataset { notes, ..dataset }, joining, group: None };
+        Ok(Fitted { series, twins, is_data, can_be_missing, key, dimension, offset, groups, losses })
     }
 
-    /// Leaves out what the store has no array for. Steps of a variable are never dropped unasked.
-    fn remove_strangers(&self, survey: &mut Survey, notes: &mut Vec<Finding>) -> Result<()> {
-        let known: HashSet<_> = self.store.dataset().arrays.iter().map(|it| it.path.as_str()).collect();
-        let is_along =
-            |column: &Column| self.join.concat.as_ref().is_some_and(|it| column.array.axis_of(it).is_some());
-        let are_single_steps = !survey.columns.values().any(is_along);
-        for column in survey.columns.values().filter(|it| !known.contains(it.path())) {
-            let problem = format!("is not in {}", self.store.location());
-            if !self.is_partial && (is_along(column) || (are_single_steps && column.is_data)) {
-                let remedy = "Leave it out with --drop, or convert all files again, with --fill-missing.";
-                return Err(survey
-                    .files
-                    .place(column.holdings[0].file, column.path())
-                    .error(problem, remedy));
-            }
-            notes.push(Finding::new(column.path(), format!("{problem}, and is left out")));
+    /// The store's arrays that the files have, and those along the growing dimension that they lack.
+    fn matches(&self, assembly: &Assembly<'_>, roles: &Roles) -> Result<Vec<Match>> {
+        let (arrays, mut matches) = (&self.store.dataset().arrays, Vec::new());
+        for (stored, twin) in arrays.iter().enumerate() {
+            let target = Encoding::of(twin, roles.parents[stored].map(|it| &arrays[it]));
+            let variable = assembly.survey.variables.get_index_of(&twin.path);
+            let grows = assembly.growing.is_some_and(|it| twin.axis_of(assembly.axes[it].name()).is_some());
+            let placement = match variable {
+                Some(index) => {
+                    let (mut placement, blanks) = assembly.place(index, &twin.dimensions)?;
+                    if blanks.is_padded && describe::blank(twin, target.as_ref()).is_none() {
+                        let problem = format!(
+                            "is shorter than in {}, which has no missing value for it",
+                            self.store.location()
+                        );
+                        let place = Place::file(assembly.survey.files.location()).variable(&twin.path);
+                        return Err(place.error(problem, "Convert all files to a new store, with --pad."));
+                    }
+                    target.iter().try_for_each(|it| assembly.compute_gaps(index, it, &mut placement))?;
+                    placement
+                }
+                None if grows && !self.is_partial => without_files(assembly, twin),
+                None => continue,
+            };
+            matches.push(Match { stored, variable, placement, target });
         }
-        survey.columns.retain(|path, _| known.contains(path.as_str()));
+        Ok(matches)
+    }
+
+    /// The samples of each station of a contiguous ragged array lie together, so new ones do not belong at the end.
+    fn refuse_ragged(&self, survey: &Survey, joined: &[&str]) -> Result<()> {
+        for array in
+            self.store.dataset().arrays.iter().filter(|_| !self.is_partial || survey.files.inputs.len() > 1)
+        {
+            let Some(samples) = array.text_attribute("sample_dimension") else { continue };
+            if joined.iter().any(|name| {
+                *name == samples.trim() || array.axis_of(name).is_some_and(|_| array.shape.len() == 1)
+            }) {
+                return Err(Place::file(self.store.location()).variable(&array.path).error(
+                    "counts the samples of a contiguous ragged array, which cannot grow at its end",
+                    "Convert the store and the files together to a new store.",
+                ));
+            }
+        }
         Ok(())
     }
 
-    /// The last keys that the store has in a numeric array of one axis.
-    fn stored_keys(&self, path: &str) -> Result<Vec<Number>> {
-        let mut arrays = self.store.dataset().arrays.iter().enumerate();
-        let Some((index, array)) = arrays.find(|(_, it)| it.path == path) else { return Ok(Vec::new()) };
-        let (&[length], Some(encoding)) = (&array.shape[..], Encoding::of(array, None)) else {
-            return Ok(Vec::new());
-        };
-        let count = length.min(MOST_STORED_KEYS);
-        let bytes =
-            read_region(&*self.store, index, &Region { start: vec![length - count], shape: vec![count] })?;
-        let time = encoding.time();
-        Ok(bytes.chunks_exact(encoding.stored.size()).filter_map(|it| key(&encoding, time, it)).collect())
-    }
-
-    fn join(&self, survey: &Survey, notes: &mut Vec<Finding>) -> Result<Joined> {
-        let whole = |holding| vec![Piece { start: 0, first: 0, holding: Some(holding) }];
-        let Some(dimension) = self.join.concat.as_deref().or((survey.files.inputs.len() > 1).then_some(""))
-        else {
-            return Ok(Joined {
-                pieces: survey.columns.values().map(|it| whole(it.holdings[0])).collect(),
-                length: 0,
-                key: None,
-            });
-        };
-        let mut frame = Frame::new(survey, self.join)?;
-        // One file cannot show whether a scalar varies from step to step, but the store does.
-        let axes: HashMap<_, _> =
-            self.store.dataset().arrays.iter().map(|it| (it.path.as_str(), it.axis_of(dimension))).collect();
-        for (column, axis) in survey.columns.values().zip(&mut frame.axes) {
-            *axis = axes[column.path()];
-            let lacks_steps = |it: &&Holding| {
-                column.form(**it).axis_of(dimension).is_none() && frame.lengths[it.file as usize] != Some(1)
-            };
-            if let Some(holding) = column.holdings.iter().find(lacks_steps).filter(|_| axis.is_some()) {
-                let problem =
-                    format!("lacks the dimension {dimension}, which it has in {}", self.store.location());
+    /// Leaves out what the store has no array for. Steps of a variable are never dropped unasked.
+    fn remove_unknown(&self, survey: &mut Survey, joined: &[&str], losses: &mut Vec<Finding>) -> Result<()> {
+        let known: HashSet<_> = self.store.dataset().arrays.iter().map(|it| it.path.as_str()).collect();
+        let is_along = |variable: &Variable| joined.iter().any(|name| variable.has_dimension(name));
+        let are_single_steps = !survey.variables.values().any(is_along);
+        for variable in survey.variables.values().filter(|it| !known.contains(it.path())) {
+            let problem = format!("is not in {}", self.store.location());
+            if !self.is_partial && (is_along(variable) || (are_single_steps && variable.is_data)) {
+                let remedy = "Leave it out with --drop, or convert all files again, with --fill-missing.";
                 return Err(survey
                     .files
-                    .place(holding.file, column.path())
-                    .error(problem, compare::MAKE_ALIKE));
+                    .place(variable.file_arrays[0].file, variable.path())
+                    .error(problem, remedy));
+            }
+            losses.push(Finding::new(variable.path(), format!("{problem}, and is left out")));
+        }
+        survey.variables.retain(|path, _| known.contains(path.as_str()));
+        Ok(())
+    }
+
+    /// Refuses files whose array has other dimensions than its `twin` in the store, or is too long to be padded.
+    fn check_dimensions(
+        &self,
+        files: &Files,
+        variable: &Variable,
+        twin: &Array,
+        joined: &[&str],
+    ) -> Result<()> {
+        for &file_array in &variable.file_arrays {
+            let found = variable.header(file_array);
+            let refuse = |remedy: &str| {
+                let wanted: Vec<_> = twin
+                    .dimensions
+                    .iter()
+                    .zip(&twin.shape)
+                    .map(|(it, length)| format!("{}={length}", it.name))
+                    .collect();
+                let problem = format!(
+                    "has dimensions {}, but ({}) in {}",
+                    show_shape(found),
+                    wanted.join(", "),
+                    self.store.location()
+                );
+                Err(files.place(file_array.file, variable.path()).error(problem, remedy))
+            };
+            let names = twin.dimensions.iter().map(|it| it.name.as_str());
+            let names: Vec<_> =
+                names.filter(|it| !joined.contains(it) || found.axis_of(it).is_some()).collect();
+            let is_squeezed = names.is_empty()
+                && !twin.shape.is_empty()
+                && found.shape == [1]
+                && variable.array.is_index_coordinate();
+            if !is_squeezed && !names.into_iter().eq(found.dimensions.iter().map(|it| it.name.as_str())) {
+                return refuse(&format!(
+                    "If only the names differ, pass --rename OLD=NEW. {}",
+                    compare::MAKE_ALIKE
+                ));
+            }
+            let is_longer = |name: &String| {
+                found.axis_of(name).is_some_and(|it| Some(found.shape[it]) > twin.length_along(name))
+            };
+            if self.join.pad.iter().any(is_longer) {
+                return refuse(
+                    "A padded dimension cannot grow: convert the store and the files together to a new store.",
+                );
             }
         }
-        let keys = Keys::choose(survey, &frame, &|path| self.stored_keys(path), notes)?;
-        let key = keys.column().map(|it| it.path().to_owned());
-        let timeline = Timeline::new(survey, &frame, &keys, self.join.overlap, notes)?;
-        let assembler =
-            Assembler { files: &survey.files, frame: &frame, timeline: &timeline, options: self.join };
-        let pieces = survey.columns.values().zip(&frame.axes).map(|(column, axis)| match axis {
-            Some(_) => assembler.pieces(column, key.as_deref() == Some(column.path())),
-            None => assembler.check_constant(column).map(|()| whole(assembler.earliest(column))),
-        });
-        Ok(Joined { pieces: pieces.collect::<Result<_>>()?, length: timeline.length, key })
+        Ok(())
     }
 }
 
-/// Refuses files whose array has other dimensions than the store's, or elements that mean something else.
-fn check(files: &Files, column: &Column, own: Holding, joined: &str, notes: &mut Vec<Finding>) -> Result<()> {
-    let (wanted, mut is_wider) = (column.form(own), false);
-    for &other in column.holdings.iter().filter(|it| it.file != own.file) {
-        let found = column.form(other);
-        let refuse =
-            |problem: String| Err(files.place(other.file, column.path()).error(problem, compare::MAKE_ALIKE));
-        let names = wanted
-            .dimensions
-            .iter()
-            .map(|it| &it.name)
-            .filter(|it| *it != joined || found.axis_of(joined).is_some());
-        if !names.eq(found.dimensions.iter().map(|it| &it.name)) {
-            return refuse(format!(
-                "has dimensions {}, but {} in {}",
-                show_grid(found),
-                show_grid(wanted),
-                files.name(own.file)
-            ));
-        }
-        compare::check_elements(files, column, own, other)?;
+/// The placement of an array of the store that no file has.
+fn without_files(assembly: &Assembly<'_>, twin: &Array) -> Placement {
+    let (mut shape, mut axes, mut cuts) = (twin.shape.clone(), Vec::new(), Vec::new());
+    for (runs, axis) in assembly.axes.iter().enumerate() {
+        let Some(position) = twin.axis_of(axis.name()) else { continue };
+        shape[position] = axis.steps.length;
+        axes.push(PlacedAxis { name: axis.name().into(), position, runs });
+        cuts.push(Cuts::every(axis.steps.length));
+    }
+    let cells = vec![NO_FILE; usize::from(axes.iter().all(|it| shape[it.position] > 0))];
+    Placement { shape, axes, grid: Grid(cuts), cells, computed: Vec::new() }
+}
+
+/// Refuses files whose elements mean something else than those of the store's `own` array.
+fn check_meaning(files: &Files, variable: &Variable, own: FileArray, notes: &mut Vec<Finding>) -> Result<()> {
+    let (wanted, mut is_wider) = (variable.header(own), false);
+    for &other in &variable.file_arrays {
+        let found = variable.header(other);
+        compare::check_elements(files, variable, own, other)?;
         if matches!(wanted.data_type, DataType::FixedBytes(length) if length < found.data_type.size()) {
-            return refuse(format!(
+            let problem = format!(
                 "has type {}, but only {} in {}",
                 found.data_type,
                 wanted.data_type,
                 files.name(own.file)
-            ));
+            );
+            return Err(files.place(other.file, variable.path()).error(problem, compare::MAKE_ALIKE));
         }
-        let valid = column.encoding(own).zip(column.encoding(other)).map(|(a, b)| (a.valid, b.valid));
+        let valid = variable.encoding(own).zip(variable.encoding(other)).map(|(a, b)| (a.valid, b.valid));
         is_wider |= valid.is_some_and(|(a, b)| b != Encoding::UNBOUNDED && (b.0 < a.0 || b.1 > a.1));
     }
     if is_wider {
         let reason =
             "the valid range is wider than the store's, which stays; some readers mask the values outside it";
-        notes.push(Finding::new(column.path(), reason));
+        notes.push(Finding::new(variable.path(), reason));
     }
-    compare::check_attributes(files, column)?;
+    compare::check_attributes(files, variable)?;
     let is_handled = |name: &&str| {
         ENCODING_ATTRIBUTES.contains(name) || VALID_RANGE_ATTRIBUTES.contains(name) || *name == "actual_range"
     };
     let others: Vec<_> =
-        column.attributes.conflicts().map(|(name, ..)| name).filter(|it| !is_handled(it)).collect();
+        variable.attributes.conflicts().map(|(name, ..)| name).filter(|it| !is_handled(it)).collect();
     if !others.is_empty() {
-        notes.push(Finding::new(
-            column.path(),
-            format!("attributes differ from the store's, which stay: {}", others.join(", ")),
-        ));
+        let reason = format!("attributes differ from the store's, which stay: {}", others.join(", "));
+        notes.push(Finding::remark(variable.path(), reason));
     }
     Ok(())
 }

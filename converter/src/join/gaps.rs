@@ -2,9 +2,9 @@
 
 use crate::model::Number;
 
-/// Months are up to this much longer than February.
+/// Intervals count as equal within this factor, which is more than any month has over February.
 const EVEN: f64 = 1.15;
-/// A series with more changes of pace has no regular step.
+/// A series whose interval changes more often than this is not regular, so it has no gaps.
 const MOST_STRETCHES: usize = 100_000;
 
 /// Successive intervals of about one length.

@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 
 use crate::model::{Array, Dataset, Role};
 
-/// How likely each dimension is to be the one.
+/// For each dimension, a bit for each sign that files are joined along it, the strongest sign highest.
 #[derive(Default)]
-pub(super) struct Likelihoods(BTreeMap<String, u8>);
+pub(super) struct DimensionScores(BTreeMap<String, u8>);
 
-impl Likelihoods {
+impl DimensionScores {
     pub fn weigh(&mut self, array: &Array) {
         let counts_time = array.is_index_coordinate() && Role::from_coordinate(array) == Some(Role::Time);
         for dimension in &array.dimensions {
             let name = &dimension.name;
             let signs =
                 [dimension.unlimited, counts_time, name == "time", Role::from_name(name) == Some(Role::Time)];
-            let likelihood = signs.into_iter().fold(0, |bits, sign| bits << 1 | u8::from(sign));
-            if likelihood > 0 {
-                *self.0.entry(name.clone()).or_default() |= likelihood;
+            let score = signs.into_iter().fold(0, |bits, sign| bits << 1 | u8::from(sign));
+            if score > 0 {
+                *self.0.entry(name.clone()).or_default() |= score;
             }
         }
     }
@@ -32,7 +32,7 @@ impl Likelihoods {
 
 /// The unlimited or time dimension of a dataset, if one stands out.
 pub fn likeliest_dimension(dataset: &Dataset) -> Option<String> {
-    let mut likelihoods = Likelihoods::default();
-    dataset.arrays.iter().for_each(|array| likelihoods.weigh(array));
-    likelihoods.likeliest()
+    let mut scores = DimensionScores::default();
+    dataset.arrays.iter().for_each(|array| scores.weigh(array));
+    scores.likeliest()
 }

@@ -1,6 +1,7 @@
 //! From the sources that the user names to one source.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::{JoinOptions, Overlap, Series};
@@ -9,7 +10,7 @@ use crate::model::Selection;
 use crate::source::{Inputs, Source};
 use crate::{Error, Result};
 
-/// One input as it is, or several that were joined.
+/// One input as it is, or inputs that were prepared and joined.
 pub enum Opened {
     One(Arc<dyn Source>),
     Series(Arc<Series>),
@@ -34,25 +35,10 @@ pub fn open_all(
 ) -> Result<Opened> {
     let mut locations = inputs.expand(arguments)?;
     remove_repeats(&mut locations, join.overlap)?;
-    if !join.reshape.is_empty() {
-        let reshaper =
-            Arc::new(crate::transform::Reshaper::new(join.reshape.clone(), selection.group.as_deref()));
-        let (inputs, shared) = (inputs.clone(), Arc::clone(&reshaper));
-        let open = move |location: &str| shared.after_labels(shared.before_labels(inputs.open(location)?)?);
-        let mut selected = Vec::new();
-        for location in locations {
-            selected.extend(open(&location)?.map(|_| location));
-        }
-        reshaper.require_used(&join.reshape)?;
-        if selected.is_empty() {
-            return Err(reshaper.nothing_selected());
-        }
-        let open = Box::new(move |location: &str| open(location)?.ok_or_else(|| reshaper.nothing_selected()));
-        return Ok(Opened::Series(Arc::new(Series::join(&selected, open, selection, join)?)));
-    }
+    refuse_local_paths(join)?;
     match &locations[..] {
         [] => Err(Error::Usage("give at least one source".into())),
-        [only] if join.concat.is_none() && join.overlap == Overlap::Refuse => {
+        [only] if !join.orders_steps() && join.reshape.is_empty() && join.pad.is_empty() => {
             inputs.open(only).map(Opened::One)
         }
         _ => Ok(Opened::Series(Arc::new(Series::join(&locations, inputs.opener(), selection, join)?))),
@@ -72,4 +58,20 @@ fn remove_repeats(locations: &mut Vec<String>, overlap: Overlap) -> Result<()> {
             .error("is given twice, so its steps would repeat", "Name it once, or pass --overlap first.")),
         None => Ok(()),
     }
+}
+
+/// The store records the labels, so a pattern must not spell out where the files lie on this machine.
+pub(super) fn refuse_local_paths(join: &JoinOptions) -> Result<()> {
+    for label in &join.label {
+        let pattern = label.argument().trim_start_matches('^');
+        let folders =
+            Path::new(pattern).ancestors().filter(|it| it.is_absolute() && it.components().count() > 2);
+        if let Some(folder) = folders.into_iter().find(|it| it.is_dir()) {
+            return Err(Error::Usage(format!(
+                "--label: the store would record the local folder {}. Leave it out of the pattern, which need match only a part of the path.",
+                folder.display()
+            )));
+        }
+    }
+    Ok(())
 }

@@ -1,13 +1,14 @@
 //! A series after its checks, as data, so that another process need not read the headers again.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Opener;
-use super::files::{Files, Input};
-use super::member::Member;
-use super::{Joining, Series};
+use super::array::JoinedArray;
+use super::files::{Files, InputFile};
+use super::runs::Runs;
+use super::{Joined, Joining, Opener, Preparation, Series};
 use crate::model::Dataset;
 use crate::source::{Source, Stamp};
 use crate::store::anywhere;
@@ -17,42 +18,65 @@ use crate::{Error, Result};
 /// The file that holds it carries the version.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SavedSeries {
-    inputs: Vec<Input>,
+    inputs: Vec<InputFile>,
+    /// If labels may come from the paths: each as it was given.
+    given: Vec<Box<str>>,
+    capacity: usize,
     unused: Vec<Stamp>,
     dataset: Dataset,
-    members: Vec<Member>,
+    runs: Vec<Runs>,
+    arrays: Vec<JoinedArray>,
     joining: Joining,
+    group: Option<String>,
 }
 
 impl SavedSeries {
     pub fn of(series: &Series) -> Self {
-        let absolute = |input: &Input| {
+        let absolute = |input: &InputFile| {
             let location = anywhere(&input.location).unwrap_or_else(|_| input.location.to_string());
-            Input { location: location.into(), ..input.clone() }
+            InputFile { location: location.into(), ..input.clone() }
         };
+        let (Joined { files, runs, arrays }, has_labels) =
+            (&*series.joined, !series.joining.options.label.is_empty());
         Self {
-            inputs: series.files.inputs.iter().map(absolute).collect(),
+            inputs: files.inputs.iter().map(absolute).collect(),
+            given: files.inputs.iter().filter(|_| has_labels).map(|it| it.location.clone()).collect(),
+            capacity: files.capacity,
             unused: series.unused.clone(),
             dataset: series.dataset.clone(),
-            members: series.members.iter().map(|it| Member::clone(it)).collect(),
+            runs: runs.clone(),
+            arrays: arrays.clone(),
             joining: series.joining.clone(),
+            group: series.group.clone(),
         }
     }
 
     /// The series again. A file is opened only when it is read, and refused then if it has changed.
     pub fn open(self, open: Opener) -> Result<Arc<dyn Source>> {
-        let Self { inputs, unused, dataset, members, joining } = self;
-        let is_whole = |member: &Member| {
-            let mut holdings = member.pieces.iter().filter_map(|it| it.holding);
-            holdings.all(|it| (it.file as usize) < inputs.len() && member.column.knows(it))
+        let Self { inputs, given, capacity, unused, dataset, runs, arrays, joining, group } = self;
+        let is_whole = |JoinedArray { variable, placement, .. }: &JoinedArray| {
+            variable.is_consistent()
+                && variable.file_arrays.iter().all(|it| (it.file as usize) < inputs.len())
+                && placement.axes.len() == placement.grid.0.len()
+                && placement.axes.iter().all(|it| it.runs < runs.len() && it.position < placement.shape.len())
         };
-        if members.len() != dataset.arrays.len() || !members.iter().all(is_whole) {
+        if arrays.len() != dataset.arrays.len() || !arrays.iter().all(is_whole) {
             return Err(Error::Usage("the plan's list of sources is damaged; make the plan again".into()));
         }
-        let mut files = Files::new(open);
+        let preparation = Preparation::new(&joining.options, group.as_deref());
+        let given: HashMap<_, _> = inputs.iter().map(|it| it.location.clone()).zip(given).collect();
+        let mut files = Files::new(Arc::new(move |location: &str| {
+            preparation.prepare(given.get(location).map_or(location, |it| it), open(location)?)
+        }));
         files.inputs = inputs;
-        let members = members.into_iter().map(Arc::new).collect();
-        Ok(Arc::new(Series { files: Arc::new(files), unused, dataset, members, joining }))
+        files.set_capacity(capacity as u64);
+        Ok(Arc::new(Series {
+            joined: Arc::new(Joined { files, runs, arrays }),
+            unused,
+            dataset,
+            joining,
+            group,
+        }))
     }
 }
 

@@ -1,24 +1,23 @@
-//! Reads every header, one file at a time.
+//! Gathers the headers of all files, variable by variable.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::Opener;
-use super::agreement::Agreement;
-use super::choice::{self, Choice};
-use super::column::{Column, Content};
-use super::files::Files;
-use super::likelihood::Likelihoods;
-use crate::layout::Region;
-use crate::model::{Array, Dataset, Encoding, Finding, Selection, volume};
-use crate::source::natural_order;
-use crate::source::{Source, Stamp, read_region};
+use super::attributes::MergedAttributes;
+use super::facts::{ArrayFacts, array_facts, digest_of, in_order};
+use super::files::{Files, InputFile};
+use super::likelihood::DimensionScores;
+use super::prepare::{Prepared, PreparedOpener};
+use super::roles::{self, Roles};
+use super::variable::{Content, Variable};
+use crate::machine::{self, MetadataSize, budget};
+use crate::model::coverage::is_coverage;
+use crate::model::{Dataset, Finding, Selection};
+use crate::source::{Source, Stamp, natural_order};
 use crate::{Error, Result};
 
-/// Larger arrays are compared later, piece by piece.
-const DIGEST_BYTES: u64 = 4 << 20;
 /// How much of the joined coordinates is remembered. The rest is read again when it is needed.
 const KEPT_BYTES: u64 = 8 << 20;
 /// Added for each file: room for a day of hourly times and their bounds.
@@ -28,63 +27,118 @@ const MOST_NOTES: usize = 200;
 
 pub(super) struct Survey {
     pub files: Files,
-    pub columns: IndexMap<String, Column>,
-    pub groups: IndexMap<String, Agreement>,
+    pub variables: IndexMap<String, Variable>,
+    pub groups: IndexMap<String, MergedAttributes>,
     pub formats: IndexSet<String>,
     pub unsupported: IndexMap<String, String>,
     pub notes: Vec<Finding>,
     /// The files that hold nothing that was asked for.
     pub unused: Vec<Stamp>,
-    likelihoods: Likelihoods,
-    /// The names in the selection that some file has, each with a path that it means.
-    known: IndexMap<String, String>,
-    concat: Option<String>,
+    /// The size of the largest file's description.
+    pub description: MetadataSize,
+    scores: DimensionScores,
     kept_bytes: u64,
 }
 
+/// What is asked of the files.
+pub(super) struct Query<'a> {
+    pub selection: &'a Selection,
+    /// The names in the selection that no file need have.
+    pub optional: &'a [String],
+    /// The dimensions that the user named to join along.
+    pub joined: &'a [&'a str],
+}
+
+/// One file, as far as it was read.
+struct FileFacts {
+    dataset: Dataset,
+    stamps: Vec<Stamp>,
+    roles: Roles,
+    arrays: Vec<ArrayFacts>,
+    /// Kept open only where all files can be.
+    source: Option<Arc<dyn Source>>,
+}
+
 impl Survey {
-    /// Files are numbered by name, so that nothing depends on the order of the arguments. No file need have the
-    /// `optional` names of the selection.
-    pub fn take(
-        locations: &[String],
-        open: Opener,
-        selection: &Selection,
-        optional: &[String],
-        concat: Option<&str>,
-    ) -> Result<Self> {
+    /// Files are numbered by name, so that nothing depends on the order of the arguments.
+    pub fn take(locations: &[String], open: PreparedOpener, query: &Query<'_>) -> Result<Self> {
         let mut survey = Self {
-            files: Files::new(open),
-            columns: IndexMap::new(),
+            files: Files::new(Arc::clone(&open)),
+            variables: IndexMap::new(),
             groups: IndexMap::new(),
             formats: IndexSet::new(),
             unsupported: IndexMap::new(),
             notes: Vec::new(),
             unused: Vec::new(),
-            likelihoods: Likelihoods::default(),
-            known: IndexMap::new(),
-            concat: concat.map(str::to_owned),
+            description: MetadataSize::default(),
+            scores: DimensionScores::default(),
             kept_bytes: 0,
         };
+        let (threads, stays_open) =
+            (machine::cores().min(survey.files.capacity), locations.len() <= survey.files.capacity);
+        // `only` replaces the selection for files that have none of the selected data.
+        let look =
+            |argument: usize, only: Option<&HashSet<String>>| -> Result<Result<FileFacts, Vec<Stamp>>> {
+                let source = match open(&locations[argument])? {
+                    Prepared::Source(source) => source,
+                    Prepared::Unselected(stamps) => return Ok(Err(stamps)),
+                };
+                let dataset = source.dataset().clone();
+                let mut roles = Roles::new(&dataset, query.selection, query.joined)
+                    .map_err(|error| error.about(&locations[argument]))?;
+                if let Some(paths) = only {
+                    roles.arrays = (0..dataset.arrays.len())
+                        .filter(|&it| paths.contains(&dataset.arrays[it].path))
+                        .collect();
+                }
+                let arrays = array_facts(&source, &roles, query.joined, locations.len() > 1)?;
+                Ok(Ok(FileFacts {
+                    dataset,
+                    stamps: source.files(),
+                    roles,
+                    arrays,
+                    source: stays_open.then_some(source),
+                }))
+            };
+
         let mut order: Vec<_> = (0..locations.len()).collect();
         order.sort_by(|&a, &b| natural_order(&locations[a], &locations[b]));
-        let (mut all_paths, mut companions, mut waiting) = (IndexSet::new(), HashSet::new(), Vec::new());
-        let mut kinds: IndexSet<Vec<String>> = IndexSet::new();
-        for given in order {
-            let (source, choice) = survey.open(&locations[given], selection)?;
-            all_paths.extend(choice::paths(source.dataset()).map(str::to_owned));
-            survey.known.extend(choice.known.iter().cloned());
-            let unwanted: Vec<_> = choice.unwanted(source.dataset()).map(str::to_owned).collect();
-            if choice.has_data() || unwanted.is_empty() {
-                companions.extend(unwanted);
-                survey.add(&locations[given], given, &source, &choice)?;
-            } else {
-                waiting.push((given, kinds.insert_full(unwanted).0, source.files()));
-            }
+        let (mut all_paths, mut known_names) = (IndexSet::new(), IndexMap::new());
+        // The data that the selection leaves out of files that have selected data.
+        let mut companions = HashSet::new();
+        let (mut without_data, mut path_lists) = (Vec::new(), IndexSet::<Vec<String>>::new());
+        in_order(
+            &order,
+            threads,
+            |&argument| look(argument, None),
+            |&argument, facts| {
+                let facts = match facts {
+                    Ok(facts) => facts,
+                    Err(stamps) => {
+                        survey.unused.extend(stamps);
+                        return Ok(());
+                    }
+                };
+                if !(query.selection.vars.is_empty() && query.selection.drop.is_empty()) {
+                    all_paths.extend(roles::paths(&facts.dataset).map(str::to_owned));
+                }
+                known_names.extend(facts.roles.known.iter().cloned());
+                let unwanted: Vec<_> = facts.roles.unwanted(&facts.dataset).map(str::to_owned).collect();
+                if facts.roles.has_data() || unwanted.is_empty() {
+                    companions.extend(unwanted);
+                    return survey.add(&locations[argument], argument, facts);
+                }
+                without_data.push((argument, path_lists.insert_full(unwanted).0, facts.stamps));
+                Ok(())
+            },
+        )?;
+        if survey.files.inputs.is_empty() && without_data.is_empty() {
+            return Ok(survey);
         }
-        for (flag, names) in [("--vars", &selection.vars), ("--drop", &selection.drop)] {
-            if let Some(name) =
-                names.iter().find(|name| !survey.known.contains_key(*name) && !optional.contains(name))
-            {
+        for (flag, names) in [("--vars", &query.selection.vars), ("--drop", &query.selection.drop)] {
+            let is_unknown =
+                |name: &&String| !known_names.contains_key(*name) && !query.optional.contains(name);
+            if let Some(name) = names.iter().find(is_unknown) {
                 return Err(Error::unknown_name(
                     "variable",
                     name,
@@ -93,74 +147,89 @@ impl Survey {
                 ));
             }
         }
-        // A file without the wanted data is a step that lacks it if it is otherwise like the files that have it.
-        // If it is not, it belongs to another variable's series, and has no say.
-        let wants_data = survey.columns.values().any(|it| it.is_data);
-        for (given, kind, stamps) in waiting {
-            if wants_data && !kinds[kind].iter().any(|path| companions.contains(path)) {
-                survey.unused.extend(stamps);
-                continue;
+
+        // A file without the selected data is a step at which that is absent, if it shares other data with the
+        // files that have it. Otherwise it belongs to the series of another variable, and is not used.
+        let wants_data = survey.variables.values().any(|it| it.is_data);
+        let paths = wants_data.then(|| survey.variables.keys().cloned().collect());
+        let mut steps = Vec::new();
+        for (argument, list, stamps) in without_data {
+            match wants_data && !path_lists[list].iter().any(|path| companions.contains(path)) {
+                true => survey.unused.extend(stamps),
+                false => steps.push(argument),
             }
-            let (source, mut choice) = survey.open(&locations[given], selection)?;
-            if wants_data {
-                let arrays = &source.dataset().arrays;
-                choice.arrays =
-                    (0..arrays.len()).filter(|&it| survey.columns.contains_key(&arrays[it].path)).collect();
-            }
-            survey.add(&locations[given], given, &source, &choice)?;
         }
-        survey.columns.retain(|path, _| !survey.unsupported.contains_key(path));
+        in_order(
+            &steps,
+            threads,
+            |&argument| look(argument, paths.as_ref()),
+            |&argument, facts| {
+                facts.map_or(Ok(()), |facts| survey.add(&locations[argument], argument, facts))
+            },
+        )?;
+
+        survey.variables.retain(|path, _| !survey.unsupported.contains_key(path));
         // The selection is applied to the series once more, and must then find its names.
-        for path in survey
-            .known
-            .values()
-            .filter(|&it| !survey.columns.contains_key(it) && !survey.groups.contains_key(it))
-        {
-            survey.unsupported.entry(path.clone()).or_insert_with(|| "left out by --drop".into());
+        for path in known_names.values() {
+            if !survey.variables.contains_key(path) && !survey.groups.contains_key(path) {
+                survey.unsupported.entry(path.clone()).or_insert_with(|| "left out by --drop".into());
+            }
         }
+        survey.files.allow_more_if_small(survey.description.loaded_bytes());
         Ok(survey)
     }
 
-    /// The dimension to join along: the user's, or else the one likeliest.
-    pub fn dimension(&self) -> Option<String> {
-        self.concat.clone().or_else(|| self.likelihoods.likeliest())
+    /// The unlimited or time dimension, if one stands out.
+    pub fn likeliest_dimension(&self) -> Option<String> {
+        self.scores.likeliest()
     }
 
-    fn open(&self, location: &str, selection: &Selection) -> Result<(Arc<dyn Source>, Choice)> {
-        let source = (self.files.open)(location)?;
-        let choice = Choice::new(source.dataset(), selection).map_err(|error| error.about(location))?;
-        Ok((source, choice))
+    /// Fails unless `bytes` more fit the memory budget.
+    pub fn require_memory(&self, bytes: u64) -> Result<()> {
+        // Eight arrays of files take about what the description of one node does.
+        let nodes = self.description.nodes + (self.files.inputs.len() * self.variables.len() / 8) as u64;
+        budget::require(&self.files.location(), bytes, &MetadataSize { nodes, ..self.description })
     }
 
-    fn add(&mut self, location: &str, given: usize, source: &Arc<dyn Source>, choice: &Choice) -> Result<()> {
-        let (file, dataset) = (self.files.add(location, given as u32, Arc::clone(source)), source.dataset());
-        self.add_tree(file, dataset);
-        choice.arrays.iter().for_each(|&index| self.likelihoods.weigh(&dataset.arrays[index]));
-        let dimension = self.dimension().unwrap_or_default();
-        let has_dimension = |array: &Array| array.axis_of(&dimension).is_some();
-        let stacks =
-            self.concat.is_some() && !choice.arrays.iter().any(|&it| has_dimension(&dataset.arrays[it]));
-        for &index in &choice.arrays {
-            let (array, parent) =
-                (&dataset.arrays[index], choice.parents[index].map(|it| &dataset.arrays[it]));
-            let encoding = Encoding::of(array, parent);
-            let is_joined = has_dimension(array) || (stacks && choice.is_data[index]);
-            let is_time = encoding.as_ref().is_some_and(|it| it.time().is_some());
-            let may_order = is_time || array.name() == dimension || array.shape.is_empty();
-            let content = self.content(source.as_ref(), index, is_joined, may_order)?;
-            let column =
-                self.columns.entry(array.path.clone()).or_insert_with(|| Column::new(source.as_ref(), index));
-            column.add(file, source.as_ref(), index, encoding, content);
-            column.is_data &= choice.is_data[index];
-            column.parent = column.parent.take().or_else(|| parent.map(|it| it.path.clone()));
+    fn add(&mut self, location: &str, argument: usize, facts: FileFacts) -> Result<()> {
+        let FileFacts { dataset, stamps, roles, arrays, source } = facts;
+        let input = InputFile { location: location.into(), stamps: stamps.into(), argument: argument as u32 };
+        let file = self.files.add(input, source);
+        self.add_groups(file, &dataset, arrays.iter().any(|it| it.is_joined));
+        let room = KEPT_BYTES + KEPT_BYTES_PER_FILE * self.files.inputs.len() as u64;
+        for ArrayFacts { index, accesses, encoding, mut content, is_joined } in arrays {
+            let array = &dataset.arrays[index];
+            self.scores.weigh(array);
+            let variable =
+                self.variables.entry(array.path.clone()).or_insert_with(|| Variable::new(array, &accesses));
+            if let (Content::Kept(elements), false) = (&content, variable.has_content(&content)) {
+                if self.kept_bytes + array.bytes() <= room {
+                    self.kept_bytes += array.bytes();
+                } else {
+                    content = if is_joined { Content::Unread } else { digest_of(elements) };
+                }
+            }
+            variable.add((file, index), array, accesses, encoding, content);
+            variable.is_data &= roles.is_data[index];
+            if variable.parent.is_none() {
+                variable.parent = roles.parents[index].map(|it| dataset.arrays[it].path.clone());
+            }
         }
-        Ok(())
+        let size = MetadataSize::of(&dataset);
+        if size.loaded_bytes() > self.description.loaded_bytes() {
+            self.description = size;
+        }
+        self.require_memory(0)
     }
 
-    fn add_tree(&mut self, file: u32, dataset: &Dataset) {
+    fn add_groups(&mut self, file: u32, dataset: &Dataset, has_steps: bool) {
         self.formats.insert(dataset.format.clone());
         for group in &dataset.groups {
-            self.groups.entry(group.path.clone()).or_default().add(file, &group.attributes);
+            let merged = self.groups.entry(group.path.clone()).or_default();
+            merged.add(file, &group.attributes);
+            if has_steps || group.attributes.keys().any(|name| is_coverage(name)) {
+                merged.add_coverage(&group.attributes);
+            }
         }
         for Finding { path, reason, .. } in &dataset.unsupported {
             self.unsupported.entry(path.clone()).or_insert_with(|| reason.clone());
@@ -170,30 +239,5 @@ impl Survey {
                 self.notes.push(note.clone());
             }
         }
-    }
-
-    /// Whatever of the values will save opening the file again.
-    fn content(
-        &mut self,
-        source: &dyn Source,
-        index: usize,
-        is_joined: bool,
-        may_order: bool,
-    ) -> Result<Content> {
-        let array = &source.dataset().arrays[index];
-        let is_small = array.shape.len() <= 2 && volume(&array.shape) <= 1 << 14;
-        let room = KEPT_BYTES + KEPT_BYTES_PER_FILE * self.files.inputs.len() as u64;
-        let keeps = may_order && is_small && self.kept_bytes + array.bytes() <= room;
-        if array.data_type.is_variable() || array.bytes() > DIGEST_BYTES || (is_joined && !keeps) {
-            return Ok(Content::Unread);
-        }
-        let bytes = read_region(source, index, &Region::whole(&array.shape))?;
-        if keeps {
-            self.kept_bytes += array.bytes();
-            return Ok(Content::Bytes(bytes.into()));
-        }
-        let mut digest = [0; 16];
-        blake3::Hasher::new().update(&bytes).finalize_xof().fill(&mut digest);
-        Ok(Content::Digest(digest))
     }
 }

@@ -4,43 +4,65 @@ use std::collections::HashSet;
 
 use indexmap::IndexSet;
 
-use super::assemble::Piece;
-use super::column::{Column, Holding};
 use super::files::Files;
+use super::placement::Placement;
+use super::variable::{FileArray, Variable};
 use crate::Result;
-use crate::layout::Region;
-use crate::model::{Encoding, Number, Recoder, Scalar};
+use crate::model::{DataType, Encoding, Number, Recoder, Scalar};
 
 /// How many of the files' own fills are tried. Each try may read the data of the files that lack it.
 const MOST_FILLS_TRIED: usize = 3;
 
-/// A numeric variable, and the arrays that make it up.
-pub(super) struct Parts<'a> {
-    pub column: &'a Column,
+/// A variable, and those of its arrays that give the series any values.
+pub(super) struct Contributors<'a> {
+    pub variable: &'a Variable,
     /// In the order of the series.
-    pub holdings: Vec<Holding>,
-    /// Whether some steps are in no file.
-    pub has_holes: bool,
+    pub file_arrays: Vec<FileArray>,
+    /// Whether the series needs an element that means missing.
+    pub needs_fill: bool,
 }
 
-impl<'a> Parts<'a> {
-    /// The arrays behind `pieces`, or `fallback` if there are no steps.
-    pub fn new(column: &'a Column, pieces: &[Piece], fallback: Holding) -> Self {
+impl<'a> Contributors<'a> {
+    /// The arrays that `placement` uses, or `fallback` if there are no steps.
+    pub fn new(variable: &'a Variable, placement: &Placement, fallback: FileArray, needs_fill: bool) -> Self {
         let mut seen = HashSet::new();
-        let mut holdings: Vec<_> =
-            pieces.iter().filter_map(|it| it.holding).filter(|it| seen.insert(it.file)).collect();
-        holdings.extend(holdings.is_empty().then_some(fallback));
-        Self { column, holdings, has_holes: pieces.iter().any(|it| it.holding.is_none()) }
+        let used = placement.cells.iter().filter(|it| seen.insert(**it));
+        let mut file_arrays: Vec<_> =
+            used.filter_map(|&it| variable.file_arrays.get(it as usize)).copied().collect();
+        file_arrays.extend(file_arrays.is_empty().then_some(fallback));
+        Self { variable, file_arrays, needs_fill }
+    }
+
+    /// For strings of varying length that some file masks: a mask that no file has as a value.
+    pub fn text_mask(&self, files: &Files) -> Result<Option<Vec<u8>>> {
+        let own = |it: &FileArray| self.variable.header(*it).mask.clone();
+        let masks: IndexSet<_> = self.file_arrays.iter().filter_map(own).collect();
+        let Some(first) = masks.first().filter(|_| self.variable.array.data_type == DataType::Text) else {
+            return Ok(None);
+        };
+        let longer = (1..).map(|count| [&first[..], &b"_".repeat(count)].concat());
+        'masks: for mask in masks.iter().take(MOST_FILLS_TRIED).cloned().chain(longer) {
+            for &file_array in self.file_arrays.iter().filter(|it| own(it).as_ref() != Some(&mask)) {
+                let header = self.variable.header(file_array);
+                for region in header.slabs(&header.whole()) {
+                    if self.variable.read(files, file_array, &region)?.iter().any(|it| it == mask) {
+                        continue 'masks;
+                    }
+                }
+            }
+            return Ok(Some(mask));
+        }
+        Ok(None)
     }
 
     pub fn encodings(&self) -> IndexSet<&Encoding> {
-        self.holdings.iter().filter_map(|&it| self.column.encoding(it)).collect()
+        self.file_arrays.iter().filter_map(|&it| self.variable.encoding(it)).collect()
     }
 
     /// The first candidate that every value fits, or else the last value that did not fit, with its file.
     fn first_fit(&self, files: &Files, candidates: Vec<Encoding>) -> Result<Result<Encoding, Misfit>> {
-        let mut misfit = (self.holdings[0].file, Number::Integer(0));
-        for candidate in candidates.into_iter().filter(|it| it.fill().is_some() || !self.has_holes) {
+        let mut misfit = (self.file_arrays[0].file, Number::Integer(0));
+        for candidate in candidates.into_iter().filter(|it| it.fill().is_some() || !self.needs_fill) {
             match self.misfit(files, &candidate)? {
                 Some(found) => misfit = found,
                 None => return Ok(Ok(candidate)),
@@ -50,16 +72,16 @@ impl<'a> Parts<'a> {
     }
 
     fn misfit(&self, files: &Files, target: &Encoding) -> Result<Option<Misfit>> {
-        for &holding in &self.holdings {
-            let recoder = self.column.encoding(holding).map(|it| Recoder::new(it, target));
+        for &file_array in &self.file_arrays {
+            let recoder = self.variable.encoding(file_array).map(|it| Recoder::new(it, target));
             let Some(recoder) = recoder.filter(|it| !it.never_fails()) else { continue };
-            let form = self.column.form(holding);
-            for region in form.slabs(&Region::whole(&form.shape)) {
+            let header = self.variable.header(file_array);
+            for region in header.slabs(&header.whole()) {
                 let mut out = vec![0; region.volume() as usize * target.scalar.size()];
                 if let Err(number) =
-                    recoder.apply(self.column.read(files, holding, &region)?.bytes(), &mut out)
+                    recoder.apply(self.variable.read(files, file_array, &region)?.bytes(), &mut out)
                 {
-                    return Ok(Some((holding.file, number)));
+                    return Ok(Some((file_array.file, number)));
                 }
             }
         }
@@ -67,44 +89,47 @@ impl<'a> Parts<'a> {
     }
 
     fn refusal(&self, files: &Files, (file, number): Misfit) -> crate::Error {
-        let other = self.holdings.iter().find(|it| it.file != file).unwrap_or(&self.holdings[0]);
+        let other = self.file_arrays.iter().find(|it| it.file != file).unwrap_or(&self.file_arrays[0]);
         let problem = format!(
             "no type holds both its value {number} and the values and mask of {} exactly",
             files.name(other.file)
         );
         files
-            .place(file, self.column.path())
+            .place(file, self.variable.path())
             .error(problem, "Convert the files apart, or leave the variable out with --drop.")
     }
 }
 
+/// A file, and a value of it that an encoding cannot hold.
 type Misfit = (u32, Number);
 
 /// The encoding of each of a family: a variable, then its bounds, which must keep sharing its time units.
-pub(super) fn unify(files: &Files, family: &[&Parts<'_>]) -> Result<Vec<Encoding>> {
-    let needs_rebasing = |parts: &Parts<'_>| {
-        let mut times = parts.encodings().into_iter().map(Encoding::time);
+pub(super) fn unify(files: &Files, family: &[&Contributors<'_>]) -> Result<Vec<Encoding>> {
+    let needs_rebasing = |contributors: &Contributors<'_>| {
+        let mut times = contributors.encodings().into_iter().map(Encoding::time);
         times.next().is_some_and(|first| times.any(|it| it != first))
     };
     let first = family[0].encodings()[0].clone();
-    let are_times = family.iter().all(|parts| parts.encodings()[0].time().is_some());
+    let are_times = family.iter().all(|contributors| contributors.encodings()[0].time().is_some());
     let (Some(time), Some(units), true) =
         (first.time(), &first.units, are_times && family.iter().copied().any(needs_rebasing))
     else {
-        let alone = |parts: &Parts<'_>| match needs_rebasing(parts) {
-            true => unify(files, &[parts]).map(|mut it| it.swap_remove(0)),
-            false => parts.first_fit(files, value_candidates(parts))?.map_err(|it| parts.refusal(files, it)),
+        let alone = |contributors: &Contributors<'_>| match needs_rebasing(contributors) {
+            true => unify(files, &[contributors]).map(|mut it| it.swap_remove(0)),
+            false => contributors
+                .first_fit(files, value_candidates(contributors))?
+                .map_err(|it| contributors.refusal(files, it)),
         };
         return family.iter().copied().map(alone).collect();
     };
-    let mut refusal = (family[0], (family[0].holdings[0].file, Number::Integer(0)));
+    let mut refusal = (family[0], (family[0].file_arrays[0].file, Number::Integer(0)));
     'units: for (position, units) in time.refinements(units).iter().enumerate() {
         let mut targets = Vec::new();
-        for &parts in family {
-            match parts.first_fit(files, time_candidates(parts, units, position == 0))? {
+        for &contributors in family {
+            match contributors.first_fit(files, time_candidates(contributors, units, position == 0))? {
                 Ok(target) => targets.push(target),
                 Err(misfit) => {
-                    refusal = (parts, misfit);
+                    refusal = (contributors, misfit);
                     continue 'units;
                 }
             }
@@ -114,7 +139,8 @@ pub(super) fn unify(files: &Files, family: &[&Parts<'_>]) -> Result<Vec<Encoding
     Err(refusal.0.refusal(files, refusal.1))
 }
 
-fn with_type(like: &Encoding, scalar: Scalar, fill: Option<Number>) -> Encoding {
+/// `like`, in another type and with another fill.
+pub(super) fn with_type(like: &Encoding, scalar: Scalar, fill: Option<Number>) -> Encoding {
     let missing = fill.and_then(|it| it.bits(scalar)).into_iter().collect();
     Encoding { stored: scalar, scalar, missing, ..like.clone() }
 }
@@ -125,8 +151,9 @@ fn extremes(scalar: Scalar) -> [Number; 2] {
     if scalar.kind() == 'i' { [-count / 2, count / 2 - 1] } else { [count - 1, 0] }.map(Number::Integer)
 }
 
-fn time_candidates(parts: &Parts<'_>, units: &str, is_first_unit: bool) -> Vec<Encoding> {
-    let first = parts.encodings()[0];
+/// The encodings to try for times in these `units`, the closest to the first file's first.
+fn time_candidates(contributors: &Contributors<'_>, units: &str, is_first_unit: bool) -> Vec<Encoding> {
+    let first = contributors.encodings()[0];
     let plain = Encoding { packing: Encoding::UNPACKED, units: Some(units.into()), ..first.clone() };
     let wide = if is_first_unit && first.scalar.is_float() { Scalar::F64 } else { Scalar::I64 };
     let scalars: IndexSet<_> = [if is_first_unit { first.scalar } else { wide }, wide].into_iter().collect();
@@ -139,8 +166,9 @@ fn time_candidates(parts: &Parts<'_>, units: &str, is_first_unit: bool) -> Vec<E
         .collect()
 }
 
-fn value_candidates(parts: &Parts<'_>) -> Vec<Encoding> {
-    let all = parts.encodings();
+/// The encodings to try for values that are not rebased, the narrowest first.
+fn value_candidates(contributors: &Contributors<'_>) -> Vec<Encoding> {
+    let all = contributors.encodings();
     let first = all[0];
     // Only doubles keep neighbouring codes apart whatever the scale and the offset.
     if all.iter().any(|it| it.packing != first.packing) {
@@ -149,27 +177,28 @@ fn value_candidates(parts: &Parts<'_>) -> Vec<Encoding> {
     let is_one_type = all.iter().all(|it| (it.stored, it.scalar) == (first.stored, first.scalar));
     if is_one_type
         && all.iter().all(|it| it.masks_like(first))
-        && (first.fill().is_some() || !parts.has_holes)
+        && (first.fill().is_some() || !contributors.needs_fill)
     {
         return vec![first.clone()];
     }
     let has_reals = all.iter().any(|it| it.scalar.is_float());
-    let mut roomy = Scalar::ALL[1..].to_vec();
-    roomy.retain(|scalar| scalar.is_float() == has_reals && all.iter().all(|it| scalar.holds(it.scalar)));
-    roomy.sort_by_key(|scalar| scalar.size());
-    if roomy.is_empty() {
-        roomy = if has_reals { vec![Scalar::F64] } else { vec![Scalar::I64, Scalar::U64] };
+    let mut sufficient = Scalar::ALL[1..].to_vec();
+    sufficient
+        .retain(|scalar| scalar.is_float() == has_reals && all.iter().all(|it| scalar.holds(it.scalar)));
+    sufficient.sort_by_key(|scalar| scalar.size());
+    if sufficient.is_empty() {
+        sufficient = if has_reals { vec![Scalar::F64] } else { vec![Scalar::I64, Scalar::U64] };
     }
-    let scalar = roomy[0];
+    let scalar = sufficient[0];
     if has_reals {
         return vec![with_type(first, scalar, None)];
     }
-    if !parts.has_holes && all.iter().all(|it| it.missing.is_empty()) {
-        return roomy.into_iter().map(|scalar| with_type(first, scalar, None)).collect();
+    if !contributors.needs_fill && all.iter().all(|it| it.missing.is_empty()) {
+        return sufficient.into_iter().map(|scalar| with_type(first, scalar, None)).collect();
     }
     let own = all.iter().filter_map(|it| Number::from_bits(it.scalar, *it.missing.first()?).whole());
     let own = own.collect::<IndexSet<_>>().into_iter().take(MOST_FILLS_TRIED).map(Number::Integer);
     let narrow = own.chain(extremes(scalar)).map(|fill| with_type(first, scalar, Some(fill)));
-    let wider = roomy[1..].iter().map(|&scalar| with_type(first, scalar, Some(extremes(scalar)[0])));
+    let wider = sufficient[1..].iter().map(|&scalar| with_type(first, scalar, Some(extremes(scalar)[0])));
     narrow.chain(wider).collect::<IndexSet<_>>().into_iter().collect()
 }

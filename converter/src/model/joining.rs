@@ -59,6 +59,11 @@ impl JoinOptions {
     pub fn dimensions(&self) -> Vec<&str> {
         self.concat.iter().flat_map(|names| names.split(',')).map(str::trim).collect()
     }
+
+    /// Whether the steps are put in order even if there is only one file.
+    pub(crate) fn orders_steps(&self) -> bool {
+        self.concat.is_some() || self.overlap != Overlap::Refuse || self.every.is_some()
+    }
 }
 
 /// A file that has its place in a series only from the order of the files.

@@ -1,30 +1,39 @@
-//! Files as a store would hold them, and which file is to blame for what.
+//! Files as a store would hold them, and which file each value comes from.
 
 use std::ops::Range;
 
+use indexmap::IndexMap;
+
 use super::super::Series;
-use super::super::column::Holding;
-use super::super::compare::{first_difference, show_grid};
+use super::super::array::JoinedArray;
+use super::super::attributes::MergedAttributes;
+use super::super::compare::{first_difference, show_shape};
+use super::super::variable::FileArray;
 use crate::error::Place;
-use crate::layout::Region;
-use crate::model::Dataset;
+use crate::layout::{Region, Written};
+use crate::model::geometry::boxes::unit_box;
+use crate::model::{Attributes, Dataset, Finding, Group, StackedFile};
 use crate::source::{Access, ArrayReader, ReadPath, Source, Stamp};
+use crate::transform::coordinate::show_region;
 use crate::{Error, Result};
 
 /// The arrays of the files that the store has too, each with the store's description and its own shape.
 /// A value that has no exact form in the store is an error when it is read.
 pub struct Fitted {
     pub(super) series: Series,
-    pub(super) location: String,
-    pub(super) twins: Vec<Holding>,
+    /// The store's own array for each.
+    pub(super) twins: Vec<FileArray>,
     pub(super) is_data: Vec<bool>,
+    pub(super) can_be_missing: Vec<bool>,
     pub(super) key: Option<usize>,
-    pub(super) dimension: String,
-    pub(super) tolerance: f64,
+    pub(super) dimension: Option<String>,
+    pub(super) offset: Option<u64>,
+    pub(super) groups: IndexMap<String, MergedAttributes>,
+    pub(super) losses: Vec<Finding>,
 }
 
 impl Fitted {
-    /// For each array, its number in the store.
+    /// For each array, its number in the store. Any further arrays are new to the store.
     pub fn twins(&self) -> impl Iterator<Item = usize> + '_ {
         self.twins.iter().map(|it| it.array as usize)
     }
@@ -34,34 +43,87 @@ impl Fitted {
         self.is_data[array]
     }
 
-    /// The array that tells the steps apart, if one does.
+    /// Whether what no file has of the array reads as missing. If not, it reads as zeros, which must not be stored.
+    pub fn can_be_missing(&self, array: usize) -> bool {
+        self.can_be_missing[array]
+    }
+
+    /// The joined dimension along which the arrays hold only the files' steps. Along any other joined or padded one
+    /// they have the store's steps.
+    pub fn dimension(&self) -> Option<&str> {
+        self.dimension.as_deref()
+    }
+
+    /// The array that tells the steps of [`Self::dimension`] apart, if one does.
     pub fn key(&self) -> Option<usize> {
         self.key
     }
 
-    /// The position of the piece that holds `index`.
-    fn piece_at(&self, array: usize, index: &[u64]) -> usize {
-        let member = &self.series.members[array];
-        let step = member.axis.and_then(|(axis, _)| index.get(axis)).unwrap_or(&0);
-        member.pieces.partition_point(|it| it.start <= *step).saturating_sub(1)
+    /// With `--every`: the store's index of the first step, which is at most its length. The others follow it.
+    pub fn offset(&self) -> Option<u64> {
+        self.offset
+    }
+
+    /// The files in the order of their steps, if there is no [`Self::key`].
+    pub fn stacked(&self) -> &[StackedFile] {
+        &self.series.joining.options.stacked
+    }
+
+    /// The steps and variables of the files that are left out.
+    pub fn losses(&self) -> &[Finding] {
+        &self.losses
+    }
+
+    /// The attributes of a `group` of the store, with the history and the coverage of the files added.
+    pub fn group_attributes(&self, group: &Group) -> Attributes {
+        self.groups
+            .get(&group.path)
+            .map_or_else(|| group.attributes.clone(), |it| it.added_to(&group.attributes))
+    }
+
+    /// The boxes of an array that files give, each with the number of its file. Padding counts as given.
+    pub fn pieces(&self, array: usize) -> Vec<(Region, usize)> {
+        self.array(array).pieces()
+    }
+
+    /// The stamps of one of those files.
+    pub fn stamps(&self, file: usize) -> &[Stamp] {
+        &self.series.joined.files.inputs[file].stamps
+    }
+
+    /// The coordinates of an element, for messages.
+    pub fn show(&self, array: usize, index: &[u64]) -> String {
+        show_region(self, array, &unit_box(index))
+    }
+
+    fn array(&self, array: usize) -> &JoinedArray {
+        &self.series.joined.arrays[array]
+    }
+
+    /// The box of the cell that holds `index`, and the array that gives it. Absent indices count as 0.
+    fn cell_at(&self, array: usize, index: &[u64]) -> Option<(Region, Option<FileArray>)> {
+        let (array, mut index) = (self.array(array), index.to_vec());
+        index.resize(array.placement.shape.len(), 0);
+        let element = unit_box(&index).intersect(&Region::whole(&array.placement.shape));
+        array.placement.cells_in(&element).next().map(|(cell, region)| (region, array.file_array(cell)))
     }
 
     /// The file that gives the element at `index`, for errors.
     pub fn place(&self, array: usize, index: &[u64]) -> Place {
-        let member = &self.series.members[array];
-        let holding = member.pieces.get(self.piece_at(array, index)).and_then(|it| it.holding);
-        let file = holding.map_or(&*self.location, |it| self.series.files.name(it.file));
-        Place::file(file).variable(member.column.path())
+        let file =
+            self.cell_at(array, index).and_then(|it| it.1).map(|it| self.series.joined.files.name(it.file));
+        Place::file(file.unwrap_or_else(|| self.location())).variable(self.array(array).variable.path())
     }
 
     /// The steps that come from one file together with `step`, and whether they are all of that file's.
     pub fn steps_around(&self, array: usize, step: u64) -> (Range<u64>, bool) {
-        let member = &self.series.members[array];
-        let position = self.piece_at(array, &vec![step; member.rank]);
-        let steps = member.steps(position);
-        let form = member.pieces[position].holding.map(|it| member.column.form(it));
-        let length = form.and_then(|it| Some(it.shape[it.axis_of(&self.dimension)?])).unwrap_or(1);
-        (steps.clone(), length == steps.end - steps.start)
+        let (name, described) = (self.dimension().unwrap_or_default(), &self.dataset().arrays[array]);
+        let (axis, mut index) = (described.axis_of(name).unwrap_or(0), vec![0; described.shape.len()]);
+        index[axis] = step;
+        let Some((region, file_array)) = self.cell_at(array, &index) else { return (step..step + 1, false) };
+        let header = file_array.map(|it| self.array(array).variable.header(it));
+        let length = header.and_then(|it| Some(it.shape[it.axis_of(name)?])).unwrap_or(1);
+        (region.start[axis]..region.start[axis] + region.shape[axis], length == region.shape[axis])
     }
 
     /// The refusal of an array's lengths.
@@ -73,37 +135,30 @@ impl Fitted {
             .zip(&described.shape)
             .map(|(it, length)| format!("{}={length}", it.name));
         let (found, wanted) =
-            (lengths.collect::<Vec<_>>().join(", "), show_grid(self.series.members[array].column.form(own)));
+            (lengths.collect::<Vec<_>>().join(", "), show_shape(self.array(array).variable.header(own)));
         let problem =
-            format!("has dimensions ({found}), but {wanted} in {}", self.series.files.name(own.file));
+            format!("has dimensions ({found}), but {wanted} in {}", self.series.joined.files.name(own.file));
         self.place(array, &[]).error(problem, remedy)
     }
 
     /// Refuses a coordinate unless its values from `origin` on are, within the tolerance, the store's in `region`.
+    /// What no file has is not compared.
     pub fn require_equal(&self, array: usize, region: &Region, origin: &[u64], remedy: &str) -> Result<()> {
-        let (files, member, own) = (&*self.series.files, &self.series.members[array], self.twins[array]);
-        for (position, piece) in member.pieces.iter().enumerate() {
-            let Some(holding) = piece.holding else { continue };
-            let (mut wanted, mut found) =
-                (region.clone(), Region { start: origin.to_vec(), shape: region.shape.clone() });
-            if let Some((axis, _)) = member.axis {
-                let steps = member.steps(position);
-                let (start, end) =
-                    (steps.start.max(origin[axis]), steps.end.min(origin[axis] + region.shape[axis]));
-                (wanted.start[axis], wanted.shape[axis]) =
-                    (start - origin[axis] + region.start[axis], end.saturating_sub(start));
-                (found.start[axis], found.shape[axis]) =
-                    (start - piece.start + piece.first, wanted.shape[axis]);
-                if member.column.form(holding).shape.len() < member.rank {
-                    found.start.remove(axis);
-                    found.shape.remove(axis);
-                }
-            }
-            let pair = [(own, wanted), (holding, found)];
-            if let Some(difference) =
-                first_difference(files, &member.column, &self.dimension, pair, self.tolerance)?
-            {
-                return Err(difference.refusal(files, &member.column, [own, holding], remedy));
+        let (joined, own, array) = (&*self.series.joined, self.twins[array], self.array(array));
+        let (variable, compared) =
+            (&array.variable, Region { start: origin.to_vec(), shape: region.shape.clone() });
+        for (cell, whole) in array.placement.cells_in(&compared) {
+            let Some(file_array) = array.file_array(cell) else { continue };
+            let header = variable.header(file_array);
+            let found =
+                array.placement.locate(&joined.runs, file_array.file, header, &whole.intersect(&compared));
+            let start =
+                (0..origin.len()).map(|axis| found.inside.start[axis] - origin[axis] + region.start[axis]);
+            let stored = Region { start: start.collect(), shape: found.inside.shape.clone() };
+            let (pair, tolerance) =
+                ([(own, stored), (file_array, found.in_file(header))], self.series.joining.options.tolerance);
+            if let Some(difference) = first_difference(&joined.files, variable, pair, tolerance)? {
+                return Err(difference.refusal(&joined.files, variable, [own, file_array], remedy));
             }
         }
         Ok(())
@@ -112,11 +167,15 @@ impl Fitted {
 
 impl Source for Fitted {
     fn location(&self) -> String {
-        self.location.clone()
+        self.series.location()
     }
 
     fn files(&self) -> Vec<Stamp> {
         self.series.files()
+    }
+
+    fn require_unchanged(&self) -> Result<()> {
+        self.series.require_unchanged()
     }
 
     fn seams(&self, array: usize, axis: usize) -> Vec<u64> {
@@ -129,6 +188,10 @@ impl Source for Fitted {
 
     fn access(&self, array: usize, preferred: ReadPath) -> Access {
         self.series.access(array, preferred)
+    }
+
+    fn written(&self, array: usize, path: ReadPath) -> Result<Option<Written>> {
+        self.series.written(array, path)
     }
 
     fn open(&self, array: usize, preferred: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>> {

@@ -1,16 +1,12 @@
-//! Which of one file's arrays take part, and what each is to the others.
+//! Which of one file's arrays are selected, and which of them are data, coordinates and bounds.
 
 use std::collections::HashSet;
 
 use crate::Result;
-use crate::model::references::{Lookup, named_in};
+use crate::model::references::{Lookup, PLACING, named_in};
 use crate::model::{Array, Dataset, Finding, Role, Selection, is_named};
 
-/// Attributes that name the variables which locate another's values.
-const LOCATING: [&str; 6] =
-    ["coordinates", "bounds", "climatology", "grid_mapping", "cell_measures", "geometry"];
-
-pub(super) struct Choice {
+pub(super) struct Roles {
     /// The selected arrays.
     pub arrays: Vec<usize>,
     /// For every array, whether it is neither a coordinate nor otherwise locates values.
@@ -36,9 +32,10 @@ pub(super) fn paths(dataset: &Dataset) -> impl Iterator<Item = &str> {
     dataset.arrays.iter().map(|it| &it.path).chain(others).map(String::as_str)
 }
 
-impl Choice {
-    /// Names that this file lacks are passed over, as another may have them.
-    pub fn new(dataset: &Dataset, selection: &Selection) -> Result<Self> {
+impl Roles {
+    /// Names that this file lacks are passed over, as another may have them. A variable that has the name of one of
+    /// the `joined` dimensions labels the file, so it comes along with any data.
+    pub fn new(dataset: &Dataset, selection: &Selection, joined: &[&str]) -> Result<Self> {
         let root = selection.group.as_deref().unwrap_or_default().trim_matches('/');
         let mut known = Vec::new();
         let mut present = |names: &[String]| {
@@ -57,15 +54,22 @@ impl Choice {
             found.into_iter().map(|(name, _)| name).collect::<Vec<_>>()
         };
         let (vars, drop) = (present(&selection.vars), present(&selection.drop));
-        let arrays = if vars.is_empty() && !selection.vars.is_empty() {
+        let mut arrays = if vars.is_empty() && !selection.vars.is_empty() {
             Vec::new()
         } else if vars.is_empty() && drop.is_empty() && root.is_empty() {
             (0..dataset.arrays.len()).collect()
         } else {
-            let here = Selection { group: selection.group.clone(), vars, drop, ranges: Vec::new() };
+            let here = Selection { group: selection.group.clone(), vars, drop, ..Selection::default() };
             here.apply(dataset)?.1.into_iter().map(|origin| origin.array).collect()
         };
-        let (is_data, parents) = relations(dataset);
+        let ((mut is_data, parents), lookup) = (relations(dataset), Lookup::new(dataset));
+        for label in joined.iter().filter_map(|name| lookup.find(root, name)) {
+            is_data[label] = false;
+            let is_dropped = selection.drop.iter().any(|name| is_named(&dataset.arrays[label].path, name));
+            if !arrays.is_empty() && !is_dropped && !arrays.contains(&label) {
+                arrays.push(label);
+            }
+        }
         Ok(Self { arrays, is_data, parents, known })
     }
 
@@ -82,6 +86,7 @@ impl Choice {
     }
 }
 
+/// [`Roles::is_data`] and [`Roles::parents`].
 fn relations(dataset: &Dataset) -> (Vec<bool>, Vec<Option<usize>>) {
     let lookup = Lookup::new(dataset);
     let locates = |array: &Array| {
@@ -92,7 +97,8 @@ fn relations(dataset: &Dataset) -> (Vec<bool>, Vec<Option<usize>>) {
     let mut is_data: Vec<_> = dataset.arrays.iter().map(|array| !locates(array)).collect();
     let mut parents = vec![None; is_data.len()];
     for (index, array) in dataset.arrays.iter().enumerate() {
-        for key in LOCATING {
+        // The terms of a formula, such as the surface pressure, change from step to step as data does.
+        for key in PLACING.into_iter().filter(|it| *it != "formula_terms") {
             for other in named_in(&array.attributes, key).filter_map(|name| lookup.find(array.group(), name))
             {
                 is_data[other] = false;

@@ -1,0 +1,186 @@
+//! Decides where the steps of every file go, and refuses files that do not make one dataset.
+
+use std::collections::BTreeMap;
+
+use super::arrange::{Arrangement, Arranger};
+use super::axis::{Axis, Ties};
+use super::compare::{check_attributes, check_headers};
+use super::ragged::{self, Link};
+use super::repeats::{Repeats, VariableSets};
+use super::survey::Survey;
+use super::varying::{Span, Varying};
+use crate::model::{Finding, JoinOptions, Overlap};
+use crate::source::Source;
+use crate::{Error, Result};
+
+pub(super) struct Assembly<'a> {
+    pub survey: &'a Survey,
+    pub options: &'a JoinOptions,
+    /// The store that the files are added to, if any.
+    pub store: Option<&'a dyn Source>,
+    pub axes: Vec<Axis>,
+    /// With a store: the axis that holds only the files' steps. The others are the store's.
+    pub growing: Option<usize>,
+    /// Not empty if the files are joined as ragged arrays.
+    pub links: Vec<Link>,
+    /// For each variable.
+    pub spans: Vec<Span>,
+    pub sets: VariableSets,
+    /// Each file's place in the series: by its first step, then its last, then its name.
+    pub ranks: Vec<u32>,
+    /// For [`JoinOptions::varying`].
+    pub varying: BTreeMap<String, Vec<String>>,
+    pub left_out_steps: u64,
+    /// What is left out, and what else the user is told, but for gaps.
+    pub losses: Vec<Finding>,
+    pub notes: Vec<Finding>,
+}
+
+impl<'a> Assembly<'a> {
+    /// Joins along the dimensions of these `names`. Without any, the files are only merged.
+    pub fn new(
+        survey: &'a Survey,
+        options: &'a JoinOptions,
+        names: &[&str],
+        store: Option<&'a dyn Source>,
+    ) -> Result<Self> {
+        let (arranger, mut notes) = (Arranger { survey, options, store }, Vec::new());
+        let mut links =
+            if store.is_none() && survey.files.inputs.len() > 1 { ragged::links(survey) } else { Vec::new() };
+        let linked = ragged::dimension_names(&links);
+        let dimensions = match names.iter().filter(|it| linked.contains(it)).count() {
+            _ if linked.is_empty() => arranger.dimensions(names)?,
+            count
+                if count == names.len() && options.overlap == Overlap::Refuse && options.every.is_none() =>
+            {
+                arranger.dimensions(&linked)?
+            }
+            0 if !names.is_empty() => {
+                links.clear();
+                arranger.dimensions(names)?
+            }
+            _ => {
+                return Err(Error::Usage(format!(
+                    "the files are ragged arrays along {}, all of whose samples are kept. Leave out --overlap, --every and other names in --concat.",
+                    linked.join(" and ")
+                )));
+            }
+        };
+        for name in options.pad.iter().filter(|_| store.is_none()) {
+            if dimensions.iter().any(|it| it.name == *name) {
+                return Err(Error::Usage(format!(
+                    "--pad names {name}, along which the files are joined. Name another with --concat."
+                )));
+            }
+            if !survey.variables.values().any(|it| it.has_dimension(name)) {
+                let known =
+                    survey.variables.values().flat_map(|it| &it.array.dimensions).map(|it| it.name.as_str());
+                return Err(Error::unknown_name("dimension", name, "--pad", known));
+            }
+        }
+        for variable in survey.variables.values() {
+            check_attributes(&survey.files, variable)?;
+            check_headers(&survey.files, variable, &dimensions.iter().collect::<Vec<_>>(), &options.pad)?;
+        }
+
+        let (Arrangement { axes, growing, observations }, (spans, varying)) = if links.is_empty() {
+            let arrangement = arranger.arrange(dimensions, &mut notes)?;
+            let spans = Varying { survey, axes: &arrangement.axes, options, store }.spans()?;
+            (arrangement, spans)
+        } else {
+            let axes = ragged::arrange(survey, &mut links, dimensions, &mut notes)?;
+            let spans = survey.variables.values().map(|it| Span::own(it, &axes)).collect();
+            (Arrangement { axes, ..Arrangement::default() }, (spans, BTreeMap::new()))
+        };
+        let (sets, ranks) = (VariableSets::new(survey, &spans), ranks(survey, &axes));
+        let losses = Vec::new();
+        let mut assembly = Self {
+            survey,
+            options,
+            store,
+            axes,
+            growing,
+            links,
+            spans,
+            sets,
+            ranks,
+            varying,
+            left_out_steps: 0,
+            losses,
+            notes,
+        };
+        // Where grids differ, they are the cause of whatever else does.
+        for (index, variable) in survey.variables.values().enumerate() {
+            if !variable.is_data && assembly.spans[index].axes.is_empty() {
+                assembly.choose_files(index)?;
+                assembly.spans[index].is_constant = true;
+            }
+        }
+        if let Some(extents) = &observations {
+            let apart =
+                Repeats::find(survey, &assembly.axes, &assembly.sets, &assembly.ranks)?.coincidences()?;
+            if !apart.is_empty() {
+                let (axis, ties) = (&mut assembly.axes[0], Ties { apart, ..Ties::default() });
+                axis.steps =
+                    extents.order(survey, &axis.dimension, &axis.keys, axis.regular.as_ref(), &ties)?;
+                let reason =
+                    format!("files have different observations at the same {}; all are kept", axis.name());
+                assembly.notes.push(Finding::remark("", reason));
+            }
+        }
+        if assembly.links.is_empty() {
+            assembly.settle_repeats(observations.is_some())?;
+        }
+        Ok(assembly)
+    }
+
+    /// Refuses steps that repeat, or counts those that `--overlap` leaves out.
+    fn settle_repeats(&mut self, are_observations: bool) -> Result<()> {
+        let repeats = Repeats::find(self.survey, &self.axes, &self.sets, &self.ranks)?;
+        let key = self.axes.last().and_then(|it| it.keys.variable());
+        let (path, overlap) = (key.map_or("", |it| self.survey.variables[it].path()), self.options.overlap);
+        if overlap == Overlap::Refuse {
+            repeats.require_none()?;
+        }
+        let mut inner: u64 = self.axes.iter().map(|it| it.steps.inner_repeats).sum();
+        if inner > 0 && (are_observations || overlap == Overlap::Refuse) {
+            let reason = format!("values that repeat inside a file: {inner}; all their steps are kept");
+            self.notes.extend((!are_observations).then(|| Finding::remark(path, reason)));
+            inner = 0;
+        }
+        self.left_out_steps = repeats.surplus + inner;
+        if self.left_out_steps > 0 {
+            let kept = if overlap == Overlap::First { "first" } else { "last" };
+            let (steps, surplus) = (repeats.steps + inner, self.left_out_steps);
+            let reason =
+                format!("steps that repeat: {steps}; the {kept} of each is kept, and {surplus} left out");
+            self.losses.push(Finding::new(path, reason));
+        }
+        Ok(())
+    }
+
+    /// The axes of a variable.
+    pub fn axes_of(&self, index: usize) -> Vec<&Axis> {
+        self.spans[index].axes.iter().map(|&it| &self.axes[it]).collect()
+    }
+
+    /// Whether a variable's values order the steps of an axis.
+    pub fn is_key(&self, index: usize) -> bool {
+        self.axes.iter().any(|it| it.keys.variable() == Some(index))
+    }
+
+    /// The link that a variable is.
+    pub fn link(&self, index: usize) -> Option<&Link> {
+        self.links.iter().find(|it| it.variable == index)
+    }
+}
+
+fn ranks(survey: &Survey, axes: &[Axis]) -> Vec<u32> {
+    let mut order: Vec<_> = (0..survey.files.inputs.len() as u32).collect();
+    let extent =
+        |axis: &Axis, file| axis.steps.runs.extent(file).map_or((u64::MAX, 0), |it| (it.start, it.end));
+    order.sort_by_cached_key(|&file| axes.iter().map(|axis| extent(axis, file)).collect::<Vec<_>>());
+    let mut ranks = vec![0; order.len()];
+    order.into_iter().zip(0..).for_each(|(file, rank)| ranks[file as usize] = rank);
+    ranks
+}
