@@ -4,6 +4,8 @@ import json
 import pickle
 import typing
 
+import h5py
+import netCDF4
 import pytest
 
 import zarrsmith as zs
@@ -82,3 +84,18 @@ def test_every_keyword_reaches_a_field_of_the_request(operation):
     for keyword in keywords:
         with pytest.raises(zs.UsageError, match=f"^--{keyword.replace('_', '-')}: "):
             _native.run(operation, json.dumps({keyword: {}}), {}, None)
+
+
+def test_quiet_prints_only_what_was_lost(zarrsmith, tmp_path, store):
+    days = [write_days(tmp_path / f"{first}.nc", range(first, first + 12)) for first in (0, 12)]
+    for day in days:
+        with netCDF4.Dataset(day, "a") as file:
+            file.date_created = day.name
+    joined = ["convert", *days, store, "--dry-run"]
+    assert "date_created" in zarrsmith.run(*joined).stderr
+    for command in (joined, ["convert", days[0], store], ["append", *days, store], ["append", *days, store]):
+        done = zarrsmith.run(*command, "--quiet")
+        assert (done.stdout, done.stderr) == ("", "")
+    with h5py.File(tmp_path / "linked.h5", "w") as file:
+        file["v"], file["gone"] = [1], h5py.ExternalLink("../absent.h5", "v")
+    assert "gone" in zarrsmith.run("convert", "linked.h5", "linked.zarr", "--skip-unsupported", "--quiet").stderr

@@ -6,11 +6,12 @@ use zarrsmith_converter::{
 
 use crate::flags::input::InputArgs;
 use crate::flags::options::{LayoutArgs, ResourceArgs};
-use crate::flags::precision::{self, PrecisionArgs};
-use crate::flags::pyramid::{self, PyramidArgs};
+use crate::flags::precision::PrecisionArgs;
+use crate::flags::pyramid::PyramidArgs;
 use crate::flags::route::RouteArgs;
 use crate::print::output::{Output, Status};
 use crate::print::table::{counted, headings, listed, shape, size, table};
+use crate::print::{precision, pyramid};
 
 const EXAMPLES: &str = "\
 Examples:

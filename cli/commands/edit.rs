@@ -4,8 +4,8 @@ use zarrsmith_converter::{EditReport, EditRequest, Outcome, ReadPath, Result, sh
 
 use crate::flags::input::InputArgs;
 use crate::flags::options::ResourceArgs;
-use crate::flags::precision;
 use crate::flags::route::RouteArgs;
+use crate::print::precision;
 use crate::print::table::{counted, headings, shape, size, table};
 
 #[derive(clap::Args)]

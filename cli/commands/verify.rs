@@ -4,8 +4,8 @@ use zarrsmith_converter::{Result, StoreReport, Verification, VerifyReport, Verif
 
 use crate::flags::input::InputArgs;
 use crate::flags::options::ResourceArgs;
-use crate::flags::precision;
 use crate::print::output::{Output, Status};
+use crate::print::precision;
 use crate::print::table::{counted, listed, size};
 
 const EXAMPLES: &str = "\

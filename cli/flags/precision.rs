@@ -1,8 +1,6 @@
-//! The option that rounds floats, and the report of what that lost.
+//! The option that rounds floats.
 
-use zarrsmith_converter::{Loss, PrecisionSpec};
-
-use crate::print::table::{headings, table};
+use zarrsmith_converter::PrecisionSpec;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Precision")]
@@ -11,32 +9,4 @@ pub struct PrecisionArgs {
     /// t2m:abs=0.01 for one variable. Repeatable [default: lossless]
     #[arg(long, value_name = "BUDGET")]
     pub precision: Vec<PrecisionSpec>,
-}
-
-fn row(loss: &Loss) -> Vec<String> {
-    let kept = match loss.kept_bits {
-        Some(bits) => format!("{bits} bits"),
-        None => format!("steps of {:?}", loss.step.unwrap_or_default()),
-    };
-    let errors = [loss.max_abs_error, loss.max_rel_error, loss.rms_error]
-        .map(|error| if loss.complete || loss.values > 0 { format!("{error:.2e}") } else { "-".into() });
-    [loss.path.clone(), loss.budget.to_string(), kept].into_iter().chain(errors).collect()
-}
-
-/// A table of the errors, with a blank line after it; nothing if no array is rounded.
-pub fn summary(losses: &[Loss]) -> String {
-    if losses.is_empty() {
-        return String::new();
-    }
-    let columns = headings(&["rounded", "budget", "kept", "largest error", "largest relative", "RMS error"]);
-    let rows: Vec<_> = [columns].into_iter().chain(losses.iter().map(row)).collect();
-    let is_partial = losses.iter().any(|loss| !loss.complete && loss.values > 0);
-    let note =
-        if is_partial { "These cover what this run read; `zarrsmith verify` measures all.\n" } else { "" };
-    format!("{}{note}\n", table(&rows))
-}
-
-/// What a claim of equality must add.
-pub fn proviso(losses: &[Loss]) -> &'static str {
-    if losses.is_empty() { "" } else { ", within the recorded precision" }
 }

@@ -31,7 +31,7 @@ pub struct BucketArgs {
     retries: u32,
 }
 
-/// For one that also has files as sources.
+/// For a subcommand that also has files as sources.
 #[derive(clap::Args)]
 #[command(next_help_heading = HEADING)]
 pub struct RemoteArgs {

@@ -26,7 +26,7 @@ impl RouteArgs {
     }
 }
 
-/// Whether the `last` word follows what looks like the destination.
+/// Whether `last` seems to be a stray word: the word `before` it is a `.zarr` that does not exist, as a new store is.
 fn is_stray(last: &str, before: &str) -> bool {
     let is_store = |word: &str| word.trim_end_matches('/').ends_with(".zarr");
     let is_new = || !before.contains(['*', '?', '[']) && local_path(before).is_ok_and(|it| !it.exists());

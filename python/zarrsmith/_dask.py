@@ -27,7 +27,7 @@ SHARE_OF_LIMIT = 0.7
 # Threads that wait for the network leave the task's one core to others.
 REMOTE_THREADS = 8
 
-# On a worker: the runs that their client has given up.
+# On a worker: the conversions that their client has cancelled.
 _cancelled: set[str] = set()
 
 

@@ -1,5 +1,6 @@
 //! The request for a conversion.
 
+use std::collections::HashSet;
 use std::str::FromStr;
 
 use serde::Deserialize;
@@ -183,6 +184,11 @@ impl Request for ConvertRequest {
 impl Report for ConvertReport {
     fn warnings(&self) -> Vec<String> {
         let skipped = self.skipped.iter().map(|variable| format!("left out {variable}"));
-        skipped.chain(self.warnings.iter().cloned()).collect()
+        let remarks: HashSet<_> = self.remarks.iter().collect();
+        skipped.chain(self.warnings.iter().filter(|it| !remarks.contains(it)).cloned()).collect()
+    }
+
+    fn notes(&self) -> Vec<String> {
+        self.remarks.clone()
     }
 }

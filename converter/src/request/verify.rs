@@ -61,9 +61,8 @@ impl Request for VerifyRequest {
         let stored = store::open(&self.store, &self.input.buckets.for_destination(context)?)?;
         let store = stored.location();
         if self.sources.is_empty() {
-            if selection.is_some() {
-                let problem =
-                    "--vars, --drop, --group and --select choose from a source. Name it before the store.";
+            if selection.is_some() || !self.input.join.reshape.is_empty() {
+                let problem = "options that select or reshape, such as --vars and --sel, apply to a source. Name it before the store.";
                 return Err(Error::Usage(problem.into()));
             }
             let report = verify_store(stored, &resources, context.observer)?;
