@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+
 from support.days import write_days
 from support.stores import contents, open_seen
 
