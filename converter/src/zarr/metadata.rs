@@ -30,20 +30,14 @@ use text::Json;
 pub use tree::{Tree, if_listable};
 pub use write::documents;
 
-pub use super::keys::{KeyStyle, chunk_key};
 use crate::Result;
 use crate::error::Place;
 use crate::machine::{MetadataSize, budget};
 use crate::model::join_path;
 use crate::store::{ByteRange, Store};
-pub(crate) use extras::DIMENSIONS;
 
 pub(crate) mod ledger {
-    pub use super::element::parse_type_string;
-    pub use super::extras::{
-        ArrayExtras as ArrayEntry, EXTRAS as LEDGER, GroupExtras as Ledger, NOTES, SKIPPED, TYPES, Types,
-        VERSION,
-    };
+    pub use super::extras::EXTRAS as LEDGER;
 }
 
 /// The fields of a v3 document that hold its attributes and its consolidated metadata.

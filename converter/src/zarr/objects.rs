@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use super::keys::KeyStyle;
 use super::metadata::Tree;
-pub use super::metadata::array_document;
 use super::shard::Sharding;
 use crate::Result;
 use crate::layout::{Grid, Region};
@@ -27,15 +26,6 @@ impl Hierarchy {
             tree.nodes().filter(|node| node.1 == is_array).map(|(path, _)| path.to_owned()).collect()
         };
         Ok(Self { groups: paths(false), arrays: paths(true) })
-    }
-}
-
-/// The members of a metadata document, as strict JSON.
-pub fn node_document(bytes: &[u8]) -> Result<serde_json::Map<String, serde_json::Value>, String> {
-    match super::metadata::json::parse(bytes).map(super::metadata::json::unmark) {
-        Ok(serde_json::Value::Object(members)) => Ok(members),
-        Ok(_) => Err("its metadata is not a JSON object".into()),
-        Err(error) => Err(format!("its metadata is not JSON: {error}")),
     }
 }
 
