@@ -64,6 +64,11 @@ fn unreadable(what: &str, value: &serde_json::Value) -> String {
     format!("its {what} {value} is not one that zarrsmith reads")
 }
 
+/// Whether `bytes` are whole JSON, as those of a document that a power cut has torn are not.
+pub fn is_json(bytes: &[u8]) -> bool {
+    json::check(bytes).is_ok()
+}
+
 fn place(store: &dyn Store, key: &str) -> Place {
     Place::file(join_path(store.location().trim_end_matches('/'), key))
 }

@@ -71,7 +71,7 @@ pub(super) fn fields(array: &Array, layout: &Layout, format: ZarrFormat) -> Valu
             "shape": array.shape,
             "data_type": type_v3(&array.data_type),
             "chunk_grid": match &layout.rectilinear {
-                Some(grid) => grid.document(),
+                Some(listed) => grid::rectilinear(listed),
                 None => extension("regular", json!({"chunk_shape": layout.object_shape()})),
             },
             "chunk_key_encoding": extension("default", json!({"separator": "/"})),

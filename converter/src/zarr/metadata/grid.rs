@@ -1,6 +1,6 @@
 //! How a document spells the grid of an array's objects, their keys and their sharding.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::codecs::{self, Chain};
 use super::{json, unreadable};
@@ -36,9 +36,25 @@ pub fn tile(value: &Value, shape: &[u64]) -> Result<Vec<u64>, String> {
 pub fn object_grid(chunk_grid: &Value, shape: &[u64]) -> Result<Grid, String> {
     match json::named(chunk_grid) {
         ("regular", grid) => Ok(Grid::regular(&tile(&grid["chunk_shape"], shape)?)),
-        ("rectilinear", grid) => Rectilinear::parse(grid, shape),
+        ("rectilinear", grid) => parse_rectilinear(grid, shape),
         _ => Err(unreadable("chunk grid", chunk_grid)),
     }
+}
+
+/// The grid may turn out to be a regular one.
+fn parse_rectilinear(configuration: &Value, shape: &[u64]) -> Result<Grid, String> {
+    if configuration["kind"] != "inline" || configuration.as_object().is_none_or(|it| it.len() != 2) {
+        return Err("its rectilinear chunk grid is not one of inline lengths".into());
+    }
+    let grid = Rectilinear::try_from(configuration["chunk_shapes"].clone())?.grid().clone();
+    let covers =
+        grid.0.len() == shape.len() && grid.0.iter().zip(shape).all(|(cuts, &length)| cuts.end() >= length);
+    if covers { Ok(grid) } else { Err(format!("its chunk lengths do not cover its shape {shape:?}")) }
+}
+
+/// The `chunk_grid` that we write for `grid`.
+pub fn rectilinear(grid: &Rectilinear) -> Value {
+    json::extension("rectilinear", json!({"kind": "inline", "chunk_shapes": grid}))
 }
 
 /// The `configuration` of a `sharding_indexed` codec.
@@ -95,5 +111,17 @@ impl ObjectGrid {
             sharding,
             shape,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn listed_lengths_must_cover_the_array() {
+        let document = rectilinear(&Rectilinear::try_from(json!([[4, 5]])).unwrap());
+        assert_eq!(object_grid(&document, &[9]).unwrap().cell(&[1]).to_string(), "[4:9]");
+        assert!(object_grid(&document, &[10]).is_err() && object_grid(&document, &[9, 1]).is_err());
     }
 }

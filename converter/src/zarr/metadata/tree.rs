@@ -261,7 +261,7 @@ impl Tree {
         self.nodes
             .get_mut(folder)
             .into_iter()
-            .for_each(|node| node.set_field("chunk_grid", &grid.document()));
+            .for_each(|node| node.set_field("chunk_grid", &super::grid::rectilinear(grid)));
     }
 
     /// Whether netCDF-C wrote the store.
