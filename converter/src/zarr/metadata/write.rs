@@ -13,7 +13,7 @@ use super::extras::{self, ArrayExtras, DIMENSIONS, EXTRAS, GroupExtras, NOTES, S
 use super::text::{Json, Object};
 use super::{ATTRIBUTES, CONSOLIDATED, COPIES, Documents, array, fill};
 use crate::layout::{Layout, ZarrFormat};
-use crate::model::{Array, Attributes, Dataset, FILL_VALUE, Group, join_path, split_path};
+use crate::model::{Array, Attributes, DataType, Dataset, FILL_VALUE, Group, join_path, split_path};
 use crate::zarr::keys::{ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA};
 use crate::{Error, Result};
 
@@ -153,6 +153,11 @@ pub(super) fn array_documents(
     let mut extras = ArrayExtras { unlimited, displaced, ..ArrayExtras::default() };
     match format {
         ZarrFormat::V2 => {
+            // xarray masks text by `fill_value` here, and cannot save a variable that has both.
+            let missing = array.text_attribute("missing_value").map(str::as_bytes);
+            if array.data_type == DataType::Text && missing.is_some() && missing == array.mask.as_deref() {
+                values.remove("missing_value");
+            }
             values.set(DIMENSIONS, &array.dimension_names());
             set_types(&mut values, &types);
         }
