@@ -59,9 +59,7 @@ enum Command {
 
 fn run(command: Command, output: &Output) -> Result<Status> {
     match command {
-        Command::Inspect(args) => inspect::run(args, output).map_err(|it| {
-            anyhow::Error::from(it).downcast().unwrap_or_else(|it| Error::Usage(it.to_string()))
-        }),
+        Command::Inspect(args) => inspect::run(args, output),
         Command::Convert(args) => convert::run(args, output),
         Command::Verify(args) => verify::run(args, output),
         Command::Manifest(args) => manifest::run(args, output),

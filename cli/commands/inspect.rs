@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use serde_json::{Map, Value};
-use zarrsmith_converter::model::{ancestors, split_path};
-use zarrsmith_converter::{ArraySummary, InspectRequest, Inspection, grid_labels};
+use zarrsmith_converter::{
+    ArraySummary, InspectRequest, Inspection, Result, ancestors, grid_labels, split_path,
+};
 
 use crate::flags::input::InputArgs;
 use crate::print::output::{Output, Status};
@@ -26,7 +27,7 @@ pub struct Args {
     input: InputArgs,
 }
 
-pub fn run(args: Args, output: &Output) -> anyhow::Result<Status> {
+pub fn run(args: Args, output: &Output) -> Result<Status> {
     let found = output.run(&InspectRequest { sources: args.sources, input: args.input.options() })?;
     output.answer(&found, || tree(&found, args.attributes))?;
     Ok(Status::Done)

@@ -1,6 +1,6 @@
 //! The flags that say how many files become one dataset.
 
-use zarrsmith_converter::join::{Every, JoinWishes, Label, Overlap};
+use zarrsmith_converter::{Every, JoinWishes, Label, Overlap};
 
 use crate::flags::reshape::ReshapeArgs;
 

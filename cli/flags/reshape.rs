@@ -1,8 +1,6 @@
 //! The flags that change each file as it is read.
 
-use zarrsmith_converter::model::{
-    AttributeChange, FloatType, PerVariable, Rename, Reshaping, ValueRanges, WrapLon,
-};
+use zarrsmith_converter::{AttributeChange, FloatType, PerVariable, Rename, Reshaping, ValueRanges, WrapLon};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reshape each file")]

@@ -32,23 +32,23 @@
 //! | Provenance | What the store records of the options that made it, which later requests replay |
 //! | Lease | A writer's exclusive right to change a store, which it must keep renewing |
 
-pub mod codec;
-pub mod engine;
-pub mod error;
-pub mod join;
-pub mod layout;
+mod codec;
+mod engine;
+mod error;
+mod join;
+mod layout;
 mod lock;
-pub mod machine;
-pub mod model;
-pub mod ops;
-pub mod plan;
+mod machine;
+mod model;
+mod ops;
+mod plan;
 mod request;
-pub mod source;
-pub mod store;
-pub mod text;
-pub mod transaction;
-pub mod transform;
-pub mod zarr;
+mod source;
+mod store;
+mod text;
+mod transaction;
+mod transform;
+mod zarr;
 
 // Requests.
 pub use engine::Observer;
@@ -98,14 +98,10 @@ pub use layout::{grid_labels, shape_label};
 pub use model::{ancestors, split_path};
 pub use store::redact;
 
-pub use engine::resources::Resources;
-pub use lock::lock;
-pub use ops::append::{AppendOptions, append};
-pub use ops::convert::ConvertOptions;
-pub use ops::convert::convert;
-pub use ops::inspect::inspect;
-pub use ops::update::{UpdateOptions, update};
-pub use ops::verify::{VerifyOptions, verify};
+use engine::resources::Resources;
+use lock::lock;
+use ops::convert::ConvertOptions;
+use ops::verify::VerifyOptions;
 
 /// The pieces that the harness measures, that the fuzz target feeds, and that a [`Source`] is written with. They
 /// bypass the checks of the requests, and change with the stages that they belong to.
@@ -136,11 +132,15 @@ pub mod internals {
         ByteRange, LocalStore, MemoryStore, ObjectWriter, ROOT_KEYS, Store, Version, Visitor, ZarrsAdapter,
         below, is_url, open_bucket,
     };
-    pub use crate::text;
     pub use crate::transaction::Destination;
     pub use crate::transform::View;
     pub use crate::transform::derived::Derived;
     pub use crate::transform::periods::Periods;
     pub use crate::zarr::manifest::{ArrayManifest, Outline};
     pub use crate::zarr::writer::{ChunkEncoder, ChunkPacker, put_shard};
+
+    /// Reads the fields of a request from the texts that their flags take.
+    pub mod text {
+        pub use crate::text::{list, many, one};
+    }
 }

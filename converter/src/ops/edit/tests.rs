@@ -13,12 +13,14 @@ use serde_json::Value;
 use super::{EditOptions, Outcome};
 use crate::layout::{Region, ZarrFormat};
 use crate::model::IndexRange;
+use crate::ops::append::{AppendOptions, append};
 use crate::ops::convert::convert_to;
+use crate::ops::update::{UpdateOptions, update};
 use crate::store::{ByteRange, Faulty, MemoryStore, Store, ZarrsAdapter};
 use crate::transaction::{Destination, Unfinished};
 use crate::transform::pyramid::{LevelCount, PyramidOptions};
 use crate::zarr::manifest::verify_store;
-use crate::{AppendOptions, ConvertOptions, Error, Result, UpdateOptions, append, update};
+use crate::{ConvertOptions, Error, Result};
 
 /// What a command is to do.
 #[derive(Clone, Debug)]
