@@ -59,7 +59,7 @@ pub enum Error {
     #[error(
         "{location} differs from its source: {first}. Convert again with --reader library, and report this."
     )]
-    Differs { location: String, first: String },
+    Differs { location: String, variable: Option<String>, first: String },
     /// The caller asked the run to stop.
     #[error("interrupted")]
     Cancelled,

@@ -66,7 +66,9 @@ impl Error {
     /// The path of the variable at fault; of several, the first.
     pub fn variable(&self) -> Option<&str> {
         match self {
-            Self::Inapplicable { variable, .. } | Self::Source { variable, .. } => variable.as_deref(),
+            Self::Inapplicable { variable, .. }
+            | Self::Source { variable, .. }
+            | Self::Differs { variable, .. } => variable.as_deref(),
             Self::Unsupported { variables, .. } => variables.first().map(|it| &*it.path),
             Self::Budget { variable, .. } | Self::Scratch { variable, .. } => {
                 Some(variable.as_str()).filter(|it| !it.is_empty())

@@ -167,7 +167,11 @@ impl Conversion<'_> {
             observer,
         )?;
         match verdict.differences.first() {
-            Some(first) => Err(Error::Differs { location: location.into(), first: first.to_string() }),
+            Some(first) => Err(Error::Differs {
+                location: location.into(),
+                variable: Some(first.path.clone()).filter(|it| !it.is_empty()),
+                first: first.to_string(),
+            }),
             None => Ok(()),
         }
     }
