@@ -56,7 +56,7 @@ impl Source for Formula {
             path: ReadPath::Parallel,
             reason: None,
             grid: Grid::regular(&cell),
-            cost: Access::LIBRARY_COST,
+            cost: 6.0 * Access::DECODE_COST,
             scratch_bytes: 0,
             index_bytes: 0,
             cached_chunk_bytes: None,

@@ -162,6 +162,10 @@ impl FileIndex {
 }
 
 impl PackedIndex {
+    pub fn byte_count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn header(&self) -> io::Result<Header> {
         postcard::from_bytes(&self.0).map_err(io::Error::other)
     }

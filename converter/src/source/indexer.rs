@@ -25,8 +25,10 @@ const LARGEST_CACHE_BYTES: u64 = 256 << 20;
 /// The least memory in which a worker indexes a usual file. With less, no budget could be advised.
 const LEAST_WORKER_BYTES: u64 = 16 << 20;
 
+/// A worker that has sent a larger index holds several times as much freed memory, which unpacking needs.
+const LARGE_INDEX_BYTES: usize = 512 << 10;
 /// A worker's code and stack, which its limit on memory does not cover.
-const WORKER_CODE_BYTES: u64 = 12 << 20;
+const WORKER_CODE_BYTES: u64 = 16 << 20;
 /// A file that does not fit this much memory, and this many times its own size, is damaged rather than large.
 const AMPLE_BYTES: u64 = 1 << 30;
 const AMPLE_FACTOR: u64 = 200;
@@ -167,7 +169,13 @@ impl Shared {
             answer => answer,
         };
         match answer {
-            Ok(answer) => answer.map_err(|failure| failure.into_error(&Place::file(location))),
+            Ok(Ok(packed)) => {
+                if packed.byte_count() > LARGE_INDEX_BYTES {
+                    self.workers.end_idle_workers(0);
+                }
+                Ok(packed)
+            }
+            Ok(Err(failure)) => Err(failure.into_error(&Place::file(location))),
             Err(WorkerError::OutOfMemory)
                 if budget::room() < AMPLE_BYTES.max(length.saturating_mul(AMPLE_FACTOR)) =>
             {

@@ -27,7 +27,7 @@ pub(super) struct StridedReader {
 /// such runs are its cells.
 pub(super) fn access(array: &Array, path: ReadPath, reason: Option<String>) -> Access {
     let mut cell = vec![1; array.shape.len()];
-    let mut spare = 4 * GAP_BYTES / array.data_type.size() as u64;
+    let mut spare = 4 * GAP_BYTES / array.bytes_of(1);
     for (step, &length) in cell.iter_mut().zip(&array.shape).rev() {
         if length > spare || length == 0 {
             break;
@@ -35,7 +35,7 @@ pub(super) fn access(array: &Array, path: ReadPath, reason: Option<String>) -> A
         (*step, spare) = (length, spare / length);
     }
     if let (Some(last @ 1), Some(&length)) = (cell.last_mut(), array.shape.last()) {
-        *last = (GAP_BYTES / array.data_type.size() as u64).clamp(1, length.max(1));
+        *last = (GAP_BYTES / array.bytes_of(1)).clamp(1, length.max(1));
     }
     let scratch_bytes = PIECE_BYTES.max(array.bytes_of(1));
     Access {

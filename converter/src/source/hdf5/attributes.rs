@@ -51,7 +51,8 @@ impl AttributeReader<'_> {
         let mut attributes = Attributes::new();
         for name in object.attribute_names()?.iter().filter(|name| !NEVER_SHOWN.contains(&name.as_c_str())) {
             let shown = name_from_bytes(name.to_bytes());
-            let (stored, shape) = object.attribute(name)?;
+            let (attribute, stored) = object.attribute(name)?;
+            let shape = attribute.shape.clone();
             let mut element = match Element::of(&stored, self.flavour) {
                 Ok(element) => element,
                 Err(reason) => {
@@ -78,7 +79,7 @@ impl AttributeReader<'_> {
                 .map_err(|problem| Failure::new(problem, limits::ATTRIBUTE_REMEDY))?;
             estimate.before_attribute(count, bytes);
             let mut buffer = Vec::new();
-            let values = object.read_attribute(name, &element.memory, &mut buffer);
+            let values = attribute.read(&element.memory, &mut buffer);
             let values = values.map_err(|problem| format!("attribute {shown}: {problem}"))?;
             let (item, inner) = element.form.flattened();
             let shape = [shape, inner].concat();

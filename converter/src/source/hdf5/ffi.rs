@@ -21,6 +21,7 @@ macro_rules! call {
 mod datatype;
 mod object;
 mod plugins;
+mod shuffle;
 mod storage;
 mod values;
 

@@ -179,25 +179,11 @@ impl Object {
         call!(H5Aexists(self.id(), name.as_ptr())).is_ok_and(|exists| exists > 0)
     }
 
-    /// An attribute's type and shape.
-    pub fn attribute(&self, name: &CStr) -> Hdf5Result<(Type, Vec<u64>)> {
-        let attribute = Id(call!(H5Aopen(self.id(), name.as_ptr(), H5P_DEFAULT))?);
-        let (shape, _) = extent(&Id(call!(H5Aget_space(attribute.0))?))?;
-        Ok((Type(Id(call!(H5Aget_type(attribute.0))?)), shape))
-    }
-
-    /// An attribute's elements as `memory`, in `buffer`.
-    pub fn read_attribute<'a>(
-        &self,
-        name: &CStr,
-        memory: &'a Type,
-        buffer: &'a mut Vec<u8>,
-    ) -> Hdf5Result<Values<'a>> {
-        let attribute = Id(call!(H5Aopen(self.id(), name.as_ptr(), H5P_DEFAULT))?);
-        let space = Id(call!(H5Aget_space(attribute.0))?);
-        let bytes = zeroed(buffer, &extent(&space)?.0, memory)?;
-        call!(H5Aread(attribute.0, memory.id(), bytes.as_mut_ptr().cast()))?;
-        Ok(Values::new(bytes, memory, space))
+    /// An attribute, and the type that it is stored as.
+    pub fn attribute(&self, name: &CStr) -> Hdf5Result<(OpenAttribute, Type)> {
+        let id = Id(call!(H5Aopen(self.id(), name.as_ptr(), H5P_DEFAULT))?);
+        let (space, stored) = (Id(call!(H5Aget_space(id.0))?), Type(Id(call!(H5Aget_type(id.0))?)));
+        Ok((OpenAttribute { shape: extent(&space)?.0, id, space }, stored))
     }
 
     /// A dataset's type.
@@ -233,6 +219,22 @@ impl Object {
             call!(H5Dread(self.id(), memory.id(), space.0, stored.0, H5P_DEFAULT, bytes.as_mut_ptr().cast()))
         })?;
         Ok(Values::new(bytes, memory, space))
+    }
+}
+
+/// An attribute that has not been read yet.
+pub struct OpenAttribute {
+    pub shape: Vec<u64>,
+    id: Id,
+    space: Id,
+}
+
+impl OpenAttribute {
+    /// Its elements as `memory`, in `buffer`.
+    pub fn read<'a>(self, memory: &'a Type, buffer: &'a mut Vec<u8>) -> Hdf5Result<Values<'a>> {
+        let bytes = zeroed(buffer, &self.shape, memory)?;
+        call!(H5Aread(self.id.0, memory.id(), bytes.as_mut_ptr().cast()))?;
+        Ok(Values::new(bytes, memory, self.space))
     }
 }
 

@@ -10,7 +10,9 @@ use hdf5_sys::h5z::{H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t};
 use libdeflater::{DecompressionError, Decompressor};
 
 use super::Hdf5Result;
-use crate::codec::filters::{BITSHUFFLE, BLOSC, BZIP2, DEFLATE, Filter, LZ4, LZF, SZIP, ZSTD, largest_step};
+use crate::codec::filters::{
+    BITSHUFFLE, BLOSC, BZIP2, DEFLATE, Filter, LZ4, LZF, SHUFFLE, SZIP, ZSTD, largest_step,
+};
 use crate::source::watchdog;
 
 /// For the blocks of link names that a group may compress.
@@ -32,7 +34,7 @@ struct FilterClass {
 }
 
 unsafe extern "C" {
-    /// Internal to our static HDF5. The public call refuses szip's reserved identifier.
+    /// Internal to our static HDF5. The public call refuses the identifiers of HDF5's own filters.
     fn H5Z_register(class: *const FilterClass) -> i32;
     /// hdf5-sys declares the mask as a pointer.
     fn H5PLset_loading_state(mask: c_uint) -> i32;
@@ -50,8 +52,9 @@ pub fn within<T>(chunk_bytes: u64, read: impl FnOnce() -> T) -> T {
 
 pub fn register() -> Hdf5Result<()> {
     static DONE: OnceLock<Hdf5Result<()>> = OnceLock::new();
-    let filters: [(u32, &CStr, H5Z_func_t); 8] = [
+    let filters: [(u32, &CStr, H5Z_func_t); 9] = [
         (DEFLATE, c"deflate", Some(decode::<DEFLATE>)),
+        (SHUFFLE, c"shuffle", Some(decode::<SHUFFLE>)),
         (SZIP, c"szip", Some(decode::<SZIP>)),
         (BZIP2, c"bzip2", Some(decode::<BZIP2>)),
         (LZF, c"lzf", Some(decode::<LZF>)),
@@ -96,8 +99,11 @@ unsafe extern "C" fn decode<const ID: u32>(
     unsafe {
         let values = if value_count == 0 { &[] } else { std::slice::from_raw_parts(values, value_count) };
         let input = std::slice::from_raw_parts((*buffer).cast::<u8>(), length);
-        let decoded =
-            watchdog::exempt(|| if ID == DEFLATE { inflate(input) } else { decode_other(ID, values, input) });
+        let decoded = watchdog::exempt(|| match ID {
+            DEFLATE => inflate(input),
+            SHUFFLE => unshuffle(values, input),
+            _ => decode_other(ID, values, input),
+        });
         let Some((out, length)) = decoded else { return 0 };
         let out = ManuallyDrop::new(out);
         H5free_memory(buffer.replace(out.start.cast()));
@@ -117,6 +123,13 @@ fn inflate(input: &[u8]) -> Option<(Buffer, usize)> {
             result => return Some((out, result.ok()?)),
         }
     }
+}
+
+fn unshuffle(values: &[u32], input: &[u8]) -> Option<(Buffer, usize)> {
+    let &[size @ 1..=u32::MAX] = values else { return None };
+    let mut out = Buffer::new(input.len())?;
+    super::shuffle::unshuffle(input, size as usize, out.bytes());
+    Some((out, input.len()))
 }
 
 fn decode_other(id: u32, values: &[u32], input: &[u8]) -> Option<(Buffer, usize)> {

@@ -107,6 +107,7 @@ impl Creation {
                 null_mut()
             ))?;
             values.truncate(count);
+            values.shrink_to_fit();
             let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
             Ok(Filter { id: id as u32, name, values })
         };
