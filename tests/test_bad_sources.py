@@ -1,6 +1,6 @@
 """A damaged or foreign source gets a message that names it, and leaves nothing that opens as a dataset."""
 
-import gzip
+import lzma
 import os
 
 import h5py
@@ -80,7 +80,8 @@ def test_the_remedy_for_a_damaged_variable_works(zarrsmith, source, store):
         (b"\x0e\x03\x13\x01" + bytes(60), "HDF4"),
         (b"GRIB" + bytes(60), "GRIB"),
         (b"<!DOCTYPE html><title>Log in</title>", "web page"),
-        (gzip.compress(b"CDF\x01", mtime=0), "gzip"),
+        pytest.param(lzma.compress(b"CDF\x01"), "xz", id="xz"),
+        pytest.param(b"a.nc".ljust(257, b"\0") + b"ustar", "tar archive", id="tar"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -26,7 +26,7 @@ mod zarr;
 pub use indexer::Indexer;
 pub(crate) use inputs::natural_order;
 pub use inputs::{Inputs, OpenOptions, Opener, argument_in};
-pub use open::{Reach, open, open_within};
+pub use open::{Reach, open};
 use open::{has_hdf5_signature, holds_at};
 pub use preopened::Preopened;
 pub use stamp::Stamp;

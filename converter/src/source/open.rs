@@ -1,4 +1,4 @@
-//! Opens one local input, whose format is told from its content.
+//! Tells a file's format from its content.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -21,14 +21,9 @@ pub enum Reach {
     Anywhere,
 }
 
-/// Opens a file or a Zarr store, telling its format from its content.
+/// Opens one local file or Zarr store, with the default options and worker processes of its own.
 pub fn open(path: &Path) -> Result<Arc<dyn Source>> {
-    open_within(path, Reach::default())
-}
-
-/// [`open`], with a say in which other files are read.
-pub fn open_within(path: &Path, reach: Reach) -> Result<Arc<dyn Source>> {
-    Indexer::new(&OpenOptions { reach, ..OpenOptions::default() }).open(path)
+    Indexer::new(&OpenOptions::default()).open(path)
 }
 
 /// The kinds of file that can be indexed.
@@ -45,18 +40,21 @@ pub(super) fn signature(file: &File, place: &Place) -> Result<Signature> {
     if has_hdf5_signature(file) {
         return Ok(Signature::Hdf5);
     }
-    let lookalikes: [(&[u8], _, _); 8] = [
+    let lookalikes: [(&[u8], _, _); 10] = [
         (b"\x0e\x03\x13\x01", "is an HDF4 file", "Turn it into HDF5 first, with h4toh5."),
         (b"GRIB", "is a GRIB file", "Turn it into NetCDF first, with grib_to_netcdf or cdo."),
         (b"MATLAB", "is a MATLAB file older than 7.3", "Save it again with -v7.3."),
         (b"\x1f\x8b", "is compressed with gzip", "Unpack it first."),
         (b"BZh", "is compressed with bzip2", "Unpack it first."),
+        (b"\xfd7zXZ", "is compressed with xz", "Unpack it first."),
+        (b"\x28\xb5\x2f\xfd", "is compressed with zstd", "Unpack it first."),
         (b"PK\x03\x04", "is a zip archive", "Unpack it first."),
         (b"version https://git-lfs", "is a Git LFS pointer", "Fetch the data with `git lfs pull`."),
         (b"<", "is a web page or XML, not NetCDF or HDF5", "Download the data again."),
     ];
     Err(match lookalikes.iter().find(|(magic, ..)| holds_at(file, 0, magic)) {
         Some((_, problem, remedy)) => place.error(problem, remedy),
+        None if holds_at(file, 257, b"ustar") => place.error("is a tar archive", "Unpack it first."),
         None if file.metadata().is_ok_and(|it| it.len() == 0) => place.error("is empty", "Get a fresh copy."),
         None => place.error("is neither NetCDF nor HDF5", "Check that it is the right file, and complete."),
     })
