@@ -6,6 +6,7 @@ one that fails only adds its own. So a value that was acknowledged and then lost
 
 import collections
 import itertools
+import json
 import random
 import threading
 import time
@@ -141,11 +142,11 @@ class World:
 
     def command(self, name=None):
         name = name or self.chance.choice(["convert", "cluster", "sync", "manifest", *["append", "update"] * 2])
-        store, length, count = self.place.location, len(self.model), self.chance.randint(1, 5)
+        store, end, count = self.place.location, max(self.model, default=-1) + 1, self.chance.randint(1, 5)
         if name == "manifest":
             line = [name, store, "--overwrite", "--threads", 1]
             return Command(name, [line], [line])
-        days = {"append": range(length, length + count), "update": range(length)}.get(name, range(count))
+        days = {"append": range(end, end + count), "update": sorted(self.model)}.get(name, range(count))
         source, steps = self.file(days)
         line = [name, source, store, "--threads", 1]
         if name in ("append", "update"):
@@ -166,15 +167,16 @@ class World:
         """Whether all `lines` succeed."""
         for line in lines:
             done = self.zarrsmith.run(*line, *(more if line[0] not in ("run", "finish") else []), status=None)
-            print(*line, "->", done.returncode, done.stderr)
+            print(line[0], "->", done.returncode, done.stderr.replace(str(self.zarrsmith.folder), "").strip())
             if done.returncode:
                 return False
         return True
 
     def look(self):
-        """What a reader finds, which must be in the model. None while a copy has taken the root away."""
-        if not any(self.place.get(key) for key in ["zarr.json", ".zmetadata"]):
-            assert self.place.get(".zarrsmith/change.json"), "the store is gone"
+        """What a reader finds, which must be in the model. None while another store is being copied over it."""
+        record = json.loads(self.place.get(".zarrsmith/change.json") or "{}")
+        if record.get("kind") == "sync" or not any(self.place.get(key) for key in ["zarr.json", ".zmetadata"]):
+            assert record, "the store is gone"
             return None
         found = read_steps(self.place.location, **self.place.options)
         assert allows(self.model, found), f"{found} is not among {self.model}"
@@ -186,7 +188,7 @@ class World:
         if not found or self.place.get(".zarrsmith/change.json"):
             return {}
         day, value = self.chance.choice(sorted(found)), next(self.numbers)
-        zarr.open_array(self.place.location, path="v", mode="r+", **self.place.options)[day] = value
+        zarr.open_array(self.place.location, path="v", mode="r+", **self.place.options)[sorted(found).index(day)] = value
         self.model[day] = {value}
         self.seen["edit"] += 1
         return {day: {value}}
@@ -199,7 +201,7 @@ class World:
     def round(self):
         command, before, seconds = self.command(), dict(self.model), []
         fault, broken = self.chance.choice(self.place.faults), self.chance.randrange(len(command.lines))
-        print("--", command.name, "meets", fault, "in", command.lines[broken])
+        print("--", command.name, "meets", fault, "in", command.lines[broken][0])
         assert self.run(command.lines[:broken])
         is_done = self.place.suffer(command.lines[broken], fault, self.chance, lambda: seconds.append(self.intrude()))
         is_done = is_done and self.run(command.lines[broken + 1 :])

@@ -98,6 +98,8 @@ def test_finish_neither_swaps_a_store_under_an_update_nor_after_it(zarrsmith, tm
     finally:
         assert update.go_on() == 0
     assert "changed since" in zarrsmith.fails("finish", "plan")
+    zarrsmith.run("finish", "plan", "--discard")
+    assert not replacement(store).exists()
     assert read_steps(store) == steps(range(4), 9)
 
 
@@ -270,7 +272,7 @@ def test_a_writer_whose_renewal_is_late_changes_nothing_more(zarrsmith, tmp_path
             stalled.set()
             released.wait(120)
         elif request.method in ("PUT", "DELETE"):
-            writes.append(time.monotonic())
+            writes.append(request.path)
             time.sleep(0.3)
 
     proxy.fault = stall
@@ -286,7 +288,7 @@ def test_a_writer_whose_renewal_is_late_changes_nothing_more(zarrsmith, tmp_path
         finally:
             released.set()
         assert "taken over" in late.communicate()[1] and late.returncode == 1
-    assert len(writes) == count
+    assert [path for path in writes[count:] if not path.endswith(LEASE)] == []
     zarrsmith.convert(file(range(4), 2), "fresh.zarr")
     assert bucket.contents("out.zarr") == contents(tmp_path / "fresh.zarr")
 

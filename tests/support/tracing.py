@@ -69,9 +69,8 @@ class Traced:
                 files.clear()
             elif "fdatasync(" in line:
                 flushed.update(re.findall(r"<([^>]*\.zarrsmith-tmp[^>]*)>", line))
-            elif "rename" in line and len(paths) == 2 and ".zarrsmith-tmp" in paths[0] and "= -1" not in line:
-                if not line.endswith("= ?"):
-                    (files.discard if paths[0] in flushed else files.add)(paths[1])
+            elif len(paths) == 2 and ".zarrsmith-tmp" in paths[0] and not re.search(r"= (-1|\?)", line):
+                (files.discard if paths[0] in flushed else files.add)(paths[1])
         return sorted(Path(it) for it in files if Path(it).is_file())
 
 

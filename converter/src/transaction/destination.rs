@@ -217,7 +217,8 @@ impl Destination {
                 let problem = format!("the destination lies inside the array {}", store.location());
                 return Err(self.refusal(problem, "Choose a destination outside it."));
             }
-            if node.is_pyramid && Root::read(&*store, &name)?.is_some() {
+            let is_listed = node.copies.is_empty() || node.copies.contains(&name);
+            if node.is_pyramid && is_listed && Root::read(&*store, &name)?.is_some() {
                 let problem = "this is part of one level of a pyramid, and the other levels would not follow";
                 return Err(self.refusal(problem, &format!("Name the whole store, {}.", store.location())));
             }

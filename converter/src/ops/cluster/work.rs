@@ -128,7 +128,8 @@ impl ClusterPlan {
     /// Removes all that was written for the plan. A store that it was to replace stays.
     pub fn discard(&self, observer: &dyn Observer) -> Result<()> {
         self.with_job(|job| {
-            let transaction = job.begin(observer)?;
+            // The store that was to be replaced stays, so it does not matter whether it has changed.
+            let transaction = job.begin(job.backend == Backend::Replace, observer)?;
             job.scratch.guarded(transaction.guard()).clear().and(transaction.abort())
         })
     }
@@ -202,10 +203,10 @@ impl Job<'_> {
     }
 
     /// Waits for the parts that are running, and goes on with the plan's transaction alone.
-    fn begin(&self, observer: &dyn Observer) -> Result<Transaction<'_>> {
+    fn begin(&self, overwrite: bool, observer: &dyn Observer) -> Result<Transaction<'_>> {
         self.require_current()?;
         Participant::wait_for_all(&self.destination, self.backend, observer)?;
-        let permission = Permission { overwrite: false, resume: true };
+        let permission = Permission { overwrite, resume: true };
         let transaction = self.conversion.begin(&self.destination, self.backend, permission)?;
         self.require_current().map(|()| transaction)
     }
@@ -220,7 +221,7 @@ impl Job<'_> {
                 conversion.source.rounders().zip(errors).for_each(|(rounder, errors)| rounder.absorb(errors));
             }
         }
-        let transaction = self.begin(observer)?;
+        let transaction = self.begin(false, observer)?;
         let journal = Journal::open(transaction.store().clone(), transaction.token(), &conversion.objects)?;
         let report = ConvertReport { warnings: Vec::new(), ..conversion.report(destination, self.plan) };
         let scratch = self.scratch.guarded(transaction.guard());
