@@ -6,7 +6,7 @@ use super::{Backend, Destination, Footprint, Permission, Recipe, Record, Transac
 use crate::Result;
 use crate::store::{ByteRange, ROOT_KEYS};
 use crate::zarr::manifest::Outline;
-use crate::zarr::metadata::json;
+use crate::zarr::metadata::is_json;
 
 /// The store that a conversion is to make, and how it was admitted.
 pub struct Blueprint {
@@ -104,7 +104,7 @@ impl<'a> Transaction<'a> {
         let store = &*self.site.store;
         for key in ROOT_KEYS {
             // What does not parse was torn by a power cut.
-            let Some(bytes) = store.get(key, ByteRange::Whole)?.filter(|it| json::parse(it).is_ok()) else {
+            let Some(bytes) = store.get(key, ByteRange::Whole)?.filter(|it| is_json(it)) else {
                 continue;
             };
             let is_ours = match Outline::find(store)? {

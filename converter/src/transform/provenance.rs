@@ -14,7 +14,7 @@ use crate::source::{Source, ZarrSource};
 use crate::store::Store;
 use crate::transform::precision::Budget;
 use crate::transform::pyramid::Pyramid;
-use crate::zarr::metadata::ledger::LEDGER;
+use crate::zarr::metadata::EXTRAS;
 
 /// How a store was made from its source.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ impl Provenance {
 
     fn parse(record: Option<&Value>, location: &str) -> Result<Self> {
         record.map_or(Ok(Self::default()), Self::deserialize).map_err(|error| {
-            Place::file(location).damaged(format_args!("attribute {LEDGER} of group /: {error}"))
+            Place::file(location).damaged(format_args!("attribute {EXTRAS} of group /: {error}"))
         })
     }
 }

@@ -11,7 +11,7 @@ mod element;
 mod extras;
 pub(crate) mod fill;
 mod grid;
-pub(crate) mod json;
+mod json;
 pub(crate) mod root;
 mod text;
 mod tree;
@@ -35,10 +35,6 @@ use crate::error::Place;
 use crate::machine::{MetadataSize, budget};
 use crate::model::join_path;
 use crate::store::{ByteRange, Store};
-
-pub(crate) mod ledger {
-    pub use super::extras::EXTRAS as LEDGER;
-}
 
 /// The fields of a v3 document that hold its attributes and its consolidated metadata.
 const ATTRIBUTES: &str = "attributes";
