@@ -1,7 +1,7 @@
 use rand::prelude::*;
 use zarrsmith_converter::internals::{
     Access, Arrangement, ArrayReader, ConvertOptions, DataType, Dataset, Destination, Dimension, Group,
-    MemoryStore, Scalar, Scratch, Stamp, Window, volume,
+    MemoryStore, Scalar, Scratch, Stamp, Window, convert_to, volume,
 };
 use zarrsmith_converter::{Codec, ReadPath, ShapeSpec, Source, ZarrFormat};
 
@@ -112,13 +112,7 @@ impl Case {
             _ => options.layout.shards.push(ShapeSpec::exact("v", &shards)),
         }
         let memory = Arc::new(MemoryStore::default());
-        zarrsmith_converter::ops::convert::convert_to(
-            Arc::new(cube.clone()),
-            &Destination::store(memory.clone()),
-            &options,
-            &(),
-        )
-        .unwrap();
+        convert_to(Arc::new(cube.clone()), &Destination::store(memory.clone()), &options, &()).unwrap();
         let (layout, store) =
             (options.layout.resolve(&cube.0).unwrap().remove(0), Arc::new(Metered::new(memory)));
         let client = Client::open(store.clone(), cube.array(), &layout).unwrap();
