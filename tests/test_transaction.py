@@ -103,7 +103,9 @@ def test_finish_neither_swaps_a_store_under_an_update_nor_after_it(zarrsmith, tm
     assert read_steps(store) == steps(range(4), 9)
 
 
-def test_a_source_error_keeps_the_finished_work(zarrsmith, source, store):
+@pytest.mark.parametrize("flags", [[], ["--resume"]], ids=["plain", "resume"])
+@pytest.mark.parametrize("remedy", ["it passes", "a fresh copy"])
+def test_a_source_error_keeps_the_finished_work(zarrsmith, source, store, remedy, flags):
     with h5py.File(source, "w") as file:
         file["a"] = np.arange(10)
         data = file.create_dataset("v", data=np.arange(4000).reshape(4, 1000), chunks=(1, 1000), compression="gzip")
@@ -115,13 +117,14 @@ def test_a_source_error_keeps_the_finished_work(zarrsmith, source, store):
 
     overwrite_bytes(source, last, b"\xff" * 20)
     restore_time()
-    command = [source, store, "--chunks", "source", "--threads", 1, "--memory", "128MiB", "--resume"]
+    command = [source, store, "--chunks", "source", "--threads", 1, *flags]
     assert "variable v" in zarrsmith.fails("convert", *command)
     kept = objects(store / "a") + objects(store / "v")
     assert kept and not (store / "zarr.json").exists()
     source.write_bytes(whole)
-    restore_time()
-    assert zarrsmith.convert(*command)["resumed_objects"] == len(kept)
+    if remedy == "it passes":
+        restore_time()
+    assert zarrsmith.convert(*command)["resumed_objects"] == (len(kept) if remedy == "it passes" else 0)
     zarrsmith.run("verify", source, store)
 
 

@@ -42,11 +42,12 @@ impl<'a> Transaction<'a> {
         let earlier = it.record.as_ref().and_then(Record::conversion).cloned();
         let replaced =
             (backend == Backend::Replace).then(|| it.find_replaced(holding, &blueprint)).transpose()?;
-        if permission.resume {
+        let resumes = permission.resume || (!permission.overwrite && earlier.is_some());
+        if resumes {
             it.require_resumable(earlier.as_ref(), replaced.as_ref(), &blueprint)?;
         }
         let Blueprint { recipe, footprint, .. } = blueprint;
-        if permission.resume && earlier.as_ref().is_some_and(|it| it.recipe == recipe) {
+        if resumes && earlier.as_ref().is_some_and(|it| it.recipe == recipe) {
             it.earlier = it.record.clone();
         } else if found != Holding::Nothing {
             let stale = match earlier.and_then(|it| it.footprint) {
@@ -64,8 +65,15 @@ impl<'a> Transaction<'a> {
             footprint: Some(footprint),
             replaced,
             is_committing: false,
+            has_met_bad_source: false,
         }))?;
         Ok(it)
+    }
+
+    /// Leaves a conversion unfinished because of a fault in a source, which may pass.
+    pub fn suspend(mut self) -> Result<()> {
+        let Some(intent) = self.record.as_ref().and_then(Record::conversion).cloned() else { return Ok(()) };
+        self.announce(Record::Convert(ConvertIntent { has_met_bad_source: true, ..intent }))
     }
 
     /// The store in the destination, which the new one is to replace.
@@ -83,7 +91,8 @@ impl<'a> Transaction<'a> {
         replaced: Option<&Replaced>,
         blueprint: &Blueprint,
     ) -> Result<()> {
-        if let Some(change) = earlier.and_then(|it| blueprint.recipe.change_since(&it.recipe)) {
+        let binding = earlier.filter(|it| !it.has_met_bad_source);
+        if let Some(change) = binding.and_then(|it| blueprint.recipe.change_since(&it.recipe)) {
             let remedy = "Give the same sources and options as before, or pass --overwrite without --resume to start again.";
             return Err(self.destination.refusal(format!("cannot resume: {change}"), remedy));
         }

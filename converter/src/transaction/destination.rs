@@ -133,7 +133,9 @@ impl Destination {
         Ok(Some(match holding {
             Holding::Nothing if goes_on_replacing => Backend::Replace,
             Holding::Nothing => Backend::InPlace,
-            Holding::Unfinished(Unfinished::Convert) if !overwrite && !resume => {
+            Holding::Unfinished(Unfinished::Convert)
+                if !overwrite && !resume && !self.has_met_bad_source()? =>
+            {
                 let remedy = "Pass --resume to finish it, or --overwrite to start again.";
                 return Err(self.refusal("an unfinished conversion exists here", remedy));
             }
@@ -162,6 +164,10 @@ impl Destination {
                 ));
             }
         }))
+    }
+
+    fn has_met_bad_source(&self) -> Result<bool> {
+        Ok(self.record()?.as_ref().and_then(Record::conversion).is_some_and(|it| it.has_met_bad_source))
     }
 
     /// Fails if a file of the user's in `site`, whose store has the footprint `old`, is in the way of a store with

@@ -38,6 +38,9 @@ pub struct ConvertIntent {
     pub(super) replaced: Option<Replaced>,
     /// Whether the new store is complete, and is taking the old one's place. That needs no source.
     pub(super) is_committing: bool,
+    /// Whether it has ended on a fault in a source. The remedy may be another file or another option, so the next run
+    /// needs no flag: it keeps the work if that still fits, and starts again if not.
+    pub(super) has_met_bad_source: bool,
 }
 
 /// The store that the user asked to replace, as it was then.
@@ -75,8 +78,13 @@ impl Record {
         let bytes = store.get(RECORD, ByteRange::Whole)?.unwrap_or_default();
         let Ok(Head { version }) = serde_json::from_slice(&bytes) else {
             let recipe = store.get(RECIPE_0_1, ByteRange::Whole)?.and_then(|it| Recipe::migrate(&it));
-            let intent =
-                |recipe| ConvertIntent { recipe, footprint: None, replaced: None, is_committing: false };
+            let intent = |recipe| ConvertIntent {
+                recipe,
+                footprint: None,
+                replaced: None,
+                is_committing: false,
+                has_met_bad_source: false,
+            };
             return Ok(recipe.map(intent).map(Self::Convert));
         };
         let (problem, remedy) = match serde_json::from_slice(&bytes) {

@@ -36,9 +36,12 @@ impl Conversion<'_> {
         scratch.keep_only(plan.passes())?;
         match self.with_engine(&journal, &scratch, observer, |engine| engine.run(&plan, "converting")) {
             Ok(()) => self.commit(transaction, &journal, &scratch, observer, report),
-            // The source may be back tomorrow, so finished work is kept.
-            Err(error @ Error::Source { .. }) if journal.is_empty() => {
-                let _ = scratch.clear().and_then(|()| transaction.abort());
+            Err(error @ Error::Source { .. }) => {
+                // The error that matters is the source's.
+                let _ = match journal.is_empty() {
+                    true => scratch.clear().and_then(|()| transaction.abort()),
+                    false => transaction.suspend(),
+                };
                 Err(error)
             }
             Err(error) => Err(error),
