@@ -107,6 +107,10 @@ def test_a_bad_archive_is_named_with_its_member(zarrsmith, days, tmp_path):
     assert "Unpack it with unzip" in zarrsmith.fails("inspect", archive)
     write_zip(archive, {"data.grib": "GRIB"})
     assert '"data.grib"' in zarrsmith.fails("inspect", archive)
+    with zipfile.ZipFile(archive, "w") as file:
+        for data in days[0][:2]:
+            file.writestr("data.nc", data)
+    assert "several members of one name" in zarrsmith.fails("inspect", archive)
     write_zip(archive, {"page.nc": "<html>"})
     assert "a.zip!/page.nc: is a web page" in zarrsmith.fails("inspect", archive)
 
@@ -138,6 +142,6 @@ def test_remote_archives_are_downloaded_once(zarrsmith, days, store, tmp_path):
     with FileServer(tmp_path) as web:
         zarrsmith.convert(*[f"{web.url}/{name}" for name in ("a.zip", "b.nc", "c.nc.gz")], store, "--verify")
         assert sorted(it.path for it in web.requests if it.method == "GET") == ["/a.zip", "/b.nc", "/c.nc.gz"]
-        assert "Add !/* to its name" in zarrsmith.fails("inspect", f"{web.url}/cds.nc")
-        zarrsmith.run("inspect", f"{web.url}/cds.nc!/*")
+        assert "Add !/* to its name" in zarrsmith.fails("inspect", f"{web.url}/cds.nc", f"{web.url}/b.nc")
+        assert zarrsmith.json("inspect", f"{web.url}/cds.nc") == zarrsmith.json("inspect", f"{web.url}/cds.nc!/*")
     assert_same(days[1], store)

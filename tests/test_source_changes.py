@@ -81,20 +81,20 @@ def test_a_lost_chunk_stops_a_join_an_append_and_a_level(zarrsmith, store):
     assert "is missing" in zarrsmith.fails("convert", "levels.zarr/1/t2m", "array.zarr")
 
 
-@pytest.mark.parametrize("lost", ["t2m", "t2m/.zarrsmith-manifest.json"])
+@pytest.mark.parametrize("lost", ["land", "t2m", "t2m/.zarrsmith-manifest.json"])
 def test_a_lost_array_or_manifest_is_named(zarrsmith, store, lost):
     path = week(zarrsmith, "in.zarr") / lost
     shutil.rmtree(path) if path.is_dir() else path.unlink()
     message = zarrsmith.fails("convert", "in.zarr", store)
-    assert "t2m" in message and "--ignore-manifest" in message
+    assert lost.split("/")[0] in message and "--ignore-manifest" in message
 
 
 @pytest.mark.parametrize("inside", ["", "0", "1/t2m"])
 def test_an_unfinished_change_stops_every_part_of_the_store(zarrsmith, store, inside):
     zarrsmith.convert(write_days(zarrsmith.folder / "a.nc", range(2)), "in.zarr", "--pyramid", 2)
     (zarrsmith.folder / "in.zarr/.zarrsmith").mkdir()
-    mark = '{"version": 1, "holder": null, "beat": 0, "change": "update"}'
-    (zarrsmith.folder / "in.zarr/.zarrsmith/unfinished.json").write_text(mark)
+    (zarrsmith.folder / "in.zarr/.zarrsmith/unfinished.json").write_text("{}")
+    (zarrsmith.folder / "in.zarr/.zarrsmith/change.json").write_text('{"version": 1, "kind": "update"}')
     for options in ([], ["--ignore-manifest"]):
         assert "unfinished update" in zarrsmith.fails("convert", f"in.zarr/{inside}", store, *options)
 

@@ -1,8 +1,8 @@
 //! Makes one store a copy of another, moving only the objects in which their manifests differ.
 //!
 //! Two rules let any later sync, of any source, complete one that was killed. Whatever is about to be written or
-//! deleted is announced first. And an object is written only under the grid of the head in its folder, so what was
-//! announced can be hashed again.
+//! deleted is announced first. And an object is written only under the grid of the head in its folder, so the
+//! objects that a listing shows can be hashed again.
 
 mod found;
 mod owned;

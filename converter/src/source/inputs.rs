@@ -10,6 +10,7 @@ mod order;
 mod unpack;
 mod zip_store;
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,7 +25,7 @@ use unpack::{LocalFile, Scratch, Unpacked, Unpacker};
 
 use super::pattern::is_pattern;
 use super::remote::Remote;
-use super::stamp::MEMBER_SEPARATOR;
+use super::stamp::member_location;
 use super::{Indexer, Preopened, Reach, Source, ZarrSource};
 use crate::error::Place;
 use crate::store::{LocalStore, RemoteOptions, is_url};
@@ -143,24 +144,44 @@ impl Inputs {
                 }
             }
         }
-        Ok(locations)
+        match &locations[..] {
+            [only] if is_url(only) && split_member(only).1.is_none() && has_data_name(url_path(only)) => {
+                self.members_of_download(only)
+            }
+            _ => Ok(locations),
+        }
+    }
+
+    /// The members of a remote file if it turns out to be an archive. Opening it would download it anyway.
+    fn members_of_download(&self, url: &str) -> Result<Vec<String>> {
+        match self.fetch(url) {
+            Ok(file) if packing(&file.path) == Some(Packing::Zip) => self.archive_members(url, None),
+            // It may be the folder of a store, which opening it finds out.
+            Err(Error::Io { cause, .. })
+                if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) =>
+            {
+                Ok(vec![url.into()])
+            }
+            other => other.map(|_| vec![url.into()]),
+        }
     }
 
     /// The `wanted` members of the archive at `location`, or else all its inputs. Anything else stands for itself.
     fn members(&self, location: String, wanted: Option<&str>) -> Result<Vec<String>> {
-        let named = |member: &str| match member {
-            "" => location.clone(),
-            _ => format!("{location}{MEMBER_SEPARATOR}{member}"),
-        };
         // Only a download would tell whether a remote file of another name is an archive.
         let is_archive = match is_url(&location) {
-            true => has_extension(location.split('?').next().unwrap_or_default().as_ref(), &["zip"]),
+            true => has_extension(url_path(&location), &["zip"]),
             false => packing(location.as_ref()) == Some(Packing::Zip),
         };
         if wanted.map_or(!is_archive, |it| !is_pattern(it)) {
-            return Ok(vec![named(wanted.unwrap_or_default())]);
+            return Ok(vec![member_location(&location, wanted.unwrap_or_default())]);
         }
-        let archive = match self.unpacker.decompress(self.fetch(&location)?)? {
+        self.archive_members(&location, wanted)
+    }
+
+    fn archive_members(&self, location: &str, wanted: Option<&str>) -> Result<Vec<String>> {
+        let named = |member: &str| member_location(location, member);
+        let archive = match self.unpacker.decompress(self.fetch(location)?)? {
             Unpacked::Zip(archive) if wanted.is_none_or(|it| archive.find(it).is_none()) => archive,
             _ => return Ok(vec![named(wanted.unwrap_or_default())]),
         };
@@ -177,6 +198,10 @@ impl Inputs {
         }
         Ok(found)
     }
+}
+
+fn url_path(url: &str) -> &Path {
+    Path::new(url.split('?').next().unwrap_or_default())
 }
 
 /// How a local file is packed. Opening a pipe would wait for its writer.

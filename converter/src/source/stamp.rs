@@ -15,8 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::ThreadPool;
 use crate::error::Place;
-use crate::store::{ByteRange, Fingerprint, Listed, LocalStore, ROOT_KEYS, Store, is_url};
+use crate::store::{ByteRange, Fingerprint, Listed, LocalStore, OWN_FOLDER, ROOT_KEYS, Store, is_url};
 use crate::zarr::metadata::if_listable;
+use crate::zarr::unfinished::RECORD;
 use crate::{Error, Result};
 
 /// Stands between an archive and the name of a member, as in `a.zip!/b.nc`.
@@ -65,6 +66,11 @@ impl fmt::Debug for Stamp {
     }
 }
 
+/// The location of a `member` of an archive. An empty name stands for all of it.
+pub(super) fn member_location(archive: &str, member: &str) -> String {
+    if member.is_empty() { archive.into() } else { format!("{archive}{MEMBER_SEPARATOR}{member}") }
+}
+
 fn modified(file: &Metadata) -> String {
     format!("{}.{:09}", file.mtime(), file.mtime_nsec())
 }
@@ -109,6 +115,13 @@ impl Stamp {
             (Fingerprint::default(), Fingerprint::default(), store.is_remote());
         let listing = store.list_objects("", &mut |object| {
             visit(object);
+            // A writer that finds nothing to do takes a lease too. One that does anything records it first.
+            if object.key.starts_with(OWN_FOLDER)
+                && object.key[OWN_FOLDER.len()..].starts_with('/')
+                && object.key != RECORD
+            {
+                return ControlFlow::Continue(());
+            }
             tags.add(object);
             saved.add(&Listed { tag: Some(&saved_version(object, is_remote)), ..*object });
             let is_enough = is_remote && saved.objects >= MOST_LISTED_IN_A_BUCKET;
@@ -134,7 +147,7 @@ impl Stamp {
 
     /// The stamp of a member of this archive.
     pub(super) fn of_member(&self, name: &str) -> Self {
-        Self { location: format!("{}{MEMBER_SEPARATOR}{name}", self.location), ..self.clone() }
+        Self { location: member_location(&self.location, name), ..self.clone() }
     }
 
     /// The local file or the archive as it is now, unless it is gone.

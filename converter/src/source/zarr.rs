@@ -52,7 +52,8 @@ impl ZarrSource {
         let guard = Arc::new(Guard::new(store.clone(), &tree, is_ours, checks_manifest)?);
         // After the listing, so that a writer who begins later changes the stamp.
         guard.require_finished(is_ours)?;
-        let (lost, inherited) = (guard.lost_nodes(&tree, &found.notes), description.inherited_notes());
+        let (lost, inherited) =
+            (guard.lost_nodes(&tree, &found.notes, is_ours), description.inherited_notes());
         description.dataset.unsupported.extend(found.unsupported.into_iter().chain(lost));
         description.dataset.notes.extend(inherited.into_iter().chain(found.notes));
         Self::assemble(store, tree, description, metadata, Some(guard)).measured()

@@ -31,7 +31,7 @@ pub struct Survey {
     pub overlay: Arc<Overlay>,
     /// Those with anything to do.
     pub arrays: Vec<ArrayWork>,
-    /// The documents to write, in that order.
+    /// The documents to write, in that order: the deepest first, and the root's last.
     pub documents: Vec<Document>,
     /// The keys of the documents of groups, and of outlines, to delete.
     pub surplus: Vec<String>,

@@ -39,9 +39,10 @@ pub fn transfer(job: &Job<'_>, survey: &Survey, transaction: &Transaction<'_>) -
     )?;
     it.step(|work| work.head.is_some(), |work, lane| it.copy_objects(work, lane))?;
     it.step(|work| work.head.is_some() && !work.shrinks, |work, _| it.commit(work))?;
-    let (root, nodes): (Vec<_>, Vec<_>) =
-        survey.documents.iter().cloned().partition(|(key, _)| !key.contains('/'));
-    transaction.describe(&[survey.outline.iter().cloned().collect(), nodes].concat(), &root)?;
+    survey.outline.iter().try_for_each(|(key, bytes)| target.put(key, bytes))?;
+    let (nodes, root) =
+        survey.documents.split_at(survey.documents.partition_point(|(key, _)| key.contains('/')));
+    transaction.describe(nodes, root)?;
     transaction.flush()?;
 
     it.step(

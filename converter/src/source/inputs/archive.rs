@@ -19,7 +19,7 @@ use super::unpack::LocalFile;
 use crate::error::Place;
 use crate::machine::{MetadataSize, budget};
 use crate::model::{ancestors, join_path, split_path};
-use crate::source::stamp::MEMBER_SEPARATOR;
+use crate::source::stamp::{MEMBER_SEPARATOR, member_location};
 use crate::store::{MARK, ROOT_KEYS};
 use crate::{Error, Result};
 
@@ -72,10 +72,12 @@ pub struct Archive {
     zip: ZipArchive<Cursor>,
     /// The name and the number of each entry that is no folder, sorted.
     entries: Vec<(String, usize)>,
+    /// Whether a later entry has the name of an earlier one, which it hides.
+    has_repeats: bool,
     inputs: OnceLock<Vec<Member>>,
 }
 
-/// The number of entries that the end of an archive announces, in the first record that has room for it.
+/// The number of entries according to the record at the end of an archive, unless a comment follows that.
 fn announced_entries(file: &File) -> Option<u64> {
     let mut end = [0; 98];
     file.read_exact_at(&mut end, file.metadata().ok()?.len().checked_sub(98)?).ok()?;
@@ -94,8 +96,8 @@ fn is_passed_over(name: &str) -> bool {
 
 impl Archive {
     pub fn open(file: LocalFile, handle: File) -> Result<Self> {
-        let bytes = announced_entries(&handle).unwrap_or(0).min(u32::MAX.into()) * ENTRY_BYTES;
-        budget::require(&file.name, bytes, &MetadataSize::default())?;
+        let announced = announced_entries(&handle).unwrap_or(0).min(u32::MAX.into());
+        budget::require(&file.name, announced * ENTRY_BYTES, &MetadataSize::default())?;
         let handle = Arc::new(handle);
         let zip =
             ZipArchive::new(Cursor { file: handle.clone(), position: 0 }).map_err(|error| match error {
@@ -109,13 +111,13 @@ impl Archive {
         let names = zip.file_names().map(|name| name.replace('\\', "/").trim_start_matches("./").to_owned());
         let mut entries: Vec<_> = names.zip(0..).filter(|(name, _)| !name.ends_with('/')).collect();
         entries.sort();
-        Ok(Self { file, handle, zip, entries, inputs: OnceLock::new() })
+        let has_repeats = announced > zip.len() as u64 || entries.windows(2).any(|it| it[0].0 == it[1].0);
+        Ok(Self { file, handle, zip, entries, has_repeats, inputs: OnceLock::new() })
     }
 
     /// What messages call a member.
     pub fn name_of(&self, member: &str) -> String {
-        let separator = if member.is_empty() { "" } else { MEMBER_SEPARATOR };
-        format!("{}{separator}{member}", self.file.name)
+        member_location(&self.file.name, member)
     }
 
     /// The number of the entry with this name.
@@ -191,6 +193,11 @@ impl Archive {
 
     /// [`Self::inputs`], of which there must be one at least.
     pub fn require_inputs(&self) -> Result<&[Member]> {
+        // zarr-python changes a zipped store in that way. Of two data files, one would be lost.
+        if self.has_repeats && self.inputs().iter().any(|it| matches!(it, Member::File(_))) {
+            let remedy = "Unpack it with unzip, and give them different names.";
+            return Err(self.file.place().error("has several members of one name", remedy));
+        }
         if !self.inputs().is_empty() {
             return Ok(self.inputs());
         }

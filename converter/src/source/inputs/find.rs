@@ -9,7 +9,7 @@ use super::unpack::LocalFile;
 use super::{list, natural_order};
 use crate::error::Place;
 use crate::source::pattern::{self, Listing, is_pattern};
-use crate::source::stamp::MEMBER_SEPARATOR;
+use crate::source::stamp::{MEMBER_SEPARATOR, member_location};
 use crate::store::{MARK, ROOT_KEYS, is_url, local_path};
 use crate::{Error, Result};
 
@@ -70,10 +70,7 @@ pub(super) fn find(base: &Path, name: &str) -> Result<Vec<String>> {
     if matches[0].symlink_metadata().is_err()
         && let (archives, Some(member)) = split_member(name)
     {
-        return Ok(find(base, archives)?
-            .iter()
-            .map(|it| format!("{it}{MEMBER_SEPARATOR}{member}"))
-            .collect());
+        return Ok(find(base, archives)?.iter().map(|it| member_location(it, member)).collect());
     }
     if matches[0].symlink_metadata().is_err() {
         matches = if is_pattern(name) { glob(base, name)? } else { Vec::new() };

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -12,7 +12,7 @@ use super::copies::{Copies, ScratchCopy};
 use super::kind::{Packing, may_be_data};
 use super::zip_store::ZipStore;
 use crate::error::Place;
-use crate::source::stamp::MEMBER_SEPARATOR;
+use crate::source::stamp::{MEMBER_SEPARATOR, member_location};
 use crate::source::{Indexer, Source, Stamp, ZarrSource};
 use crate::store::{RemoteStore, Store};
 use crate::{Error, Result, lock};
@@ -97,19 +97,17 @@ impl Scratch {
         Ok(LocalFile { path, name, stamp, key, copy: Some(copy), depth: 0 })
     }
 
-    /// What is packed in `outer`, or in a `member` of it. With `is_sniffed`, unpacking ends early where the start
+    /// What is packed in `outer`, or in its `member` unless that is empty. With `is_sniffed`, unpacking ends early where the start
     /// shows that nothing could open it, so that the wrong archive is refused quickly.
     pub fn unpack(
         &self,
         outer: &LocalFile,
-        member: Option<&str>,
+        member: &str,
         is_sniffed: bool,
         content: &mut dyn Read,
     ) -> Result<LocalFile> {
-        let name =
-            member.map_or_else(|| outer.name.clone(), |it| format!("{}{MEMBER_SEPARATOR}{it}", outer.name));
-        let stamp = member.map_or_else(|| outer.stamp.clone(), |it| outer.stamp.of_member(it));
-        let key = format!("{}\0{}", outer.key, member.unwrap_or_default());
+        let (name, stamp) = (member_location(&outer.name, member), outer.stamp.of_member(member));
+        let key = format!("{}\0{member}", outer.key);
         let copy = self.copies.get(&key, &name, |mut file, room| {
             let (mut buffer, mut length, mut is_sniffed) = (vec![0; 256 << 10], 0, is_sniffed);
             while let count @ 1.. = content.read(&mut buffer).map_err(|it| outer.unreadable(&name, it))? {
@@ -145,7 +143,7 @@ impl Unpacker {
                 None => break,
                 Some(Packing::Zip) => return self.archive(file, handle).map(Unpacked::Zip),
                 Some(packing) => {
-                    self.scratch.unpack(&file, None, true, &mut packing.decoder(BufReader::new(handle)))?
+                    self.scratch.unpack(&file, "", true, &mut packing.decoder(BufReader::new(handle)))?
                 }
             };
         }
@@ -178,14 +176,13 @@ impl Unpacker {
         };
         match archive.member(member)? {
             Member::File(name) => {
-                let inner = archive.with_entry(&name, |entry| {
-                    self.scratch.unpack(&archive.file, Some(&name), true, entry)
-                })?;
+                let inner = archive
+                    .with_entry(&name, |entry| self.scratch.unpack(&archive.file, &name, true, entry))?;
                 self.open(inner, rest)
             }
             Member::Store(folder) => {
                 let LocalFile { stamp, copy, .. } = archive.file.clone();
-                let stamp = if folder.is_empty() { stamp } else { stamp.of_member(&folder) };
+                let stamp = stamp.of_member(&folder);
                 let store = Arc::new(ZipStore::new(archive, folder, self.scratch.clone()));
                 let inner = Arc::new(ZarrSource::guarded(store, self.checks_manifest)?);
                 Ok(Arc::new(CopiedSource { inner, stamp, copy }))
@@ -196,7 +193,7 @@ impl Unpacker {
     fn open_plain(&self, file: LocalFile) -> Result<Arc<dyn Source>> {
         let LocalFile { path, name, stamp, key, copy, .. } = file;
         if copy.is_none() {
-            return self.indexer.open(Path::new(&path));
+            return self.indexer.open(&path);
         }
         // Its index is kept under this stamp, so two URLs that differ only in their queries must not share it.
         let version = blake3::hash(key.as_bytes()).to_string();

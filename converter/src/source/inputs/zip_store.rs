@@ -73,7 +73,7 @@ impl ZipStore {
                 }
                 // A deflated shard would be unpacked from its start for each chunk.
                 _ => {
-                    let copy = self.scratch.unpack(&archive.file, Some(name), false, entry)?;
+                    let copy = self.scratch.unpack(&archive.file, name, false, entry)?;
                     copy.open()?.read_exact_at(&mut bytes, range.start)
                 }
             };

@@ -15,7 +15,7 @@ use crate::store::{MARK, Store, Tagged};
 use crate::zarr::keys::{ZARR_JSON, ZGROUP};
 use crate::zarr::manifest::{ArrayManifest, HEAD, IF_DELIBERATE, OUTLINE, Outline, changed_by_others};
 use crate::zarr::metadata::{Tree, if_listable};
-use crate::zarr::unfinished::Unfinished;
+use crate::zarr::unfinished::{RECORD, Unfinished};
 use crate::{Error, Result, lock};
 
 /// These take 16 MiB. A change to a further object shows when the run ends.
@@ -97,7 +97,8 @@ impl Guard {
             let remedy = format!("If its writer is still at work, wait for it. {}", unfinished.remedy());
             Err(Place::file(store.location()).error(format_args!("has {unfinished}"), &remedy))
         };
-        let own = self.may_have(MARK).then(|| Unfinished::of(&*self.store)).transpose();
+        let own =
+            (self.may_have(MARK) || self.may_have(RECORD)).then(|| Unfinished::of(&*self.store)).transpose();
         if let Some(unfinished) = if_listable(own)?.flatten().flatten() {
             return refusal(&*self.store, unfinished);
         }
@@ -129,7 +130,7 @@ impl Guard {
     }
 
     /// The nodes that should be in `tree` and are not. A selection can do without them.
-    pub fn lost_nodes(&self, tree: &Tree, notes: &[Finding]) -> Vec<Finding> {
+    pub fn lost_nodes(&self, tree: &Tree, notes: &[Finding], is_ours: bool) -> Vec<Finding> {
         let present: HashSet<_> = tree.nodes().map(|it| it.0).collect();
         let mut lost = Vec::new();
         for (group, _) in tree.nodes().filter(|(_, is_array)| !is_array && !self.store.is_remote()) {
@@ -150,8 +151,12 @@ impl Guard {
                 }
             }
         }
-        for path in self.outline.iter().flat_map(|it| &it.arrays).filter(|it| !present.contains(it.as_str()))
-        {
+        // The outline is lost with the first array. That is still in the consolidated metadata, and so has a note.
+        let has_heads = || tree.nodes().any(|(path, _)| self.is_complete && self.may_have_manifest(path));
+        let noted =
+            notes.iter().map(|it| &it.path).filter(|_| is_ours && self.outline.is_none() && has_heads());
+        let recorded = self.outline.iter().flat_map(|it| &it.arrays).chain(noted);
+        for path in recorded.filter(|it| !present.contains(it.as_str())) {
             let reason = "it is missing, though the store's manifest has it; if it was removed deliberately, run \
                 `zarrsmith manifest --overwrite` on the store, or pass --ignore-manifest";
             if lost.iter().all(|it| it.path != *path) {

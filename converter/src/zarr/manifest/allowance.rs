@@ -17,7 +17,7 @@ use crate::{Resources, Result};
 const THREAD_BYTES: u64 = 2 * PIECE_BYTES + (2 << 20);
 
 /// A root document repeats those of all nodes. It is held beside them, and once more while it is parsed or compared.
-const COPIES_OF_METADATA: u64 = 4;
+const COPIES_OF_METADATA: u64 = 3;
 
 pub struct Allowance<'a> {
     pub threads: usize,
@@ -62,8 +62,9 @@ impl<'a> Allowance<'a> {
             let sizes = [ZARR_JSON, ZMETADATA].into_iter().map_while(|key| store.size(key).ok());
             sizes.flatten().next().unwrap_or(0)
         };
-        let metadata =
-            stores.iter().map(root_bytes).fold(0, u64::saturating_add).saturating_mul(COPIES_OF_METADATA);
+        // The destination of a sync is about to have as much as its source.
+        let largest = stores.iter().map(root_bytes).max().unwrap_or(0);
+        let metadata = largest.saturating_mul(COPIES_OF_METADATA * stores.len() as u64);
         let needed = metadata.saturating_add(resources.bytes_in_use() + (THREAD_BYTES + buffers) * 4 / 3);
         if needed > resources.budget() {
             let problem = format!("cannot be read within {}", bytesize::ByteSize(resources.budget()));
