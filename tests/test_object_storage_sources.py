@@ -56,7 +56,7 @@ def test_a_large_file_on_the_web_converts(zarrsmith, store, web, has_ranges):
     source, web.has_ranges = write_noise(web.folder / "noise.h5", mebibytes=17), has_ranges
     zarrsmith.convert(f"{web.url}/noise.h5", store, "--codec", "none")
     assert_same(source, store)
-    assert len(web.requests) == (3 if has_ranges else 2)
+    assert [it.method for it in web.requests] == ["GET"] * (3 if has_ranges else 2) + ["HEAD"]
 
 
 def test_a_file_that_changes_during_its_download_is_refused(zarrsmith, store, web):

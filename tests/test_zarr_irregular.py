@@ -96,7 +96,7 @@ def test_a_rechunk_keeps_the_record_of_what_was_left_out(zarrsmith, tmp_path, so
         file["r"] = file["a"].ref
     zarrsmith.convert("a.h5", source, "--skip-unsupported")
     zarrsmith.convert(source, store, "--verify")
-    assert [note["path"] for note in zarr.open_group(store).attrs["zarrsmith_notes"]] == ["r"]
+    assert [note["path"] for note in json.loads(zarr.open_group(store).attrs["zarrsmith_notes"])] == ["r"]
 
 
 def test_attributes_that_strict_json_cannot_hold_are_kept_as_text(zarrsmith, source, store):
