@@ -121,6 +121,15 @@ def test_what_xarray_raises_is_the_cause_of_the_error(store):
     xr.testing.assert_equal(xr.open_zarr(store), days(0, 2))
 
 
+def test_categories_become_text_and_an_attribute_without_a_json_form_is_named(store):
+    data = days(0, 3).assign(sky=("time", pd.Categorical(["clear", "dull", "clear"])))
+    for value in (2**70, pd.Timestamp("2024")):
+        with pytest.raises(zs.SourceError, match="attribute made"):
+            zs.convert(data.assign_attrs(made=value), store)
+    zs.convert(data, store)
+    assert xr.open_zarr(store).sky.values.tolist() == ["clear", "dull", "clear"]
+
+
 def test_a_variable_without_a_zarr_form_is_named_and_can_be_left_out(store):
     data = days(0, 2).assign(odd=("time", np.array([{}, 1], object)))
     with pytest.raises(zs.UnsupportedError) as caught:

@@ -84,6 +84,9 @@ class EncodedVariable:
     def __init__(self, name: Hashable, variable: xr.Variable) -> None:
         if not isinstance(name, str) or not name or "/" in name:
             raise ValueError("its name must be a text without slashes; rename it")
+        if not isinstance(variable.dtype, np.dtype):
+            # A type of pandas, such as categories.
+            variable = xr.Variable(variable.dims, variable.to_numpy(), variable.attrs, variable.encoding)
         self.name, self.variable = name, variable
         kind, is_chunked = variable.dtype.kind, variable.chunks is not None
         is_at_hand = variable._in_memory or variable.nbytes <= SMALL_BYTES
@@ -176,9 +179,7 @@ def describe_attributes(attributes: Mapping[Any, Any]) -> list[dict[str, Any]]:
         try:
             described.append({"name": str(name), "value": plain(value), "scalar": number_type(value)})
         except (TypeError, UnicodeError):
-            problem = (
-                f"attribute {name} is a {type(value).__name__}, which has no JSON form; make it a text"
-            )
+            problem = f"attribute {name} ({type(value).__name__}) has no exact JSON form; make it a text"
             raise TypeError(problem) from None
     return described
 
@@ -187,7 +188,9 @@ def number_type(value: Any) -> tuple[str, int] | None:
     items = value if isinstance(value, list | tuple) else [value]
     if not items or not all(isinstance(it, int | float | complex | np.number | np.ndarray) for it in items):
         return None
-    dtype = np.asarray(value).real.dtype if len({np.shape(it) for it in items}) == 1 else np.dtype(object)
+    dtype = np.asarray(value).dtype if len({np.shape(it) for it in items}) == 1 else np.dtype(object)
+    if dtype.kind == "c":
+        return "f", dtype.itemsize // 2
     return (dtype.kind, dtype.itemsize) if dtype.kind in "iuf" else None
 
 
@@ -197,6 +200,8 @@ def plain(value: Any) -> Any:
             return plain(value.tolist())
         case float() if not math.isfinite(value):
             return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+        case int() if not -(2**63) <= value < 2**64:
+            raise TypeError
         case None | str() | int() | float():
             return value
         case bytes():
