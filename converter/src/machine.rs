@@ -65,6 +65,14 @@ pub fn resident_bytes() -> u64 {
     with_process(std::process::id(), sysinfo::Process::memory).unwrap_or_default()
 }
 
+/// The share of the resident size that is mapped from files, where the system tells it.
+fn code_bytes() -> u64 {
+    #[cfg(target_os = "linux")]
+    return status_bytes("self", ["RssFile:"])[0];
+    #[cfg(not(target_os = "linux"))]
+    0
+}
+
 /// The resident size of this process and its workers now.
 pub fn total_resident_bytes() -> u64 {
     resident_bytes() + workers::resident_bytes()

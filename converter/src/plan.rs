@@ -25,8 +25,10 @@ use crate::model::Array;
 use crate::{Error, Result};
 
 const MIB: u64 = 1 << 20;
-/// Code that is yet to be paged in, the libraries' caches, and the journal.
-const RESERVE_BYTES: u64 = 16 * MIB;
+/// Program code that is yet to be paged in.
+pub const CODE_BYTES: u64 = 8 * MIB;
+/// That code, the journal, and idle worker processes.
+const RESERVE_BYTES: u64 = CODE_BYTES + 6 * MIB;
 /// Enough for the buffers of a few chunks of the usual size.
 const MOST_KEPT_BYTES: u64 = 32 * MIB;
 /// An array's pass in the plan, and its line in the report.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::ScratchSpace;
 use crate::machine::{self, budget};
-use crate::plan::Limits;
+use crate::plan::{CODE_BYTES, Limits};
 use crate::store::{NETWORK_BYTES, is_url};
 
 /// The page cache needs the other half, or every pass would wait for the disk.
@@ -70,9 +70,11 @@ impl Resources {
         machine::tighten_allocator();
         let default_threads =
             if is_remote { (2 * machine::cores()).max(FEWEST_REMOTE_THREADS) } else { machine::cores() };
+        let in_use =
+            self.bytes_in_use().saturating_sub(budget::code_bytes_since_first_plan().min(CODE_BYTES));
         Limits {
             memory: self.budget(),
-            memory_in_use: self.bytes_in_use() + reserved + if is_remote { NETWORK_BYTES } else { 0 },
+            memory_in_use: in_use + reserved + if is_remote { NETWORK_BYTES } else { 0 },
             memory_required: budget::highest_required(),
             threads: self.threads.unwrap_or(default_threads).clamp(1, MOST_THREADS),
             chunk_cache: self.chunk_cache,

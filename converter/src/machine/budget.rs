@@ -16,7 +16,8 @@ const USUAL_BYTES: u64 = 96 << 20;
 /// Measuring takes system calls, so a measurement is used for this long.
 const MEASUREMENT_LIFE: Duration = Duration::from_millis(5);
 
-static STATE: Mutex<State> = Mutex::new(State { budgets: Vec::new(), highest: 0, measured: None });
+static STATE: Mutex<State> =
+    Mutex::new(State { budgets: Vec::new(), highest: 0, measured: None, code_bytes: None });
 
 struct State {
     budgets: Vec<Budget>,
@@ -24,6 +25,8 @@ struct State {
     highest: u64,
     /// The bytes in use at some time, with all that was granted since.
     measured: Option<(Instant, u64)>,
+    /// The program code that was resident when the first plan was made.
+    code_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,7 +61,7 @@ impl Drop for BudgetGuard {
             state.budgets.remove(position);
         }
         if state.budgets.is_empty() {
-            state.highest = 0;
+            (state.highest, state.code_bytes) = (0, None);
         }
     }
 }
@@ -125,4 +128,11 @@ pub fn refusal(file: &str, size: &MetadataSize) -> Error {
 pub(crate) fn highest_required() -> u64 {
     let state = lock(&STATE);
     if state.budgets.len() == 1 { state.highest } else { 0 }
+}
+
+/// The program code that has been paged in since the running command made its first plan. Each plan reserves room for
+/// such code, and a later one must not count it twice, or it could be refused where the first was accepted.
+pub(crate) fn code_bytes_since_first_plan() -> u64 {
+    let (mut state, now) = (lock(&STATE), super::code_bytes());
+    if state.budgets.is_empty() { 0 } else { now.saturating_sub(*state.code_bytes.get_or_insert(now)) }
 }

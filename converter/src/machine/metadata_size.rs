@@ -18,8 +18,9 @@ const VALUE_BYTES: u64 = size_of::<Value>() as u64 + 8;
 const ENTRY_BYTES: u64 = 160;
 /// A number in an indented document, with its line.
 const SPELLED_VALUE_BYTES: u64 = 40;
-/// A long string is held by the library, the reader, the block, the encoder and the comparison at once.
-const STRING_COPIES: u64 = 14;
+/// The copies of a long string that the dearest plan allows for: in the library, the block, the decoder of the store's
+/// chunk and the encoder of the new one.
+const STRING_COPIES: u64 = 28;
 
 /// How much metadata a file or a store has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,8 +104,10 @@ impl MetadataSize {
 
     /// A bound on what any command needs for it. The dearest holds a source, new documents and an opened store.
     pub(super) fn command_bytes(&self) -> u64 {
-        let metadata =
-            self.loaded_bytes() + self.document_bytes() + self.opening_bytes() + self.nodes * WORKING_BYTES;
+        let metadata = 2 * self.loaded_bytes()
+            + self.document_bytes()
+            + self.opening_bytes()
+            + self.nodes * WORKING_BYTES;
         metadata.saturating_add(self.string_bytes.saturating_mul(STRING_COPIES))
     }
 }

@@ -128,19 +128,20 @@ pub fn verify(
     })
 }
 
-/// Fails unless `limits` are likely to do for verifying a store that is yet to be written, for these `demands` and
-/// in these `layouts`.
+/// About the memory that verifying will take, once these `demands` are written in these `layouts`. It fails if
+/// `limits` will not do.
 pub(crate) fn require_room(
     source: &dyn Source,
     demands: Vec<Demand<'_>>,
     layouts: &[Layout],
     limits: &Limits,
-) -> Result<()> {
+) -> Result<u64> {
     let demand = |(Demand { index, array, written, chunks, .. }, layout): (Demand<'_>, &Layout)| {
         let decoding = 4 * array.bytes_of(volume(&layout.chunks)) + (4 << 20);
         Demand { written, ..values::demand(source, index, chunks, decoding, 4 * layout.index_bytes()) }
     };
     let demands: Vec<_> = demands.into_iter().zip(layouts).map(demand).collect();
     let memory_in_use = limits.memory_in_use + MetadataSize::of(source.dataset()).opening_bytes();
-    Plan::new(&demands, &Limits { memory_in_use, ..*limits }, &source.location()).map(drop)
+    Plan::new(&demands, &Limits { memory_in_use, ..*limits }, &source.location())
+        .map(|plan| plan.memory_bytes)
 }

@@ -53,8 +53,6 @@ impl Access {
     pub const COPY_COST: f64 = 0.3;
     /// [`Self::cost`] of bytes that are decompressed.
     pub const DECODE_COST: f64 = 1.0;
-    /// [`Self::cost`] of bytes that a library decompresses while the other cores wait.
-    pub const LIBRARY_COST: f64 = 6.0;
     /// What crossing a network adds to [`Self::cost`].
     pub const NETWORK_COST: f64 = 8.0;
 }

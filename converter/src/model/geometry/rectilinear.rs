@@ -36,25 +36,6 @@ impl Rectilinear {
             |(cuts, &offset): (&Cuts, &u64)| if cuts.is_listed() { cuts.skip(offset) } else { cuts.clone() };
         Self(Grid(self.0.0.iter().zip(offset).map(skip).collect()))
     }
-
-    /// The `chunk_grid` of an array's document.
-    pub fn document(&self) -> Value {
-        json!({"name": "rectilinear", "configuration": {"kind": "inline", "chunk_shapes": self}})
-    }
-
-    /// The grid in the `configuration` of such a document, for an array of `shape`. It may be a regular one.
-    pub fn parse(configuration: &Value, shape: &[u64]) -> Result<Grid, String> {
-        if configuration["kind"] != "inline" || configuration.as_object().is_none_or(|it| it.len() != 2) {
-            return Err("its rectilinear chunk grid is not one of inline lengths".into());
-        }
-        let grid = parse_shapes(&configuration["chunk_shapes"])?;
-        match grid.0.len() == shape.len()
-            && grid.0.iter().zip(shape).all(|(cuts, &length)| cuts.end() >= length)
-        {
-            true => Ok(grid),
-            false => Err(format!("its chunk lengths do not cover its shape {shape:?}")),
-        }
-    }
 }
 
 fn parse_shapes(shapes: &Value) -> Result<Grid, String> {
@@ -161,13 +142,9 @@ impl Cuts {
 mod tests {
     use super::*;
 
-    fn parse(shapes: Value, shape: &[u64]) -> Result<Grid, String> {
-        Rectilinear::parse(&json!({"kind": "inline", "chunk_shapes": shapes}), shape)
-    }
-
     #[test]
     fn lengths_are_written_in_runs() {
-        let grid = parse(json!([[365, [365, 1], 366], 10]), &[1000, 25]).unwrap();
+        let grid = parse_shapes(&json!([[365, [365, 1], 366], 10])).unwrap();
         assert_eq!(grid.cell(&[2, 2]).to_string(), "[730:1096, 20:30]");
         let rectilinear = Rectilinear::of(grid).unwrap();
         assert_eq!(json!(rectilinear), json!([[[365, 2], 366], 10]));
@@ -175,14 +152,11 @@ mod tests {
     }
 
     #[test]
-    fn lengths_that_cannot_hold_the_array_are_refused() {
+    fn impossible_lengths_are_refused() {
         let huge = 1_u64 << 62;
-        for axis in
-            [json!([4, 5]), json!([10, 0]), json!([]), json!(0), json!([[1, huge]]), json!([[huge, 5]])]
-        {
-            assert!(parse(json!([axis]), &[10]).is_err(), "{axis}");
+        for axis in [json!([10, 0]), json!([]), json!(0), json!([[1, huge]]), json!([[huge, 5]])] {
+            assert!(parse_shapes(&json!([axis])).is_err(), "{axis}");
         }
-        assert!(parse(json!([[10], 1]), &[10]).is_err());
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{ArrayReport, ConvertOptions, ConvertReport};
 use crate::engine::ScratchSpace;
+use crate::join::options_of_one_file;
 use crate::layout::{Layout, LayoutOptions, Written};
 use crate::machine::{MetadataSize, budget};
 use crate::ops::verify;
@@ -35,7 +36,8 @@ pub(crate) struct Conversion<'a> {
 
 impl<'a> Conversion<'a> {
     pub fn new(original: Arc<dyn Source>, options: &'a ConvertOptions) -> Result<Self> {
-        let join = original.joining().map(|it| it.options.clone());
+        let join =
+            original.joining().map(|it| it.options.clone()).or_else(|| options_of_one_file(&*original));
         let mut provenance =
             Provenance { selection: options.selection.clone(), join, ..Provenance::default() };
         let view = Arc::new(View::new(original.clone(), &options.selection)?);
@@ -129,7 +131,10 @@ impl<'a> Conversion<'a> {
             (Err(first @ Error::Budget { needed, .. }), Err(second @ Error::Budget { needed: more, .. })) => {
                 Err(if more > needed { second } else { first })
             }
-            (plan, proof) => plan.and_then(|plan| proof.map(|()| plan)),
+            (plan, proof) => {
+                let plan = plan?;
+                Ok(Plan { memory_bytes: plan.memory_bytes.max(proof?), ..plan })
+            }
         }
     }
 
