@@ -69,13 +69,14 @@ def test_steps_that_are_there_are_skipped(zarrsmith, days, week):
     assert_same(days(0, 10), week)
 
 
-def test_other_values_are_refused_with_the_update_that_replaces_them(zarrsmith, days, week):
+def test_other_values_are_replaced_only_on_request(zarrsmith, days, week):
     corrected = days(4, 6, setting("t2m", (1, 9, 9), 7.0))
     message = refused(zarrsmith, week, corrected, days(7, 8))
-    for part in [corrected.name, "t2m", "2000-01-06", "[5, 9, 9]", "zarrsmith update", "--region time=4:6."]:
+    for part in [corrected.name, "t2m", "2000-01-06", "lat=-45", "lon=270", "--replace"]:
         assert part in message
-    zarrsmith.run("update", corrected, week, "--region", "time=4:6")
-    assert append(zarrsmith, corrected, days(7, 8), week)["appended_steps"] == 1
+    report = append(zarrsmith, corrected, days(7, 8), week, "--replace")
+    assert (report["skipped_steps"], report["replaced_steps"], report["appended_steps"]) == (1, 1, 1)
+    assert_same(days(0, 8, setting("t2m", (5, 9, 9), 7.0)), week)
 
 
 def rename(file):
@@ -86,13 +87,12 @@ def rename(file):
     ("change", "words"),
     [
         (setting("lat", 3, 1.0), ["lat", "grid"]),
-        (setting("land", (0, 0), 5), ["land", "[0, 0]"]),
+        (setting("land", (0, 0), 5), ["land", "lat=45", "lon=0"]),
         (lambda file: file["t2m"].setncattr("units", "degC"), ["t2m", "degC"]),
         (lambda file: file["time"].setncattr("calendar", "noleap"), ["time", "noleap"]),
         (lambda file: file["time"].setncattr("units", "hours since 2000-01-09"), ["time", "exact"]),
         (lambda file: file["rain"].setncattr("scale_factor", 0.3), ["rain", "exact"]),
         (lambda file: file.renameDimension("lon", "x"), ["dimensions"]),
-        (rename, ["snow", "--drop"]),
     ],
 )
 def test_a_file_that_does_not_fit_changes_nothing(zarrsmith, days, week, change, words):
@@ -134,10 +134,9 @@ def test_a_gap_is_reported_and_cannot_be_filled_later(zarrsmith, days, week):
     assert "2000-01-08 is not in" in refused(zarrsmith, week, days(7, 8))
 
 
-def test_an_absent_variable_is_filled_only_on_request(zarrsmith, days, week):
-    source = days(7, 8, rename)
-    assert "--fill-missing" in refused(zarrsmith, week, source, "--drop", "snow")
-    append(zarrsmith, source, week, "--drop", "snow", "--fill-missing")
+def test_an_absent_variable_is_left_blank(zarrsmith, days, week):
+    (warning,) = append(zarrsmith, days(7, 8, rename), week, "--drop", "snow")["warnings"]
+    assert "rain is left blank for 2000-01-08" in warning
     assert open_seen(week).rain.isnull().all(["lat", "lon"]).values.tolist() == [False] * 7 + [True]
 
 

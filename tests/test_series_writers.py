@@ -166,9 +166,10 @@ def test_an_append_warns_of_other_attributes(zarrsmith, part, store):
     assert "Slope" in zarrsmith.run("append", part(1, time=("time", [1]), v=("time", [5], {"Slope": 10})), store).stderr
 
 
-def test_an_appended_map_may_bring_no_new_variable(zarrsmith, part, store):
+def test_an_appended_map_may_bring_a_new_variable(zarrsmith, part, store):
     zarrsmith.convert(*[part(it, time=("", it), v=("x", [5.0])) for it in (0, 1)], store, "--concat", "time")
-    assert "variable w" in zarrsmith.fails("append", part(2, time=("", 2), v=("x", [5.0]), w=("x", [1.0])), store)
+    zarrsmith.run("append", part(2, time=("", 2), v=("x", [5.0]), w=("x", [1.0])), store)
+    np.testing.assert_equal(open_seen(store)["w"].values[:, 0], [np.nan, np.nan, 1])
 
 
 def test_an_append_after_the_array_with_the_outline_was_deleted(zarrsmith, day, store):

@@ -64,12 +64,11 @@ def test_an_updated_store_has_the_bytes_of_a_new_one(zarrsmith, store, tmp_path,
         file["t2m"][3:, 8:, 10:] = FILL
         file["rain"][6, 5, 5] = 1
         file["note"][5] = "a much longer note than before"
-        file["lat"][0] = 46
 
     zarrsmith.convert(write_days(tmp_path / "old.nc", range(7)), store, *CHUNKS, *LAYOUTS[layout])
     new = write_days(tmp_path / "new.nc", range(7), correct)
     dirty = {path: array["dirty_chunks"] for path, array in by_path(update(zarrsmith, new, store)).items()}
-    assert {path: count for path, count in dirty.items() if count} == {"t2m": 3, "rain": 1, "note": 1, "lat": 1}
+    assert {path: count for path, count in dirty.items() if count} == {"t2m": 3, "rain": 1, "note": 1}
     assert_same(new, store)
     zarrsmith.convert(new, tmp_path / "once.zarr", *CHUNKS, *LAYOUTS[layout])
     assert_same_bytes(tmp_path / "once.zarr", store)
@@ -128,7 +127,7 @@ def test_a_grid_or_codec_other_than_the_manifests_is_an_error(zarrsmith, week, o
 
 def test_a_source_of_another_time_or_shape_is_refused(zarrsmith, week, tmp_path):
     day = write_days(tmp_path / "day.nc", [4], setting("t2m", 0, 1.0))
-    assert "--region time=4:5" in refused(zarrsmith, week, day)
+    assert "2000-01-09" in refused(zarrsmith, week, write_days(tmp_path / "later.nc", [4, 8]))
     assert "2000-01-05" in refused(zarrsmith, week, day, "--region", "time=3")
     assert "time=0:7" in refused(zarrsmith, week, day, "--region", "time=7", status=2)
     assert '"time"' in refused(zarrsmith, week, day, "--region", "tme=4", status=2)

@@ -2,9 +2,12 @@
 
 import threading
 
+import numpy as np
 import pytest
 import xarray as xr
+import zarr
 
+from support import daily
 from support.days import CHUNKS, LAYOUTS, setting, write_days
 from support.stores import contents, is_manifest
 
@@ -26,16 +29,21 @@ def test_a_bucket_gets_the_bytes_of_a_new_store(zarrsmith, bucket, store, tmp_pa
     assert bucket.contents("a") == contents(store)
 
 
-def test_clean_chunks_are_downloaded_only_on_request(zarrsmith, bucket, proxy, tmp_path):
-    def downloads(*options):
-        proxy.requests.clear()
-        zarrsmith.run("update", new, f"{bucket.url}/a", *options)
-        return {it.path.split("/t2m/")[1] for it in proxy.requests if it.method == "GET" and "/t2m/c/" in it.path}
+def test_a_chunk_that_another_tool_rewrote_at_the_same_size_is_dirty(zarrsmith, bucket, tmp_path):
+    url, old = f"{bucket.url}/a", write_days(tmp_path / "old.nc", range(3))
+    zarrsmith.convert(old, url, *CHUNKS, "--codec", "none")
+    zarr.open_array(f"{url}/t2m", storage_options=bucket.storage_options)[2, 9, 9] = 0
+    assert zarrsmith.json("update", old, url)["dirty_chunks"] == 1
+    xr.testing.assert_equal(seen(bucket), xr.load_dataset(old))
 
-    zarrsmith.convert(write_days(tmp_path / "old.nc", range(3)), f"{bucket.url}/a", *CHUNKS)
-    new = write_days(tmp_path / "new.nc", range(3), setting("t2m", (2, 9, 9), 1.0))
-    assert downloads() == {"c/0/2/1"}
-    assert len(downloads("--reread")) == 9
+
+def test_a_late_day_and_a_new_variable(zarrsmith, bucket, tmp_path):
+    url = f"{bucket.url}/a"
+    zarrsmith.convert(daily.write(tmp_path / "old.nc", [0, 2]), url, "--every", "1d", "--chunks", "time=2")
+    zarrsmith.run("append", daily.write(tmp_path / "new.nc", [1, 3], ["sst", "ice"]), url)
+    np.testing.assert_array_equal(seen(bucket).sst, daily.values("sst", range(4)))
+    np.testing.assert_array_equal(seen(bucket).ice[1::2], daily.values("ice", [1, 3]))
+    zarrsmith.run("verify", url)
 
 
 def test_the_requests_of_an_append_do_not_grow_with_the_store(zarrsmith, bucket, proxy, tmp_path):

@@ -9,7 +9,7 @@ import xarray as xr
 import zarr
 
 NODE_DOCUMENTS = {"zarr.json", ".zarray", ".zgroup", ".zmetadata"}
-MANIFEST_NAMES = {".zarrsmith-manifest.json", ".zarrsmith-outline.json", ".zarrsmith-pages"}
+MANIFEST_NAMES = {".zarrsmith-manifest.json", ".zarrsmith-outline.json", ".zarrsmith-pages", ".zarrsmith-receipts.json"}
 
 
 def contents(folder):

@@ -1,18 +1,25 @@
-//! Extends a store along one dimension.
+//! Gives a store what its sources have and it lacks: steps at its end, values for blank steps, and new variables.
+//!
+//! `steps` finds the place of each step. One comparison then shows which of the known steps are equal, blank in the
+//! store, or in conflict with it. `blanks` reports what stays without values.
 
+mod blanks;
+mod conflicts;
 mod grids;
 mod steps;
-
-use std::collections::BTreeSet;
+mod variables;
 
 use serde::Serialize;
-use steps::Steps;
+use steps::StepMap;
 
 use crate::engine::Observer;
+use crate::join::JoinOptions;
 use crate::layout::Region;
 use crate::model::Array;
+use crate::ops::edit::keys::{KeyFormat, Run, placements};
+use crate::ops::edit::receipts::Deliveries;
 use crate::ops::edit::{
-    Delta, Difference, Edit, EditOptions, EditReport, Incoming, Patch, Placement, Sources,
+    BitSet, Edit, EditOptions, EditReport, Incoming, Patch, Placement, Sources, steps_of, with_steps,
 };
 use crate::source::Source;
 use crate::transaction::{ChangeKind, Destination};
@@ -22,14 +29,14 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, Default)]
 pub struct AppendOptions {
     pub edit: EditOptions,
-    /// Where no coordinate tells steps apart, append them even if they equal the store's last ones.
+    /// Where steps have no label, append files even if the store has files of their names.
     pub allow_repeats: bool,
     /// Also replace the steps that the store has with other values.
     pub replace: bool,
 }
 
-/// The outcome of [`append`].
-#[derive(Clone, Debug, Serialize)]
+/// The outcome of an append.
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct AppendReport {
     pub dimension: String,
     pub appended_steps: u64,
@@ -38,7 +45,7 @@ pub struct AppendReport {
     /// Steps of the store in which a blank variable got values, and steps whose values were replaced.
     pub filled_steps: u64,
     pub replaced_steps: u64,
-    /// New steps at which some variable is left blank.
+    /// Steps at which this append has left some variable blank.
     pub blank_steps: u64,
     pub added_variables: Vec<String>,
     /// The dimension's length afterwards.
@@ -47,15 +54,7 @@ pub struct AppendReport {
     pub edit: EditReport,
 }
 
-/// Successive steps of the sources, and where they are in the store or will be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Run {
-    from: u64,
-    at: u64,
-    length: u64,
-}
-
-/// Appends the steps of `sources` that the store lacks. If anything is refused, nothing is changed.
+/// Gives the store the steps and variables of `sources` that it lacks. If anything is refused, nothing is changed.
 pub fn append(
     sources: Sources,
     destination: &Destination,
@@ -63,50 +62,41 @@ pub fn append(
     observer: &dyn Observer,
 ) -> Result<AppendReport> {
     let mut edit = Edit::open(destination, ChangeKind::Append, &options.edit, observer)?;
-    let (base, join) = (edit.base(), edit.join_options());
-    let dimension = join.concat.clone().ok_or_else(|| {
+    let (mut base, join) = (edit.base(), edit.join_options());
+    if join.concat.is_none() {
         let problem = "no one unlimited or time dimension was found to append along";
-        Error::Usage(format!("{}: {problem}. Name it with --concat.", destination.location()))
-    })?;
-    base.dataset()
-        .require_dimension(&dimension, "--concat")
-        .map_err(|it| it.about(destination.location()))?;
-    let length = length_of(&edit, &base.dataset().arrays, &dimension)?;
-    let incoming = edit.incoming(sources, &join, false)?;
-    let count =
-        incoming.fitted.dataset().arrays.iter().find_map(|it| it.length_along(&dimension)).unwrap_or(0);
-    let extension = Extension { base: &*base, incoming: &incoming, dimension: &dimension };
-    extension.check_the_rest(&mut edit)?;
-
-    let (known, first_step) = match incoming.fitted.key() {
-        Some(key) => {
-            let steps = Steps::find(&*base, &incoming.fitted, key)?;
-            extension.require_same(&mut edit, &steps)?;
-            steps.warning.iter().for_each(|it| edit.warn(it.clone()));
-            (steps.known.iter().map(|run| run.length).sum(), steps.first_new)
-        }
-        None if options.allow_repeats && !edit.has_completed_earlier() => (0, None),
-        None => (extension.count_repeats(&mut edit, length, count)?, None),
-    };
-    let (new, mut patches) = (Run { from: known, at: length, length: count - known }, Vec::new());
-    if new.length > 0 {
-        edit.extends(&dimension, first_step)?;
-        edit.regrid(grids::grown(edit.stored(), &*base, &incoming.fitted, &dimension, new)?)?;
-        patches = extension.patches(new, length + new.length);
+        return Err(Error::Usage(format!("{problem}. Name it with --concat.")).about(destination.location()));
     }
-    let deltas = edit.compare(&incoming, patches)?;
-    let edit = edit.apply(&incoming, &deltas)?;
-    Ok(AppendReport {
-        dimension,
-        appended_steps: new.length,
-        skipped_steps: known,
-        filled_steps: 0,
-        replaced_steps: 0,
-        blank_steps: 0,
-        added_variables: Vec::new(),
-        length: length + new.length,
-        edit,
-    })
+    for name in join.dimensions() {
+        base.dataset().require_dimension(name, "--concat").map_err(|it| it.about(destination.location()))?;
+    }
+    let files = edit.prepare_files(sources, &join)?;
+    let mut incoming = edit.incoming(&files, &join)?;
+    let dimension = incoming.fitted.dimension().unwrap_or_default().to_owned();
+    let length = length_of(&edit, &base.dataset().arrays, &dimension)?;
+
+    let extension =
+        Extension { base: &*base, incoming: &incoming, join: &join, dimension: &dimension, length };
+    extension.check_grid()?;
+    let steps = extension.find_steps(&mut edit, options.allow_repeats)?;
+    let variables = extension.new_variables()?;
+    let added_variables: Vec<_> = variables.iter().map(|it| it.path.clone()).collect();
+    if !variables.is_empty() {
+        edit.add_variables(variables, &incoming.fitted.dataset().groups)?;
+        edit.warn(format!(
+            "{} had no {}, which is added",
+            destination.location(),
+            added_variables.join(", ")
+        ));
+        // The files are held against the store once more, so that every variable has a twin there.
+        drop(incoming);
+        (base, incoming) = (edit.base(), edit.incoming(&files, &join)?);
+    }
+
+    let extension =
+        Extension { base: &*base, incoming: &incoming, join: &join, dimension: &dimension, length };
+    let report = extension.apply(edit, &steps, options.replace)?;
+    Ok(AppendReport { dimension, added_variables, ..report })
 }
 
 /// The one length that the store's `arrays` have along `dimension`.
@@ -122,122 +112,161 @@ fn length_of(edit: &Edit<'_>, arrays: &[Array], dimension: &str) -> Result<u64> 
     }
 }
 
-/// The sources beside the store.
+/// The sources of an append, and the store that they extend along `dimension`.
 struct Extension<'a> {
     base: &'a dyn Source,
     incoming: &'a Incoming,
+    join: &'a JoinOptions,
     dimension: &'a str,
+    /// The store's number of steps before the append.
+    length: u64,
 }
 
+/// An array that has the dimension: its numbers in the sources and in the store, and the dimension's axis.
+struct Stepped<'a> {
+    from: usize,
+    array: usize,
+    axis: usize,
+    stored: &'a Array,
+}
+
+const SHARE_CONSTANTS: &str = "The sources must share the store's grid and constants. Correct the store with `zarrsmith update`, or leave a constant out with --drop.";
+
 impl Extension<'_> {
-    /// Each array of the sources: its number there, its number in the store, and the store's description.
+    /// Each array that both sides have: its number in the sources, its number in the store, and its description there.
     fn twins(&self) -> impl Iterator<Item = (usize, usize, &Array)> {
         let arrays = &self.base.dataset().arrays;
         self.incoming.fitted.twins().enumerate().map(|(from, array)| (from, array, &arrays[array]))
     }
 
-    /// A patch for each array that has the dimension, which is then `length` long.
-    fn patches(&self, run: Run, length: u64) -> Vec<Patch> {
-        let patch = |(from, array, stored): (usize, usize, &Array)| {
-            let (axis, mut shape) = (stored.axis_of(self.dimension)?, stored.shape.clone());
-            let (mut region, mut origin) = (Region::whole(&shape), vec![0; shape.len()]);
-            (shape[axis], region.start[axis], region.shape[axis], origin[axis]) =
-                (length, run.at, run.length, run.from);
-            Patch::new(array, shape, from, Some(axis), vec![Placement { region, origin }])
-        };
-        self.twins().filter_map(patch).collect()
+    fn twin_of(&self, from: usize) -> usize {
+        self.incoming.fitted.twins().nth(from).unwrap_or_default()
     }
 
-    /// Arrays must have the store's lengths along the other dimensions, and without this one its values too.
-    fn check_the_rest(&self, edit: &mut Edit<'_>) -> Result<()> {
-        let remedy = "The sources must share the store's grid and constants. Correct the store with `zarrsmith update`, or leave a constant out with --drop.";
-        let mut constants = Vec::new();
-        for (from, array, stored) in self.twins() {
-            let (axis, found) =
-                (stored.axis_of(self.dimension), &self.incoming.fitted.dataset().arrays[from].shape);
+    fn stepped(&self) -> impl Iterator<Item = Stepped<'_>> {
+        self.twins().filter_map(|(from, array, stored)| {
+            Some(Stepped { from, array, axis: stored.axis_of(self.dimension)?, stored })
+        })
+    }
+
+    /// The sources' number of steps.
+    fn source_length(&self) -> u64 {
+        self.incoming
+            .fitted
+            .dataset()
+            .arrays
+            .iter()
+            .find_map(|it| it.length_along(self.dimension))
+            .unwrap_or(0)
+    }
+
+    /// Whether an array is the coordinate of the dimension in some group, and holds dates.
+    fn is_time_axis(&self, array: &Array) -> bool {
+        array.is_index_coordinate() && array.name() == self.dimension && KeyFormat::of(array).is_time()
+    }
+
+    /// Where the values go that the files have for the steps in `runs`, each box with the number of its file.
+    fn given(&self, it: &Stepped<'_>, runs: &[Run]) -> Vec<(Placement, usize)> {
+        let wholes: Vec<_> = it.stored.shape.iter().map(|&length| [Run::whole(length)]).collect();
+        let mut axes: Vec<_> = wholes.iter().map(|whole| &whole[..]).collect();
+        axes[it.axis] = runs;
+        let of_piece =
+            |(piece, file): (Region, usize)| placements(&axes, &piece).into_iter().map(move |it| (it, file));
+        self.incoming.fitted.pieces(it.from).into_iter().flat_map(of_piece).collect()
+    }
+
+    /// Arrays must have the store's lengths along the other dimensions, and their coordinates its values.
+    fn check_grid(&self) -> Result<()> {
+        let fitted = &self.incoming.fitted;
+        for (from, _, stored) in self.twins() {
+            let (axis, found) = (stored.axis_of(self.dimension), &fitted.dataset().arrays[from].shape);
             if (0..found.len()).any(|it| Some(it) != axis && found[it] != stored.shape[it]) {
-                return Err(self
-                    .incoming
-                    .fitted
-                    .other_shape(from, "The sources must have the store's grid."));
+                return Err(fitted.other_shape(from, "The sources must have the store's grid."));
             }
-            let (region, origin) = (Region::whole(&stored.shape), vec![0; found.len()]);
-            match (axis, self.incoming.fitted.is_data(from)) {
-                (Some(_), _) => {}
-                (None, true) => constants.extend(Patch::new(
-                    array,
-                    stored.shape.clone(),
-                    from,
-                    None,
-                    vec![Placement { region, origin }],
-                )),
-                (None, false) => self.incoming.fitted.require_equal(from, &region, &origin, remedy)?,
+            if axis.is_none() && !fitted.is_data(from) {
+                fitted.require_equal(from, &Region::whole(found), &vec![0; found.len()], SHARE_CONSTANTS)?;
             }
         }
-        let deltas = edit.compare(self.incoming, constants)?;
-        deltas.iter().find_map(|delta| self.difference(delta, "", remedy)).map_or(Ok(()), Err)
+        Ok(())
     }
 
-    fn difference(&self, delta: &Delta, context: &str, remedy: &str) -> Option<Error> {
-        let Difference { index, stored, new } = delta.difference.as_ref()?;
-        let place = self.incoming.fitted.place(delta.patch.from, &delta.patch.in_source(index));
-        let problem = format!(
-            "{context}{} has {stored:.200} at {index:?}, and this file {new:.200}",
-            self.base.location()
-        );
-        Some(place.error(problem, remedy))
+    /// A patch for each array with the dimension. It has all of the new steps, where what no file gives reads as
+    /// missing. Of the known steps it has only what files give, and nothing of those that `is_taken` already.
+    fn stepped_patches(&self, steps: &StepMap, is_taken: impl Fn(usize) -> bool) -> Vec<Patch> {
+        let patch = |it: Stepped<'_>| {
+            let known = self.given(&it, &steps.known).into_iter().filter(|(_, file)| !is_taken(*file));
+            let whole = Region::whole(&it.stored.shape);
+            let new = steps.new.iter().map(|run| Placement {
+                region: with_steps(&whole, it.axis, run.in_store()),
+                origin: with_steps(&whole, it.axis, run.in_source()).start,
+            });
+            let shape = with_steps(&whole, it.axis, 0..self.length + steps.new_count()).shape;
+            Patch::new(it.array, shape, it.from, Some(it.axis), known.map(|it| it.0).chain(new).collect())
+        };
+        self.stepped().filter_map(patch).collect()
     }
 
-    /// Steps that are there already must have the same values.
-    fn require_same(&self, edit: &mut Edit<'_>, steps: &Steps) -> Result<()> {
-        let patches = steps.known.iter().flat_map(|&run| self.patches(run, steps.stored));
-        let refusal = |delta: &Delta| {
-            let axis = self.base.dataset().arrays[delta.patch.array].axis_of(self.dimension)?;
-            let step = delta.patch.in_source(&delta.difference.as_ref()?.index)[axis];
-            let dimension = self.dimension;
-            let (own, is_whole) = self.incoming.fitted.steps_around(delta.patch.from, step);
-            let run = steps.known.iter().find(|run| (run.from..run.from + run.length).contains(&step))?;
-            let (start, stop) = (own.start.max(run.from), own.end.min(run.from + run.length));
-            let cut = if is_whole && (start..stop) == own {
-                ""
-            } else {
-                ", and --select for those steps of the file"
-            };
-            let region = format!("{dimension}={}:{}", start - run.from + run.at, stop - run.from + run.at);
-            let remedy =
-                format!("To replace the store's values, run `zarrsmith update` with --region {region}{cut}.");
-            self.difference(
-                delta,
-                &format!("the step {} is there already, with other values: ", steps.show(step)),
-                &remedy,
-            )
+    /// A patch for each array without the dimension that is added, or that has to be compared value by value.
+    fn constant_patches(&self, edit: &Edit<'_>) -> Vec<Patch> {
+        let patch = |(from, array, stored): (usize, usize, &Array)| {
+            let whole =
+                Placement { region: Region::whole(&stored.shape), origin: vec![0; stored.shape.len()] };
+            let is_needed = self.incoming.fitted.is_data(from) || edit.is_added(array);
+            Patch::new(array, stored.shape.clone(), from, None, vec![whole]).filter(|_| is_needed)
         };
-        edit.compare(self.incoming, patches.collect())?.iter().find_map(refusal).map_or(Ok(()), Err)
+        self.twins().filter(|(.., it)| it.axis_of(self.dimension).is_none()).filter_map(patch).collect()
     }
 
-    /// Without a coordinate, only their values tell that the first steps of the sources are the store's last.
-    fn count_repeats(&self, edit: &mut Edit<'_>, length: u64, count: u64) -> Result<u64> {
-        // A few equal values can be chance, so only whole files count, or all that both sides have.
-        let seams = |(from, _, stored): (usize, usize, &Array)| {
-            Some(self.incoming.fitted.seams(from, stored.axis_of(self.dimension)?))
-        };
-        let most = length.min(count);
-        let mut candidates: BTreeSet<_> = self.twins().filter_map(seams).flatten().chain([most]).collect();
-        candidates.retain(|shared| (1..=most).contains(shared));
-        let mut repeats = |shared: u64, steps: u64| -> Result<bool> {
-            let patches = self.patches(Run { from: 0, at: length - shared, length: steps }, length);
-            Ok(edit.compare(self.incoming, patches)?.iter().all(|delta| delta.difference.is_none()))
-        };
-        let shared = loop {
-            let Some(shared) = candidates.pop_last() else { return Ok(0) };
-            if repeats(shared, 1)? && (shared == 1 || repeats(shared, shared)?) {
-                break shared;
+    /// Compares, refuses what the store contradicts, and writes.
+    fn apply(&self, mut edit: Edit<'_>, steps: &StepMap, replace: bool) -> Result<AppendReport> {
+        let fitted = &*self.incoming.fitted;
+        self.check_other_axes(steps)?;
+        let blank_steps = self.report_blanks(&mut edit, steps)?;
+        if !steps.new.is_empty() {
+            edit.extends(self.dimension, steps.first_new.clone())?;
+            edit.regrid(grids::grown(edit.stored(), self, steps)?)?;
+        }
+        steps.warnings.iter().for_each(|it| edit.warn(it.clone()));
+
+        let (mut deliveries, mut given, runs) = (Deliveries::default(), BitSet::default(), steps.all());
+        for it in self.stepped() {
+            for (Placement { region, .. }, file) in self.given(&it, &runs) {
+                deliveries.add(file, it.stored, &region);
+                given.extend(steps_of(&region, Some(it.axis)).take_while(|&step| step < self.length));
             }
-        };
-        edit.warn(format!(
-            "{} has no coordinate, and the store ends with the values of the first {shared} of these steps, so they are skipped. Pass --allow-repeats to append them.",
-            self.dimension
-        ));
-        Ok(shared)
+        }
+        let current = deliveries.receipts(|file| fitted.stamps(file));
+        let mut receipts = edit.receipts(&self.stepped_patches(steps, |_| false), current.len())?;
+        let is_taken =
+            |file| receipts.as_ref().zip(current.get(&file)).is_some_and(|(all, it)| all.contains(it));
+        let patches = [self.constant_patches(&edit), self.stepped_patches(steps, is_taken)].concat();
+        let mut deltas = edit.compare(self.incoming, patches)?;
+        let (filled, replaced) = self.settle_conflicts(&edit, steps, &deltas, replace)?;
+        deltas.retain(|it| it.patch.axis.is_some() || edit.is_added(it.patch.array));
+
+        for (verb, changed) in
+            [("filled", &filled), ("replaced", &replaced)].into_iter().filter(|it| it.1.count() > 0)
+        {
+            edit.note(format!("{verb}: {}", self.show_steps(steps, &changed.ranges().collect::<Vec<_>>())?));
+        }
+        let is_change = deltas.iter().any(|it| it.has_dirty_chunks());
+        edit.report_findings(self.incoming, is_change);
+        if is_change {
+            edit.retire_notes(&deltas);
+            edit.record_append(self.join, blank_steps > 0, steps.stacked.clone());
+            edit.merge_group_attributes(fitted);
+        }
+        receipts.iter_mut().for_each(|it| it.renew(current.values().cloned(), replaced.count() > 0));
+        Ok(AppendReport {
+            appended_steps: steps.new_count(),
+            skipped_steps: given.iter().filter(|&it| !filled.contains(it) && !replaced.contains(it)).count()
+                as u64,
+            filled_steps: filled.count(),
+            replaced_steps: replaced.count(),
+            blank_steps,
+            length: self.length + steps.new_count(),
+            edit: edit.apply(self.incoming, &deltas, receipts)?,
+            ..AppendReport::default()
+        })
     }
 }

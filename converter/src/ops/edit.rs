@@ -1,34 +1,43 @@
-//! Changes a store in place. [`append`](crate::ops::append) and [`update`](crate::ops::update) say what goes where, and
-//! this carries it out as two plans: one that compares and writes nothing, and one that replaces the dirty objects.
+//! Changes a store in place. An append or an update says what goes where, as patches. This carries it out in two
+//! passes: one compares and writes nothing, and one replaces the objects that have dirty chunks.
 //!
-//! The order is: the lock, the record of what will be touched, objects (level by level), the record that they are all written, the
-//! manifests, the arrays' metadata, the root. `recovery` takes over from a run that was killed at any point of it.
+//! The order is: the lease, the record of what will be touched, the objects (level by level in a pyramid), the record
+//! that they are all written, the manifests, the arrays' metadata, the root. `recovery` takes over from a run that
+//! was killed at any point of it.
 
+mod additions;
 mod array;
+mod attributes;
 mod bit_set;
 mod compare;
 mod delta;
 mod documents;
+pub(crate) mod keys;
 mod levels;
 mod passes;
 mod patch;
+mod provenance;
+pub(crate) mod receipts;
 mod recovery;
 mod report;
 mod rewrite;
 mod sources;
+mod stacked;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::mem::take;
 use std::sync::Arc;
 use std::time::Instant;
 
 pub(crate) use bit_set::BitSet;
 pub(crate) use delta::{Delta, Difference};
-pub(crate) use patch::{Patch, Placement};
+pub(crate) use patch::{Patch, Placement, steps_of, with_steps};
+use receipts::Receipts;
 pub use report::{ArrayEdit, EditReport, Outcome};
-pub(crate) use sources::Incoming;
 pub use sources::Sources;
+pub(crate) use sources::{Incoming, PreparedSources};
 
 use crate::engine::Observer;
 use crate::join::JoinWishes;
@@ -79,7 +88,7 @@ pub(crate) struct Edit<'a> {
     options: &'a EditOptions,
     observer: &'a dyn Observer,
     store: Arc<dyn Store>,
-    /// The store as it was found.
+    /// The store as it was found, with the arrays that the change adds.
     stored: Arc<ZarrSource>,
     provenance: Provenance,
     /// How much metadata it has.
@@ -91,7 +100,7 @@ pub(crate) struct Edit<'a> {
     kind: ChangeKind,
     /// What a killed run left undone.
     unfinished: Option<(ChangeKind, EditIntent)>,
-    record: EditIntent,
+    intent: EditIntent,
     /// For each array that this run or a killed one writes to: boxes of its objects.
     touched: BTreeMap<usize, Vec<Region>>,
     /// By array; none for one that has no manifest.
@@ -101,7 +110,8 @@ pub(crate) struct Edit<'a> {
 }
 
 impl<'a> Edit<'a> {
-    /// Locks the store, and settles whatever a killed run left that needs no source.
+    /// Takes the store's lease. A change that a killed run left is completed first if it lacks only its metadata,
+    /// and undone if the user abandons it.
     pub fn open(
         destination: &'a Destination,
         kind: ChangeKind,
@@ -111,7 +121,7 @@ impl<'a> Edit<'a> {
         let mut edit = Self::lock(destination, kind, options, observer)?;
         let Some(outcome) = edit.recover()? else { return Ok(edit) };
         let started = edit.started;
-        edit.publish()?;
+        edit.publish(None)?;
         let mut edit = Self { started, ..Self::lock(destination, kind, options, observer)? };
         edit.report.earlier_change = Some(outcome);
         Ok(edit)
@@ -140,7 +150,7 @@ impl<'a> Edit<'a> {
             stored,
             provenance,
             report: EditReport::new(destination.location(), options),
-            record: EditIntent::default(),
+            intent: EditIntent::default(),
             unfinished: None,
             touched: BTreeMap::new(),
             manifests: BTreeMap::new(),
@@ -166,11 +176,36 @@ impl<'a> Edit<'a> {
 
     /// Goes on as if the arrays in these folders had longer `grids`, which are published with their new shapes.
     pub fn regrid(&mut self, grids: BTreeMap<String, Rectilinear>) -> Result<()> {
-        if !grids.is_empty() {
-            self.stored = Arc::new(ZarrSource::regridded(self.store.clone(), &grids)?);
-            (self.base, self.record.grids) =
-                (levels::full_resolution(&self.stored, &self.provenance)?, grids);
-        }
+        self.intent.grids = grids;
+        if self.intent.grids.is_empty() { Ok(()) } else { self.reopen() }
+    }
+
+    /// Describes the store anew, with the grids and the arrays that the change gives it.
+    fn reopen(&mut self) -> Result<()> {
+        let (EditIntent { grids, amendments, .. }, before) = (&self.intent, self.stored.clone());
+        self.stored = Arc::new(if amendments.arrays.is_empty() {
+            ZarrSource::regridded(self.store.clone(), grids)?
+        } else {
+            self.require_room(documents::editing_bytes(&self.size) + self.size.opening_bytes())?;
+            let arrays = self.stored.dataset().arrays.iter().enumerate();
+            let shapes = arrays.map(|(number, array)| (self.stored.folder(number), &array.shape[..]));
+            let documents =
+                self.amended(shapes.filter(|(folder, _)| grids.contains_key(*folder)))?.documents();
+            ZarrSource::unpublished(self.store.clone(), &documents)?
+        });
+        self.base = levels::full_resolution(&self.stored, &self.provenance)?;
+        // New arrays give the others new numbers.
+        let numbers: HashMap<_, _> =
+            (0..self.stored.dataset().arrays.len()).map(|it| (self.stored.folder(it), it)).collect();
+        let renumbered = |array| numbers.get(before.folder(array)).copied();
+        self.touched = take(&mut self.touched)
+            .into_iter()
+            .filter_map(|(array, it)| Some((renumbered(array)?, it)))
+            .collect();
+        self.manifests = take(&mut self.manifests)
+            .into_iter()
+            .filter_map(|(array, it)| Some((renumbered(array)?, it)))
+            .collect();
         Ok(())
     }
 
@@ -189,6 +224,11 @@ impl<'a> Edit<'a> {
         self.report.warnings.push(warning);
     }
 
+    /// Adds a line to the report's notes, which `--quiet` leaves out.
+    pub fn note(&mut self, note: String) {
+        self.report.notes.push(note);
+    }
+
     /// Whether opening the store has completed what a killed run had written.
     pub fn has_completed_earlier(&self) -> bool {
         self.report.earlier_change == Some(Outcome::Completed)
@@ -204,24 +244,42 @@ impl<'a> Edit<'a> {
             let problem = "netCDF-C has recorded the dimensions' lengths here in its own way";
             return Err(self.refusal(problem, "Convert it to a new store, and append to that."));
         }
-        (self.record.dimension, self.record.first_step) = (Some(dimension.to_owned()), first_step);
+        (self.intent.dimension, self.intent.first_step) = (Some(dimension.to_owned()), first_step);
         Ok(())
     }
 
-    /// Whether this change adds the array to the store.
-    fn is_added(&self, _array: usize) -> bool {
-        false
-    }
-
-    /// Loads an array's manifest, which must pin the grid and the codec that the array has.
+    /// Loads an array's manifest, which must record the grid and the codec that the array has. An array that is
+    /// added gets an empty one, if the others have any.
     fn load_manifest(&mut self, array: usize) -> Result<Option<&mut ArrayManifest>> {
         if !self.manifests.contains_key(&array) {
             self.require_room(MANIFEST_BYTES)?;
-            let manifest = ArrayManifest::open(self.store.clone(), self.stored.folder(array))?;
-            manifest.iter().try_for_each(ArrayManifest::require_pinned)?;
+            let open = |array| ArrayManifest::open(self.store.clone(), self.stored.folder(array));
+            let manifest = if self.is_added(array) {
+                let (arrays, folder) = (&self.stored.dataset().arrays, self.stored.folder(array));
+                let other =
+                    (0..arrays.len()).filter(|&it| !self.is_added(it)).find_map(|it| open(it).transpose());
+                let documents = self.array_documents(folder, &arrays[array].shape)?;
+                other
+                    .map(|it| ArrayManifest::new(self.store.clone(), folder, it?.hash(), &documents))
+                    .transpose()?
+            } else {
+                open(array)?.map(|manifest| manifest.require_pinned().map(|()| manifest)).transpose()?
+            };
             self.manifests.insert(array, manifest);
         }
         Ok(self.manifests.get_mut(&array).and_then(Option::as_mut))
+    }
+
+    /// The receipts for the files that the store has taken, if it is worth keeping any for so many `files`, which
+    /// bring `patches`.
+    pub fn receipts(&self, patches: &[Patch], files: usize) -> Result<Option<Receipts>> {
+        if files == 0 || self.stored.provenance().is_none() || !self.follows_record() {
+            return Ok(None);
+        }
+        let objects =
+            patches.iter().map(|it| self.stored.raw_chunks(it.array).objects.cells(&it.region).volume());
+        let are_trusted = !self.options.reread && self.unfinished.is_none();
+        Receipts::open(&*self.store, self.stored.dataset(), files, objects.sum(), are_trusted)
     }
 
     /// Makes the record durable, so that a later run knows what this one may have done.
@@ -229,55 +287,64 @@ impl<'a> Edit<'a> {
         let folder =
             |(&array, boxes): (&usize, &Vec<Region>)| (self.stored.folder(array).to_owned(), boxes.clone());
         let intent =
-            Intent { touched: self.touched.iter().map(folder).collect(), detail: self.record.clone() };
+            Intent { touched: self.touched.iter().map(folder).collect(), detail: self.intent.clone() };
         let record =
             if self.kind == ChangeKind::Append { Record::Append(intent) } else { Record::Update(intent) };
         self.transaction.as_mut().map_or(Ok(()), |it| it.announce(record))
     }
 
-    /// Writes the dirty chunks of `deltas`, and makes the change visible.
-    pub fn apply(mut self, incoming: &Incoming, deltas: &[Delta]) -> Result<EditReport> {
+    /// Writes the dirty chunks of `deltas`, and makes the change visible. `receipts` are those that hold afterwards.
+    pub fn apply(
+        mut self,
+        incoming: &Incoming,
+        deltas: &[Delta],
+        receipts: Option<Receipts>,
+    ) -> Result<EditReport> {
         let source = &incoming.values;
         self.report.sources = source.files().into_iter().map(|stamp| stamp.location).collect();
         // The store may be public, so it learns no path.
-        self.record.sources = crate::model::split_path(&source.location()).1.into();
+        self.intent.sources = crate::model::split_path(&source.location()).1.into();
         // Comparing has read every value once.
         self.report.precision = source.losses().into_iter().filter(|loss| loss.values > 0).collect();
         // A source that has changed since it was compared must not get to replace good values.
         source.require_unchanged()?;
         let stale = self.take_over(deltas)?;
         let levels = self.follow(deltas, &stale)?;
+        if !self.options.dry_run && deltas.iter().any(|it| it.conflict.is_some()) {
+            receipts::discard(&*self.store, self.stored.dataset())?;
+        }
         self.write(source, deltas, levels.as_ref())?;
         source.require_unchanged()?;
         if !self.options.dry_run && !self.touched.is_empty() {
             self.transaction.iter().try_for_each(Transaction::flush)?;
-            self.record.is_written = true;
+            self.intent.is_written = true;
             self.announce()?;
         }
-        self.publish()
+        self.publish(receipts)
     }
 
-    /// Saves the manifests, then the metadata, and gives up the lock.
-    fn publish(mut self) -> Result<EditReport> {
-        if let Some(transaction) = self.transaction.take() {
-            let revision = documents::Revision::new(&*self.store, &self.stored, &self.record)?;
-            let was_killed = transaction.earlier().is_some();
-            for array in self.touched.keys() {
-                if let Some(Some(manifest)) = self.manifests.get_mut(array) {
-                    manifest.save(!self.options.no_sync)?;
-                    was_killed.then(|| manifest.sweep()).transpose()?;
-                }
+    /// Saves the manifests, then the metadata, and commits.
+    fn publish(mut self, receipts: Option<Receipts>) -> Result<EditReport> {
+        let Some(transaction) = self.transaction.take() else { return Ok(self.report.finish(self.started)) };
+        let (revision, was_killed) = (self.revision()?, transaction.earlier().is_some());
+        for array in self.touched.keys() {
+            if let Some(Some(manifest)) = self.manifests.get_mut(array) {
+                manifest.save(!self.options.no_sync)?;
+                was_killed.then(|| manifest.sweep()).transpose()?;
             }
-            if !self.record.shapes.is_empty() {
+        }
+        if let Some(revision) = revision {
+            if self.manifests.values().any(Option::is_some) {
+                let added: Vec<_> = self.intent.amendments.arrays.keys().cloned().collect();
+                (!added.is_empty()).then(|| manifest::record_arrays(&*self.store, &added)).transpose()?;
                 let arrays = 0..self.stored.dataset().arrays.len();
                 let folders: Vec<_> = arrays.map(|array| self.stored.folder(array).to_owned()).collect();
-                if self.manifests.values().any(Option::is_some) {
-                    manifest::record_documents(&*self.store, &folders, revision.groups())?;
-                }
-                transaction.describe(revision.changed_arrays(), revision.changed_groups())?;
+                manifest::record_documents(&*self.store, &folders, revision.groups())?;
             }
-            transaction.commit()?;
+            transaction.describe(revision.changed_arrays(), revision.changed_groups())?;
         }
+        receipts.map(|it| it.save(&*self.store, !self.touched.is_empty())).transpose()?;
+        transaction.commit()?;
         Ok(self.report.finish(self.started))
     }
 }

@@ -1,31 +1,31 @@
 //! Replaces values in a store, rewriting only the objects in which any change.
 
+mod locate;
+
 use std::collections::HashMap;
 use std::ops::Range;
 
+use locate::Locator;
+
 use crate::engine::Observer;
 use crate::error::Place;
-use crate::join::{Fitted, JoinOptions};
-use crate::layout::Region;
-use crate::model::{Array, Dataset, IndexRange, is_named};
-use crate::ops::edit::{Edit, EditOptions, EditReport, Patch, Placement, Sources};
-use crate::source::{Source, read_region};
+use crate::join::JoinOptions;
+use crate::model::{Dataset, IndexRange, is_named};
+use crate::ops::edit::keys::placements;
+use crate::ops::edit::{Edit, EditOptions, EditReport, Patch, Placement, PreparedSources, Sources};
+use crate::source::Source;
 use crate::transaction::{ChangeKind, Destination};
 use crate::{Error, Result};
-
-/// A longer coordinate is not searched for a hint.
-const SEARCHED_BYTES: u64 = 8 << 20;
 
 /// Everything that the user can ask of an update.
 #[derive(Clone, Debug, Default)]
 pub struct UpdateOptions {
     pub edit: EditOptions,
-    /// The indices of the store to replace. A dimension that is not named is taken whole.
+    /// The indices of the store to replace. Along other dimensions, the sources' coordinates say where values go.
     pub region: Vec<IndexRange>,
 }
 
-/// Gives the store the values of `sources`, which have either its shape or the region's. If anything is refused,
-/// nothing is changed.
+/// Gives the store the values of `sources`. If anything is refused, nothing is changed.
 pub fn update(
     sources: Sources,
     destination: &Destination,
@@ -33,52 +33,74 @@ pub fn update(
     observer: &dyn Observer,
 ) -> Result<EditReport> {
     let mut edit = Edit::open(destination, ChangeKind::Update, &options.edit, observer)?;
-    let (base, join) = (edit.base(), edit.join_options());
+    let (base, mut join) = (edit.base(), edit.join_options());
     let ranges = resolve(&options.region, base.dataset()).map_err(|it| it.about(destination.location()))?;
-    // One file is taken in its own order, unless it may be a single step that lacks the dimension.
-    let is_one_step =
-        |name: &String| ranges.iter().any(|((_, it), range)| it == name && range.end - range.start == 1);
-    let concat = join.concat.clone().filter(|name| sources.locations.len() > 1 || is_one_step(name));
-    let sources = edit.incoming(sources, &JoinOptions { concat, ..join }, true)?;
-    let incoming = &*sources.fitted;
+    let files = edit.prepare_files(sources, &join)?;
+    let dimensions: Vec<_> = join.dimensions().into_iter().map(str::to_owned).collect();
+    if keeps_own_order(&files, &join, base.dataset(), &options.region)? {
+        join.concat = None;
+    }
+    let incoming = edit.incoming(&files, &join)?;
+    edit.report_findings(&incoming, true);
+    let fitted = &*incoming.fitted;
 
-    let replaces_all = options.region.is_empty() && incoming.twins().count() == base.dataset().arrays.len();
+    let is_asked_for = |path: &str| options.edit.selection.vars.iter().any(|name| is_named(path, name));
+    let mut locator = Locator::new(&edit, &*base, &incoming, &ranges, join.tolerance, &is_asked_for);
     let mut patches = Vec::new();
-    for (from, array) in incoming.twins().enumerate() {
+    for (from, array) in fitted.twins().enumerate() {
         let stored = &base.dataset().arrays[array];
-        let range = |axis: usize| ranges.get(&(array, stored.dimensions[axis].name.clone())).cloned();
-        let is_asked_for = options.edit.selection.vars.iter().any(|name| is_named(&stored.path, name));
-        let is_replaced = incoming.is_data(from) || is_asked_for || replaces_all;
-        let is_in_region =
-            options.region.is_empty() || (0..stored.shape.len()).any(|axis| range(axis).is_some());
-        if is_replaced && !is_in_region {
+        let is_replaced = fitted.is_data(from) || is_asked_for(&stored.path);
+        let has_range = stored.dimensions.iter().any(|it| ranges.contains_key(&(array, it.name.clone())));
+        if is_replaced && !has_range && !options.region.is_empty() {
             continue;
         }
-        let region =
-            Region::from_ranges((0..stored.shape.len()).map(|it| range(it).unwrap_or(0..stored.shape[it])));
-        let origin = origin(&incoming.dataset().arrays[from], stored, &region)
-            .ok_or_else(|| other_shape(&*base, incoming, from))?;
+        let runs = locator.runs(from, array)?;
+        let runs: Vec<_> = runs.iter().map(|it| &it[..]).collect();
+        let given: Vec<_> =
+            fitted.pieces(from).iter().flat_map(|(piece, _)| placements(&runs, piece)).collect();
         if is_replaced {
-            patches.extend(Patch::new(
-                array,
-                stored.shape.clone(),
-                from,
-                None,
-                vec![Placement { region, origin }],
-            ));
-        } else {
-            let remedy = "The source seems to be of another place or time: check --region. To replace a coordinate, name it in --vars; to ignore it, in --drop.";
-            incoming.require_equal(from, &region, &origin, remedy)?;
+            let axis = fitted
+                .dimension()
+                .into_iter()
+                .chain(dimensions.iter().map(String::as_str))
+                .find_map(|it| stored.axis_of(it));
+            patches.extend(Patch::new(array, stored.shape.clone(), from, axis, given));
+            continue;
+        }
+        let remedy = "The source seems to be of another place or time. To replace a coordinate, name it in --vars; to ignore it, in --drop.";
+        for Placement { region, origin } in &given {
+            fitted.require_equal(from, region, origin, remedy)?;
         }
     }
     if patches.is_empty() {
         let problem = format!("has no variable to replace in {}", destination.location());
-        let remedy =
-            "Check the names with `zarrsmith inspect`. A coordinate is replaced only if --vars names it.";
-        return Err(Place::file(incoming.location()).error(problem, remedy));
+        let remedy = "Check the names with `zarrsmith inspect`. A coordinate is replaced only if --vars names it, and `zarrsmith append` adds a new variable.";
+        return Err(Place::file(fitted.location()).error(problem, remedy));
     }
-    let deltas = edit.compare(&sources, patches)?;
-    edit.apply(&sources, &deltas)
+    let deltas = edit.compare(&incoming, patches)?;
+    edit.restate_coverage(&incoming, &deltas)?;
+    edit.apply(&incoming, &deltas, None)
+}
+
+/// Whether the sources are one file that is taken as it is, whatever the order of its steps. It must have the
+/// dimensions that the store was joined along, and a range or a coordinate must place it along each.
+fn keeps_own_order(
+    files: &PreparedSources,
+    join: &JoinOptions,
+    store: &Dataset,
+    region: &[IndexRange],
+) -> Result<bool> {
+    let Some(file) = files.only()? else { return Ok(false) };
+    let is_placed = |name: &&str| {
+        let has_coordinate = |dataset: &Dataset| {
+            dataset.arrays.iter().any(|it| it.is_index_coordinate() && it.name() == *name)
+        };
+        let has_dimension = file.dataset().arrays.iter().any(|it| it.axis_of(name).is_some());
+        has_dimension
+            && (region.iter().any(|it| it.dimension == *name)
+                || (has_coordinate(store) && has_coordinate(file.dataset())))
+    };
+    Ok(join.pad.is_empty() && join.dimensions().iter().all(is_placed))
 }
 
 /// The indices that `region` means, by array and dimension.
@@ -101,36 +123,4 @@ fn resolve(region: &[IndexRange], store: &Dataset) -> Result<HashMap<(usize, Str
         }
     }
     Ok(ranges)
-}
-
-/// Where `region` starts in a source that has, along each axis, the store's length or the region's.
-fn origin(source: &Array, stored: &Array, region: &Region) -> Option<Vec<u64>> {
-    let start = |axis: usize| match source.shape[axis] {
-        length if length == stored.shape[axis] => Some(region.start[axis]),
-        length => (length == region.shape[axis]).then_some(0),
-    };
-    (0..stored.shape.len()).map(start).collect()
-}
-
-/// The refusal of an array's shape, with the region that the source's coordinates point to.
-fn other_shape(store: &dyn Source, incoming: &Fitted, from: usize) -> Error {
-    let locate = |(from, array): (usize, usize)| {
-        let (own, stored) = (&incoming.dataset().arrays[from], &store.dataset().arrays[array]);
-        let is_searched = stored.data_type.is_numeric() && stored.bytes() <= SEARCHED_BYTES;
-        if !(is_searched && stored.is_index_coordinate() && (1..stored.shape[0]).contains(&own.shape[0])) {
-            return None;
-        }
-        let part = read_region(incoming, from, &Region::whole(&own.shape)).ok()?;
-        let all = read_region(store, array, &Region::whole(&stored.shape)).ok()?;
-        let start =
-            all.windows(part.len()).step_by(stored.data_type.size()).position(|it| it == part)? as u64;
-        Some(format!("{}={start}:{}", stored.name(), start + own.shape[0]))
-    };
-    let found: Vec<_> = incoming.twins().enumerate().filter_map(locate).collect();
-    let hint = if found.is_empty() {
-        String::new()
-    } else {
-        format!(" Its coordinates lie at --region {}.", found.join(","))
-    };
-    incoming.other_shape(from, &format!("A source must have the store's shape, or that of --region.{hint}"))
 }

@@ -80,8 +80,7 @@ impl Edit<'_> {
             }
         }
         self.require_room(documents::editing_bytes(&self.size) + self.size.opening_bytes())?;
-        let documents =
-            documents::reshaped(&*self.store, &stored, shapes.iter().map(|it| (it.0, &it.1[..])))?;
+        let documents = self.amended(shapes.iter().map(|it| (it.0, &it.1[..])))?.documents();
         let grown = Arc::new(ZarrSource::unpublished(self.store.clone(), &documents)?);
         let source = Derived::new(full_resolution(&grown, &provenance)?, &provenance)?;
         source.attach(grown);
@@ -131,7 +130,7 @@ impl Edit<'_> {
 
     /// The root's attributes describe the map, and the number of levels follows from it.
     fn require_same_map(&self, pyramid: &Pyramid, deltas: &[Delta]) -> Result<()> {
-        if let Some(dimension) = self.record.dimension.as_ref().filter(|it| pyramid.halved.contains(*it)) {
+        if let Some(dimension) = self.intent.dimension.as_ref().filter(|it| pyramid.halved.contains(*it)) {
             let problem = format!("{dimension} is a dimension of the pyramid's map, which cannot grow");
             return Err(self.refusal(problem, CONVERT_AGAIN));
         }
@@ -147,7 +146,7 @@ impl Edit<'_> {
     }
 
     fn require_all_extended<'d>(&self, deltas: impl Iterator<Item = &'d Delta>) -> Result<()> {
-        let Some(dimension) = &self.record.dimension else { return Ok(()) };
+        let Some(dimension) = &self.intent.dimension else { return Ok(()) };
         let mut left: BTreeMap<_, _> = self.stored.dataset().arrays.iter().enumerate().collect();
         deltas.for_each(|it| _ = left.remove(&it.patch.array));
         match left.values().find(|array| array.axis_of(dimension).is_some()) {

@@ -127,8 +127,11 @@ impl Edit<'_> {
         // New shapes mean new documents, and a budget without room for those is refused before any write.
         let grows =
             all.iter().any(|(.., it)| it.patch.shape != self.stored.dataset().arrays[it.patch.array].shape);
-        let plan =
-            self.plan(&placed, &by_level, if grows { documents::editing_bytes(&self.size) } else { 0 })?;
+        let plan = self.plan(
+            &placed,
+            &by_level,
+            if grows || self.intent.changes_metadata() { documents::editing_bytes(&self.size) } else { 0 },
+        )?;
         let written: Vec<_> = all.iter().map(|_| Mutex::<Written>::default()).collect();
         if !self.options.dry_run {
             all.iter().try_for_each(|(.., delta)| self.resize(delta.patch.array, &delta.patch.shape))?;
@@ -191,10 +194,13 @@ impl Edit<'_> {
     /// Records the shape that an array will have, and tells its manifest, which ignores chunks outside the shape.
     pub(super) fn resize(&mut self, array: usize, shape: &[u64]) -> Result<()> {
         let folder = self.stored.folder(array).to_owned();
-        if shape != self.stored.dataset().arrays[array].shape || self.record.shapes.contains_key(&folder) {
-            let documents = documents::resized(&*self.store, &self.stored, &folder, shape)?;
+        if shape != self.stored.dataset().arrays[array].shape
+            || self.is_added(array)
+            || self.intent.shapes.contains_key(&folder)
+        {
+            let documents = self.array_documents(&folder, shape)?;
             self.load_manifest(array)?.map(|manifest| manifest.describe(&documents)).transpose()?;
-            self.record.shapes.insert(folder, shape.to_vec());
+            self.intent.shapes.insert(folder, shape.to_vec());
             self.touched.entry(array).or_default();
         }
         Ok(())

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::report::Outcome;
-use super::{Delta, Edit, Patch};
+use super::{Delta, Edit, Patch, steps_of};
 use crate::Result;
 use crate::layout::Region;
 use crate::model::geometry::boxes::hull;
@@ -24,14 +24,16 @@ impl Edit<'_> {
         };
         let earlier = intent.detail;
         if earlier.is_written {
-            self.record = earlier.clone();
-            self.regrid(earlier.grids.clone())?;
+            self.intent = earlier.clone();
+            if !(earlier.grids.is_empty() && earlier.amendments.arrays.is_empty()) {
+                self.reopen()?;
+            }
         }
         for array in 0..self.stored.dataset().arrays.len() {
             let folder = self.stored.folder(array);
             let Some(boxes) = intent.touched.get(folder) else { continue };
             let shape =
-                self.record.shapes.get(folder).unwrap_or(&self.stored.dataset().arrays[array].shape).clone();
+                self.intent.shapes.get(folder).unwrap_or(&self.stored.dataset().arrays[array].shape).clone();
             let objects = self.stored.raw_chunks(array).objects.cells(&Region::whole(&shape));
             self.resize(array, &shape)?;
             if let Some(manifest) = self.load_manifest(array)? {
@@ -46,10 +48,13 @@ impl Edit<'_> {
             self.unfinished = Some((command, earlier));
             return Ok(None);
         }
-        self.record = EditIntent { shapes: BTreeMap::new(), grids: BTreeMap::new(), ..earlier };
-        if let Some(dimension) = self.record.dimension.clone() {
+        self.remove_unpublished(&earlier.amendments)?;
+        let EditIntent { sources, dimension, first_step, mut regions, amendments, .. } = earlier;
+        regions.retain(|folder, _| !amendments.arrays.contains_key(folder));
+        self.intent = EditIntent { sources, dimension, first_step, regions, ..EditIntent::default() };
+        if let Some(dimension) = self.intent.dimension.clone() {
             self.trim(&dimension)?;
-            self.record.dimension = None;
+            self.intent.dimension = None;
         }
         self.catch_up()?;
         Ok(Some(Outcome::Abandoned))
@@ -83,7 +88,7 @@ impl Edit<'_> {
         let (stored, mut stale, mut deltas) = (self.stored.clone(), BTreeMap::new(), Vec::new());
         for (array, described) in self.base.dataset().arrays.iter().enumerate() {
             let (folder, whole) = (stored.folder(array), Region::whole(&described.shape));
-            let boxes = self.record.regions.get(folder).into_iter().flatten().map(|it| it.intersect(&whole));
+            let boxes = self.intent.regions.get(folder).into_iter().flatten().map(|it| it.intersect(&whole));
             if let Some(region) = hull(boxes.filter(|it| it.volume() > 0)) {
                 stale.insert(folder.to_owned(), region.clone());
                 deltas.push(self.as_it_is(array, region));
@@ -99,6 +104,17 @@ impl Edit<'_> {
         Delta::new(Patch::unmoved(array, shape, region), self.stored.raw_chunks(array).chunks)
     }
 
+    /// Whether a killed run may have left any array half written at this `step` of `dimension`.
+    pub fn is_unfinished_at(&self, dimension: &str, step: u64) -> bool {
+        let Some((_, earlier)) = &self.unfinished else { return false };
+        self.base.dataset().arrays.iter().enumerate().any(|(number, array)| {
+            let mut boxes = earlier.regions.get(self.stored.folder(number)).into_iter().flatten();
+            array
+                .axis_of(dimension)
+                .is_some_and(|axis| boxes.any(|it| steps_of(it, Some(axis)).contains(&step)))
+        })
+    }
+
     /// Records what `deltas` may leave half written. They must cover what a killed run may have left so. Gives, by
     /// folder, a box around the latter.
     pub(super) fn take_over(&mut self, deltas: &[Delta]) -> Result<BTreeMap<String, Region>> {
@@ -110,7 +126,7 @@ impl Edit<'_> {
                     .get(folder.as_str())
                     .is_some_and(|delta| boxes.iter().all(|it| delta.patch.covers(it)))
             };
-            let starts_alike = earlier.first_step.is_none() || earlier.first_step == self.record.first_step;
+            let starts_alike = earlier.first_step.is_none() || earlier.first_step == self.intent.first_step;
             if !starts_alike || !earlier.regions.iter().all(is_covered) {
                 let sources = &earlier.sources;
                 let loss = match command {
@@ -134,7 +150,7 @@ impl Edit<'_> {
             boxes.dedup();
         }
         regions.retain(|_, boxes| !boxes.is_empty());
-        self.record.regions = regions;
+        self.intent.regions = regions;
         Ok(stale)
     }
 }

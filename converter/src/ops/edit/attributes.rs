@@ -1,0 +1,102 @@
+//! Keeps the attributes of groups true that say what a store covers and where it came from.
+
+use super::keys::{KeyFormat, read_keys};
+use super::patch::steps_of;
+use super::{Delta, Edit, Incoming};
+use crate::Result;
+use crate::join::Fitted;
+use crate::model::coverage::{Quantity, date_like};
+use crate::model::{Attribute, Attributes, Group, ancestors, join_path};
+use crate::source::Source;
+
+fn is_about_missing_steps(note: &str) -> bool {
+    ["filled as missing", "; left missing", "gap in the series", "gaps in the series"]
+        .iter()
+        .any(|it| note.contains(it))
+}
+
+impl Edit<'_> {
+    /// Has the change give a group at full resolution, and its twins in coarser levels, the attributes `new`.
+    fn set_attributes(&mut self, group: &Group, new: &Attributes) {
+        let removed =
+            group.attributes.keys().filter(|name| !new.contains_key(*name)).map(|name| (name, None));
+        let changed = new.iter().filter(|(name, it)| group.attributes.get(*name) != Some(it));
+        let paths: Vec<_> = match &self.provenance.pyramid {
+            Some(pyramid) => (0..pyramid.levels)
+                .map(|it| join_path(&it.to_string(), &group.path).trim_end_matches('/').to_owned())
+                .collect(),
+            None => vec![group.path.clone()],
+        };
+        for (name, attribute) in removed.chain(changed.map(|(name, it)| (name, Some(it)))) {
+            let changes = paths.iter().map(|path| (path.clone(), name.clone(), attribute.cloned()));
+            self.intent.amendments.attributes.extend(changes);
+        }
+    }
+
+    /// Widens the coverage of each group by that of the sources, and adds their history.
+    pub fn merge_group_attributes(&mut self, fitted: &Fitted) {
+        for group in &self.base().dataset().groups {
+            self.set_attributes(group, &fitted.group_attributes(group));
+        }
+    }
+
+    /// Removes the conversion's notes on missing steps, if `deltas` fill any. They name dates, and would be taken for
+    /// the store's present state.
+    pub fn retire_notes(&mut self, deltas: &[Delta]) {
+        if deltas.iter().any(|it| it.filled.count() > 0) {
+            let outdated = self.stored.notes().iter().filter(|it| is_about_missing_steps(&it.reason));
+            self.intent.amendments.outdated_notes = outdated.cloned().collect();
+        }
+    }
+
+    /// Restates `time_coverage_start` and the like where `deltas` move an end of a time axis.
+    pub fn restate_coverage(&mut self, incoming: &Incoming, deltas: &[Delta]) -> Result<()> {
+        let (base, fitted) = (self.base(), &*incoming.fitted);
+        for Delta { patch, .. } in deltas.iter().filter(|it| it.difference.is_some()) {
+            let axis = &base.dataset().arrays[patch.array];
+            let format = KeyFormat::of(axis);
+            if !(axis.is_index_coordinate() && format.is_time()) {
+                continue;
+            }
+            let old = read_keys(&*base, patch.array, 0..axis.shape[0])?;
+            let mut new = old.clone();
+            for it in patch.placements_in(&patch.region) {
+                let keys = read_keys(fitted, patch.from, it.origin[0]..it.origin[0] + it.region.shape[0])?;
+                steps_of(&it.region, Some(0)).zip(keys).for_each(|(step, key)| new[step as usize] = key);
+            }
+            let [old, new] = [&old, &new].map(|keys| {
+                let dated = || keys.iter().filter_map(|key| Some((format.number(key)?, key)));
+                let ends = [dated().min_by(|a, b| a.0.order(b.0)), dated().max_by(|a, b| a.0.order(b.0))];
+                ends.map(|end| end.map(|(_, key)| format.show(key)))
+            });
+            for group in
+                base.dataset().groups.iter().filter(|it| ancestors(axis.group()).any(|path| path == it.path))
+            {
+                // The sources' own statement is the better one, if they give the whole axis and have changed it too.
+                let own = fitted.dataset().groups.iter().find(|it| it.path == group.path);
+                let own = own.filter(|_| patch.region.shape == axis.shape).map(|it| &it.attributes);
+                let restated = |name: &str, date: Option<&String>| -> Option<Attribute> {
+                    let before = group.attributes.get(name)?;
+                    own.and_then(|it| it.get(name))
+                        .filter(|it| *it != before)
+                        .cloned()
+                        .or_else(|| date_like(before, date?))
+                };
+                let mut attributes = group.attributes.clone();
+                for side in (0..2).filter(|&side| old[side] != new[side]) {
+                    Quantity::Time.dependents()[side]
+                        .iter()
+                        .for_each(|name| _ = attributes.shift_remove(*name));
+                    for &name in Quantity::Time.limits()[side] {
+                        match restated(name, new[side].as_ref()) {
+                            Some(attribute) => _ = attributes.insert(name.into(), attribute),
+                            None => _ = attributes.shift_remove(name),
+                        }
+                    }
+                }
+                self.set_attributes(group, &attributes);
+            }
+        }
+        Ok(())
+    }
+}
