@@ -137,6 +137,7 @@ def update(
 ) -> results.Update:
     """Replaces values in `store`, rewriting only the chunks in which any change.
 
+    update("corrected-days.nc", "cube.zarr")
     update("corrected.nc", "map.zarr", region={"y": slice(600, 640), "x": slice(1000, 1050)})
     """
     with Session(storage_options, progress) as session:

@@ -161,7 +161,7 @@ def as_dataset(data: xr.Dataset | xr.DataArray) -> xr.Dataset:
 
 
 def loaded(variable: xr.Variable) -> xr.Variable:
-    """Dask computes on the calling thread, whose memory the plan has counted, unless the user has chosen a scheduler."""
+    """Dask computes on the calling thread, whose memory the plan counts, unless the user has chosen a scheduler."""
     dask = sys.modules.get("dask")
     if dask and dask.is_dask_collection(variable) and dask.config.get("scheduler", None) is None:
         return variable.compute(scheduler="synchronous")

@@ -115,6 +115,7 @@ class EditOptions(VerifyOptions, total=False):
     reader: Literal["auto", "library"] | None
     dry_run: bool
     reread: bool
+    """Compare every file with the store, also those that it has taken before and that have not changed since."""
     abandon: bool
     no_sync: bool
 
@@ -125,12 +126,14 @@ class AppendOptions(EditOptions, total=False):
     replace: bool
     """Also replace the steps that the store has with other values."""
     allow_repeats: bool
+    """Where steps have no label, append files even if the store has files of their names."""
 
 
 class UpdateOptions(EditOptions, total=False):
     """For `update`."""
 
     region: Ranges | None
+    """Only these indices of the store. Without it, the coordinates of the source say where its values go."""
 
 
 class SyncOptions(StoreOptions, total=False):
