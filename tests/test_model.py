@@ -188,7 +188,8 @@ class World:
         if not found or self.place.get(".zarrsmith/change.json"):
             return {}
         day, value = self.chance.choice(sorted(found)), next(self.numbers)
-        zarr.open_array(self.place.location, path="v", mode="r+", **self.place.options)[sorted(found).index(day)] = value
+        array = zarr.open_array(self.place.location, path="v", mode="r+", **self.place.options)
+        array[sorted(found).index(day)] = value
         self.model[day] = {value}
         self.seen["edit"] += 1
         return {day: {value}}
