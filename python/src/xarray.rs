@@ -143,7 +143,6 @@ impl XarraySource {
                 .ok_or_else(|| PyValueError::new_err("a variable has a type without a Zarr form"))?,
             unsupported,
             notes,
-            ..Dataset::default()
         };
         let supplier = Arc::new(Supplier { object: object.clone().unbind(), raised: OnceLock::new() });
         Ok(Self { location: object.getattr("location")?.extract()?, dataset, variables, supplier })

@@ -151,7 +151,6 @@ impl ConvertRequest {
             dry_run: self.dry_run,
             verify: self.verify,
             no_sync: self.no_sync,
-            ..ConvertOptions::default()
         })
     }
 }

@@ -89,7 +89,6 @@ impl EditRequest {
             abandon: self.abandon,
             dry_run: self.dry_run,
             no_sync: self.no_sync,
-            ..EditOptions::default()
         };
         let destination =
             Destination::open(&self.destination, &self.input.buckets.for_destination(context)?)?;
@@ -122,7 +121,7 @@ impl Request for UpdateRequest {
 
     fn run(&self, context: &Context<'_>) -> Result<EditReport> {
         self.edit.apply(context, |sources, destination, edit| {
-            let options = UpdateOptions { edit, region: self.region.clone(), ..UpdateOptions::default() };
+            let options = UpdateOptions { edit, region: self.region.clone() };
             update(sources, destination, &options, context.observer)
         })
     }
