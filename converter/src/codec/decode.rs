@@ -58,6 +58,18 @@ impl BytesCodec {
         }
     }
 
+    /// The decoded length that `input` declares, for the codecs that record one. Damage can make it anything.
+    pub fn declared_length(self, input: &[u8]) -> Option<u64> {
+        let word = |bytes: Option<&[u8; 4]>| bytes.map(|it| u64::from(u32::from_le_bytes(*it)));
+        match self {
+            Self::Blosc => word(input.get(4..)?.first_chunk()),
+            Self::Lz4 => word(input.first_chunk()),
+            Self::Gzip => word(input.last_chunk()),
+            Self::Zstd => zstd::declared_length(input),
+            _ => None,
+        }
+    }
+
     fn decode(self, input: &[u8], out: &mut Vec<u8>, limit: usize) -> Decoded<Output> {
         let length = match self {
             Self::Blosc => blosc::decompress(input, out, limit).map_err(|it| format!("Blosc: {it}"))?,

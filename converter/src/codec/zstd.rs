@@ -110,11 +110,16 @@ pub fn decompress_exact(input: &[u8], out: &mut [u8]) -> Decoded<()> {
     }
 }
 
+/// The length that the first frame of `input` declares, if any.
+pub fn declared_length(input: &[u8]) -> Option<u64> {
+    zstd_safe::get_frame_content_size(input).ok()?
+}
+
 /// Decompresses frames of up to `limit` bytes in all into the start of `out`, and gives the length.
 pub fn decompress(input: &[u8], out: &mut Vec<u8>, limit: usize) -> Decoded<usize> {
     let is_one_frame = zstd_safe::find_frame_compressed_size(input) == Ok(input.len());
-    match zstd_safe::get_frame_content_size(input) {
-        Ok(Some(length)) if is_one_frame => {
+    match declared_length(input) {
+        Some(length) if is_one_frame => {
             decompress_exact(input, declared(out, length, limit)?).map(|()| length as usize)
         }
         _ => undeclared(input, out, limit, |out| try_decompress(input, out)),
