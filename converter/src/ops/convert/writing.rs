@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Conversion, ConvertReport};
 use crate::engine::{Drain, Engine, Observer, Output, ScratchSpace};
+use crate::ops::edit::receipts;
 use crate::ops::verify;
 use crate::plan::Plan;
 use crate::source::Source;
@@ -124,6 +125,9 @@ impl Conversion<'_> {
         report.objects = report.arrays.iter().map(|array| array.objects).sum();
         report.stored_bytes = report.arrays.iter().map(|array| array.stored_bytes).sum();
         report.precision = self.source.losses();
+        let chunks = receipts::Totals { objects: report.objects, bytes: report.stored_bytes.unwrap_or(0) };
+        let (selection, stored) = (&self.provenance.selection, self.source.dataset());
+        receipts::record_conversion(&**journal.store(), &*self.original, selection, stored, chunks)?;
         self.write_manifest(journal, observer)
             .and_then(|()| transaction.describe(&self.documents.nodes, &self.documents.root))
             .inspect_err(|error| journal.settle(error))?;
