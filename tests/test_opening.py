@@ -1,5 +1,6 @@
-"""Opening a file keeps to the memory budget, and tells a store nothing about this machine."""
+"""Opening a file happens once, keeps to the memory budget, and tells a store nothing about this machine."""
 
+import fcntl
 import re
 
 import h5py
@@ -36,6 +37,19 @@ def test_metadata_past_the_budget_is_refused_with_one_that_holds(source, store, 
     advised = int(re.search(r"--memory (\d+)MiB", report["error"])[1])
     report, peak = metered("convert", source, store, "--no-sync", "--memory", f"{advised}MiB")
     assert max(peak, report["peak_memory_bytes"]) <= advised * MIB
+
+
+def test_a_part_of_a_plan_parses_nothing(zarrsmith, tmp_path, source, store):
+    with h5py.File(source, "w") as file:
+        file.create_dataset("v", data=np.arange(100), chunks=(7,), compression="gzip")
+    zarrsmith.run("plan", source, store, "--out", tmp_path / "plan", "--parts", 1, "--no-sync")
+    with source.open() as file:
+        # HDF5 refuses a file that is locked.
+        fcntl.flock(file, fcntl.LOCK_EX)
+        assert "in use" in zarrsmith.fails("inspect", source)
+        zarrsmith.run("run", tmp_path / "plan", "--stage", 0, "--part", "0/1")
+    zarrsmith.run("finish", tmp_path / "plan")
+    assert zarr.open_array(store / "v")[:].tolist() == list(range(100))
 
 
 def virtual(file, name, target):
