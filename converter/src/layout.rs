@@ -25,7 +25,7 @@ pub use spec::{Extent, Shape, ShapeSpec};
 pub use uneven::Divide;
 pub use warnings::most_sensible_objects;
 
-pub use crate::model::compression::{Codec, Compressor, Packer, Shuffle};
+pub use crate::model::compression::{Codec, Packer, Shuffle};
 use crate::model::geometry::volume;
 pub use crate::model::geometry::{Batches, Cuts, Grid, MOST_LENGTHS, Rectilinear, Region, Written, div_ceil};
 use crate::{Error, Result};

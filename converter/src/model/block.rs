@@ -9,7 +9,7 @@ use std::sync::{PoisonError, RwLock};
 
 pub use kernels::{Arrangement, fill, is_filled_with, strides, swap};
 pub use planes::{shuffle, unshuffle};
-pub use window::{Window, Windows};
+pub use window::Window;
 
 use crate::model::geometry::Region;
 
