@@ -13,7 +13,7 @@ use super::write::{self, NodeDocuments, sibling_order};
 use super::{ATTRIBUTES, CONSOLIDATED, COPIES, Document, Documents, Tree, fetch, json};
 use crate::Result;
 use crate::error::Place;
-use crate::layout::{Layout, ZarrFormat};
+use crate::layout::{Layout, Rectilinear, ZarrFormat};
 use crate::model::{Array, Attribute, Dataset, Finding, Group, ancestors, join_path, shown, split_path};
 use crate::store::Store;
 use crate::zarr::keys::{ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA};
@@ -141,12 +141,12 @@ impl MetadataEditor {
         Ok(())
     }
 
-    /// Gives the array in `folder` a new shape and, in v3, perhaps a new `chunk_grid`.
-    pub fn set_shape(&mut self, folder: &str, shape: &[u64], chunk_grid: Option<&Value>) {
+    /// Gives the array in `folder` a new shape and, in v3, perhaps a longer `grid`.
+    pub fn set_shape(&mut self, folder: &str, shape: &[u64], grid: Option<&Rectilinear>) {
         let name = if self.format == ZarrFormat::V2 { ZARRAY } else { ZARR_JSON };
         if let Some(document) = self.edit(&join_path(folder, name)) {
             document.set("shape", shape);
-            chunk_grid.into_iter().for_each(|grid| document.set("chunk_grid", grid));
+            grid.into_iter().for_each(|grid| document.set("chunk_grid", &super::grid::rectilinear(grid)));
         }
     }
 
