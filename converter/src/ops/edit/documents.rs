@@ -12,8 +12,7 @@ pub(super) fn editing_bytes(size: &MetadataSize) -> u64 {
 
 impl Edit<'_> {
     fn set_shape(&self, editor: &mut MetadataEditor, folder: &str, shape: &[u64]) {
-        let grid = self.intent.grids.get(folder).map(|grid| serde_json::json!(grid.document()));
-        editor.set_shape(folder, shape, grid.as_ref());
+        editor.set_shape(folder, shape, self.intent.grids.get(folder));
     }
 
     /// The documents of the array in `folder` as they will be with `shape`.
