@@ -119,6 +119,13 @@ def test_sync_repairs_its_destination_and_asks_before_it_loses_anything(zarrsmit
     assert_same_bytes(*twins)
 
 
+def test_chunks_behind_a_link_to_nothing_are_not_taken_for_omitted(zarrsmith, twins):
+    shutil.rmtree(twins[0] / "t2m/c/1")
+    (twins[0] / "t2m/c/1").symlink_to("unmounted")
+    assert "t2m/c/1: is a link to nothing" in zarrsmith.fails("sync", *twins, "--ignore-manifest")
+    assert "t2m/c/1: is a link to nothing" in zarrsmith.fails("manifest", twins[0], "--overwrite")
+
+
 def test_swapped_arguments_spare_the_newer_store(zarrsmith, twins, tmp_path):
     zarrsmith.run("append", write_days(tmp_path / "day.nc", [7]), twins[0], "--no-sync")
     zarrsmith.convert("day.nc", "rain.zarr", "--vars", "rain")

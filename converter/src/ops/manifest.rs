@@ -10,7 +10,7 @@ use crate::transaction::{ChangeKind, Destination, Intent, Purpose, Record, Trans
 use crate::zarr::keys::{ARRAY_DOCUMENTS, GROUP_DOCUMENTS};
 use crate::zarr::manifest::{
     Allowance, ArrayManifest, Discrepancy, HEAD, HashKind, OUTLINE, ObjectCheck, Outline, Totals, Trust,
-    fetch_documents,
+    fetch_documents, require_no_link_to_nothing,
 };
 use crate::zarr::objects::Hierarchy;
 use crate::{Resources, Result, lock};
@@ -68,6 +68,7 @@ pub fn adopt(
                 "Check the store with `zarrsmith verify`, or pass --overwrite to accept what it holds now.";
             return Err(destination.refusal(format!("{} has a manifest already", shown(path)), remedy));
         }
+        require_no_link_to_nothing(&**store, path)?;
         begin(path).map(drop)
     })?;
     transaction.announce(Record::Manifest(Intent::default()))?;

@@ -220,17 +220,21 @@ impl StoredArray {
         scratch: &mut Scratch,
         visit: &mut Visit<'_>,
     ) -> Result<()> {
-        let (objects, chunks) = (&self.metadata.objects, self.metadata.chunk_grid());
-        let mut take = |key: &str, chunk: &[u64], bytes: Option<&[u8]>| {
+        let chunks = self.metadata.chunk_grid();
+        self.fetch_chunks(region, state, &mut |key, chunk, bytes| {
             self.require_recorded(state, key, chunk, bytes)?;
             self.deliver(key, &chunks.cell(chunk), bytes, scratch, visit)
-        };
-        let cells = objects.cells(region);
+        })
+    }
+
+    /// Fetches every chunk that holds part of `region`.
+    fn fetch_chunks(&self, region: &Region, state: &ReaderState, take: &mut Take<'_>) -> Result<()> {
+        let cells = self.metadata.objects.cells(region);
         if let Some(sharding) = &self.metadata.sharding {
-            let wanted = chunks.cells(region);
+            let wanted = self.metadata.chunk_grid().cells(region);
             return cells
                 .indices()
-                .try_for_each(|it| self.fetch_from_shard(sharding, &it, &wanted, state, &mut take));
+                .try_for_each(|it| self.fetch_from_shard(sharding, &it, &wanted, state, take));
         }
         let mut indices = cells.indices().peekable();
         while indices.peek().is_some() {

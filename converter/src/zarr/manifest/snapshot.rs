@@ -7,7 +7,7 @@ use super::format::HEAD;
 use super::outline::absent;
 use super::{
     Allowance, ArrayManifest, CheckedVersions, Discrepancy, Document, HashKind, Headed, ObjectCheck, Outline,
-    Overlay, Trust, changed_by_others, fetch_documents,
+    Overlay, Trust, changed_by_others, fetch_documents, require_no_link_to_nothing,
 };
 use crate::engine::Lane;
 use crate::error::Place;
@@ -78,6 +78,7 @@ impl Snapshot {
         let check = ObjectCheck { trust, beyond: &[], room: allowance.share_of(arrays.len()) };
         allowance.observer.start("checking", 0);
         allowance.each(arrays, |path, lane| {
+            require_no_link_to_nothing(&*snapshot.store, path)?;
             match scrutiny.refuses_changes && snapshot.recorded.has_array(path) {
                 true => snapshot.require_as_recorded(path, check, lane),
                 false => snapshot.correct(path, check, lane),

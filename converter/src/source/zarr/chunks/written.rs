@@ -1,12 +1,12 @@
 //! Tells which objects of a sparse array exist, so that the others need not be asked for.
 
 use std::ops::ControlFlow;
-use std::path::Path;
 
 use super::StoredArray;
 use crate::Result;
 use crate::layout::{Region, Written};
 use crate::model::split_path;
+use crate::zarr::manifest::require_no_link_to_nothing;
 use crate::zarr::metadata::if_listable;
 
 /// Their positions take 8 MiB.
@@ -31,7 +31,10 @@ impl StoredArray {
                 && Written::is_worth_listing(positions.len() as u64, all.volume());
             if is_usable { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
-        if if_listable(listing)?.is_none() || !is_usable || self.has_link_to_nothing() {
+        if if_listable(listing)?.is_none()
+            || !is_usable
+            || require_no_link_to_nothing(&*self.store, &self.folder).is_err()
+        {
             return Ok(None);
         }
         // An object that is lost must be read, so that it stops the run.
@@ -53,12 +56,5 @@ impl StoredArray {
         positions.dedup();
         let objects = positions.into_iter().map(|position| all.index_at(position));
         Ok(Written::of_chunks(&metadata.objects, &metadata.shape, objects, self.fill()))
-    }
-
-    /// A listing passes over those.
-    fn has_link_to_nothing(&self) -> bool {
-        let folder = Path::new(&self.store.location()).join(&self.folder);
-        folder.is_dir()
-            && walkdir::WalkDir::new(folder).follow_links(true).into_iter().any(|entry| entry.is_err())
     }
 }
