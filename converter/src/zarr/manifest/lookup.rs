@@ -18,11 +18,14 @@ const PAGE_BYTES: u64 = 256;
 /// For each chunk that a page records, its position in the page and the start of its hash. It is sorted.
 type Table = Arc<[(u64, u64)]>;
 
+/// Empty until its page is fetched.
+type Slot = Arc<Mutex<Option<Table>>>;
+
 /// The recorded hashes of an array's chunks.
 pub struct ChunkHashes {
     manifest: ArrayManifest,
     /// The tables of the pages that were asked for, and their size. Threads that want one page wait for one fetch.
-    cache: Mutex<(HashMap<Index, Arc<Mutex<Option<Table>>>>, u64)>,
+    cache: Mutex<(HashMap<Index, Slot>, u64)>,
 }
 
 /// 64 bits tell damage and edits from the original. Whoever could forge a chunk could rewrite the manifest too.
