@@ -73,20 +73,21 @@ pub use transform::pyramid::{LevelCount, Method, Tile};
 pub use zarr::manifest::HashKind;
 
 // Reports.
+pub use model::Joining;
 pub use ops::append::AppendReport;
-pub use ops::cluster::{PartReport, PlanReport};
+pub use ops::cluster::{PartReport, PlanReport, StageReport};
 pub use ops::convert::{ArrayReport, ConvertReport};
 pub use ops::diff::{ArrayDiff, ChunkRange, DiffKind, DiffReport, MetadataDiff};
-pub use ops::edit::{EditReport, Outcome};
-pub use ops::inspect::{ArraySummary, Inspection};
+pub use ops::edit::{ArrayEdit, EditReport, Outcome};
+pub use ops::inspect::{ArraySummary, GroupSummary, Inspection};
 pub use ops::manifest::AdoptReport;
 pub use ops::sync::SyncReport;
-pub use ops::verify::VerifyReport;
+pub use ops::verify::{Difference, VerifyReport};
 pub use request::{FinishReport, Planned, Report, RunReport, StoreDiff, Verification};
 pub use transform::coordinate::Extent;
 pub use transform::precision::Loss;
 pub use transform::pyramid::Pyramid;
-pub use zarr::manifest::StoreReport;
+pub use zarr::manifest::{Fault, FaultKind, StoreReport};
 
 // Errors.
 pub use error::{Error, ErrorKind, Result};
