@@ -146,11 +146,6 @@ impl ZarrSource {
         self.tree.nodes()
     }
 
-    /// The `chunk_grid` of the v3 array in `folder`.
-    pub(crate) fn grid_document(&self, folder: &str) -> Option<Value> {
-        self.tree.chunk_grid(folder)
-    }
-
     /// Whether netCDF-C wrote the store.
     pub(crate) fn has_nczarr_records(&self) -> bool {
         self.tree.has_nczarr_records()
