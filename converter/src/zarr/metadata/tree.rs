@@ -251,11 +251,6 @@ impl Tree {
         self.nodes.iter().map(|(folder, node)| (folder.as_str(), node.is_array))
     }
 
-    /// The `chunk_grid` of the v3 array in `folder`.
-    pub fn chunk_grid(&self, folder: &str) -> Option<Value> {
-        Some(self.nodes.get(folder)?.field("chunk_grid")).filter(|it| !it.is_null())
-    }
-
     /// Goes on as if the array in `folder` had this grid.
     pub fn set_chunk_grid(&mut self, folder: &str, grid: &Rectilinear) {
         self.nodes
