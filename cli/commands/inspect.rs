@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use serde_json::{Map, Value};
 use zarrsmith_converter::{
     ArraySummary, InspectRequest, Inspection, Result, ancestors, grid_labels, split_path,
 };
@@ -61,22 +60,17 @@ fn row(array: &ArraySummary) -> Vec<String> {
 fn tree(found: &Inspection, with_attributes: bool) -> String {
     let mut members: HashMap<_, Vec<_>> = HashMap::new();
     found.arrays.iter().for_each(|array| members.entry(split_path(&array.path).0).or_default().push(array));
-    let none = Map::new();
-    let mut rows = vec![(
-        headings(&["name", "type", "shape", "chunks", "shards", "filters", "size", "stored", "objects"]),
-        &none,
-    )];
+    let columns =
+        headings(&["name", "type", "shape", "chunks", "shards", "filters", "size", "stored", "objects"]);
+    let (mut rows, mut attributes) = (vec![columns], vec![None]);
     for group in &found.groups {
-        rows.push((vec![indented(&group.path) + "/"], &group.attributes));
-        rows.extend(
-            members
-                .remove(group.path.as_str())
-                .into_iter()
-                .flatten()
-                .map(|array| (row(array), &array.attributes)),
-        );
+        rows.push(vec![indented(&group.path) + "/"]);
+        attributes.push(Some(&group.attributes));
+        for array in members.remove(group.path.as_str()).into_iter().flatten() {
+            rows.push(row(array));
+            attributes.push(Some(&array.attributes));
+        }
     }
-    let (rows, attributes): (Vec<Vec<String>>, Vec<&Map<String, Value>>) = rows.into_iter().unzip();
     let rows: Vec<Vec<_>> =
         rows.iter().map(|row| row.iter().map(|cell| cell.replace('\n', "\\n")).collect()).collect();
     let mut text = format!("{} ({})\n\n", found.source, found.format);
@@ -85,8 +79,9 @@ fn tree(found: &Inspection, with_attributes: bool) -> String {
         text += &format!("{line}\n");
         text.extend(
             attributes
-                .iter()
                 .filter(|_| with_attributes)
+                .into_iter()
+                .flat_map(|it| it.iter())
                 .map(|(name, value)| format!("{indent}{name} = {value}\n")),
         );
     }

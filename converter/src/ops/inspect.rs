@@ -1,7 +1,7 @@
 //! What a source holds, for people and for scripts.
 
-use serde::Serialize;
-use serde_json::{Map, Value};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
 
 use crate::Result;
 use crate::model::{Array, Attributes, DataType, FILL_VALUE, Finding, Storage};
@@ -26,7 +26,7 @@ pub struct Inspection {
 #[derive(Clone, Debug, Serialize)]
 pub struct GroupSummary {
     pub path: String,
-    pub attributes: Map<String, Value>,
+    pub attributes: AttributeValues,
 }
 
 /// One array.
@@ -44,30 +44,43 @@ pub struct ArraySummary {
     pub storage: Storage,
     /// The path that a conversion would read it by.
     pub reader: ReadPath,
-    pub attributes: Map<String, Value>,
+    pub attributes: AttributeValues,
+}
+
+/// The attributes of a node, as a map from names to values. It shares them with the source, as they can be large.
+#[derive(Clone, Debug)]
+pub struct AttributeValues {
+    attributes: Attributes,
+    fill_value: Option<Value>,
+}
+
+impl AttributeValues {
+    /// Each name with its value, in the source's order, and then `_FillValue`.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
+        let own = self.attributes.iter().map(|(name, it)| (name.as_str(), &it.value));
+        let own = own.filter(|(name, _)| *name != FILL_VALUE || self.fill_value.is_none());
+        own.chain(self.fill_value.iter().map(|it| (FILL_VALUE, it)))
+    }
+}
+
+impl Serialize for AttributeValues {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(self.iter())
+    }
 }
 
 /// Describes every node of `source`.
-///
-/// ```no_run
-/// use zarrsmith_converter::{inspect, source};
-///
-/// for array in inspect(&*source::open("sst.nc".as_ref())?)?.arrays {
-///     println!("{} {:?} {}", array.path, array.shape, array.dtype);
-/// }
-/// # Ok::<(), zarrsmith_converter::Error>(())
-/// ```
 pub fn inspect(source: &dyn Source) -> Result<Inspection> {
     let counted = source.count_objects()?;
     let dataset = source.dataset();
-    let values = |attributes: &Attributes| -> Map<_, _> {
-        attributes.iter().map(|(name, it)| (name.clone(), it.value.clone())).collect()
-    };
+    let values =
+        |attributes: &Attributes, fill_value| AttributeValues { attributes: attributes.clone(), fill_value };
     let summary = |(index, array): (usize, &Array)| {
-        let mut attributes = values(&array.attributes);
-        if let (Some(mask), DataType::Number(scalar)) = (&array.mask, &array.data_type) {
-            attributes.insert(FILL_VALUE.into(), scalar.to_json(mask));
-        }
+        let fill_value = match (&array.mask, &array.data_type) {
+            (Some(mask), DataType::Number(scalar)) => Some(scalar.to_json(mask)),
+            _ => None,
+        };
+        let attributes = values(&array.attributes, fill_value);
         let mut storage = array.storage.clone();
         if let Some(counted) = &counted {
             (storage.objects, storage.stored_bytes) = counted[index];
@@ -90,7 +103,7 @@ pub fn inspect(source: &dyn Source) -> Result<Inspection> {
         groups: dataset
             .groups
             .iter()
-            .map(|it| GroupSummary { path: it.path.clone(), attributes: values(&it.attributes) })
+            .map(|it| GroupSummary { path: it.path.clone(), attributes: values(&it.attributes, None) })
             .collect(),
         arrays: dataset.arrays.iter().enumerate().map(summary).collect(),
         coordinates: extents(source),
