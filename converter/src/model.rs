@@ -37,7 +37,7 @@ pub(crate) use number::nearest_half;
 pub use per_variable::PerVariable;
 pub use recode::Recoder;
 pub use reshaping::{AttributeChange, FloatType, Rename, Reshaping, ValueRange, ValueRanges, WrapLon};
-pub use selection::{IndexRange, Origin, Selection};
+pub use selection::{IndexRange, Selection};
 use serde::{Deserialize, Serialize};
 pub use time::TimeUnits;
 

@@ -33,7 +33,7 @@ impl Array {
             let moved = self.add_missing_values(&fill);
             let home = if moved { MISSING_VALUE } else { SOURCE_FILL_VALUE };
             let reason = format!("_FillValue {} is no single {}; kept in {home}", fill.value, self.data_type);
-            notes.push(Finding::new(&self.path, reason));
+            notes.push(Finding::remark(&self.path, reason));
             if moved {
                 return;
             }

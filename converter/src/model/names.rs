@@ -52,13 +52,13 @@ impl Renamer {
             }
             let original = attributes.entry(ORIGINAL_NAME.into()).or_insert_with(|| Attribute::untyped(name));
             let reason = format!("renamed from {}, which a Zarr store cannot hold", original.value);
-            self.notes.push(Finding::new(&join_path(new_parent, &new_name), reason));
+            self.notes.push(Finding::remark(&join_path(new_parent, &new_name), reason));
         }
         let new_path = join_path(new_parent, &new_name);
         if new_name.starts_with("__") {
             let reason =
                 "Zarr v3 reserves names that start with __; kept, as AnnData and xarray look for them";
-            self.notes.push(Finding::new(&new_path, reason));
+            self.notes.push(Finding::remark(&new_path, reason));
         }
         if let Some(twin) = self.folded.insert(new_path.to_lowercase(), new_path.clone()) {
             let reason =

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{Array, Attributes, Dataset, ancestors, join_path, split_path};
 
 /// Attributes by which a variable names those that place it. From `mesh` on they are UGRID's.
-pub const PLACING: [&str; 26] = [
+pub const PLACING: [&str; 31] = [
     "coordinates",
     "bounds",
     "climatology",
@@ -30,6 +30,11 @@ pub const PLACING: [&str; 26] = [
     "face_edge_connectivity",
     "face_face_connectivity",
     "edge_face_connectivity",
+    "edge_edge_connectivity",
+    "node_node_connectivity",
+    "node_edge_connectivity",
+    "node_face_connectivity",
+    "volume_edge_connectivity",
     "volume_face_connectivity",
     "volume_volume_connectivity",
 ];

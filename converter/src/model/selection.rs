@@ -31,12 +31,11 @@ pub struct IndexRange {
     pub stop: Option<i64>,
 }
 
-/// Where a selected array lies in the source.
+/// Which array of the source a selected one is.
 #[derive(Clone, Debug)]
-pub struct Origin {
+pub struct SelectedArray {
     /// The index of the source's array.
     pub array: usize,
-    pub offset: Vec<u64>,
 }
 
 impl FromStr for IndexRange {
@@ -75,8 +74,9 @@ impl IndexRange {
 }
 
 impl Selection {
-    /// The selected dataset, and where each of its arrays comes from.
-    pub fn apply(&self, source: &Dataset) -> Result<(Dataset, Vec<Origin>)> {
+    /// The description of the selected part, and where each of its arrays comes from. What follows from the values
+    /// of ragged arrays is left to the view that reads them.
+    pub fn apply(&self, source: &Dataset) -> Result<(Dataset, Vec<SelectedArray>)> {
         let root = self.group.as_deref().unwrap_or_default().trim_matches('/');
         if !source.groups.iter().any(|group| group.path == root) {
             let known = source.groups.iter().skip(1).map(|group| group.path.as_str());
@@ -90,7 +90,7 @@ impl Selection {
         for (index, array) in source.arrays.iter().enumerate() {
             let Some(&path) = new_paths.get(array.path.as_str()) else { continue };
             let array = Array { path: path.to_owned(), ..array.clone() };
-            origins.push(Origin { array: index, offset: vec![0; array.shape.len()] });
+            origins.push(SelectedArray { array: index });
             dataset.arrays.push(array);
         }
         let parents: HashSet<_> = dataset.arrays.iter().flat_map(|array| ancestors(array.group())).collect();
@@ -109,16 +109,18 @@ impl Selection {
             let moved = |it: &Finding| {
                 let inside =
                     || chooser.relative(&it.path).filter(|path| chooser.wants(path) || kept.contains(*path));
-                Some(Finding::new(new_paths.get(it.path.as_str()).copied().or_else(inside)?, &it.reason))
+                let mut moved = it.clone();
+                moved.path = new_paths.get(it.path.as_str()).copied().or_else(inside)?.to_owned();
+                Some(moved)
             };
             all.iter().filter_map(moved).collect()
         };
         (dataset.unsupported, dataset.notes) = (findings(&source.unsupported), findings(&source.notes));
         self.check_ranges(&dataset)?;
-        for (array, origin) in dataset.arrays.iter_mut().zip(&mut origins) {
+        for array in &mut dataset.arrays {
             for axis in 0..array.shape.len() {
                 if let Some(indices) = self.indices(array, axis)? {
-                    (origin.offset[axis], array.shape[axis]) = (indices.start, indices.end - indices.start);
+                    array.shape[axis] = indices.end - indices.start;
                 }
             }
         }

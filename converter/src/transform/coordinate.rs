@@ -10,7 +10,7 @@ use crate::layout::{Grid, Region};
 use crate::machine::{MetadataSize, budget};
 use crate::model::block::{Block, Scratch, sized};
 use crate::model::references::Lookup;
-use crate::model::{Array, DataType, Encoding, ancestors, cf, unpadded, volume};
+use crate::model::{Array, DataType, Encoding, ancestors, cf, split_path, unpadded, volume};
 use crate::source::{ReadPath, Source};
 
 /// How many elements are read at a time, unless one chunk has more.
@@ -40,9 +40,14 @@ pub struct Extent {
 impl fmt::Display for Extent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let units = self.units.as_ref().map(|it| format!(" {it}")).unwrap_or_default();
-        match self.length {
-            1 => write!(f, "{}: {}{units}", self.path, self.first),
-            length => write!(f, "{}: {} to {}{units} ({length} values)", self.path, self.first, self.last),
+        let Self { path, dimension, length, first, last, .. } = self;
+        match length {
+            1 => write!(f, "{path}: {first}{units}"),
+            _ if dimension.as_deref() == Some(split_path(path).1) => {
+                write!(f, "{path}: {first} to {last}{units} ({length} values)")
+            }
+            // Stations and observations are in no order, so these need not be the outermost.
+            _ => write!(f, "{path}: first {first}, last {last}{units} ({length} values)"),
         }
     }
 }

@@ -94,6 +94,10 @@ impl Derived {
                     (DataType::Number(scalar), Some(fill)) => scalar.encode(fill),
                     _ => None,
                 };
+                let masks_fill = provenance.pyramid.as_ref().is_some_and(|it| it.masked.contains(path));
+                if masks_fill && level_array.reduction.is_some() {
+                    array.mask = array.mask.take().or(array.storage.fill.clone());
+                }
                 if level_array.reduction.is_some() || provenance.precision.contains_key(path) {
                     array.storage.no_copy = Some("its values are computed".into());
                 }

@@ -83,6 +83,9 @@ pub struct Pyramid {
     /// The arrays that lie on no map, though a dimension of theirs has the name of a halved one.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub apart: BTreeSet<String>,
+    /// The packed arrays whose coarser levels mask the fill of their storage, which would unpack to a plausible value.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub masked: BTreeSet<String>,
 }
 
 impl FromStr for LevelCount {

@@ -44,11 +44,6 @@ impl Reshaper {
         Self { reshaping, root: group.unwrap_or_default().trim_matches('/').into(), seen: Mutex::default() }
     }
 
-    /// What is asked of each file.
-    pub fn reshaping(&self) -> &Reshaping {
-        &self.reshaping
-    }
-
     /// `file` after `--rename`, `--attr` and `--unpack`.
     pub fn before_labels(&self, file: Arc<dyn Source>) -> Result<Arc<dyn Source>> {
         let Reshaping { rename, attr, unpack, .. } = &self.reshaping;

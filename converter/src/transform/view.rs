@@ -11,7 +11,7 @@ mod links;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub(super) use computed::{Computation, Input};
+pub(super) use computed::{Batch, Computation};
 pub(super) use dimensions::{Dimensions, Kept};
 use gather::GatheringReader;
 pub(super) use indices::Indices;

@@ -99,7 +99,7 @@ impl Budget {
             ),
             Self::Absolute(error) => {
                 let power_of_two = f64::from_bits(error.to_bits() >> DOUBLE_BITS << DOUBLE_BITS);
-                Rule::Step((2.0 * power_of_two).min(LARGEST_STEP))
+                Rule::MultipleOf((2.0 * power_of_two).min(LARGEST_STEP))
             }
         }
     }
@@ -121,7 +121,7 @@ pub enum Rule {
     /// To this many mantissa bits.
     Bits(u32),
     /// To multiples of this power of two, which keeps as many bits of each value as its size calls for.
-    Step(f64),
+    MultipleOf(f64),
 }
 
 impl Rule {
@@ -136,7 +136,7 @@ impl Rule {
                 let half = (1_u64 << (dropped - 1)).wrapping_sub(1).wrapping_add(pattern >> dropped & 1);
                 f64::from_bits(pattern.wrapping_add(half) >> dropped << dropped)
             }
-            Self::Step(step) => {
+            Self::MultipleOf(step) => {
                 // Doubles from here on are a step or more apart, so the addition does the rounding.
                 let coarse = step * (1_u64 << DOUBLE_BITS) as f64;
                 // Adding zero leaves no negative zeros, whose signs would only be noise.
@@ -161,7 +161,7 @@ mod tests {
         let rule = |text: &str| text.parse::<Budget>().unwrap().rule();
         assert_eq!(
             [rule("abs=0.01"), rule("abs=0.5"), rule("abs=3")],
-            [1.0 / 64.0, 1.0, 4.0].map(Rule::Step)
+            [1.0 / 64.0, 1.0, 4.0].map(Rule::MultipleOf)
         );
         assert_eq!([rule("rel=0.001"), rule(" REL = 25% "), rule("rel=1e-30")], [9, 1, 52].map(Rule::Bits));
         for text in ["abs=0", "abs=-1", "abs=nan", "abs=inf", "rel=1", "bits=53", "bits=1.5", "10", ""] {

@@ -132,7 +132,7 @@ impl Rounder {
         let errors = *lock(&self.errors);
         let (kept_bits, step) = match self.budget.rule() {
             Rule::Bits(bits) => (Some(bits), None),
-            Rule::Step(step) => (None, Some(step)),
+            Rule::MultipleOf(step) => (None, Some(step)),
         };
         Loss {
             path: self.path.clone(),

@@ -40,6 +40,7 @@ impl PyramidOptions {
             methods: BTreeMap::new(),
             circular: BTreeSet::new(),
             apart: apart(dataset, &maps),
+            masked: BTreeSet::new(),
         };
         self.choose_methods(source, &mut pyramid)?;
         let is_left_out = |it: &&Array| pyramid.levels > 1 && pyramid.leaves_out(it);
@@ -97,6 +98,11 @@ impl PyramidOptions {
                 continue;
             }
             pyramid.methods.insert(array.path.clone(), method);
+            let hides_fill =
+                Encoding::of(array, None).is_some_and(|it| it.missing.is_empty() && it.unwritten.is_some());
+            if hides_fill && cf::is_packed(array) && !is_placing {
+                pyramid.masked.insert(array.path.clone());
+            }
             // Jumps are looked for in level 0 only. At coarse levels, true neighbours can be half a turn apart.
             let is_circular = cf::may_be_longitude(array)
                 && match method {

@@ -9,7 +9,7 @@ use crate::model::{Array, Encoding, cf};
 const TURN: f64 = 360.0;
 
 /// A box of one level, and the box of the next that is to be computed from it.
-pub struct Piece<'a> {
+pub struct Halving<'a> {
     pub from: &'a Region,
     pub to: &'a Region,
     /// The axes that are halved.
@@ -18,8 +18,8 @@ pub struct Piece<'a> {
     pub input: &'a [u8],
 }
 
-/// Writes the elements of a piece, in C order.
-pub type Kernel = Box<dyn Fn(&Piece<'_>, &mut [u8]) + Send + Sync>;
+/// Writes the elements of a halving, in C order.
+pub type Kernel = Box<dyn Fn(&Halving<'_>, &mut [u8]) + Send + Sync>;
 
 /// The size of the elements that `method` makes of those of `parent`. Whole-number coordinates become doubles.
 pub fn output_size(parent: &Array, method: Method) -> usize {
@@ -33,7 +33,7 @@ pub fn output_size(parent: &Array, method: Method) -> usize {
 pub fn kernel(parent: &Array, reduction: &Reduction) -> Kernel {
     let size = parent.data_type.size();
     match (reduction.method, Encoding::of(parent, None)) {
-        (Method::Nearest, _) | (_, None) => Box::new(move |piece, output| nearest(piece, size, output)),
+        (Method::Nearest, _) | (_, None) => Box::new(move |halving, output| nearest(halving, size, output)),
         (Method::Centres | Method::Edges, Some(Encoding { scalar, packing, .. })) => {
             with_element!(scalar, T => match scalar.is_float() {
                 true => along_axis::<T, T>(parent, packing, reduction),
@@ -46,7 +46,7 @@ pub fn kernel(parent: &Array, reduction: &Reduction) -> Kernel {
     }
 }
 
-impl Piece<'_> {
+impl Halving<'_> {
     /// Visits each row of `output` with the one, two or four rows of the input that lie in it.
     fn for_each_row(&self, size: usize, output: &mut [u8], mut visit: impl FnMut(&[&[u8]], &mut [u8])) {
         let (last, strides) = (self.to.shape.len() - 1, strides(&self.from.shape, size));
@@ -75,9 +75,9 @@ impl Piece<'_> {
     }
 }
 
-fn nearest(piece: &Piece<'_>, size: usize, output: &mut [u8]) {
-    piece.for_each_row(size, output, |rows, row| {
-        for (element, cells) in row.chunks_exact_mut(size).zip(rows[0].chunks(size * piece.width())) {
+fn nearest(halving: &Halving<'_>, size: usize, output: &mut [u8]) {
+    halving.for_each_row(size, output, |rows, row| {
+        for (element, cells) in row.chunks_exact_mut(size).zip(rows[0].chunks(size * halving.width())) {
             element.copy_from_slice(&cells[..size]);
         }
     });
@@ -106,8 +106,8 @@ fn combining<T: Element>(
     blank: Option<T>,
     combine: impl Fn(&[T]) -> T + Send + Sync + 'static,
 ) -> Kernel {
-    Box::new(move |piece, output| {
-        let width = piece.width() * T::SIZE;
+    Box::new(move |halving, output| {
+        let width = halving.width() * T::SIZE;
         let of_any = |rows: &[&[u8]], start: usize| {
             let cells =
                 rows.iter().flat_map(|row| row[start..row.len().min(start + width)].chunks_exact(T::SIZE));
@@ -131,7 +131,7 @@ fn combining<T: Element>(
             // Opposite infinities give a NaN, whose bits differ between processors.
             if result.widen().is_nan() { T::nearest(f64::NAN) } else { result }
         };
-        piece.for_each_row(T::SIZE, output, |rows, row| {
+        halving.for_each_row(T::SIZE, output, |rows, row| {
             let mut done = 0;
             if let ([upper, lower], true) = (rows, width > T::SIZE) {
                 let squares = upper.chunks_exact(2 * T::SIZE).zip(lower.chunks_exact(2 * T::SIZE));
@@ -187,13 +187,13 @@ fn along_axis<T: Element, U: Element>(parent: &Array, packing: (f64, f64), reduc
         true => (turned_to(other * scale + offset, value * scale + offset) - offset) / scale,
         false => value,
     };
-    Box::new(move |piece, output| {
-        let (start, end) = (piece.from.start[0], piece.from.start[0] + piece.from.shape[0]);
+    Box::new(move |halving, output| {
+        let (start, end) = (halving.from.start[0], halving.from.start[0] + halving.from.shape[0]);
         let cell = |index: u64| {
-            let bytes = &piece.input[(index - start) as usize * width * T::SIZE..];
+            let bytes = &halving.input[(index - start) as usize * width * T::SIZE..];
             [bytes, &bytes[(width - 1) * T::SIZE..]].map(T::read)
         };
-        for (index, elements) in (piece.to.start[0]..).zip(output.chunks_exact_mut(width * U::SIZE)) {
+        for (index, elements) in (halving.to.start[0]..).zip(output.chunks_exact_mut(width * U::SIZE)) {
             let is_last = 2 * index + 1 == end;
             let (own, other) =
                 (cell(2 * index), cell(if is_last { (2 * index).saturating_sub(1) } else { 2 * index + 1 }));

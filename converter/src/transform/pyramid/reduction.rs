@@ -1,7 +1,7 @@
 //! Reads one level by halving the level before, a few of its chunks at a time.
 
 use super::Method;
-use super::kernels::{self, Kernel, Piece};
+use super::kernels::{self, Halving, Kernel};
 use crate::Result;
 use crate::layout::{Cuts, Grid, Region, Written};
 use crate::model::block::{Arrangement, Block, Scratch, Window, sized};
@@ -120,7 +120,7 @@ impl ArrayReader for LevelReader {
             let input = sized(&mut buffer, from.volume() as usize * self.parent_size);
             self.stored.read(&mut Block::new(from.clone(), self.parent_size, input).window(), scratch)?;
             let output = sized(&mut scratch.front, to.volume() as usize * window.element_size());
-            (self.kernel)(&Piece { from: &from, to: &to, axes: &self.reduction.axes, input }, output);
+            (self.kernel)(&Halving { from: &from, to: &to, axes: &self.reduction.axes, input }, output);
             window.copy_from(output, &to, Arrangement::default());
         }
         scratch.back = buffer;

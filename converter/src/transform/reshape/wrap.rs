@@ -26,6 +26,8 @@ const SAME_MERIDIAN: f64 = 1e-4;
 struct Repeat {
     kept: u64,
     dropped: u64,
+    /// Those of the two columns in the file.
+    longitudes: [f64; 2],
 }
 
 pub(super) fn apply(reshaper: &Reshaper, file: Arc<dyn Source>, wrap: WrapLon) -> Result<Arc<dyn Source>> {
@@ -51,7 +53,7 @@ pub(super) fn apply(reshaper: &Reshaper, file: Arc<dyn Source>, wrap: WrapLon) -
             kept.insert(dimensions.of(index, 0), order);
             if !repeated.is_empty() {
                 let reason = "repeats itself after a full turn; each such column is stored once";
-                view.dataset_mut().notes.push(Finding::new(&array.path, reason));
+                view.dataset_mut().notes.push(Finding::remark(&array.path, reason));
                 repeats.insert(dimensions.of(index, 0), (index, repeated));
             }
         }
@@ -139,7 +141,11 @@ fn order(values: &[f64], west: f64, array: &Array) -> Result<(Indices, Vec<Repea
     order.dedup_by(|later, earlier| {
         let is_turn_apart = (values[*later as usize] - values[*earlier as usize]).abs() > TURN / 2.0;
         let is_repeat = is_turn_apart && wrapped(*later) - wrapped(*earlier) < SAME_MERIDIAN;
-        repeats.extend(is_repeat.then_some(Repeat { kept: *earlier, dropped: *later }));
+        repeats.extend(is_repeat.then_some(Repeat {
+            kept: *earlier,
+            dropped: *later,
+            longitudes: [*earlier, *later].map(|it| values[it as usize]),
+        }));
         is_repeat
     });
     if values.len() > 1 && values.is_sorted_by(|a, b| a > b) {
@@ -164,21 +170,21 @@ fn turn(view: &mut View, file: &dyn Source, array: usize, centres: Option<usize>
         (described.data_type, described.mask) = (DataType::Number(target), target.encode(&"NaN".into()));
         (described.unwritten, described.storage.fill) = (None, None);
     }
-    let computation = Computation::new(move |input, output| {
-        let (mut cells, mut per_cell) = (input.region.clone(), 1);
+    let computation = Computation::new(move |batch, output| {
+        let (mut cells, mut per_cell) = (batch.region.clone(), 1);
         let centre_bytes = match centres {
             Some(_) => {
                 (_, per_cell) = (cells.start.pop(), cells.shape.pop().unwrap_or(1) as usize);
-                input.read_companion(&cells)?
+                batch.read_companion(&cells)?
             }
             None => Vec::new(),
         };
-        let centre_bytes = if centres.is_some() { &centre_bytes[..] } else { input.elements };
+        let centre_bytes = if centres.is_some() { &centre_bytes[..] } else { batch.elements };
         let centres = centre_bytes
             .chunks_exact(of_centres.stored.size())
             .flat_map(|it| std::iter::repeat_n(it, per_cell));
         let elements =
-            input.elements.chunks_exact(own.stored.size()).zip(output.chunks_exact_mut(target.size()));
+            batch.elements.chunks_exact(own.stored.size()).zip(output.chunks_exact_mut(target.size()));
         for ((element, out), centre) in elements.zip(centres) {
             // A longitude beyond two turns is a fill that the file has not declared.
             let centre = of_centres.value(centre).map(Number::to_f64).filter(|it| it.abs() <= 2.0 * TURN);
@@ -215,22 +221,24 @@ fn comparison(
         return Err(place.error("has text in two columns that lie on one meridian", &remedy));
     }
     let size = array.data_type.size();
-    Ok(Computation::new(move |input, output| {
-        output.copy_from_slice(input.elements);
-        let columns = input.region.start[axis]..input.region.start[axis] + input.region.shape[axis];
-        for Repeat { kept, dropped } in repeats.iter().filter(|it| columns.contains(&it.kept)) {
+    Ok(Computation::new(move |batch, output| {
+        output.copy_from_slice(batch.elements);
+        let columns = batch.region.start[axis]..batch.region.start[axis] + batch.region.shape[axis];
+        for Repeat { kept, dropped, longitudes: [one, another] } in
+            repeats.iter().filter(|it| columns.contains(&it.kept))
+        {
             let column = |index: u64| {
-                let mut column: Region = input.region.clone();
+                let mut column: Region = batch.region.clone();
                 (column.start[axis], column.shape[axis]) = (index, 1);
                 column
             };
-            let (own, other) = (column(*kept), input.read_companion(&column(*dropped))?);
+            let (own, other) = (column(*kept), batch.read_companion(&column(*dropped))?);
             let own = own
                 .indices()
-                .map(|it| &input.elements[input.region.position_of(&it) as usize * size..][..size]);
+                .map(|it| &batch.elements[batch.region.position_of(&it) as usize * size..][..size]);
             if !own.eq(other.chunks_exact(size)) {
                 let problem =
-                    format!("differs between its columns {kept} and {dropped}, which lie on one meridian");
+                    format!("differs between the longitudes {one} and {another}, which are one meridian");
                 return Err(place.error(problem, &remedy));
             }
         }

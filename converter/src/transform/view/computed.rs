@@ -18,14 +18,14 @@ pub(super) fn batch_elements(grid: &Grid, shape: &[u64]) -> u64 {
 }
 
 /// One box of the inner array, in that array's own indices.
-pub struct Input<'a> {
+pub struct Batch<'a> {
     pub region: &'a Region,
     /// In C order.
     pub elements: &'a [u8],
     companion: Option<&'a Companion>,
 }
 
-impl Input<'_> {
+impl Batch<'_> {
     /// A box of the computation's companion, no larger than this one. Empty if there is no companion.
     pub fn read_companion(&self, region: &Region) -> Result<Vec<u8>> {
         let Some(Companion { reader, size }) = self.companion else { return Ok(Vec::new()) };
@@ -35,7 +35,7 @@ impl Input<'_> {
     }
 }
 
-type Kernel = Box<dyn Fn(&Input<'_>, &mut [u8]) -> Result<()> + Send + Sync>;
+type Kernel = Box<dyn Fn(&Batch<'_>, &mut [u8]) -> Result<()> + Send + Sync>;
 
 /// Gives the elements of a box from the inner array's. Both have a fixed size.
 pub struct Computation {
@@ -47,14 +47,14 @@ pub struct Computation {
 }
 
 impl Computation {
-    pub fn new(kernel: impl Fn(&Input<'_>, &mut [u8]) -> Result<()> + Send + Sync + 'static) -> Self {
+    pub fn new(kernel: impl Fn(&Batch<'_>, &mut [u8]) -> Result<()> + Send + Sync + 'static) -> Self {
         Self { kernel: Box::new(kernel), companion: None, is_elementwise: false }
     }
 
     /// One in which `map` turns each element into its result, wherever it lies.
     pub fn elementwise(map: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static) -> Self {
-        let kernel = move |input: &Input<'_>, output: &mut [u8]| {
-            map(input.elements, output);
+        let kernel = move |batch: &Batch<'_>, output: &mut [u8]| {
+            map(batch.elements, output);
             Ok(())
         };
         Self { kernel: Box::new(kernel), companion: None, is_elementwise: true }
@@ -63,11 +63,11 @@ impl Computation {
     /// The result of `size` bytes that `element` gives anywhere, if that is always the same.
     pub(super) fn of_element(&self, element: &[u8], size: usize) -> Option<Vec<u8>> {
         let (region, mut result) = (Region::whole(&[]), vec![0; size]);
-        let input = Input { region: &region, elements: element, companion: None };
-        (self.is_elementwise && (self.kernel)(&input, &mut result).is_ok()).then_some(result)
+        let batch = Batch { region: &region, elements: element, companion: None };
+        (self.is_elementwise && (self.kernel)(&batch, &mut result).is_ok()).then_some(result)
     }
 
-    /// Lets the kernel call [`Input::read_companion`] for this array of the inner source.
+    /// Lets the kernel call [`Batch::read_companion`] for this array of the inner source.
     #[must_use]
     pub fn with_companion(self, array: usize) -> Self {
         Self { companion: Some(array), ..self }
@@ -127,14 +127,14 @@ impl ArrayReader for ComputingReader {
         for region in (0..batches.count()).map(|it| batches.region(it)) {
             let elements = sized(&mut buffer, region.volume() as usize * self.inner_size);
             self.inner.read(&mut Block::new(region.clone(), self.inner_size, elements).window(), scratch)?;
-            let input = Input { region: &region, elements, companion: self.companion.as_ref() };
+            let batch = Batch { region: &region, elements, companion: self.companion.as_ref() };
             let mut part = window.part(&region);
             if let Some(output) = part.as_one_run() {
-                (self.computation.kernel)(&input, output)?;
+                (self.computation.kernel)(&batch, output)?;
                 continue;
             }
             let output = sized(&mut scratch.front, region.volume() as usize * part.element_size());
-            (self.computation.kernel)(&input, output)?;
+            (self.computation.kernel)(&batch, output)?;
             part.copy_from(output, &region, Arrangement::default());
         }
         Ok(())

@@ -145,8 +145,8 @@ fn include(
 fn restate_actual_ranges(view: &mut View) -> Result<()> {
     for index in 0..view.origins.len() {
         let (array, origin) = (&view.dataset().arrays[index], &view.origins[index]);
-        let is_outdated =
-            origin.computation.is_some() || (origin.is_changed() && array.is_index_coordinate());
+        let is_outdated = origin.is_changed()
+            && (array.is_index_coordinate() || cf::is_longitude(array) || cf::is_named_like_bounds(array));
         let Some(old) = array.attributes.get("actual_range").filter(|_| is_outdated) else { continue };
         let mut limits = None;
         include(&mut limits, view, index, index, false)?;

@@ -146,6 +146,7 @@ fn span(view: &View, lookup: &Lookup<'_>, array: usize, axis: usize) -> Result<O
     let mut span = Span { start, length, whole, direction: 0.0, turn: 0.0 };
     let is_wrapped = |it: &usize| {
         view.origins[*it].computation.is_some()
+            && cf::is_longitude(&dataset.arrays[*it])
             && dataset.arrays[*it].dimensions == own.dimensions[axis..=axis]
     };
     let wrapped = (0..dataset.arrays.len()).find(is_wrapped);

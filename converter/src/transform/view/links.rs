@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use super::indices::Positions;
-use super::{Computation, Dimensions, Indices, Input, Kept, View};
+use super::{Batch, Computation, Dimensions, Indices, Kept, View};
 use crate::Result;
 use crate::error::Place;
 use crate::layout::Region;
@@ -85,7 +85,7 @@ pub(super) fn follow(view: &mut View, dimensions: &Dimensions, kept: &mut Kept) 
                     give_mask(view, array)?;
                 }
                 let renumbering = Renumbering::new(view, array, &targets, base, dimensions, kept)?;
-                view.compute(array, Computation::new(move |input, output| renumbering.apply(input, output)));
+                view.compute(array, Computation::new(move |batch, output| renumbering.apply(batch, output)));
             }
             _ => continue,
         }
@@ -142,33 +142,55 @@ fn find(view: &View, dimensions: &Dimensions, kept: &Kept) -> Result<Vec<Link>> 
             }
             links.push(Link { array: counts, kind: Kind::Count { samples: dimensions.of(nodes, 0) } });
         }
-        links.extend(connectivity(dataset, own, &lookup, dimensions));
+        links.extend(mesh_links(dataset, array, &lookup, dimensions));
     }
     links.sort_by_key(|it| it.array);
     links.dedup_by_key(|it| it.array);
     Ok(links)
 }
 
-/// The links of a UGRID mesh. `face_node_connectivity` has a row for each face, and points to nodes.
-fn connectivity(dataset: &Dataset, mesh: &Array, lookup: &Lookup<'_>, dimensions: &Dimensions) -> Vec<Link> {
-    let named = |key: &str| named_in(&mesh.attributes, key).find_map(|it| lookup.find(mesh.group(), it));
-    let dimension_of = |location: &str| {
-        let stated = mesh.text_attribute(&format!("{location}_dimension"));
-        let first_axis = |key: String| dimensions.all_of(named(&key)?).first().copied();
-        (stated.and_then(|it| dimensions.named(dataset, mesh.group(), it)))
-            .or_else(|| first_axis(format!("{location}_coordinates")))
-            .or_else(|| first_axis(format!("{location}_node_connectivity")))
+/// The dimension of a UGRID mesh's nodes, edges, faces or volumes.
+fn mesh_dimension(
+    dataset: &Dataset,
+    mesh: &Array,
+    location: &str,
+    lookup: &Lookup<'_>,
+    dimensions: &Dimensions,
+) -> Option<usize> {
+    let first_axis = |key: String| {
+        let array = named_in(&mesh.attributes, &key).find_map(|it| lookup.find(mesh.group(), it))?;
+        dimensions.all_of(array).first().copied()
     };
-    let link = |key: &str| {
-        let (row, target) = key.strip_suffix("_connectivity")?.split_once('_')?;
-        let array = named(key)?;
-        let own = dimension_of(row)?;
-        let axis = dimensions.all_of(array).iter().position(|it| *it == own)?;
+    let stated = mesh.text_attribute(&format!("{location}_dimension"));
+    (stated.and_then(|it| dimensions.named(dataset, mesh.group(), it)))
+        .or_else(|| first_axis(format!("{location}_coordinates")))
+        .or_else(|| first_axis(format!("{location}_node_connectivity")))
+}
+
+/// The links of `own`, if it is a UGRID mesh or a subset of one's locations. `face_node_connectivity` has a row for
+/// each face, and points to nodes.
+fn mesh_links(dataset: &Dataset, own: usize, lookup: &Lookup<'_>, dimensions: &Dimensions) -> Vec<Link> {
+    let described = &dataset.arrays[own];
+    let named =
+        |key: &str| named_in(&described.attributes, key).find_map(|it| lookup.find(described.group(), it));
+    let link = |array: usize, target: usize, rows| {
         let base = cf::number(&dataset.arrays[array].attributes, "start_index").unwrap_or(0.0) as i128;
-        let rows = (target == "node").then_some(axis);
-        Some(Link { array, kind: Kind::Index { targets: vec![dimension_of(target)?], base, rows } })
+        Link { array, kind: Kind::Index { targets: vec![target], base, rows } }
     };
-    PLACING.into_iter().filter_map(link).collect()
+    let connectivity = |key: &str| {
+        let (row, target) = key.strip_suffix("_connectivity")?.split_once('_')?;
+        let dimension = |location| mesh_dimension(dataset, described, location, lookup, dimensions);
+        let (array, rows) = (named(key)?, dimension(row)?);
+        let axis = dimensions.all_of(array).iter().position(|it| *it == rows)?;
+        Some(link(array, dimension(target)?, (target == "node" && row != "node").then_some(axis)))
+    };
+    let subset = || {
+        (cf::word(described, "cf_role") == "location_index_set" && described.shape.len() == 1)
+            .then_some(())?;
+        let (mesh, location) = (&dataset.arrays[named("mesh")?], described.text_attribute("location")?);
+        Some(link(own, mesh_dimension(dataset, mesh, location, lookup, dimensions)?, Some(0)))
+    };
+    PLACING.into_iter().filter_map(connectivity).chain(subset()).collect()
 }
 
 /// The indices of the dimension that `link` affects which belong to what is `kept` of its causes.
@@ -239,9 +261,9 @@ fn run_ends(view: &View, array: usize, samples: u64) -> Result<Vec<u64>> {
 fn recounting(view: &View, array: usize, ends: Vec<u64>, samples: Positions) -> Result<Computation> {
     let (encoding, whole) = (encoding(view, array)?, Region::whole(&view.dataset().arrays[array].shape));
     let place = place(view, array);
-    Ok(Computation::new(move |input, output| {
-        output.copy_from_slice(input.elements);
-        for (index, element) in input.region.indices().zip(output.chunks_exact_mut(encoding.stored.size())) {
+    Ok(Computation::new(move |batch, output| {
+        output.copy_from_slice(batch.elements);
+        for (index, element) in batch.region.indices().zip(output.chunks_exact_mut(encoding.stored.size())) {
             let instance = whole.position_of(&index) as usize;
             let run = ends[instance]..ends[instance + 1];
             if !run.is_empty() {
@@ -320,8 +342,8 @@ impl Renumbering {
         Target::Kept(self.base + i128::from(position))
     }
 
-    fn apply(&self, input: &Input<'_>, output: &mut [u8]) -> Result<()> {
-        output.copy_from_slice(input.elements);
+    fn apply(&self, batch: &Batch<'_>, output: &mut [u8]) -> Result<()> {
+        output.copy_from_slice(batch.elements);
         for element in output.chunks_exact_mut(self.encoding.stored.size()) {
             match (self.target(element), self.encoding.fill()) {
                 (Target::Kept(number), _) => {
