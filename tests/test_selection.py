@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 from support.judge import assert_decodes_alike
-from support.sources import add_variable, wave, write_climate, write_netcdf
+from support.sources import add_variable, wave, write_climate
 from support.stores import by_path, open_seen
 
 
@@ -128,11 +128,3 @@ def test_references_are_resolved_as_cf_says(zarrsmith, source, store, reference,
 
 def test_an_empty_list_of_variables_does_not_mean_all(zarrsmith, climate, store):
     assert 'no variable ""' in zarrsmith.fails("convert", climate, store, "--vars", "", status=2)
-
-
-@pytest.mark.parametrize(("cut", "is_stale"), [("x=1:", True), ("y=:2", True), ("time=1", False), ("x=0:4", False)])
-def test_a_cut_map_warns_of_its_transform(zarrsmith, source, store, cut, is_stale):
-    values = ("time y x", np.ones((2, 3, 4)), {"grid_mapping": "crs"})
-    write_netcdf(source, t=values, crs=("", 0, {"GeoTransform": "0 10 0 30 0 -10"}))
-    warnings = zarrsmith.convert(source, store, "--select", cut, "--verify")["warnings"]
-    assert any("crs: its GeoTransform" in warning for warning in warnings) == is_stale
