@@ -150,11 +150,12 @@ def test_coverage_stays_true_and_history_stays(zarrsmith, day, store, kind):
     zarrsmith.run("verify", "in", store)
 
 
-def test_a_selection_of_dates_keeps_its_start_and_loses_its_end(zarrsmith, day, store):
+@pytest.mark.parametrize(("start", "first"), [("2020-01-02", 1), ("", 0)])
+def test_a_selection_of_dates_keeps_its_start_and_loses_its_end(zarrsmith, day, store, start, first):
     day(0), day(1), day(2)
-    zarrsmith.convert("in", store, "--sel", "time=2020-01-02..2020-01-03")
+    zarrsmith.convert("in", store, "--sel", f"time={start}..2020-01-03")
     day(3), append(zarrsmith, "in", store)
-    same(open_seen(store).sst, values("sst", [1, 2, 3]))
+    same(open_seen(store).sst, values("sst", range(first, 4)))
     zarrsmith.run("verify", "in", store)
 
 

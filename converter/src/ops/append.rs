@@ -9,6 +9,8 @@ mod grids;
 mod steps;
 mod variables;
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 use steps::StepMap;
 
@@ -16,6 +18,7 @@ use crate::engine::Observer;
 use crate::join::JoinOptions;
 use crate::layout::Region;
 use crate::model::Array;
+use crate::model::references::referred;
 use crate::ops::edit::keys::{KeyFormat, Run, placements};
 use crate::ops::edit::receipts::Deliveries;
 use crate::ops::edit::{
@@ -75,26 +78,19 @@ pub fn append(
     let dimension = incoming.fitted.dimension().unwrap_or_default().to_owned();
     let length = length_of(&edit, &base.dataset().arrays, &dimension)?;
 
-    let extension =
-        Extension { base: &*base, incoming: &incoming, join: &join, dimension: &dimension, length };
+    let extension = Extension::new(&*base, &incoming, &join, &dimension, length);
     extension.check_grid()?;
     let steps = extension.find_steps(&mut edit, options.allow_repeats)?;
     let variables = extension.new_variables()?;
     let added_variables: Vec<_> = variables.iter().map(|it| it.path.clone()).collect();
     if !variables.is_empty() {
         edit.add_variables(variables, &incoming.fitted.dataset().groups)?;
-        edit.warn(format!(
-            "{} had no {}, which is added",
-            destination.location(),
-            added_variables.join(", ")
-        ));
         // The files are held against the store once more, so that every variable has a twin there.
         drop(incoming);
         (base, incoming) = (edit.base(), edit.incoming(&files, &join)?);
     }
 
-    let extension =
-        Extension { base: &*base, incoming: &incoming, join: &join, dimension: &dimension, length };
+    let extension = Extension::new(&*base, &incoming, &join, &dimension, length);
     let report = extension.apply(edit, &steps, options.replace)?;
     Ok(AppendReport { dimension, added_variables, ..report })
 }
@@ -120,6 +116,8 @@ struct Extension<'a> {
     dimension: &'a str,
     /// The store's number of steps before the append.
     length: u64,
+    /// The numbers of the store's arrays that are the bounds of a coordinate.
+    bounds: HashSet<usize>,
 }
 
 /// An array that has the dimension: its numbers in the sources and in the store, and the dimension's axis.
@@ -132,7 +130,18 @@ struct Stepped<'a> {
 
 const SHARE_CONSTANTS: &str = "The sources must share the store's grid and constants. Correct the store with `zarrsmith update`, or leave a constant out with --drop.";
 
-impl Extension<'_> {
+impl<'a> Extension<'a> {
+    fn new(
+        base: &'a dyn Source,
+        incoming: &'a Incoming,
+        join: &'a JoinOptions,
+        dimension: &'a str,
+        length: u64,
+    ) -> Self {
+        let bounds = referred(base.dataset(), &["bounds", "climatology"]).into_keys().collect();
+        Self { base, incoming, join, dimension, length, bounds }
+    }
+
     /// Each array that both sides have: its number in the sources, its number in the store, and its description there.
     fn twins(&self) -> impl Iterator<Item = (usize, usize, &Array)> {
         let arrays = &self.base.dataset().arrays;
@@ -221,7 +230,7 @@ impl Extension<'_> {
     fn apply(&self, mut edit: Edit<'_>, steps: &StepMap, replace: bool) -> Result<AppendReport> {
         let fitted = &*self.incoming.fitted;
         self.check_other_axes(steps)?;
-        let blank_steps = self.report_blanks(&mut edit, steps)?;
+        let blanks = self.report_blanks(&mut edit, steps)?;
         if !steps.new.is_empty() {
             edit.extends(self.dimension, steps.first_new.clone())?;
             edit.regrid(grids::grown(edit.stored(), self, steps)?)?;
@@ -244,16 +253,20 @@ impl Extension<'_> {
         let (filled, replaced) = self.settle_conflicts(&edit, steps, &deltas, replace)?;
         deltas.retain(|it| it.patch.axis.is_some() || edit.is_added(it.patch.array));
 
-        for (verb, changed) in
-            [("filled", &filled), ("replaced", &replaced)].into_iter().filter(|it| it.1.count() > 0)
+        for (action, changed) in [("filling the blanks", &filled), ("replacing the values", &replaced)]
+            .into_iter()
+            .filter(|it| it.1.count() > 0)
         {
-            edit.note(format!("{verb}: {}", self.show_steps(steps, &changed.ranges().collect::<Vec<_>>())?));
+            edit.note(format!(
+                "{action} of {}",
+                self.show_steps(steps, &changed.ranges().collect::<Vec<_>>())?
+            ));
         }
         let is_change = deltas.iter().any(|it| it.has_dirty_chunks());
         edit.report_findings(self.incoming, is_change);
         if is_change {
             edit.retire_notes(&deltas);
-            edit.record_append(self.join, blank_steps > 0, steps.stacked.clone());
+            edit.record_append(self.join, blanks.lacks_variables, steps.stacked.clone());
             edit.merge_group_attributes(fitted);
         }
         receipts.iter_mut().for_each(|it| it.renew(current.values().cloned(), replaced.count() > 0));
@@ -263,7 +276,7 @@ impl Extension<'_> {
                 as u64,
             filled_steps: filled.count(),
             replaced_steps: replaced.count(),
-            blank_steps,
+            blank_steps: blanks.steps,
             length: self.length + steps.new_count(),
             edit: edit.apply(self.incoming, &deltas, receipts)?,
             ..AppendReport::default()

@@ -4,19 +4,25 @@ use std::ops::Range;
 
 use indexmap::IndexMap;
 
-use super::steps::StepMap;
+use super::steps::{MOST_NAMED, StepMap};
 use super::{Extension, Stepped};
 use crate::Result;
 use crate::error::Place;
 use crate::layout::Region;
-use crate::model::references::referred;
 use crate::ops::edit::keys::Run;
 use crate::ops::edit::{BitSet, Edit, Patch, with_steps};
 use crate::source::Source;
 
+/// What an append leaves blank.
+pub(super) struct Blanks {
+    pub steps: u64,
+    /// Whether a variable is blank at a step for which there are files.
+    pub lacks_variables: bool,
+}
+
 impl Extension<'_> {
     /// Those of the store's steps in `range` for which the files do not give all of an array.
-    pub(super) fn steps_not_given(&self, it: &Stepped<'_>, runs: &[Run], range: Range<u64>) -> BitSet {
+    fn steps_not_given(&self, it: &Stepped<'_>, runs: &[Run], range: Range<u64>) -> BitSet {
         let placements = self.given(it, runs).into_iter().map(|(placement, _)| placement).collect();
         let given = Patch::new(it.array, it.stored.shape.clone(), it.from, Some(it.axis), placements);
         let is_given = |steps: Range<u64>| {
@@ -30,14 +36,23 @@ impl Extension<'_> {
         }
     }
 
-    /// Warns of every blank that the append leaves, and refuses one that readers would take for values. Gives how many
-    /// steps have a blank.
-    pub(super) fn report_blanks(&self, edit: &mut Edit<'_>, steps: &StepMap) -> Result<u64> {
+    /// Whether `--every` makes up the values of the store's `array` for a step without a file: those of a time axis
+    /// and its bounds.
+    pub(super) fn is_made_up_in_gaps(&self, array: usize) -> bool {
+        let arrays = &self.base.dataset().arrays;
+        let is_axis = |it: usize| {
+            self.is_time_axis(&arrays[it])
+                || self.incoming.fitted.key().is_some_and(|key| self.twin_of(key) == it)
+        };
+        is_axis(array) || self.bounds.contains(&array)
+    }
+
+    /// Warns of every blank that the append leaves, and refuses one that readers would take for values.
+    pub(super) fn report_blanks(&self, edit: &mut Edit<'_>, steps: &StepMap) -> Result<Blanks> {
         let (fitted, runs, end) = (&*self.incoming.fitted, steps.all(), self.length + steps.new_count());
         // The new steps that `--every` has made up. Their times and bounds are made up too, and are no blanks.
         let key = self.stepped().find(|it| Some(it.from) == fitted.key());
         let gaps = key.map(|it| self.steps_not_given(&it, &runs, self.length..end)).unwrap_or_default();
-        let bounds: Vec<_> = referred(self.base.dataset(), &["bounds", "climatology"]).into_keys().collect();
         let (mut all, mut variables) = (gaps.clone(), IndexMap::<_, Vec<_>>::new());
         for it in self.stepped() {
             let start = if edit.is_added(it.array) { 0 } else { self.length };
@@ -56,9 +71,7 @@ impl Extension<'_> {
                 );
                 return refuse(&own, why, &remedy);
             }
-            let is_made_up =
-                self.is_time_axis(it.stored) || Some(it.from) == fitted.key() || bounds.contains(&it.array);
-            let unmarked = if is_made_up { &own } else { &blanks };
+            let unmarked = if self.is_made_up_in_gaps(it.array) { &own } else { &blanks };
             if unmarked.count() > 0 && !fitted.can_be_missing(it.from) {
                 let why = format!("it cannot be marked as missing in {}", self.base.location());
                 let remedy = "Give its files too, or convert all files to a new store, with --fill-missing.";
@@ -71,18 +84,22 @@ impl Extension<'_> {
         }
         if gaps.count() > 0 {
             let when = self.show_steps(steps, &gaps.ranges().collect::<Vec<_>>())?;
-            edit.warn(format!(
-                "there is no file for {when}, so that is left blank until a later append brings one"
-            ));
+            edit.warn(format!("no file has {when}; left blank until a later append brings one"));
         }
-        for (ranges, names) in variables {
-            let (when, verb) =
-                (self.show_steps(steps, &ranges)?, if names.len() == 1 { "is" } else { "are" });
+        for (ranges, names) in &variables {
+            let (when, verb) = (self.show_steps(steps, ranges)?, if names.len() == 1 { "is" } else { "are" });
             edit.warn(format!(
                 "{} {verb} left blank for {when}, until a later append brings values",
-                names.join(", ")
+                listed(names)
             ));
         }
-        Ok(all.count())
+        Ok(Blanks { steps: all.count(), lacks_variables: !variables.is_empty() })
+    }
+}
+
+fn listed(names: &[&str]) -> String {
+    match names.split_at_checked(MOST_NAMED) {
+        Some((named, more @ [_, ..])) => format!("{} and {} more", named.join(", "), more.len()),
+        _ => names.join(", "),
     }
 }

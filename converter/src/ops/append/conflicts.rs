@@ -31,7 +31,7 @@ impl Extension<'_> {
             // may have filled the step and not got to them.
             let was_made_up = |step| filled.contains(step) || edit.is_unfinished_at(self.dimension, step);
             if fitted.offset().is_some()
-                && !fitted.is_data(delta.patch.from)
+                && self.is_made_up_in_gaps(delta.patch.array)
                 && delta.replaced.iter().all(was_made_up)
             {
                 continue;
@@ -54,8 +54,7 @@ impl Extension<'_> {
                     "If the file is to take the place of the store's values, pass --replace. Otherwise leave it out."
                 }
             };
-            let context =
-                format!("the store has other values for {}: ", self.show_step(steps, conflict.index[axis])?);
+            let context = format!(" for {}", self.show_step(steps, conflict.index[axis])?);
             return Err(self.refusal(delta, conflict, &context, remedy));
         }
         Ok((filled.iter().filter(|&step| !replaced.contains(step)).collect(), replaced))
@@ -64,9 +63,10 @@ impl Extension<'_> {
     fn refusal(&self, delta: &Delta, difference: &Difference, context: &str, remedy: &str) -> Error {
         let (Difference { index, stored, new }, patch) = (difference, &delta.patch);
         let place = show_region(self.base, patch.array, &unit_box(index));
-        let at = if index.is_empty() { place } else { format!(" at {place}") };
+        let (store, at) =
+            (self.base.location(), if index.is_empty() { place } else { format!("at {place} ") });
         let problem =
-            format!("{context}{} has {stored:.200}{at}, and this file {new:.200}", self.base.location());
+            format!("{store} has other values{context}: {at}it has {stored:.200}, and this file {new:.200}");
         self.incoming.fitted.place(patch.from, &patch.in_source(index)).error(problem, remedy)
     }
 }

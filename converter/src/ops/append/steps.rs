@@ -16,8 +16,8 @@ use crate::source::Source;
 const FIRST_LOOK: u64 = 16;
 /// An interval this many times the usual one is a gap. Months differ by less.
 const GAP: f64 = 1.5;
-/// A list of steps in a message ends after this many ranges.
-const MOST_NAMED: usize = 10;
+/// A list in a message ends after this many items.
+pub(super) const MOST_NAMED: usize = 10;
 
 /// The place of every step of the sources.
 #[derive(Default)]
@@ -182,6 +182,17 @@ impl Extension<'_> {
     }
 
     fn steps_by_name(&self, edit: &mut Edit<'_>, allow_repeats: bool) -> Result<StepMap> {
+        if let Some(it) = self
+            .stepped()
+            .find(|it| it.stored.is_index_coordinate() && self.incoming.fitted.pieces(it.from).is_empty())
+        {
+            let problem = format!("is absent, though {} tells its steps apart by it", self.base.location());
+            let remedy = format!(
+                "Say where the file belongs, with --label {}=..., or with --rename if it has another name for it.",
+                self.dimension
+            );
+            return Err(self.incoming.fitted.place(it.from, &[]).error(problem, &remedy));
+        }
         // If a killed run of the same command has just been completed, its files are no repeats to add again.
         let are_all_new = allow_repeats && !edit.has_completed_earlier();
         let mut stack = edit.stack(self.incoming, self.length, are_all_new)?;

@@ -112,13 +112,21 @@ impl Edit<'_> {
 
     /// The layout of a stored array on the same grid, since xarray wants those to share their chunks. Without one,
     /// the layout that `auto` gives.
-    fn layout_for(&self, array: &Array) -> Result<Layout> {
-        let arrays = self.stored.dataset().arrays.iter().enumerate();
+    fn layout_for(&mut self, array: &Array) -> Result<Layout> {
+        let stored = self.stored.clone();
+        let arrays = stored.dataset().arrays.iter().enumerate();
         let alike = arrays
             .filter(|(_, it)| it.shape == array.shape && it.dimension_names() == array.dimension_names());
-        let layouts = alike.filter_map(|(number, it)| Some((it, self.stored.layout(number)?)));
+        let layouts = alike.filter_map(|(number, it)| Some((it, stored.layout(number)?)));
         let unlikeness = |other: &Array| (other.group() != array.group(), other.data_type != array.data_type);
-        if let Some((_, layout)) = layouts.min_by_key(|(other, _)| unlikeness(other)) {
+        if let Some((other, layout)) = layouts.min_by_key(|(other, _)| unlikeness(other)) {
+            // Chunks of a month each must go on alike in both.
+            self.amend_provenance(|provenance| {
+                let level_0 = if provenance.pyramid.is_some() { "0/" } else { "" };
+                let periods =
+                    other.path.strip_prefix(level_0).and_then(|it| provenance.periods.get(it)).cloned();
+                provenance.periods.extend(array.path.strip_prefix(level_0).map(str::to_owned).zip(periods));
+            });
             return Ok(layout);
         }
         let options = LayoutOptions { format: self.stored.format(), ..LayoutOptions::default() };

@@ -55,10 +55,9 @@ impl LiveArray<'_> {
         let (mut sum, size) = (0, block.element_size());
         let mut add = |bytes: &[u8]| sum = crc32c::crc32c_append(sum, bytes);
         for part in self.patch.placements_in(&self.raw.chunks.cell(chunk).intersect(&self.old)) {
-            let mut rows = part.region;
-            let length = rows.shape.last_mut().map_or(1, |it| std::mem::replace(it, 1)) as usize * size;
-            for start in rows.indices() {
-                let row = &block.bytes()[block.region().position_of(&start) as usize * size..][..length];
+            let (length, starts) = rows(&part.region, block.region());
+            for start in starts {
+                let row = &block.bytes()[start * size..][..length * size];
                 match self.array.data_type.is_variable() {
                     true => row.chunks_exact(size).for_each(|it| block.heap().with(it, &mut add)),
                     false => add(row),
@@ -115,4 +114,17 @@ fn overlay(window: &mut Window<'_>, block: &Block<'_>, has_strings: bool) {
             }
         });
     }
+}
+
+/// The length of `part` along its last axis, and the position in the box `around` it at which each such row starts.
+pub(super) fn rows<'a>(part: &'a Region, around: &'a Region) -> (usize, impl Iterator<Item = usize> + 'a) {
+    let (length, first) = (part.shape.last().map_or(1, |it| *it.max(&1)), around.position_of(&part.start));
+    let start = move |row: u64| {
+        let (mut rest, mut stride, mut position) = (row * length, 1, first);
+        for (own, whole) in part.shape.iter().zip(&around.shape).rev() {
+            (position, rest, stride) = (position + rest % own * stride, rest / own, stride * whole);
+        }
+        position as usize
+    };
+    (length as usize, (0..part.volume() / length).map(start))
 }

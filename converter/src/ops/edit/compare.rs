@@ -4,14 +4,14 @@
 use std::sync::Mutex;
 
 use super::Delta;
-use super::array::LiveArray;
+use super::array::{LiveArray, rows};
 use super::delta::Difference;
 use super::patch::steps_of;
 use crate::engine::{Drain, Lane};
 use crate::layout::Region;
 use crate::lock;
 use crate::model::block::{Block, Scratch, sized};
-use crate::model::{Array, DataType, Encoding};
+use crate::model::{Array, DataType, Encoding, volume};
 use crate::{Error, Result};
 
 /// The bytes of a chunk in the store, unless it is absent.
@@ -68,13 +68,12 @@ impl Comparison<'_> {
         }
         let steps = steps_of(part, axis);
         let mut found = vec![StepInChunk::default(); (steps.end - steps.start) as usize];
-        let mut rows = part.clone();
-        let row_length = rows.shape.last_mut().map_or(1, |it| std::mem::replace(it, 1)) as usize;
+        let (row_length, starts) = rows(part, old.region());
         let rows_cross_steps = axis.is_some_and(|it| it + 1 == part.shape.len());
+        let step_length = axis.map_or(part.volume(), |it| volume(&part.shape[it + 1..])) as usize;
         let mut known_missing = None;
-        for start in rows.indices() {
-            let first = old.region().position_of(&start) as usize;
-            let first_step = axis.map_or(0, |it| start[it] - steps.start) as usize;
+        for (row, first) in starts.enumerate() {
+            let first_step = row * row_length / step_length % found.len();
             for offset in 0..row_length {
                 let step = &mut found[first_step + if rows_cross_steps { offset } else { 0 }];
                 if step.has_value && step.difference.is_some() && !rows_cross_steps {
@@ -127,9 +126,9 @@ impl Comparison<'_> {
                 differing.extend(steps.filter_map(|(step, it)| Some((it.difference?, step, it.has_value))));
             }
         }
-        let keeps_values = live.keeps_values(chunk, block.region());
-        // Writing an equal chunk again mends its entry in the manifest.
-        if differing.is_empty() && (!is_suspect || keeps_values) {
+        let keeps_suspect_values = is_suspect && live.keeps_values(chunk, block.region());
+        // An equal chunk whose hash is not the manifest's is written again if all of it is given, which mends the entry.
+        if differing.is_empty() && (!is_suspect || keeps_suspect_values) {
             return Ok(());
         }
         let first = differing.iter().min().map(|it| describe(it.0));
@@ -138,7 +137,7 @@ impl Comparison<'_> {
         let mut delta = lock(self.delta);
         delta.mark_dirty_around(&region);
         checksum.into_iter().for_each(|it| delta.set_checksum(chunk, it));
-        delta.suspects += u64::from(is_suspect && keeps_values);
+        delta.suspects += u64::from(keeps_suspect_values);
         delta.difference = delta.difference.take().into_iter().chain(first).min();
         delta.conflict = delta.conflict.take().into_iter().chain(conflict).min();
         for (_, step, has_value) in differing {

@@ -28,10 +28,13 @@ impl Edit<'_> {
                 arrays.iter().filter(|it| is_named(&it.path, name) && KeyFormat::of(it).is_time());
             along.any(|it| growing.iter().flat_map(|it| it.split(',')).any(|name| it.axis_of(name).is_some()))
         };
-        if let Some(last) =
-            join.reshape.sel.iter_mut().rfind(|it| self.kind == ChangeKind::Append && is_time(&it.name))
+        let ranges = &mut join.reshape.sel;
+        if let Some(last) = ranges.iter_mut().rfind(|it| self.kind == ChangeKind::Append && is_time(&it.name))
         {
             last.to = None;
+            if let Some(name) = last.from.is_none().then(|| last.name.clone()) {
+                ranges.retain(|it| it.name != name);
+            }
         }
         join
     }
