@@ -97,7 +97,7 @@ impl Source for File {
     }
 
     fn files(&self) -> Vec<Stamp> {
-        vec![Stamp { location: self.location(), bytes: 0, version: format!("{:?}", self.values) }]
+        vec![Stamp::new(self.location(), 0, format!("{:?}", self.values))]
     }
 
     fn dataset(&self) -> &Dataset {
