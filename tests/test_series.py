@@ -103,7 +103,9 @@ def with_units(units):
 
 
 def with_map(*values):
-    return {"variables": cubes(1, "v") | {"height": {"values": values, "dimensions": ["lat"]}}}
+    """The map is a coordinate of the data, so it belongs to the grid."""
+    data = cubes(1, "v", attributes={"coordinates": "height"})
+    return {"variables": data | {"height": {"values": values, "dimensions": ["lat"]}}}
 
 
 def with_projection(meridian):
@@ -122,7 +124,7 @@ REFUSALS = {
         {"variables": {"t2m": {"values": field(1).swapaxes(1, 2), "dimensions": ["time", "lon", "lat"]}}},
         ["variable t2m", "lon=4, lat=3"],
     ),
-    "constant": (with_map(1, 2, 3), with_map(1, 2, 4), ["variable height", "[2]"]),
+    "constant": (with_map(1, 2, 3), with_map(1, 2, 4), ["variable height", "lat=30"]),
     "projection": (with_projection(0.0), with_projection(9.0), ["variable crs", "longitude_of_projection_origin"]),
     "absent": ({"variables": cubes(1, "u", "v")}, {"variables": cubes(1, "u")}, ["variable v", "--fill-missing"]),
 }
@@ -159,7 +161,11 @@ def test_a_tolerance_accepts_jitter_in_coordinates_only(zarrsmith, part, store):
     zarrsmith.fails("convert", *paths, store, "--tolerance", "1e-7")
     zarrsmith.convert(*paths, store, "--tolerance", "1e-5")
     assert open_seen(store).lat.values.tolist() == LAT
-    paths = [part("c.nc", [0], **with_map(1.0, 2, 3)), part("d.nc", [1], **with_map(1.0, 2, 3.1))]
+
+    def with_data(last):
+        return cubes(2, "v") | {"height": {"values": [1.0, 2, last], "dimensions": ["lat"]}}
+
+    paths = [part("c.nc", [0, 1], with_data(3)), part("d.nc", [2, 3], with_data(3.1))]
     assert_names(zarrsmith.fails("inspect", *paths, "--tolerance", 1), "variable height")
 
 
@@ -174,7 +180,7 @@ def test_overlaps_are_refused_or_resolved(zarrsmith, part, store, keep):
 
 def test_a_step_without_a_time_is_refused(zarrsmith, part, store):
     paths = [part("a.nc", [0.0]), part("b.nc", [1.0, np.nan])]
-    assert_names(zarrsmith.fails("convert", *paths, store), paths[1], "variable time", "step 1")
+    assert_names(zarrsmith.fails("convert", *paths, store), paths[1], "variable time", "after 2000-01-02")
 
 
 def test_a_gap_is_named_but_months_are_no_gaps(zarrsmith, part, store):
@@ -203,13 +209,13 @@ def test_an_absent_variable_can_be_filled(zarrsmith, part, store, zarr_format, d
 def test_attributes_that_differ_are_reported_and_left_out(zarrsmith, part, store):
     def day(number):
         variables = cubes(1, "v", attributes={"long_name": "Wind", "peak": number})
-        return part(f"{number}.nc", [number], variables, attributes={"title": "Run", "history": str(number)})
+        return part(f"{number}.nc", [number], variables, attributes={"title": "Run", "day": number})
 
     root, variable = sorted(zarrsmith.convert(day(0), day(1), store)["warnings"])
-    assert_names(root, "history")
+    assert_names(root, "day")
     assert_names(variable, "v:", "peak")
     seen = open_seen(store)
-    assert (seen.attrs["title"], "history" in seen.attrs, seen.v.attrs) == ("Run", False, {"long_name": "Wind"})
+    assert (seen.attrs["title"], "day" in seen.attrs, seen.v.attrs) == ("Run", False, {"long_name": "Wind"})
 
 
 def test_groups_are_joined(zarrsmith, part, store):

@@ -152,14 +152,14 @@ def test_text_is_joined(zarrsmith, tmp_path, store):
     assert open_seen(store).note.values.tolist() == ["", "zwölf", "x" * 300]
 
 
-def test_text_under_different_fills_is_kept_and_that_is_said(zarrsmith, tmp_path, store):
+def test_text_under_different_fills_keeps_each_mask(zarrsmith, tmp_path, store):
     def part(day, fill):
         note = {"values": ["none"], "dimensions": ["time"], "fill_value": fill}
         return write_part(tmp_path / f"{day}.nc", [day], {"note": note})
 
     warnings = zarrsmith.convert(part(0, "none"), part(1, "?"), store, "--verify")["warnings"]
     assert_names(warnings[0], "note", "fill values")
-    assert open_seen(store).note.values.tolist() == ["none", "none"]
+    assert open_seen(store).note.fillna("masked").values.tolist() == ["masked", "none"]
 
 
 def test_an_unpacked_series_can_be_rounded(zarrsmith, tmp_path, store):

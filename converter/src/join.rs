@@ -185,6 +185,11 @@ impl Source for Series {
         self.joined.files.inputs.iter().flat_map(|it| &it.stamps).chain(&self.unused).cloned().collect()
     }
 
+    fn require_unchanged(&self) -> Result<()> {
+        self.joined.files.require_unchanged()?;
+        Stamp::require_all_unchanged(&self.unused)
+    }
+
     fn settings(&self) -> String {
         // Along a new dimension, the order of the arguments can be that of the steps.
         let mut order = blake3::Hasher::new();

@@ -65,6 +65,9 @@ pub(super) struct Files {
     pub capacity: usize,
     /// The store that the files are compared with, if any. Its number follows theirs.
     pub store: Option<Arc<dyn Source>>,
+    /// Set if `inputs` come from a saved plan: the stamps of those that this process has opened. Unlike saved stamps,
+    /// they can look at a bucket again.
+    pub reopened: Option<Mutex<HashMap<u32, Vec<Stamp>>>>,
     open: PreparedOpener,
     slots: Mutex<Slots>,
     freed: Condvar,
@@ -88,7 +91,7 @@ impl Files {
         Self {
             inputs: Vec::new(),
             capacity,
-            store: None,
+            store: None, reopened: None,
             open,
             slots: Mutex::default(),
             freed: Condvar::new(),
@@ -116,6 +119,13 @@ impl Files {
             lock(&self.pin(file).open).source = source;
         }
         file
+    }
+
+    /// Fails if any file has changed since its header was read.
+    pub fn require_unchanged(&self) -> Result<()> {
+        let reopened = self.reopened.as_ref().map(|it| lock(it).clone()).unwrap_or_default();
+        let stamps = self.inputs.iter().zip(0..).flat_map(|(input, file)| reopened.get(&file).map_or(&input.stamps[..], Vec::as_slice));
+        Stamp::require_all_unchanged(&stamps.cloned().collect::<Vec<_>>())
     }
 
     /// All of them, for messages.
@@ -186,6 +196,9 @@ impl Files {
         let InputFile { location, stamps, .. } = &self.inputs[file as usize];
         match (self.open)(location)? {
             Prepared::Source(source) if source.files()[..] == stamps[..] => {
+                if let Some(reopened) = &self.reopened {
+ lock(reopened).entry(file).or_insert_with(|| source.files());
+}
                 Ok(Arc::clone(open.source.insert(source)))
             }
             _ => Err(Place::file(location)

@@ -68,7 +68,7 @@ impl SavedSeries {
         let mut files = Files::new(Arc::new(move |location: &str| {
             preparation.prepare(given.get(location).map_or(location, |it| it), open(location)?)
         }));
-        files.inputs = inputs;
+        (files.inputs, files.reopened) = (inputs, Some(Default::default()));
         files.set_capacity(capacity as u64);
         Ok(Arc::new(Series {
             joined: Arc::new(Joined { files, runs, arrays }),
