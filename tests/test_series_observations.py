@@ -12,7 +12,7 @@ from support.stores import open_seen
 
 @pytest.fixture
 def file(tmp_path):
-    return lambda name, **variables: write(tmp_path / "in" / name, **variables)
+    return lambda name, /, **variables: write(tmp_path / "in" / name, **variables)
 
 
 def test_observations_that_share_a_time_are_all_kept(zarrsmith, file, store):
