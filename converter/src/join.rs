@@ -70,7 +70,7 @@ use survey::{Query, Survey};
 use crate::Result;
 use crate::layout::Written;
 use crate::model::{Dataset, Finding, Group, Selection};
-pub use crate::model::{Every, JoinOptions, JoinWishes, Joining, Label, Overlap, StackedFile};
+pub use crate::model::{JoinOptions, JoinWishes, Joining, Overlap, StackedFile};
 pub use crate::source::Opener;
 use crate::source::{Access, ArrayReader, ReadPath, Source, Stamp};
 

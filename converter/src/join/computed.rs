@@ -8,7 +8,8 @@ use super::placement::{NO_FILE, Placement};
 use super::regular::{Regular, encode};
 use super::unify::with_type;
 use crate::Result;
-use crate::layout::{Cuts, Grid, Region};
+use crate::layout::{Cuts, Grid};
+use crate::model::geometry::boxes::unit_box;
 use crate::model::{Encoding, Number, Scalar};
 
 impl Assembly<'_> {
@@ -34,7 +35,7 @@ impl Assembly<'_> {
             variable.header(model),
             model.file,
             &[axis],
-            &Region::from_ranges([step..step + 1].into_iter()),
+            &unit_box(&[step]),
         );
         let (row, encoding) = (variable.read(files, model, &row)?, variable.encoding(model));
         let bounds: Vec<_> = row.iter().map(|it| key(encoding?, encoding?.time(), it)?.whole()).collect();

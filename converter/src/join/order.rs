@@ -152,12 +152,12 @@ impl Ordering<'_> {
         {
             return Ok(Keys::Positions(starts));
         }
-        // Files that all have one variable are each a step, whatever else they have. Along a new dimension, so are
-        // files that each share a variable with one that has all.
+        // Beside a file with all variables, the others are steps that lack some. Along a dimension that they have,
+        // they must also share a variable, or they may be one step in two files.
         let has_all = |&file: &u32| data.iter().all(|it| it.in_file(file).is_some());
         let is_in_all = |it: &&Variable| order.iter().all(|&file| it.in_file(file).is_some());
         let with_data = |&&file: &&u32| data.iter().any(|it| it.in_file(file).is_some());
-        if !data.iter().any(is_in_all) && !(dimension.is_new && order.iter().any(has_all)) {
+        if !(order.iter().any(has_all) && (dimension.is_new || data.iter().any(is_in_all))) {
             for variable in &data {
                 let apart = |&&file: &&u32| variable.in_file(file).is_none();
                 if let Some(&other) = order.iter().filter(with_data).find(apart) {

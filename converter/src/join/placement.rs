@@ -99,15 +99,15 @@ impl Placement {
     pub fn locate(&self, runs: &[Runs], file: u32, header: &Header, region: &Region) -> FileBox {
         let (mut inside, mut start, mut lacking) = (region.clone(), region.start.clone(), Vec::new());
         let mut lengths = header.shape.iter();
-        for axis in 0..self.shape.len() {
+        for (axis, start) in start.iter_mut().enumerate() {
             match self.axes.iter().find(|it| it.position == axis) {
                 Some(joined) if header.axis_of(&joined.name).is_none() => {
                     lacking.push(axis);
-                    start[axis] = 0;
+                    *start = 0;
                 }
                 Some(joined) => {
                     lengths.next();
-                    start[axis] = runs[joined.runs].index_in(file, region.start[axis]);
+                    *start = runs[joined.runs].index_in(file, region.start[axis]);
                 }
                 None => {
                     let room = lengths.next().map_or(0, |length| length.saturating_sub(region.start[axis]));

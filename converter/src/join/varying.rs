@@ -40,6 +40,9 @@ impl Span {
     }
 }
 
+/// [`JoinOptions::varying`].
+type Assumed = BTreeMap<String, Vec<String>>;
+
 pub(super) struct Varying<'a> {
     pub survey: &'a Survey,
     pub axes: &'a [Axis],
@@ -50,7 +53,7 @@ pub(super) struct Varying<'a> {
 
 impl Varying<'_> {
     /// The span of each variable, and the [`JoinOptions::varying`] that repeats the choices made without evidence.
-    pub fn spans(&self) -> Result<(Vec<Span>, BTreeMap<String, Vec<String>>)> {
+    pub fn spans(&self) -> Result<(Vec<Span>, Assumed)> {
         let variables = &self.survey.variables;
         let stored: HashMap<_, _> =
             self.store.iter().flat_map(|it| &it.dataset().arrays).map(|it| (it.path.as_str(), it)).collect();
