@@ -209,3 +209,20 @@ def test_a_regular_axis_has_times_and_bounds_for_its_gaps(zarrsmith, file, store
 def test_an_interval_that_does_not_suit_is_refused(zarrsmith, file, every, words):
     file("a.nc", time=("time", [0, 1, 100], DAYS), v=maps([0, 1, 2]))
     assert_names(zarrsmith.fails("inspect", "in", "--every", every), "a.nc", words)
+
+
+def test_runs_with_one_time_each_are_not_strung_along_their_lead(zarrsmith, tmp_path, store):
+    for day in (0, 1):
+        times = {"time": ("", day, DAYS), "step": ("step", [0, 6]), "valid": ("step", [day, day + 0.25], DAYS)}
+        write(tmp_path / f"in/{day}.nc", **times, v=("step", [day, 5], {"coordinates": "time valid"}))
+    assert_names(zarrsmith.fails("convert", "in", store), "--concat time")
+    zarrsmith.convert("in", store, "--concat", "time")
+    seen = open_seen(store, decode_times=False)
+    assert_array_equal([seen.v, seen.valid], [[[0, 5], [1, 5]], [[0, 0.25], [1, 1.25]]])
+
+
+def test_members_that_differ_only_in_their_names_can_be_joined_by_them(zarrsmith, file, store):
+    for value, name in enumerate(["control", "warm"]):
+        file(f"{name}.nc", time=("time", [0], DAYS), v=maps([value]))
+    zarrsmith.convert("in", store, *advised(zarrsmith.fails("convert", "in", store)))
+    assert open_seen(store).v.isel(time=0, lat=0, lon=0).to_series().to_dict() == {"control": 0, "warm": 1}

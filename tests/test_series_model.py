@@ -40,7 +40,9 @@ class Archive:
         """Writes a file, or writes it again with other values."""
         date = str((FIRST_DAY + day * DAY).astype("M8[D]"))
         values = self.random.integers(-1, 9, (4, 4)).astype("i2")
-        packing = {"scale_factor": 2.0 ** self.random.integers(-3, 3), "add_offset": 1.0 * day} if self.is_packed else {}
+        packing = (
+            {"scale_factor": 2.0 ** self.random.integers(-3, 3), "add_offset": 1.0 * day} if self.is_packed else {}
+        )
         described = packing | {"_FillValue": np.int16(-1)}
         variables = {"lat": ("lat", LAT, {"units": "degrees_north"}), "lon": ("lon", LON, {"units": "degrees_east"})}
         if self.dated_by == "coordinate":

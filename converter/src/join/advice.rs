@@ -223,6 +223,10 @@ fn in_paths(
     for (after, (word, _)) in a.zip(b).enumerate().filter(|(_, (a, b))| a != b).take(4) {
         let letters: String = word.chars().take_while(char::is_ascii_alphabetic).collect();
         patterns.extend((!letters.is_empty() && letters != word).then(|| format!(r"({letters}\d[^_./-]*)")));
+        let (first, separator) = (pair.first().map_or("", |&file| path(file)), after.checked_sub(1));
+        let end =
+            separator.and_then(|it| first.rmatch_indices(SEPARATORS).nth(it)).map_or("", |it| &first[it.0..]);
+        patterns.push(format!("([^_./-]+){}$", regex_lite::escape(end)));
         patterns.push(format!("([^_./-]+)(?:[_./-][^_./-]*){{{after}}}$"));
     }
     let named =

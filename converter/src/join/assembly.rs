@@ -13,6 +13,10 @@ use crate::model::{Finding, JoinOptions, Overlap};
 use crate::source::Source;
 use crate::{Error, Result};
 
+/// About what ordering takes for each file, and placing for each of its arrays.
+const BYTES_PER_FILE: usize = 300;
+const BYTES_PER_FILE_ARRAY: usize = 48;
+
 pub(super) struct Assembly<'a> {
     pub survey: &'a Survey,
     pub options: &'a JoinOptions,
@@ -21,6 +25,8 @@ pub(super) struct Assembly<'a> {
     pub axes: Vec<Axis>,
     /// With a store: the axis that holds only the files' steps. The others are the store's.
     pub growing: Option<usize>,
+    /// Whether the steps are observations, which may share a time without being repeats.
+    pub has_observations: bool,
     /// Not empty if the files are joined as ragged arrays.
     pub links: Vec<Link>,
     /// For each variable.
@@ -44,6 +50,10 @@ impl<'a> Assembly<'a> {
         names: &[&str],
         store: Option<&'a dyn Source>,
     ) -> Result<Self> {
+        let arrays: usize = survey.variables.values().map(|it| it.file_arrays.len()).sum();
+        survey.require_memory(
+            (BYTES_PER_FILE * survey.files.inputs.len() + BYTES_PER_FILE_ARRAY * arrays) as u64,
+        )?;
         let (arranger, mut notes) = (Arranger { survey, options, store }, Vec::new());
         let mut links =
             if store.is_none() && survey.files.inputs.len() > 1 { ragged::links(survey) } else { Vec::new() };
@@ -100,6 +110,7 @@ impl<'a> Assembly<'a> {
             store,
             axes,
             growing,
+            has_observations: observations.is_some(),
             links,
             spans,
             sets,
@@ -129,13 +140,13 @@ impl<'a> Assembly<'a> {
             }
         }
         if assembly.links.is_empty() {
-            assembly.settle_repeats(observations.is_some())?;
+            assembly.settle_repeats()?;
         }
         Ok(assembly)
     }
 
     /// Refuses steps that repeat, or counts those that `--overlap` leaves out.
-    fn settle_repeats(&mut self, are_observations: bool) -> Result<()> {
+    fn settle_repeats(&mut self) -> Result<()> {
         let repeats = Repeats::find(self.survey, &self.axes, &self.sets, &self.ranks)?;
         let key = self.axes.last().and_then(|it| it.keys.variable());
         let (path, overlap) = (key.map_or("", |it| self.survey.variables[it].path()), self.options.overlap);
@@ -143,9 +154,9 @@ impl<'a> Assembly<'a> {
             repeats.require_none()?;
         }
         let mut inner: u64 = self.axes.iter().map(|it| it.steps.inner_repeats).sum();
-        if inner > 0 && (are_observations || overlap == Overlap::Refuse) {
+        if inner > 0 && (self.has_observations || overlap == Overlap::Refuse) {
             let reason = format!("values that repeat inside a file: {inner}; all their steps are kept");
-            self.notes.extend((!are_observations).then(|| Finding::remark(path, reason)));
+            self.notes.extend((!self.has_observations).then(|| Finding::remark(path, reason)));
             inner = 0;
         }
         self.left_out_steps = repeats.surplus + inner;

@@ -31,12 +31,7 @@ impl Assembly<'_> {
         let (variable, files) = (&self.survey.variables[index], &self.survey.files);
         let model = self.earliest(variable);
         let step = axis.steps.runs.extent(model.file).map_or(0, |it| it.start);
-        let row = box_in_file(
-            variable.header(model),
-            model.file,
-            &[axis],
-            &unit_box(&[step]),
-        );
+        let row = box_in_file(variable.header(model), model.file, &[axis], &unit_box(&[step]));
         let (row, encoding) = (variable.read(files, model, &row)?, variable.encoding(model));
         let bounds: Vec<_> = row.iter().map(|it| key(encoding?, encoding?.time(), it)?.whole()).collect();
         let time = target.time();

@@ -65,6 +65,11 @@ impl Cover {
         self.grid.cell(&self.cells.index_at(cell))
     }
 
+    /// Whether several files have one cell.
+    pub fn has_shared_cell(&self) -> bool {
+        self.pairs.windows(2).any(|it| it[0].0 == it[1].0)
+    }
+
     /// Each cell that some file has, with those files.
     pub fn iter(&self) -> impl Iterator<Item = (u64, Vec<u32>)> + '_ {
         self.pairs

@@ -91,7 +91,8 @@ impl Files {
         Self {
             inputs: Vec::new(),
             capacity,
-            store: None, reopened: None,
+            store: None,
+            reopened: None,
             open,
             slots: Mutex::default(),
             freed: Condvar::new(),
@@ -124,7 +125,11 @@ impl Files {
     /// Fails if any file has changed since its header was read.
     pub fn require_unchanged(&self) -> Result<()> {
         let reopened = self.reopened.as_ref().map(|it| lock(it).clone()).unwrap_or_default();
-        let stamps = self.inputs.iter().zip(0..).flat_map(|(input, file)| reopened.get(&file).map_or(&input.stamps[..], Vec::as_slice));
+        let stamps = self
+            .inputs
+            .iter()
+            .zip(0..)
+            .flat_map(|(input, file)| reopened.get(&file).map_or(&input.stamps[..], Vec::as_slice));
         Stamp::require_all_unchanged(&stamps.cloned().collect::<Vec<_>>())
     }
 
@@ -197,8 +202,8 @@ impl Files {
         match (self.open)(location)? {
             Prepared::Source(source) if source.files()[..] == stamps[..] => {
                 if let Some(reopened) = &self.reopened {
- lock(reopened).entry(file).or_insert_with(|| source.files());
-}
+                    lock(reopened).entry(file).or_insert_with(|| source.files());
+                }
                 Ok(Arc::clone(open.source.insert(source)))
             }
             _ => Err(Place::file(location)

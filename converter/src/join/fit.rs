@@ -94,6 +94,7 @@ impl Fit<'_> {
         let key = growing.and_then(|axis| {
             matches.iter().position(|it| it.variable.is_some() && it.variable == axis.keys.variable())
         });
+        let has_observations = assembly.has_observations;
         let dimension = growing.map(|it| it.name().to_owned());
         let offset = growing.and_then(|it| Some(it.regular.as_ref()?.offset));
         let (joining, mut dataset) = (assembly.joining(&new), survey.outline());
@@ -157,7 +158,18 @@ impl Fit<'_> {
         files.drop_readers(None);
         let joined = Arc::new(Joined { files, runs, arrays });
         let series = Series { joined, unused, dataset: Dataset { notes, ..dataset }, joining, group: None };
-        Ok(Fitted { series, twins, is_data, can_be_missing, key, dimension, offset, groups, losses })
+        Ok(Fitted {
+            series,
+            twins,
+            is_data,
+            can_be_missing,
+            key,
+            dimension,
+            has_observations,
+            offset,
+            groups,
+            losses,
+        })
     }
 
     /// The store's arrays that the files have, and those along the growing dimension that they lack.

@@ -180,6 +180,8 @@ impl Assembly<'_> {
             let how = found
                 .map_or("Pass --concat with the name of one, which may be new.".into(), |it| it.to_string());
             format!("No one unlimited or time dimension was found to join along. {how}")
+        } else if name == "time" {
+            "To make each file one step of it, pass --concat time.".into()
         } else if variable.is_data {
             format!(
                 "Without the dimension {} it must be equal in all files: leave it out with --drop.",

@@ -81,7 +81,8 @@ impl<'a> Repeats<'a> {
         for (positions, files) in by_axes.iter().filter(|(positions, _)| !positions.is_empty()) {
             let cover =
                 Cover::new(survey, &positions.iter().map(|&it| &axes[it]).collect::<Vec<_>>(), files, ranks)?;
-            for (cell, sharers) in cover.iter() {
+            // The usual series has no step in two files, and is spared the groups.
+            for (cell, sharers) in cover.iter().take(if cover.has_shared_cell() { usize::MAX } else { 0 }) {
                 let (region, mut alike) = (cover.steps(cell), Vec::<Vec<u32>>::new());
                 for file in sharers {
                     let Some(group) = alike.iter_mut().find(|it| sets.are_repeats(it[0], file)) else {

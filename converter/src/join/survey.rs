@@ -175,6 +175,7 @@ impl Survey {
                 survey.unsupported.entry(path.clone()).or_insert_with(|| "left out by --drop".into());
             }
         }
+        survey.variables.values_mut().for_each(|it| it.file_arrays.shrink_to_fit());
         survey.files.allow_more_if_small(survey.description.loaded_bytes());
         Ok(survey)
     }

@@ -179,7 +179,10 @@ impl Varying<'_> {
             .axes
             .iter()
             .any(|it| it.keys.variable() == Some(index) || it.name() == variable.array.name());
-        if !has_steps || is_label || is_grid_mapping(|name| variable.attributes.mentions(name)) {
+        // Files that each have one `time` are steps of that, and not of a dimension that was only guessed.
+        let is_likelier = variable.array.name() == "time" && self.options.concat.is_none();
+        if !has_steps || is_likelier || is_label || is_grid_mapping(|name| variable.attributes.mentions(name))
+        {
             return false;
         }
         if variable.array.is_index_coordinate() {

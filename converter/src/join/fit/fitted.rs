@@ -1,7 +1,5 @@
 //! Files as a store would hold them, and which file each value comes from.
 
-use std::ops::Range;
-
 use indexmap::IndexMap;
 
 use super::super::Series;
@@ -14,7 +12,6 @@ use crate::layout::{Region, Written};
 use crate::model::geometry::boxes::unit_box;
 use crate::model::{Attributes, Dataset, Finding, Group, StackedFile};
 use crate::source::{Access, ArrayReader, ReadPath, Source, Stamp};
-use crate::transform::coordinate::show_region;
 use crate::{Error, Result};
 
 /// The arrays of the files that the store has too, each with the store's description and its own shape.
@@ -27,6 +24,7 @@ pub struct Fitted {
     pub(super) can_be_missing: Vec<bool>,
     pub(super) key: Option<usize>,
     pub(super) dimension: Option<String>,
+    pub(super) has_observations: bool,
     pub(super) offset: Option<u64>,
     pub(super) groups: IndexMap<String, MergedAttributes>,
     pub(super) losses: Vec<Finding>,
@@ -57,6 +55,11 @@ impl Fitted {
     /// The array that tells the steps of [`Self::dimension`] apart, if one does.
     pub fn key(&self) -> Option<usize> {
         self.key
+    }
+
+    /// Whether the steps are observations, so that one may have the time of another in the store without being it.
+    pub fn has_observations(&self) -> bool {
+        self.has_observations
     }
 
     /// With `--every`: the store's index of the first step, which is at most its length. The others follow it.
@@ -91,39 +94,19 @@ impl Fitted {
         &self.series.joined.files.inputs[file].stamps
     }
 
-    /// The coordinates of an element, for messages.
-    pub fn show(&self, array: usize, index: &[u64]) -> String {
-        show_region(self, array, &unit_box(index))
-    }
-
     fn array(&self, array: usize) -> &JoinedArray {
         &self.series.joined.arrays[array]
     }
 
-    /// The box of the cell that holds `index`, and the array that gives it. Absent indices count as 0.
-    fn cell_at(&self, array: usize, index: &[u64]) -> Option<(Region, Option<FileArray>)> {
+    /// The file that gives the element at `index`, for errors. Absent indices count as 0.
+    pub fn place(&self, array: usize, index: &[u64]) -> Place {
         let (array, mut index) = (self.array(array), index.to_vec());
         index.resize(array.placement.shape.len(), 0);
         let element = unit_box(&index).intersect(&Region::whole(&array.placement.shape));
-        array.placement.cells_in(&element).next().map(|(cell, region)| (region, array.file_array(cell)))
-    }
-
-    /// The file that gives the element at `index`, for errors.
-    pub fn place(&self, array: usize, index: &[u64]) -> Place {
-        let file =
-            self.cell_at(array, index).and_then(|it| it.1).map(|it| self.series.joined.files.name(it.file));
-        Place::file(file.unwrap_or_else(|| self.location())).variable(self.array(array).variable.path())
-    }
-
-    /// The steps that come from one file together with `step`, and whether they are all of that file's.
-    pub fn steps_around(&self, array: usize, step: u64) -> (Range<u64>, bool) {
-        let (name, described) = (self.dimension().unwrap_or_default(), &self.dataset().arrays[array]);
-        let (axis, mut index) = (described.axis_of(name).unwrap_or(0), vec![0; described.shape.len()]);
-        index[axis] = step;
-        let Some((region, file_array)) = self.cell_at(array, &index) else { return (step..step + 1, false) };
-        let header = file_array.map(|it| self.array(array).variable.header(it));
-        let length = header.and_then(|it| Some(it.shape[it.axis_of(name)?])).unwrap_or(1);
-        (region.start[axis]..region.start[axis] + region.shape[axis], length == region.shape[axis])
+        let file_array =
+            array.placement.cells_in(&element).next().and_then(|(cell, _)| array.file_array(cell));
+        let file = file_array.map_or_else(|| self.location(), |it| self.series.joined.files.name(it.file));
+        Place::file(file).variable(array.variable.path())
     }
 
     /// The refusal of an array's lengths.
