@@ -64,7 +64,11 @@ pub fn append(
     options: &AppendOptions,
     observer: &dyn Observer,
 ) -> Result<AppendReport> {
-    let mut edit = Edit::open(destination, ChangeKind::Append, &options.edit, observer)?;
+    let edit = Edit::open(destination, ChangeKind::Append, &options.edit, observer)?;
+    edit.carry_out(|edit| append_to(edit, sources, destination, options))
+}
+
+fn append_to(mut edit: Edit<'_>, sources: Sources, destination: &Destination, options: &AppendOptions) -> Result<AppendReport> {
     let (mut base, join) = (edit.base(), edit.join_options());
     if join.concat.is_none() {
         let problem = "no one unlimited or time dimension was found to append along";

@@ -219,6 +219,24 @@ impl<'a> Edit<'a> {
         budget::require(self.destination.location(), bytes, &self.size)
     }
 
+    /// Gives `work` the store. With many arrays, an early step can run out of memory with no idea of what the later
+    /// ones need, so the refusal is made to advise a budget for all of them.
+    pub fn carry_out<T>(self, work: impl FnOnce(Self) -> Result<T>) -> Result<T> {
+        // Each array has a manifest and a patch, which take about as much as its description.
+        let size = self.size + MetadataSize { nodes: self.size.nodes, ..MetadataSize::default() };
+        let has_many_arrays = self.stored.dataset().arrays.len() > passes::ARRAYS_PER_PLAN;
+        work(self).map_err(|error| match error {
+            Error::Budget { file, needed, .. } if has_many_arrays => {
+                let mut refusal = budget::refusal(&file, &size);
+                if let Error::Budget { needed: advised, .. } = &mut refusal {
+                    *advised = needed.max(*advised);
+                }
+                refusal
+            }
+            other => other,
+        })
+    }
+
     /// Adds a line to the report's warnings.
     pub fn warn(&mut self, warning: String) {
         self.report.warnings.push(warning);

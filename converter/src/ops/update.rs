@@ -32,7 +32,11 @@ pub fn update(
     options: &UpdateOptions,
     observer: &dyn Observer,
 ) -> Result<EditReport> {
-    let mut edit = Edit::open(destination, ChangeKind::Update, &options.edit, observer)?;
+    let edit = Edit::open(destination, ChangeKind::Update, &options.edit, observer)?;
+    edit.carry_out(|edit| update_in(edit, sources, destination, options))
+}
+
+fn update_in(mut edit: Edit<'_>, sources: Sources, destination: &Destination, options: &UpdateOptions) -> Result<EditReport> {
     let (base, mut join) = (edit.base(), edit.join_options());
     let ranges = resolve(&options.region, base.dataset()).map_err(|it| it.about(destination.location()))?;
     let files = edit.prepare_files(sources, &join)?;

@@ -21,7 +21,7 @@ use crate::zarr::manifest::ArrayManifest;
 use crate::zarr::writer::{ChunkPacker, OpenShards, Target};
 
 /// Arrays are compared this many at a time, so that only the manifests of dirty ones stay in memory.
-const ARRAYS_PER_PLAN: usize = 512;
+pub(super) const ARRAYS_PER_PLAN: usize = 512;
 
 /// An output that opens each drain with a closure.
 struct Drains<'a, F: Fn(usize) -> Result<Box<dyn Drain + 'a>>>(F);
