@@ -198,14 +198,22 @@ def test_a_shallower_profile_replaces_all_of_a_deeper_one(zarrsmith, store, tmp_
 
 
 def test_observations_that_share_a_time_are_appended_once(zarrsmith, store, tmp_path):
-    def granule(name, times):
+    def granule(name, times, offset=0):
         time = ("time", np.float64(times), {"units": "seconds since 2020-01-01"})
-        xr.Dataset({"height": ("time", np.arange(len(times)) + times[0])}, {"time": time}).to_netcdf(tmp_path / name)
+        xr.Dataset({"height": ("time", np.arange(len(times)) + times[0] + offset)}, {"time": time}).to_netcdf(
+            tmp_path / name
+        )
         return name
 
     zarrsmith.convert(granule("a.nc", [0, 0, 1]), store)
     assert [append(zarrsmith, "a.nc", granule("b.nc", [5, 5, 5]), store)["appended_steps"] for _ in range(2)] == [3, 0]
     same(open_seen(store).height, [0, 1, 2, 5, 6, 7])
+    # This granule begins at the time at which the last has ended.
+    assert "may share a time" in refusal(zarrsmith, "append", store, granule("c.nc", [5, 6, 6], 50), "--replace")
+    append(zarrsmith, "b.nc", "c.nc", store)
+    same(open_seen(store).height[3:], [5, 6, 7, 55, 56, 57])
+    assert "may share a time" in refusal(zarrsmith, "append", store, "c.nc", "--replace")
+    assert "--region" in refusal(zarrsmith, "update", store, "c.nc")
 
 
 @pytest.mark.parametrize("seed", range(4))

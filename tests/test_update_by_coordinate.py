@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
 from support.daily import dataset, refusal, values, write
 from support.stores import by_path, open_seen
@@ -68,3 +69,15 @@ def test_a_file_that_is_dated_by_its_name(zarrsmith, store, tmp_path):
     zarrsmith.run("update", dated(1, 1), store)
     same(open_seen(store).sst, np.concatenate([values("sst", [day], day % 2) for day in range(3)]))
     assert "2020-01-05" in refusal(zarrsmith, "update", store, dated(4, 0))
+
+
+def test_a_file_whose_data_lacks_the_time_axis_of_its_one_step(zarrsmith, store, tmp_path):
+    def hour(number, flow):
+        xr.Dataset({"flow": ("river", [flow, flow])}, {"time": dataset([number]).time}).to_netcdf(
+            tmp_path / f"{number}.nc"
+        )
+        return f"{number}.nc"
+
+    zarrsmith.convert(hour(0, 1.0), hour(1, 2.0), store)
+    zarrsmith.run("update", hour(1, 5.0), store)
+    same(open_seen(store).flow, [[1, 1], [5, 5]])

@@ -68,7 +68,12 @@ pub fn append(
     edit.carry_out(|edit| append_to(edit, sources, destination, options))
 }
 
-fn append_to(mut edit: Edit<'_>, sources: Sources, destination: &Destination, options: &AppendOptions) -> Result<AppendReport> {
+fn append_to(
+    mut edit: Edit<'_>,
+    sources: Sources,
+    destination: &Destination,
+    options: &AppendOptions,
+) -> Result<AppendReport> {
     let (mut base, join) = (edit.base(), edit.join_options());
     if join.concat.is_none() {
         let problem = "no one unlimited or time dimension was found to append along";
@@ -132,7 +137,7 @@ struct Stepped<'a> {
     stored: &'a Array,
 }
 
-const SHARE_CONSTANTS: &str = "The sources must share the store's grid and constants. Correct the store with `zarrsmith update`, or leave a constant out with --drop.";
+const SHARE_CONSTANTS: &str = "The sources must share the store's grid and constants. If this one changes with every file, convert several files to a new store, so that it gets their dimension. Otherwise correct the store with `zarrsmith update`, or leave it out with --drop.";
 
 impl<'a> Extension<'a> {
     fn new(

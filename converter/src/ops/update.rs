@@ -2,7 +2,7 @@
 
 mod locate;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use locate::Locator;
@@ -10,7 +10,7 @@ use locate::Locator;
 use crate::engine::Observer;
 use crate::error::Place;
 use crate::join::JoinOptions;
-use crate::model::{Dataset, IndexRange, is_named};
+use crate::model::{Array, Dataset, IndexRange, is_named};
 use crate::ops::edit::keys::placements;
 use crate::ops::edit::{Edit, EditOptions, EditReport, Patch, Placement, PreparedSources, Sources};
 use crate::source::Source;
@@ -36,7 +36,12 @@ pub fn update(
     edit.carry_out(|edit| update_in(edit, sources, destination, options))
 }
 
-fn update_in(mut edit: Edit<'_>, sources: Sources, destination: &Destination, options: &UpdateOptions) -> Result<EditReport> {
+fn update_in(
+    mut edit: Edit<'_>,
+    sources: Sources,
+    destination: &Destination,
+    options: &UpdateOptions,
+) -> Result<EditReport> {
     let (base, mut join) = (edit.base(), edit.join_options());
     let ranges = resolve(&options.region, base.dataset()).map_err(|it| it.about(destination.location()))?;
     let files = edit.prepare_files(sources, &join)?;
@@ -86,8 +91,8 @@ fn update_in(mut edit: Edit<'_>, sources: Sources, destination: &Destination, op
     edit.apply(&incoming, &deltas, None)
 }
 
-/// Whether the sources are one file that is taken as it is, whatever the order of its steps. It must have the
-/// dimensions that the store was joined along, and a range or a coordinate must place it along each.
+/// Whether the sources are one file that is taken as it is, whatever the order of its steps. Its variables must
+/// have the dimensions that the store was joined along, and a range or a coordinate must place it along each.
 fn keeps_own_order(
     files: &PreparedSources,
     join: &JoinOptions,
@@ -99,10 +104,12 @@ fn keeps_own_order(
         let has_coordinate = |dataset: &Dataset| {
             dataset.arrays.iter().any(|it| it.is_index_coordinate() && it.name() == *name)
         };
-        let has_dimension = file.dataset().arrays.iter().any(|it| it.axis_of(name).is_some());
-        has_dimension
-            && (region.iter().any(|it| it.dimension == *name)
-                || (has_coordinate(store) && has_coordinate(file.dataset())))
+        let along = store.arrays.iter().filter(|it| it.axis_of(name).is_some());
+        let (along, arrays) = (along.map(Array::name).collect::<HashSet<_>>(), &file.dataset().arrays);
+        let has_dimension = arrays.iter().any(|it| it.axis_of(name).is_some())
+            && arrays.iter().all(|it| it.axis_of(name).is_some() || !along.contains(it.name()));
+        let is_in_region = region.iter().any(|it| it.dimension == *name);
+        has_dimension && (is_in_region || (has_coordinate(store) && has_coordinate(file.dataset())))
     };
     Ok(join.pad.is_empty() && join.dimensions().iter().all(is_placed))
 }

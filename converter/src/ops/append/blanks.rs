@@ -86,10 +86,11 @@ impl Extension<'_> {
             let when = self.show_steps(steps, &gaps.ranges().collect::<Vec<_>>())?;
             edit.warn(format!("no file has {when}; left blank until a later append brings one"));
         }
+        let extent = if self.join.dimensions().len() > 1 { ", wholly or in part," } else { "" };
         for (ranges, names) in &variables {
             let (when, verb) = (self.show_steps(steps, ranges)?, if names.len() == 1 { "is" } else { "are" });
             edit.warn(format!(
-                "{} {verb} left blank for {when}, until a later append brings values",
+                "{} {verb} left blank{extent} for {when}, until a later append brings values",
                 listed(names)
             ));
         }

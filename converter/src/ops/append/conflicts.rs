@@ -39,11 +39,15 @@ impl Extension<'_> {
             // With `--every`, a time is a label within its period, so replacing it moves no step.
             let is_label = fitted.offset().is_some() && fitted.key() == Some(delta.patch.from);
             let moves_axis = self.is_time_axis(&arrays[delta.patch.array]) && !is_label;
-            if replace && !moves_axis {
+            let is_doubtful = delta.replaced.iter().any(|step| steps.doubtful.contains(step));
+            if replace && !moves_axis && !is_doubtful {
                 replaced.extend(delta.replaced.iter());
                 continue;
             }
             let remedy = match steps.stacked {
+                _ if is_doubtful => {
+                    "Observations may share a time. Give the files that the store has for that time together with this one, so that all are kept."
+                }
                 _ if moves_axis => {
                     "An append never moves an axis. To replace it, run `zarrsmith update` with --vars."
                 }

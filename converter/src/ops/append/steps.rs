@@ -8,8 +8,8 @@ use super::Extension;
 use crate::Result;
 use crate::error::Place;
 use crate::join::StackedFile;
-use crate::ops::edit::keys::{Key, KeyFormat, Run, positions, push_run, read_keys};
-use crate::ops::edit::{Edit, Patch};
+use crate::ops::edit::keys::{Key, KeyFormat, Run, positions, push_run, read_keys, unevenly_repeated};
+use crate::ops::edit::{BitSet, Edit, Patch};
 use crate::source::Source;
 
 /// How many of the store's last steps are read at first, and by what factor that grows if it is not enough.
@@ -25,6 +25,8 @@ pub(super) struct StepMap {
     /// The steps that the store has already, and those that are added at its end.
     pub known: Vec<Run>,
     pub new: Vec<Run>,
+    /// The store's steps that may only share their time with one of the sources, as observations do.
+    pub doubtful: BitSet,
     /// The first new step, as messages show it.
     pub first_new: Option<String>,
     /// That steps seem to be missing among the new ones, or that their order cannot be checked.
@@ -110,6 +112,12 @@ impl Extension<'_> {
             }
             push_run(&mut steps.new, Run { from, at: end, length: 1 });
             (last, end) = (Some(step), end + 1);
+        }
+        let start = self.length - tail.len() as u64;
+        steps.doubtful.extend(unevenly_repeated(&keys, &tail).map(|it| start + it));
+        // A granule may begin at the very time at which the one before has ended.
+        if fitted.has_observations() && !steps.new.is_empty() && keys.first() == tail.last() {
+            steps.doubtful.extend(steps.known.iter().flat_map(Run::in_store));
         }
         let path = &coordinate.path;
         let gap = |[before, after]: [String; 2]| {
@@ -216,7 +224,7 @@ impl Extension<'_> {
             }
         }
         let (known, new, first_new) = (stack.known, stack.new, stack.first_new);
-        Ok(StepMap { known, new, first_new, warnings: Vec::new(), stacked: Some(stack.files) })
+        Ok(StepMap { known, new, first_new, stacked: Some(stack.files), ..StepMap::default() })
     }
 
     /// How many of the first steps of `run` have the values of the last of the store's steps `unnamed`.
@@ -273,7 +281,13 @@ impl Extension<'_> {
             let (first, last) = (self.show_step(steps, range.start)?, self.show_step(steps, range.end - 1)?);
             Ok(if first == last { first } else { format!("{first} to {last}") })
         };
-        let named = ranges.iter().take(MOST_NAMED).map(show).collect::<Result<Vec<_>>>()?.join(", ");
+        let key =
+            self.incoming.fitted.key().map(|it| KeyFormat::of(&self.incoming.fitted.dataset().arrays[it]));
+        // A date speaks for itself, and a bare number does not.
+        let prefix =
+            if key.is_some_and(|it| !it.is_time()) { format!("{} ", self.dimension) } else { String::new() };
+        let named =
+            prefix + &ranges.iter().take(MOST_NAMED).map(show).collect::<Result<Vec<_>>>()?.join(", ");
         match ranges.iter().skip(MOST_NAMED).map(|it| it.end - it.start).sum::<u64>() {
             0 => Ok(named),
             more => Ok(format!("{named} and {more} more")),

@@ -105,6 +105,15 @@ pub fn positions(keys: &[Key], stored: &[Key]) -> Vec<Option<u64>> {
     keys.iter().map(take).collect()
 }
 
+/// The positions of those `stored` keys that occur among `keys` too, but not equally often. Nothing says which of
+/// their occurrences belong together.
+pub fn unevenly_repeated<'a>(keys: &'a [Key], stored: &'a [Key]) -> impl Iterator<Item = u64> + 'a {
+    let mut surplus = HashMap::<_, i64>::new();
+    keys.iter().for_each(|key| *surplus.entry(key).or_default() += 1);
+    stored.iter().for_each(|key| _ = surplus.entry(key).and_modify(|it| *it -= 1));
+    stored.iter().zip(0..).filter(move |(key, _)| surplus.get(key).is_some_and(|it| *it != 0)).map(|it| it.1)
+}
+
 /// Whether a text starts with a date such as `2020-01-31`, so that it sorts as text does.
 fn is_date(label: &[u8]) -> bool {
     let fits =

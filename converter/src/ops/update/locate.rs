@@ -7,7 +7,7 @@ use std::rc::Rc;
 use crate::Result;
 use crate::layout::Region;
 use crate::model::{ancestors, join_path};
-use crate::ops::edit::keys::{Key, KeyFormat, Run, positions, push_run, read_keys};
+use crate::ops::edit::keys::{Key, KeyFormat, Run, positions, push_run, read_keys, unevenly_repeated};
 use crate::ops::edit::{Edit, Incoming};
 use crate::source::Source;
 
@@ -121,6 +121,14 @@ impl<'a> Locator<'a> {
         let (keys, all) =
             (read_keys(fitted, from, 0..shape[0])?, read_keys(self.store, twin, 0..stored.shape[0])?);
         let (format, mut runs, mut is_taken) = (KeyFormat::of(stored), Vec::new(), vec![false; all.len()]);
+        if let Some(at) = unevenly_repeated(&keys, &all).next() {
+            let (key, store) = (format.show(&all[at as usize]), self.store.location());
+            let problem = format!(
+                "has {key} more or less often than {store}, so it is unclear which steps it replaces"
+            );
+            let remedy = "Give all files that share it, or give the place with --region.";
+            return Err(fitted.place(from, &[]).error(problem, remedy));
+        }
         let mut sorted: Vec<_> =
             all.iter().zip(0..).filter_map(|(key, at)| Some((format.number(key)?, at))).collect();
         sorted.sort_by(|a, b| a.0.order(b.0));
@@ -141,7 +149,11 @@ impl<'a> Locator<'a> {
                     }
                     _ => String::new(),
                 };
-                let lack = if position.is_some() { "more often than" } else { "which is not in" };
+                let lack = if position.is_some() {
+                    "which is nearest to the same value as another in"
+                } else {
+                    "which is not in"
+                };
                 let problem = format!("has {}, {lack} {store}{extent}", format.show(key));
                 let remedy = match format.is_time() {
                     true => {
