@@ -130,7 +130,7 @@ def test_swapped_arguments_spare_the_newer_store(zarrsmith, twins, tmp_path):
     zarrsmith.run("append", write_days(tmp_path / "day.nc", [7]), twins[0], "--no-sync")
     zarrsmith.convert("day.nc", "rain.zarr", "--vars", "rain")
     before = contents(twins[0])
-    assert "shorten" in zarrsmith.fails("sync", twins[1], twins[0])
+    assert "along time, from 8 to the source's 7" in zarrsmith.fails("sync", twins[1], twins[0])
     assert "--overwrite" in zarrsmith.fails("sync", "rain.zarr", twins[0])
     assert contents(twins[0]) == before
 

@@ -15,7 +15,7 @@ use crate::error::Place;
 use crate::lock;
 use crate::model::split_path;
 use crate::store::Store;
-use crate::zarr::manifest::{Allowance, Document, Scrutiny, Snapshot};
+use crate::zarr::manifest::{Allowance, Document, Snapshot, SnapshotOptions};
 use crate::zarr::metadata::{dimension_names, node_fields};
 use crate::{Resources, Result};
 
@@ -49,8 +49,9 @@ pub fn diff(
     observer: &dyn Observer,
 ) -> Result<DiffReport> {
     let allowance = Allowance::new(resources, &[&*first, &*second], observer)?;
-    let open =
-        |store| Snapshot::open(store, Scrutiny { hashes_all: false, refuses_changes: false }, &allowance);
+    let open = |store| {
+        Snapshot::open(store, SnapshotOptions { hashes_all: false, refuses_changes: false }, &allowance)
+    };
     let sides = [open(first)?, open(second)?];
     let [hash, other_hash] = sides.each_ref().map(|side| side.outline.hash);
     if hash != other_hash {

@@ -22,7 +22,7 @@ use crate::transaction::{
     ChangeKind, Destination, Intent, Purpose, Record, SyncIntent, Transaction, Unfinished,
 };
 use crate::zarr::manifest::{
-    Allowance, ArrayManifest, CheckedVersions, ObjectCheck, Scrutiny, Snapshot, Trust,
+    Allowance, ArrayManifest, CheckedVersions, ObjectCheck, Snapshot, SnapshotOptions, Trust,
 };
 use crate::{Resources, Result};
 
@@ -93,8 +93,8 @@ pub fn sync(
     let started = Instant::now();
     require_apart(&*source, destination)?;
     let allowance = Allowance::new(&options.resources, &[&*source, &**destination.published()], observer)?;
-    let scrutiny = Scrutiny { hashes_all: options.verify, refuses_changes: !options.ignore_manifest };
-    let source = Snapshot::open(source, scrutiny, &allowance)?;
+    let checks = SnapshotOptions { hashes_all: options.verify, refuses_changes: !options.ignore_manifest };
+    let source = Snapshot::open(source, checks, &allowance)?;
     (!options.dry_run).then(|| Transaction::recover(destination, !options.no_sync)).transpose()?;
     destination.admit(ChangeKind::Sync)?;
     let target = destination.published().clone();

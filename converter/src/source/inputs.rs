@@ -21,7 +21,7 @@ use find::{expand_locally, split_member};
 use kind::{Packing, has_data_name, has_extension};
 pub(crate) use order::natural_order;
 use serde::{Deserialize, Serialize};
-use unpack::{LocalFile, Scratch, Unpacked, Unpacker};
+use unpack::{Copier, LocalFile, Unpacked, Unpacker};
 
 use super::pattern::is_pattern;
 use super::remote::Remote;
@@ -69,7 +69,7 @@ impl Inputs {
         let unpacker = Unpacker {
             indexer: Indexer::new(options),
             checks_manifest: !options.ignore_manifest,
-            scratch: Arc::new(Scratch { copies: Copies::new(folder, download_cache), cancelled }),
+            copier: Arc::new(Copier { copies: Copies::new(folder, download_cache), cancelled }),
             latest: Default::default(),
         };
         Self { unpacker: Arc::new(unpacker), remote: Arc::new(Remote::new(remote)), preopened }
@@ -82,10 +82,10 @@ impl Inputs {
         }
         let (unpacker, (outer, member)) = (&self.unpacker, split_member(location));
         let path = Path::new(outer);
-        if unpacker.scratch.cancelled.load(Ordering::Relaxed) {
+        if unpacker.copier.cancelled.load(Ordering::Relaxed) {
             Err(Error::Cancelled)
         } else if is_url(outer) && member.is_none() {
-            let open_file = |store: &_| unpacker.open(unpacker.scratch.download(outer, store)?, None);
+            let open_file = |store: &_| unpacker.open(unpacker.copier.download(outer, store)?, None);
             self.remote.open(outer, unpacker.checks_manifest, open_file)
         } else if member.is_some() || packing(path).is_some() {
             unpacker.open(self.fetch(outer)?, member)
@@ -98,7 +98,7 @@ impl Inputs {
 
     fn fetch(&self, location: &str) -> Result<LocalFile> {
         match is_url(location) {
-            true => self.unpacker.scratch.download(location, &self.remote.store(location)?),
+            true => self.unpacker.copier.download(location, &self.remote.store(location)?),
             false if Path::new(location).is_file() || !Path::new(location).exists() => {
                 LocalFile::at(location)
             }

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 pub(crate) use chunks::RawChunks;
 use chunks::{ReaderState, StoredArray};
-use guard::Guard;
+use guard::SourceGuard;
 use serde_json::Value;
 
 use super::{Access, ArrayReader, ReadPath, Source, Stamp};
@@ -49,7 +49,7 @@ impl ZarrSource {
         let found = tree.regularise(&*store)?;
         let (mut description, metadata) = tree.describe(&store.location())?;
         let is_ours = description.provenance.is_some();
-        let guard = Arc::new(Guard::new(store.clone(), &tree, is_ours, checks_manifest)?);
+        let guard = Arc::new(SourceGuard::new(store.clone(), &tree, is_ours, checks_manifest)?);
         // After the listing, so that a writer who begins later changes the stamp.
         guard.require_finished(is_ours)?;
         let (lost, inherited) =
@@ -74,7 +74,7 @@ impl ZarrSource {
         tree: Tree,
         description: Description,
         metadata: Vec<(String, ArrayMetadata)>,
-        guard: Option<Arc<Guard>>,
+        guard: Option<Arc<SourceGuard>>,
     ) -> Self {
         let stored = |(array, (folder, metadata)): (&Array, _)| {
             Arc::new(StoredArray::new(store.clone(), folder, &array.path, metadata, guard.clone()))

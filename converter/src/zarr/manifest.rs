@@ -30,9 +30,9 @@ pub(crate) use listing::{Discrepancy, ObjectCheck, Totals, Trust};
 pub(crate) use lookup::ChunkHashes;
 pub(crate) use outline::{OUTLINE, is_group_document, is_node_path};
 pub use outline::{Outline, record_arrays, record_documents};
-pub(crate) use overlay::{Headed, Overlay};
+pub(crate) use overlay::{ManifestAndHead, Overlay};
 pub(crate) use record::{WrittenObjects, record_conversion};
-pub(crate) use snapshot::{Scrutiny, Snapshot};
+pub(crate) use snapshot::{Snapshot, SnapshotOptions};
 
 use crate::Error;
 pub(crate) use crate::codec::hash::Digest;

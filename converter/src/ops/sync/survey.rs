@@ -17,6 +17,7 @@ use crate::zarr::keys::{ARRAY_DOCUMENTS, GROUP_DOCUMENTS};
 use crate::zarr::manifest::{
     ArrayManifest, Digest, Document, Entry, ObjectCheck, Overlay, Trust, is_group_document,
 };
+use crate::zarr::metadata::{dimension_names, node_fields};
 use crate::{Error, Result};
 
 /// A batch of objects that takes more boxes than this is announced as one box a page.
@@ -189,15 +190,20 @@ impl Surveyor<'_> {
 
     /// Fails if the destination would lose an array, or the end of one, and the user has not allowed that.
     fn allow_losses(&self, path: &str, found: &Found, new: Option<&ArrayManifest>) -> Result<()> {
-        let is_longer =
-            |old: &&Vec<u64>| new.is_none_or(|new| old.iter().zip(new.shape()).any(|(old, new)| old > new));
-        let Some(old) = found.shapes.iter().find(is_longer).filter(|_| !self.job.options.overwrite) else {
+        if self.job.options.overwrite || found.shapes.is_empty() {
             return Ok(());
-        };
+        }
         let problem = match new {
             None => format!("sync would delete the array {}, which the source lacks", shown(path)),
             Some(new) => {
-                format!("sync would shorten {} from {old:?} to the source's {:?}", shown(path), new.shape())
+                let mut lengths = found.shapes.iter().flat_map(|old| old.iter().zip(new.shape()).enumerate());
+                let Some((axis, (old, new))) = lengths.find(|(_, (old, new))| old > new) else {
+                    return Ok(());
+                };
+                let fields = node_fields(true, &found.documents).ok().flatten();
+                let name = fields.and_then(|it| dimension_names(&it)?.into_iter().nth(axis));
+                let name = name.unwrap_or_else(|| format!("axis {axis}"));
+                format!("sync would shorten {} along {name}, from {old} to the source's {new}", shown(path))
             }
         };
         Err(self.job.destination.refusal(problem, CHECK_THE_ORDER))

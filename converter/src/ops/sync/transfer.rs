@@ -12,7 +12,7 @@ use crate::store::ROOT_KEYS;
 use crate::transaction::Transaction;
 use crate::zarr::keys::ARRAY_DOCUMENTS;
 use crate::zarr::manifest::{
-    ArrayManifest, Entry, HEAD, Headed, PAGES, RECEIPTS, is_group_document, sweep_pages,
+    ArrayManifest, Entry, HEAD, ManifestAndHead, PAGES, RECEIPTS, is_group_document, sweep_pages,
 };
 
 struct Transfer<'a> {
@@ -75,7 +75,7 @@ impl Transfer<'_> {
     }
 
     /// The source's manifest of an array, which must still be the one that was surveyed.
-    fn read_new(&self, work: &ArrayWork) -> Result<Headed> {
+    fn read_new(&self, work: &ArrayWork) -> Result<ManifestAndHead> {
         let (new, head) = self.job.source.array(&work.path)?;
         if work.head == Some(new.hash().digest(&head)) {
             Ok((new, head))

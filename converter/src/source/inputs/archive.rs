@@ -53,13 +53,13 @@ impl Seek for Cursor {
 
 /// An input inside an archive.
 #[derive(Clone)]
-pub enum Member {
+pub enum ArchiveMember {
     File(String),
     /// The folder of a Zarr store, which is empty if the store is all of the archive.
     Store(String),
 }
 
-impl Member {
+impl ArchiveMember {
     pub fn name(&self) -> &str {
         let (Self::File(name) | Self::Store(name)) = self;
         name
@@ -74,7 +74,7 @@ pub struct Archive {
     entries: Vec<(String, usize)>,
     /// Whether a later entry has the name of an earlier one, which it hides.
     has_repeats: bool,
-    inputs: OnceLock<Vec<Member>>,
+    inputs: OnceLock<Vec<ArchiveMember>>,
 }
 
 /// The number of entries according to the record at the end of an archive, unless a comment follows that.
@@ -170,19 +170,19 @@ impl Archive {
     }
 
     /// The data files and the outermost stores, in natural order. An archive inside it counts as one file.
-    pub fn inputs(&self) -> &[Member] {
+    pub fn inputs(&self) -> &[ArchiveMember] {
         self.inputs.get_or_init(|| {
-            let mut inputs = Vec::<Member>::new();
+            let mut inputs = Vec::<ArchiveMember>::new();
             for (name, _) in &self.entries {
-                let is_inside = |it: &Member| matches!(it, Member::Store(folder) if name.starts_with(&join_path(folder, "")));
+                let is_inside = |it: &ArchiveMember| matches!(it, ArchiveMember::Store(folder) if name.starts_with(&join_path(folder, "")));
                 if inputs.last().is_some_and(is_inside) {
                     continue;
                 }
                 let has_data_name = has_data_name(Path::new(name)) || has_extension(Path::new(name), &["zip"]);
                 let is_data = || has_data_name || self.with_entry(name, |it| Ok(starts_as_data(it))).unwrap_or(false);
                 match ancestors(split_path(name).0).filter(|folder| self.is_store(folder)).last() {
-                    Some(folder) if !is_passed_over(folder) => inputs.push(Member::Store(folder.into())),
-                    None if !is_passed_over(name) && is_data() => inputs.push(Member::File(name.clone())),
+                    Some(folder) if !is_passed_over(folder) => inputs.push(ArchiveMember::Store(folder.into())),
+                    None if !is_passed_over(name) && is_data() => inputs.push(ArchiveMember::File(name.clone())),
                     _ => {}
                 }
             }
@@ -192,9 +192,9 @@ impl Archive {
     }
 
     /// [`Self::inputs`], of which there must be one at least.
-    pub fn require_inputs(&self) -> Result<&[Member]> {
+    pub fn require_inputs(&self) -> Result<&[ArchiveMember]> {
         // zarr-python changes a zipped store in that way. Of two data files, one would be lost.
-        if self.has_repeats && self.inputs().iter().any(|it| matches!(it, Member::File(_))) {
+        if self.has_repeats && self.inputs().iter().any(|it| matches!(it, ArchiveMember::File(_))) {
             let remedy = "Unpack it with unzip, and give them different names.";
             return Err(self.file.place().error("has several members of one name", remedy));
         }
@@ -209,7 +209,7 @@ impl Archive {
     }
 
     /// The member with this name, or else the only input.
-    pub fn member(&self, name: Option<&str>) -> Result<Member> {
+    pub fn member(&self, name: Option<&str>) -> Result<ArchiveMember> {
         let Some(name) = name.map(|it| it.trim_end_matches('/')) else {
             return match self.require_inputs()? {
                 [only] => Ok(only.clone()),
@@ -220,8 +220,8 @@ impl Archive {
             };
         };
         match self.find(name) {
-            Some(_) => Ok(Member::File(name.into())),
-            None if self.is_store(name) => Ok(Member::Store(name.into())),
+            Some(_) => Ok(ArchiveMember::File(name.into())),
+            None if self.is_store(name) => Ok(ArchiveMember::Store(name.into())),
             None => Err(self
                 .file
                 .place()

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::archive::{Archive, Member};
+use super::archive::{Archive, ArchiveMember};
 use super::copied::CopiedSource;
 use super::copies::{Copies, ScratchCopy};
 use super::kind::{Packing, may_be_data};
@@ -67,18 +67,18 @@ impl LocalFile {
 pub struct Unpacker {
     pub indexer: Indexer,
     pub checks_manifest: bool,
-    pub scratch: Arc<Scratch>,
+    pub copier: Arc<Copier>,
     /// The members of one archive are opened in a row, and reading its directory for each would take long.
     pub latest: Mutex<Option<Arc<Archive>>>,
 }
 
 /// Makes copies in scratch space.
-pub struct Scratch {
+pub struct Copier {
     pub copies: Copies,
     pub cancelled: Arc<AtomicBool>,
 }
 
-impl Scratch {
+impl Copier {
     /// A copy of the object at `url`, which is `store`'s own.
     pub fn download(&self, url: &str, store: &RemoteStore) -> Result<LocalFile> {
         let name = store.location();
@@ -143,7 +143,7 @@ impl Unpacker {
                 None => break,
                 Some(Packing::Zip) => return self.archive(file, handle).map(Unpacked::Zip),
                 Some(packing) => {
-                    self.scratch.unpack(&file, "", true, &mut packing.decoder(BufReader::new(handle)))?
+                    self.copier.unpack(&file, "", true, &mut packing.decoder(BufReader::new(handle)))?
                 }
             };
         }
@@ -175,15 +175,15 @@ impl Unpacker {
             _ => (member, None),
         };
         match archive.member(member)? {
-            Member::File(name) => {
+            ArchiveMember::File(name) => {
                 let inner = archive
-                    .with_entry(&name, |entry| self.scratch.unpack(&archive.file, &name, true, entry))?;
+                    .with_entry(&name, |entry| self.copier.unpack(&archive.file, &name, true, entry))?;
                 self.open(inner, rest)
             }
-            Member::Store(folder) => {
+            ArchiveMember::Store(folder) => {
                 let LocalFile { stamp, copy, .. } = archive.file.clone();
                 let stamp = stamp.of_member(&folder);
-                let store = Arc::new(ZipStore::new(archive, folder, self.scratch.clone()));
+                let store = Arc::new(ZipStore::new(archive, folder, self.copier.clone()));
                 let inner = Arc::new(ZarrSource::guarded(store, self.checks_manifest)?);
                 Ok(Arc::new(CopiedSource { inner, stamp, copy }))
             }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use zip::CompressionMethod;
 
 use super::archive::Archive;
-use super::unpack::Scratch;
+use super::unpack::Copier;
 use crate::machine::{MetadataSize, budget};
 use crate::model::{join_path, split_path};
 use crate::store::{ByteRange, Listed, ObjectWriter, Store, Tagged, Version, Visitor};
@@ -20,12 +20,12 @@ const LARGEST_UNCHECKED_BYTES: u64 = 16 << 20;
 pub struct ZipStore {
     archive: Arc<Archive>,
     folder: String,
-    scratch: Arc<Scratch>,
+    copier: Arc<Copier>,
 }
 
 impl ZipStore {
-    pub fn new(archive: Arc<Archive>, folder: String, scratch: Arc<Scratch>) -> Self {
-        Self { archive, folder, scratch }
+    pub fn new(archive: Arc<Archive>, folder: String, copier: Arc<Copier>) -> Self {
+        Self { archive, folder, copier }
     }
 
     fn name(&self, key: &str) -> String {
@@ -73,7 +73,7 @@ impl ZipStore {
                 }
                 // A deflated shard would be unpacked from its start for each chunk.
                 _ => {
-                    let copy = self.scratch.unpack(&archive.file, name, false, entry)?;
+                    let copy = self.copier.unpack(&archive.file, name, false, entry)?;
                     copy.open()?.read_exact_at(&mut bytes, range.start)
                 }
             };
@@ -127,7 +127,7 @@ impl Store for ZipStore {
 
     fn parent(&self) -> Option<(Arc<dyn Store>, String)> {
         let (parent, name) = Some(split_path(&self.folder)).filter(|(_, name)| !name.is_empty())?;
-        Some((Arc::new(Self::new(self.archive.clone(), parent.into(), self.scratch.clone())), name.into()))
+        Some((Arc::new(Self::new(self.archive.clone(), parent.into(), self.copier.clone())), name.into()))
     }
 
     fn put(&self, _: &str, _: &[u8]) -> Result<()> {

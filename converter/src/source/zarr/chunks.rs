@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub use raw::RawChunks;
 
-use super::guard::{Guard, as_source};
+use super::guard::{SourceGuard, as_source};
 use crate::codec::decode::decode_with;
 use crate::error::Place;
 use crate::layout::Region;
@@ -41,7 +41,7 @@ pub struct StoredArray {
     /// The size of the largest chunk before its codecs.
     chunk_bytes: usize,
     /// Present if the store is a source, and not one that we are changing or have just written.
-    guard: Option<Arc<Guard>>,
+    guard: Option<Arc<SourceGuard>>,
 }
 
 /// What one reader of an array keeps between reads.
@@ -63,7 +63,7 @@ impl StoredArray {
         folder: String,
         path: &str,
         metadata: ArrayMetadata,
-        guard: Option<Arc<Guard>>,
+        guard: Option<Arc<SourceGuard>>,
     ) -> Self {
         let fixed = volume(&metadata.chunks) as usize * metadata.element.size();
         let chunk_bytes = if metadata.element.is_variable() { LARGEST_TEXT_CHUNK } else { fixed };

@@ -26,7 +26,7 @@ const MOST_OUTLINE_REQUESTS: usize = 4;
 const NO_TAG: u64 = 0;
 
 /// A store as it was listed when it was opened.
-pub struct Guard {
+pub struct SourceGuard {
     store: Arc<dyn Store>,
     pub stamp: Stamp,
     hasher: RandomState,
@@ -54,7 +54,7 @@ fn is_link_to_nothing(path: &Path) -> bool {
     path.is_symlink() && !path.exists()
 }
 
-impl Guard {
+impl SourceGuard {
     /// Lists the store. It `is_ours` if it is the whole of a store that we wrote.
     pub fn new(store: Arc<dyn Store>, tree: &Tree, is_ours: bool, checks_manifest: bool) -> Result<Self> {
         let (hasher, mut listed, mut count) = (RandomState::new(), Vec::new(), 0);

@@ -22,15 +22,15 @@ pub fn short_hash(bytes: &[u8]) -> ShortHash {
     blake3::hash(bytes).as_bytes().as_chunks().0[0]
 }
 
-/// Stands for the finding that the object with this `tag` has the hashes of `entry`.
-pub fn finding(tag: &ShortHash, entry: &Entry) -> ShortHash {
+/// A proof stands for the fact that the object with this `tag` was hashed, and had the hashes of `entry`.
+pub fn proof(tag: &ShortHash, entry: &Entry) -> ShortHash {
     let mut bytes = tag.to_vec();
     bytes.extend(entry.index.iter().chain([&entry.bytes]).flat_map(|it| it.to_le_bytes()));
     bytes.extend(entry.chunks.iter().flat_map(|chunk| chunk.map_or([0; 32], |it| it.0)));
     short_hash(&bytes)
 }
 
-/// The findings about one store, in a file for each page of its manifest.
+/// The proofs about one store, in a file for each page of its manifest.
 pub struct CheckedVersions {
     /// None if the user has no home folder.
     folder: Option<PathBuf>,
@@ -63,7 +63,7 @@ impl CheckedVersions {
         Some(self.folder.as_ref()?.join(name(&format!("{page:?}{array}"))))
     }
 
-    /// The findings about the objects of a page, sorted.
+    /// The proofs about the objects of a page, sorted.
     pub(super) fn read(&self, array: &str, page: &[u64]) -> Vec<ShortHash> {
         let bytes = self.file(array, page).and_then(|file| fs::read(file).ok()).unwrap_or_default();
         bytes.as_chunks().0.to_vec()

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::ArrayManifest;
-use super::checked::{CheckedVersions, ShortHash, finding, short_hash};
+use super::checked::{CheckedVersions, ShortHash, proof, short_hash};
 use super::format::{Entry, Index, page_key};
 use super::rounds::{Round, in_rounds};
 use crate::engine::Lane;
@@ -15,7 +15,7 @@ use crate::store::{ByteRange, Listed};
 use crate::zarr::metadata::if_listable;
 use crate::{Error, Result};
 
-/// A local page with fewer bytes is hashed about as fast as its findings are read. Opening a file costs too.
+/// A local page with fewer bytes is hashed about as fast as its proofs are read. Opening a file costs too.
 const FEWEST_BYTES_TO_REMEMBER: u64 = 1 << 20;
 const BYTES_PER_OPENED_FILE: u64 = 16 << 10;
 /// Without a listing, omitted objects are asked for one by one, unless the array has room for more than this.
@@ -69,7 +69,7 @@ impl Totals {
 
 /// What a listing tells of an object.
 #[derive(Clone, Copy, Default)]
-struct Sighting {
+struct ListedObject {
     bytes: Option<u64>,
     tag: Option<ShortHash>,
 }
@@ -78,14 +78,14 @@ struct Sighting {
 struct Doubt {
     index: Index,
     recorded: Option<Entry>,
-    listed: Sighting,
+    listed: ListedObject,
     /// The place of its page in the batch.
     page: usize,
     found: OnceLock<Option<Entry>>,
 }
 
-/// The findings about a page: those of the cache, and those that hold now.
-struct Findings {
+/// The proofs about a page: those of the cache, and those that hold now.
+struct PageProofs {
     page: Index,
     before: Vec<ShortHash>,
     now: Vec<ShortHash>,
@@ -127,7 +127,7 @@ impl ArrayManifest {
     ) -> Result<Totals> {
         let (pages, is_remote) = (self.pages.list(), self.store.is_remote());
         let is_listed = std::cell::Cell::new(true);
-        let feed = |round: &mut Round<Index, Option<(Index, Sighting)>>| {
+        let feed = |round: &mut Round<Index, Option<(Index, ListedObject)>>| {
             // A page none of whose objects is left must be visited too.
             pages.keys().for_each(|page| round.offer(page.clone(), None, 0));
             let mut outcome = Ok(());
@@ -136,7 +136,7 @@ impl ArrayManifest {
                 match self.index_of(object.key).filter(counts) {
                     Some(index) => {
                         let tag = object.tag.filter(|_| is_remote || is_older_than_a_tick(object));
-                        let listed = Sighting {
+                        let listed = ListedObject {
                             bytes: Some(object.bytes),
                             tag: tag.map(|it| short_hash(it.as_bytes())),
                         };
@@ -156,7 +156,7 @@ impl ArrayManifest {
         };
         let mut totals = Totals::default();
         in_rounds(check.room, feed, |groups, _| {
-            let (mut doubts, mut findings) = (Vec::new(), Vec::new());
+            let (mut doubts, mut proofs) = (Vec::new(), Vec::new());
             for (index, listed) in groups {
                 lane.pool().check()?;
                 let page = match (self.pages.get(&index), pages.get(&index)) {
@@ -172,13 +172,13 @@ impl ArrayManifest {
                     false => self.probe(&index, &page, check.trust)?,
                 };
                 let sorted =
-                    self.sort_out(check.trust, index, &page, listed, (&mut doubts, findings.len()), visit)?;
-                findings.push(sorted);
-                if doubts.len() >= self.batch_length() || doubts.is_empty() || findings.len() >= 16 {
-                    self.hash_doubts(check.trust, &mut doubts, &mut findings, lane, visit)?;
+                    self.sort_out(check.trust, index, &page, listed, (&mut doubts, proofs.len()), visit)?;
+                proofs.push(sorted);
+                if doubts.len() >= self.batch_length() || doubts.is_empty() || proofs.len() >= 16 {
+                    self.hash_doubts(check.trust, &mut doubts, &mut proofs, lane, visit)?;
                 }
             }
-            self.hash_doubts(check.trust, &mut doubts, &mut findings, lane, visit)
+            self.hash_doubts(check.trust, &mut doubts, &mut proofs, lane, visit)
         })?;
         Ok(totals)
     }
@@ -188,10 +188,15 @@ impl ArrayManifest {
     }
 
     /// What a listing would have told of the objects of a page, from a web server that has none.
-    fn probe(&self, index: &[u64], page: &[Entry], trust: Trust<'_>) -> Result<BTreeMap<Index, Sighting>> {
+    fn probe(
+        &self,
+        index: &[u64],
+        page: &[Entry],
+        trust: Trust<'_>,
+    ) -> Result<BTreeMap<Index, ListedObject>> {
         let recorded = page.iter().map(|entry| entry.index.clone());
         if trust.cache().is_none() {
-            return Ok(recorded.map(|index| (index, Sighting::default())).collect());
+            return Ok(recorded.map(|index| (index, ListedObject::default())).collect());
         }
         let objects: Vec<_> = match self.may_probe(trust) {
             true => self.objects_of_page(index).intersect(&self.grid.all_objects()).indices().collect(),
@@ -200,7 +205,7 @@ impl ArrayManifest {
         let requests: Vec<_> = objects.iter().map(|it| (self.key(it), ByteRange::Range(0..0))).collect();
         let found = objects.into_iter().zip(self.store.get_many_tagged(&requests)?);
         let listed =
-            |tag: Option<String>| Sighting { bytes: None, tag: tag.map(|it| short_hash(it.as_bytes())) };
+            |tag: Option<String>| ListedObject { bytes: None, tag: tag.map(|it| short_hash(it.as_bytes())) };
         Ok(found.filter_map(|(index, found)| Some((index, listed(found?.1)))).collect())
     }
 
@@ -210,10 +215,10 @@ impl ArrayManifest {
         trust: Trust<'_>,
         index: Index,
         page: &[Entry],
-        mut listed: BTreeMap<Index, Sighting>,
+        mut listed: BTreeMap<Index, ListedObject>,
         (doubts, place): (&mut Vec<Doubt>, usize),
         visit: &Visit<'_>,
-    ) -> Result<Findings> {
+    ) -> Result<PageProofs> {
         let cost = page
             .iter()
             .fold(0_u64, |sum, it| sum.saturating_add(it.bytes).saturating_add(BYTES_PER_OPENED_FILE));
@@ -223,13 +228,13 @@ impl ArrayManifest {
             .filter(|_| is_worth_keeping)
             .map(|it| it.read(&self.path, &index))
             .unwrap_or_default();
-        let mut findings = Findings { page: index, before, now: Vec::new(), is_worth_keeping };
+        let mut proofs = PageProofs { page: index, before, now: Vec::new(), is_worth_keeping };
         let mut doubt = |index, recorded, listed| {
             if !matches!(trust, Trust::Written(..)) {
                 doubts.push(Doubt { index, recorded, listed, page: place, found: OnceLock::new() });
             }
         };
-        let objects = self.objects_of_page(&findings.page);
+        let objects = self.objects_of_page(&proofs.page);
         let written: Vec<_> = match trust {
             Trust::Written(_, boxes) => {
                 let is_here = |it: &&Region| {
@@ -244,18 +249,18 @@ impl ArrayManifest {
                 visit(Discrepancy::Object { index: &entry.index, recorded: Some(entry), found: None })?;
                 continue;
             };
-            let is_trusted = |finding: &ShortHash| match trust {
+            let is_trusted = |proof: &ShortHash| match trust {
                 Trust::Nothing | Trust::Remember(_) => false,
-                _ => findings.before.binary_search(finding).is_ok() || is_in(&written, &entry.index),
+                _ => proofs.before.binary_search(proof).is_ok() || is_in(&written, &entry.index),
             };
             let tag = listed.tag.filter(|_| listed.bytes.is_none_or(|bytes| bytes == entry.bytes));
-            match tag.map(|tag| finding(&tag, entry)).filter(is_trusted) {
-                Some(finding) => findings.now.push(finding),
+            match tag.map(|tag| proof(&tag, entry)).filter(is_trusted) {
+                Some(proof) => proofs.now.push(proof),
                 None => doubt(entry.index.clone(), Some(entry.clone()), listed),
             }
         }
         listed.into_iter().for_each(|(index, listed)| doubt(index, None, listed));
-        Ok(findings)
+        Ok(proofs)
     }
 
     /// Hashes a batch of objects on all idle threads, reports those that differ, and remembers the others.
@@ -263,7 +268,7 @@ impl ArrayManifest {
         &self,
         trust: Trust<'_>,
         doubts: &mut Vec<Doubt>,
-        findings: &mut Vec<Findings>,
+        proofs: &mut Vec<PageProofs>,
         lane: &mut Lane<'_>,
         visit: &Visit<'_>,
     ) -> Result<()> {
@@ -281,12 +286,12 @@ impl ArrayManifest {
         for Doubt { index, recorded, listed, page, found } in doubts.drain(..) {
             let found = found.into_inner().flatten();
             if found == recorded {
-                findings[page].now.extend(listed.tag.zip(found).map(|(tag, entry)| finding(&tag, &entry)));
+                proofs[page].now.extend(listed.tag.zip(found).map(|(tag, entry)| proof(&tag, &entry)));
             } else {
                 visit(Discrepancy::Object { index: &index, recorded: recorded.as_ref(), found })?;
             }
         }
-        for Findings { page, before, mut now, is_worth_keeping } in findings.drain(..) {
+        for PageProofs { page, before, mut now, is_worth_keeping } in proofs.drain(..) {
             now.sort_unstable();
             if let Some(cache) = trust.cache().filter(|_| is_worth_keeping && now != before) {
                 cache.write(&self.path, &page, &now);

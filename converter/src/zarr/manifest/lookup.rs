@@ -85,11 +85,16 @@ impl ChunkHashes {
         let position = self.position(&objects, &object, manifest.grid.slots(&object).position_of(chunk));
         let table = self.table(page, &objects)?;
         let recorded = table.binary_search_by_key(&position, |it| it.0).ok().map(|at| table[at].1);
-        Ok(match (recorded, bytes.map(|bytes| start_of(manifest.hash().digest(bytes)))) {
-            (recorded, found) if recorded == found => None,
-            (None, _) => Some("is not in the store's manifest"),
-            (_, None) => Some("is missing, though the store's manifest has it"),
-            _ => Some("differs from the store's manifest"),
-        })
+        let found = bytes.map(|bytes| start_of(manifest.hash().digest(bytes)));
+        Ok((recorded != found).then(|| departure(recorded.is_some(), found.is_some())))
+    }
+}
+
+/// What to say of a chunk or an object that is not as its manifest has it.
+pub(super) fn departure(is_recorded: bool, is_found: bool) -> &'static str {
+    match (is_recorded, is_found) {
+        (false, _) => "is not in the store's manifest",
+        (_, false) => "is missing, though the store's manifest has it",
+        _ => "differs from the store's manifest",
     }
 }

@@ -13,7 +13,7 @@ use crate::store::{ByteRange, Store};
 use crate::{Error, Result, lock};
 
 /// The manifest of an array, and the bytes of its head.
-pub type Headed = (ArrayManifest, Vec<u8>);
+pub type ManifestAndHead = (ArrayManifest, Vec<u8>);
 
 /// Files that take the place of a store's own. They are removed when it is dropped.
 pub struct Overlay {
@@ -62,7 +62,7 @@ impl Overlay {
     }
 
     /// The manifest of the array at `path`, if the overlay or the store has one. Changes to it go to the overlay.
-    pub fn open(self: &Arc<Self>, store: &Arc<dyn Store>, path: &str) -> Result<Option<Headed>> {
+    pub fn open(self: &Arc<Self>, store: &Arc<dyn Store>, path: &str) -> Result<Option<ManifestAndHead>> {
         let parse = |head: Vec<u8>| Ok((self.cover(ArrayManifest::parse(store.clone(), path, &head)?), head));
         self.get(&**store, &join_path(path, HEAD))?.map(parse).transpose()
     }

@@ -4,10 +4,11 @@
 use std::sync::Arc;
 
 use super::format::HEAD;
+use super::lookup::departure;
 use super::outline::absent;
 use super::{
-    Allowance, ArrayManifest, CheckedVersions, Discrepancy, Document, HashKind, Headed, ObjectCheck, Outline,
-    Overlay, Trust, changed_by_others, fetch_documents, require_no_link_to_nothing,
+    Allowance, ArrayManifest, CheckedVersions, Discrepancy, Document, HashKind, ManifestAndHead, ObjectCheck,
+    Outline, Overlay, Trust, changed_by_others, fetch_documents, require_no_link_to_nothing,
 };
 use crate::engine::Lane;
 use crate::error::Place;
@@ -20,7 +21,7 @@ use crate::{Error, Result};
 
 /// How a [`Snapshot`] treats a store.
 #[derive(Clone, Copy)]
-pub struct Scrutiny {
+pub struct SnapshotOptions {
     /// Hash every object, also those that have not changed since they were last hashed.
     pub hashes_all: bool,
     /// Refuse what may be damage: anything recorded that is gone or has changed, except attributes.
@@ -41,12 +42,12 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// Reads the hierarchy, and checks every array against the listing.
-    pub fn open(store: Arc<dyn Store>, scrutiny: Scrutiny, allowance: &Allowance<'_>) -> Result<Self> {
+    pub fn open(store: Arc<dyn Store>, options: SnapshotOptions, allowance: &Allowance<'_>) -> Result<Self> {
         require_finished(&*store)?;
         let Hierarchy { groups, arrays } = Hierarchy::read(&*store)?;
         let recorded = match Outline::find_among(&*store, &arrays)? {
             Some(outline) => outline,
-            None if scrutiny.refuses_changes => return Err(absent(&*store)),
+            None if options.refuses_changes => return Err(absent(&*store)),
             // It lay in the folder of an array that was removed, or this is a group of a larger store.
             None => Outline::new(hash_of_heads(&store, &arrays)?, Vec::new()),
         };
@@ -66,7 +67,7 @@ impl Snapshot {
         let lost_documents = recorded.documents.keys().filter(|key| !outline.documents.contains_key(*key));
         let lost =
             recorded.arrays.iter().filter(|path| !outline.has_array(path)).chain(lost_documents).next();
-        if let Some(key) = lost.filter(|_| scrutiny.refuses_changes) {
+        if let Some(key) = lost.filter(|_| options.refuses_changes) {
             return Err(snapshot.stale(key));
         }
         // Edited attributes need no new manifest, so a copy can have the very same files.
@@ -74,12 +75,12 @@ impl Snapshot {
             snapshot.outline = recorded.clone();
         }
         let (cache, arrays) = (CheckedVersions::of(&*snapshot.store), &snapshot.outline.arrays);
-        let trust = if scrutiny.hashes_all { Trust::Remember(&cache) } else { Trust::Checked(&cache) };
+        let trust = if options.hashes_all { Trust::Remember(&cache) } else { Trust::Checked(&cache) };
         let check = ObjectCheck { trust, beyond: &[], room: allowance.share_of(arrays.len()) };
         allowance.observer.start("checking", 0);
         allowance.each(arrays, |path, lane| {
             require_no_link_to_nothing(&*snapshot.store, path)?;
-            match scrutiny.refuses_changes && snapshot.recorded.has_array(path) {
+            match options.refuses_changes && snapshot.recorded.has_array(path) {
                 true => snapshot.require_as_recorded(path, check, lane),
                 false => snapshot.correct(path, check, lane),
             }
@@ -107,7 +108,11 @@ impl Snapshot {
             ));
         }
         let checked = manifest.check_objects(check, lane, &|discrepancy| match discrepancy {
-            Discrepancy::Object { index, .. } => Err(self.stale(&manifest.key(index))),
+            Discrepancy::Object { index, recorded, found } => {
+                let fault = departure(recorded.is_some(), found.is_some());
+                let problem = format_args!("{} {fault}", manifest.key(index));
+                Err(changed_by_others(&Place::file(self.store.location()), problem))
+            }
             Discrepancy::Page { error, .. } => Err(error),
             Discrepancy::OtherFile(_) => Ok(()),
         });
@@ -135,7 +140,7 @@ impl Snapshot {
         self.overlay.save(&blank)
     }
 
-    pub fn array(&self, path: &str) -> Result<Headed> {
+    pub fn array(&self, path: &str) -> Result<ManifestAndHead> {
         let found = self.overlay.open(&self.store, path)?.filter(|it| it.0.hash() == self.outline.hash);
         found.ok_or_else(|| self.stale(&join_path(path, HEAD)))
     }
@@ -165,7 +170,7 @@ impl Snapshot {
 
     /// The error for an object that is not as the manifest says.
     pub fn stale(&self, key: &str) -> Error {
-        let problem = format_args!("{key} has come, gone or changed since the manifest was written");
+        let problem = format_args!("{key} is missing, or has changed since the manifest was written");
         changed_by_others(&Place::file(self.store.location()), problem)
     }
 }
