@@ -88,9 +88,14 @@ fn kill_everywhere(old: &Objects, new: &Objects, other: &Objects, replaces: bool
         }
         println!("killed after {allowed} requests");
         check_reader(&found, old, new, replaces);
-        let verdict = verify_store(Arc::new(target.clone()), &Resources::default(), &()).unwrap();
-        assert_eq!(verdict.unfinished, Some(Unfinished::Change(ChangeKind::Sync)));
-        unfinished += 1;
+        // Before its record is written and after that is removed, a sync holds only its lease.
+        let mut without_lease = found.clone();
+        without_lease.remove(MARK);
+        if ![old, new].map(with_notes).contains(&without_lease) {
+            let verdict = verify_store(Arc::new(target.clone()), &Resources::default(), &()).unwrap();
+            assert_eq!(verdict.unfinished, Some(Unfinished::Change(ChangeKind::Sync)));
+            unfinished += 1;
+        }
         let pick = |number: u64| sources[number as usize % sources.len()];
         let _ = run(pick(allowed / 3), &target, true, allowed * 37 % 200);
         run(pick(allowed), &target, true, u64::MAX).unwrap();
