@@ -226,3 +226,9 @@ def test_members_that_differ_only_in_their_names_can_be_joined_by_them(zarrsmith
         file(f"{name}.nc", time=("time", [0], DAYS), v=maps([value]))
     zarrsmith.convert("in", store, *advised(zarrsmith.fails("convert", "in", store)))
     assert open_seen(store).v.isel(time=0, lat=0, lon=0).to_series().to_dict() == {"control": 0, "warm": 1}
+
+
+def test_members_with_equal_values_are_no_copies(zarrsmith, file, store):
+    for member in ("r1", "r2"):
+        file(f"{member}.nc", {"variant_label": member}, time=("time", [0], DAYS), v=maps([1]))
+    assert advised(zarrsmith.fails("convert", "in", store)) == ["--concat", "variant_label,time"]

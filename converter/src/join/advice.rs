@@ -12,7 +12,7 @@ use super::survey::Survey;
 use super::variable::Variable;
 use crate::Error;
 use crate::model::coverage::is_coverage;
-use crate::model::{Label, LabelOrigin, without_query};
+use crate::model::{DataType, Label, LabelOrigin, without_query};
 
 /// Advice is tried on up to this many files, which are opened again for it.
 const MOST_FILES: usize = 500;
@@ -43,6 +43,8 @@ pub(super) struct Distinction {
     label: Option<String>,
     /// Whether it is a scalar or an attribute, and not a part of the name.
     pub is_in_file: bool,
+    /// Whether it says what the data is of, so that files which differ in it are no copies even with equal values.
+    pub is_identity: bool,
     /// Its value in each file that has one.
     values: HashMap<u32, String>,
     /// All the flags, and two of the values.
@@ -58,6 +60,7 @@ impl Distinction {
             dimension,
             label,
             is_in_file,
+            is_identity: false,
             values: HashMap::new(),
             flags: String::new(),
             examples: Vec::new(),
@@ -144,14 +147,19 @@ fn scalars(survey: &Survey, files: &IndexSet<u32>) -> (Vec<Distinction>, Vec<Dis
                 number.or_else(|| variable.is_text().then(|| format!("{:?}", elements.strings(1)[0])))?,
             ))
         };
-        let is_count =
-            matches!(variable.array.data_type, crate::model::DataType::Number(it) if !it.is_float());
-        let names_file = !variable.is_data || variable.is_text() || variable.time().is_some() || is_count;
-        if names_file && variable.array.group().is_empty() {
+        let is_whole = matches!(variable.array.data_type, DataType::Number(it) if !it.is_float());
+        let is_name = variable.is_text() || variable.time().is_some() || is_whole;
+        if (is_name || !variable.is_data) && variable.array.group().is_empty() {
             let mut found =
                 Distinction::new(format!("the variable {}", variable.path()), variable.path(), None);
             found.values = files.iter().filter_map(|&file| value(file)).collect();
-            if variable.is_data { data.push(found) } else { coordinates.push(found) }
+            found.is_identity = !variable.is_data;
+            match (variable.is_data, is_name) {
+                (true, _) => data.push(found),
+                // A station's name makes a better coordinate than its latitude.
+                (false, true) => coordinates.insert(0, found),
+                (false, false) => coordinates.push(found),
+            }
         }
     }
     (coordinates, data)
@@ -184,6 +192,7 @@ fn attributes(survey: &Survey, files: &IndexSet<u32>, joined: &[&str]) -> Vec<Di
     }
     let mut found: Vec<_> = found.into_values().collect();
     let usual = ["time", "variant_label", "member_id", "member", "realization", "source_id", "experiment_id"];
+    found.iter_mut().for_each(|it| it.is_identity = usual.contains(&&*it.dimension));
     found.sort_by_key(|it| usual.iter().position(|name| *name == it.dimension).unwrap_or(usual.len()));
     found
 }

@@ -106,7 +106,7 @@ pub(super) fn check_headers(
         if let Some(((name, _), _)) = wanted().zip(lengths(b)).find(|(a, b)| a.1 != b.1 && !is_free(a.0)) {
             let names: Vec<_> = joined.iter().map(|it| it.name.as_str()).chain([name]).collect();
             return refuse(&format!(
-                "If the shorter files just end earlier, as profiles do, pass --pad {name}. If they continue each other, as tiles do, pass --concat {}.",
+                "If the shorter files just end earlier, as profiles do, pass --pad {name}. If they have different steps of it, as tiles do, pass --concat {}.",
                 names.join(",")
             ));
         }

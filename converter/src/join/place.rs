@@ -7,7 +7,7 @@ use super::cover::{Cover, box_in_file, show_cell};
 use super::placement::{NO_FILE, PlacedAxis, Placement};
 use super::variable::{FileArray, Variable};
 use crate::layout::Region;
-use crate::model::{Dimension, Overlap, volume};
+use crate::model::{Dimension, LabelOrigin, Overlap, volume};
 use crate::{Error, Result};
 
 /// Why some elements of a variable are in no file.
@@ -202,7 +202,22 @@ impl Assembly<'_> {
         };
         let (holder, steps) =
             (files.name(self.earliest(variable).file), show_cell(self.survey, &axes, steps));
-        let remedy = "Add the files, or pass --fill-missing to mark those steps as missing.";
+        let mut remedy = "Add the files, or pass --fill-missing to mark those steps as missing.".to_owned();
+        let is_dated = |name: &str| {
+            self.options
+                .label
+                .iter()
+                .any(|it| it.dimension == name && matches!(it.origin, LabelOrigin::Date(_)))
+        };
+        if let Some(axis) =
+            axes.iter().find(|it| it.dimension.is_new && it.keys.time().is_some() && !is_dated(it.name()))
+        {
+            remedy += &format!(
+                " If the files of one step differ a little in their times, date them by name, as with --label {}=date:%Y%m%d.",
+                axis.name()
+            );
+        }
+        let remedy = &remedy;
         match (0..files.inputs.len() as u32).find(has_steps) {
             Some(file) => files
                 .place(file, variable.path())

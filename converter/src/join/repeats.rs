@@ -152,24 +152,33 @@ impl<'a> Repeats<'a> {
         let Some(first) = self.pairs.first() else { return Ok(()) };
         for repeat in &self.pairs {
             let Some(variable) = self.differing_variable(repeat)? else { continue };
-            let (a, b) = repeat.files;
-            let is_own = |group: &&Vec<u32>| group.contains(&a) && group.contains(&b);
-            let groups = self.groups.iter().filter(is_own).chain(&self.groups);
-            let joined: Vec<_> = self.axes.iter().map(Axis::name).collect();
-            let found = advice::distinction(self.survey, groups.map(Vec::as_slice), &joined);
-            let remedy = match found {
-                Some(found) if found.is_in_file || self.is_total(repeat) => format!("{found}"),
+            let remedy = match self.distinction(repeat) {
+                Some(found) if found.is_in_file || self.is_total(repeat) => found.to_string(),
                 _ if self.is_total(repeat) => "Give the files a --label that tells them apart, and add its name to --concat.".into(),
                 // Nothing inside says that they are two series, and one continues the other, as after a restart.
                 _ => "They are two versions of the same steps: pass --overlap first or --overlap last to keep one of each.".into(),
             };
             return Err(self.refusal(repeat, &format!("with other values of {variable}"), &remedy));
         }
+        if let Some(found) = self.distinction(first).filter(|it| it.is_identity) {
+            return Err(self.refusal(first, "with the same values", &found.to_string()));
+        }
         let remedy = match self.pairs.len() <= MOST_PAIRS {
             true => "Pass --overlap first to keep one of each.",
             false => "Leave the copies out, or give the files a --label and add its name to --concat.",
         };
         Err(self.refusal(first, "with the same values", remedy))
+    }
+
+    /// What tells the two files of `repeat` apart, and the others that share steps too.
+    fn distinction(&self, repeat: &Repeat) -> Option<advice::Distinction> {
+        let is_own = |group: &&Vec<u32>| group.contains(&repeat.files.0) && group.contains(&repeat.files.1);
+        let groups = self.groups.iter().filter(is_own).take(1).chain(&self.groups);
+        advice::distinction(
+            self.survey,
+            groups.map(Vec::as_slice),
+            &self.axes.iter().map(Axis::name).collect::<Vec<_>>(),
+        )
     }
 
     fn refusal(&self, repeat: &Repeat, values: &str, remedy: &str) -> Error {
