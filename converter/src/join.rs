@@ -55,6 +55,7 @@ use std::sync::Arc;
 
 use array::JoinedArray;
 use assembly::Assembly;
+pub use describe::is_about_blanks;
 use files::Files;
 pub use fit::{Fit, Fitted};
 pub use likelihood::likeliest_dimension;
@@ -68,7 +69,7 @@ pub use stacked::options_of_one_file;
 use survey::{Query, Survey};
 
 use crate::Result;
-use crate::layout::Written;
+use crate::layout::{Region, Written};
 use crate::model::{Dataset, Finding, Group, Selection};
 pub use crate::model::{JoinOptions, JoinWishes, Joining, Overlap, StackedFile};
 pub use crate::source::Opener;
@@ -203,6 +204,14 @@ impl Source for Series {
 
     fn joining(&self) -> Option<&Joining> {
         Some(&self.joining)
+    }
+
+    fn pieces(&self, array: usize) -> Vec<(Region, usize)> {
+        self.joined.arrays[array].pieces()
+    }
+
+    fn stamps(&self, file: usize) -> &[Stamp] {
+        &self.joined.files.inputs[file].stamps
     }
 
     fn seams(&self, array: usize, axis: usize) -> Vec<u64> {

@@ -10,6 +10,13 @@ use crate::model::{
     SOURCE_FILL_VALUE, VALID_RANGE_ATTRIBUTES,
 };
 
+/// Whether a note of a join tells of gaps or of absent variables, which an append may fill.
+pub fn is_about_blanks(reason: &str) -> bool {
+    ["filled as missing", "; left missing", "gap in the series", "gaps in the series"]
+        .iter()
+        .any(|it| reason.contains(it))
+}
+
 /// Reports the attributes that are left out because files disagree, except those in `handled`.
 pub(super) fn note_conflicts(
     path: &str,

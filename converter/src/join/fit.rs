@@ -36,7 +36,8 @@ pub struct Fit<'a> {
     pub optional: &'a [String],
     /// Without a dimension, the files are only merged.
     pub join: &'a JoinOptions,
-    /// Whether the files may lack arrays that the store has along that dimension, and have others.
+    /// Whether only the arrays that both the files and the store have are wanted. Otherwise the result also has the
+    /// store's other arrays along that dimension, blank, and after them the variables that the store lacks.
     pub is_partial: bool,
 }
 
@@ -51,19 +52,14 @@ struct Match {
 }
 
 impl Fit<'_> {
+    /// [`Self::of`].
+    pub fn with_new_variables(&self, locations: &[String], open: Opener) -> Result<Fitted> {
+        self.of(locations, open)
+    }
+
     /// Reads every header, and makes every check but those of lengths and values against the store. `open` gives
     /// prepared files.
     pub fn of(&self, locations: &[String], open: Opener) -> Result<Fitted> {
-        self.fit(locations, open, false)
-    }
-
-    /// [`Self::of`], with the variables that the store lacks after the others. Those along a joined dimension have an
-    /// element that means missing.
-    pub fn with_new_variables(&self, locations: &[String], open: Opener) -> Result<Fitted> {
-        self.fit(locations, open, true)
-    }
-
-    fn fit(&self, locations: &[String], open: Opener, takes_new: bool) -> Result<Fitted> {
         refuse_local_paths(self.join)?;
         let (names, store, stored) = (self.join.dimensions(), &*self.store, self.store.dataset());
         let open = Arc::new(move |location: &str| open(location).map(Prepared::Source));
@@ -72,8 +68,8 @@ impl Fit<'_> {
         survey.files.store = Some(Arc::clone(&self.store));
         let (mut notes, mut losses) = (survey.notes.clone(), Vec::new());
         self.refuse_ragged(&survey, &names)?;
-        if !takes_new {
-            self.remove_unknown(&mut survey, &names, &mut losses)?;
+        if self.is_partial {
+            self.remove_unknown(&mut survey, &mut losses);
         }
         for twin in &stored.arrays {
             survey
@@ -219,24 +215,13 @@ impl Fit<'_> {
         Ok(())
     }
 
-    /// Leaves out what the store has no array for. Steps of a variable are never dropped unasked.
-    fn remove_unknown(&self, survey: &mut Survey, joined: &[&str], losses: &mut Vec<Finding>) -> Result<()> {
+    /// Leaves out what the store has no array for.
+    fn remove_unknown(&self, survey: &mut Survey, losses: &mut Vec<Finding>) {
         let known: HashSet<_> = self.store.dataset().arrays.iter().map(|it| it.path.as_str()).collect();
-        let is_along = |variable: &Variable| joined.iter().any(|name| variable.has_dimension(name));
-        let are_single_steps = !survey.variables.values().any(is_along);
-        for variable in survey.variables.values().filter(|it| !known.contains(it.path())) {
-            let problem = format!("is not in {}", self.store.location());
-            if !self.is_partial && (is_along(variable) || (are_single_steps && variable.is_data)) {
-                let remedy = "Leave it out with --drop, or convert all files again, with --fill-missing.";
-                return Err(survey
-                    .files
-                    .place(variable.file_arrays[0].file, variable.path())
-                    .error(problem, remedy));
-            }
-            losses.push(Finding::new(variable.path(), format!("{problem}, and is left out")));
+        for path in survey.variables.keys().filter(|path| !known.contains(path.as_str())) {
+            losses.push(Finding::new(path, format!("is not in {}, and is left out", self.store.location())));
         }
         survey.variables.retain(|path, _| known.contains(path.as_str()));
-        Ok(())
     }
 
     /// Refuses files whose array has other dimensions than its `twin` in the store, or is too long to be padded.

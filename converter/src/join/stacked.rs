@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 use super::axis::Axis;
 use super::files::Files;
 use super::likelihood::likeliest_dimension;
-use crate::model::{Array, JoinOptions, StackedFile, cf, without_query};
+use crate::model::{Array, JoinOptions, StackedFile, without_query};
 use crate::source::Source;
 
 /// The last `count` names in a path or a URL.
@@ -38,14 +38,10 @@ pub(super) fn stacked_files(files: &Files, axes: &[Axis]) -> Vec<StackedFile> {
         .collect()
 }
 
-/// What a store that is made of one `file` records of it, if nothing in the file tells its steps from those of others.
+/// What a store that is made of one `file` records of it, if its likeliest dimension has no coordinate.
 pub fn options_of_one_file(file: &dyn Source) -> Option<JoinOptions> {
     let (dataset, name) = (file.dataset(), likeliest_dimension(file.dataset())?);
-    let labels_steps = |array: &Array| {
-        array.axis_of(&name) == Some(0)
-            && ([&*name, "Times"].contains(&array.name())
-                || (array.shape.len() == 1 && cf::word(array, "units").contains(" since ")))
-    };
+    let labels_steps = |array: &Array| array.axis_of(&name) == Some(0) && array.name() == name;
     let steps = dataset.arrays.iter().find_map(|it| it.length_along(&name))?;
     let stacked = vec![StackedFile { name: tail(&file.location(), 1), steps }];
     (!dataset.arrays.iter().any(labels_steps)).then(|| JoinOptions { stacked, ..JoinOptions::default() })

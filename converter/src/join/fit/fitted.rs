@@ -84,16 +84,6 @@ impl Fitted {
             .map_or_else(|| group.attributes.clone(), |it| it.added_to(&group.attributes))
     }
 
-    /// The boxes of an array that files give, each with the number of its file. Padding counts as given.
-    pub fn pieces(&self, array: usize) -> Vec<(Region, usize)> {
-        self.array(array).pieces()
-    }
-
-    /// The stamps of one of those files.
-    pub fn stamps(&self, file: usize) -> &[Stamp] {
-        &self.series.joined.files.inputs[file].stamps
-    }
-
     fn array(&self, array: usize) -> &JoinedArray {
         &self.series.joined.arrays[array]
     }
@@ -159,6 +149,14 @@ impl Source for Fitted {
 
     fn require_unchanged(&self) -> Result<()> {
         self.series.require_unchanged()
+    }
+
+    fn pieces(&self, array: usize) -> Vec<(Region, usize)> {
+        self.series.pieces(array)
+    }
+
+    fn stamps(&self, file: usize) -> &[Stamp] {
+        self.series.stamps(file)
     }
 
     fn seams(&self, array: usize, axis: usize) -> Vec<u64> {
