@@ -79,6 +79,25 @@ def test_datasets_are_joined_appended_and_updated(store):
     xr.testing.assert_equal(xr.open_zarr(store), expected)
 
 
+def test_an_update_finds_its_place_and_a_dataset_is_never_taken_for_an_earlier_one(store):
+    expected = days(0, 4)
+    zs.convert(expected, store)
+    for day in (1, 3):
+        expected.t[day] += 1
+        zs.update(expected.t.isel(time=[day]), store)
+    expected.t[2] += 1
+    with pytest.raises(zs.SourceError, match="--replace"):
+        zs.append(expected, store)
+    assert zs.append(expected, store, replace=True).replaced_steps == 1
+    xr.testing.assert_equal(xr.open_zarr(store), expected)
+
+
+def test_steps_without_labels_are_appended_each_time(store):
+    zs.convert(days(0, 2).drop_vars("time"), store)
+    assert [zs.append(days(it, 2).drop_vars("time"), store, concat="time").length for it in (2, 4)] == [4, 6]
+    xr.testing.assert_equal(xr.open_zarr(store), days(0, 6).drop_vars("time"))
+
+
 @pytest.mark.parametrize("chunks", [None, {}])
 def test_a_store_is_updated_from_a_lazy_view_of_itself(store, chunks):
     data = days(0, 12)

@@ -56,6 +56,7 @@ def test_errors_carry_a_kind_the_file_and_the_variable(zarrsmith, tmp_path, stor
     first, absent = write_days(tmp_path / "first.nc", range(3)), tmp_path / "absent.nc"
     assert failure("convert", absent) == ("not_found", str(absent), None)
     assert failure("convert", first, vars="t2n") == ("usage", str(first), "t2n")
+    assert failure("convert", first, sel="lats=1") == ("usage", str(first), "lats")
     zarrsmith.convert(first, store)
     assert failure("convert", first) == ("destination", str(store), None)
     changed = write_days(tmp_path / "changed.nc", range(3), setting("t2m", (1, 2, 3), 1.5))

@@ -105,7 +105,7 @@ impl Error {
         let hint = nearest.map(|nearest| format!(" Did you mean {nearest:?}?")).unwrap_or_default();
         Self::Inapplicable {
             file: None,
-            variable: kind.starts_with("variable").then(|| name.to_owned()),
+            variable: (kind.starts_with("variable") || kind == "coordinate").then(|| name.to_owned()),
             message: format!(
                 "{flag}: there is no {kind} {name:?}.{hint} `zarrsmith inspect` lists them all."
             ),

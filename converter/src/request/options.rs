@@ -10,7 +10,7 @@ use crate::join::{JoinWishes, open_all};
 use crate::model::{IndexRange, Selection};
 use crate::source::{Inputs, OpenOptions, Preopened, Reach, Source};
 use crate::store::{RemoteOptions, is_url, local_path};
-use crate::{Provenance, Resources, Result, parse_size, text};
+use crate::{Error, Provenance, Resources, Result, parse_size, text};
 
 const MOST_THREADS: usize = 1024;
 
@@ -147,7 +147,10 @@ impl InputOptions {
         require_sources(sources)?;
         let inputs = Inputs::new(&self.open_options(scratch, context)?);
         let selection = self.selection.if_any().unwrap_or(recorded.selection);
-        Ok(open_all(&inputs, sources, &selection, &self.join.over(recorded.join))?.source())
+        match (open_all(&inputs, sources, &selection, &self.join.over(recorded.join)), sources) {
+            (Err(error @ Error::Inapplicable { .. }), [only]) => Err(error.about(only)),
+            (opened, _) => Ok(opened?.source()),
+        }
     }
 }
 
