@@ -35,11 +35,11 @@ def cube():
         ({"sel": {"lat": slice(-30.0, 0), "lon": np.array([0, 90])}}, "--sel lat=-30..0,lon=0,90"),
         ({"sel": {"time": (datetime.date(2024, 2, 2), None)}}, "--sel time=2024-02-02.."),
         ({"concat": ["run", "time"], "label": {"run": "regex:_(r\\d)"}}, "--concat run,time --label run=regex:_(r\\d)"),
-        ({"every": "12h"}, "--every 12h"),
+        ({"every": "1d"}, "--every 1d"),
     ],
 )
 def test_keywords_give_the_bytes_of_the_command(zarrsmith, store, tmp_path, keywords, flags):
-    cube().to_netcdf(source := tmp_path / "cube_r1.nc")
+    cube().isel(time=[0, 1, 3]).to_netcdf(source := tmp_path / "cube_r1.nc")
     zs.convert(source, store, no_sync=True, **keywords)
     zarrsmith.convert(source, "command.zarr", *flags.split())
     assert_same_bytes(tmp_path / "command.zarr", store)
