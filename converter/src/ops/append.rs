@@ -271,7 +271,8 @@ impl<'a> Extension<'a> {
                 self.show_steps(steps, &changed.ranges().collect::<Vec<_>>())?
             ));
         }
-        let is_change = deltas.iter().any(|it| it.has_dirty_chunks());
+        // A killed run may have written every chunk, and none of the metadata.
+        let is_change = edit.has_unfinished_change() || deltas.iter().any(|it| it.has_dirty_chunks());
         edit.report_findings(self.incoming, is_change);
         if is_change {
             edit.retire_notes(&deltas);

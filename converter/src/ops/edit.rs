@@ -93,13 +93,14 @@ pub(crate) struct Edit<'a> {
     provenance: Provenance,
     /// How much metadata it has.
     size: MetadataSize,
-    /// Its arrays at full resolution, which have the same numbers.
+    /// Level 0 of a pyramid, or else the same as `stored`. An array has the same number in both.
     base: Arc<dyn Source>,
     /// None in a dry run.
     transaction: Option<Transaction<'a>>,
     kind: ChangeKind,
-    /// What a killed run left undone.
+    /// The command and the record of a killed run, whose change this one has to cover.
     unfinished: Option<(ChangeKind, EditIntent)>,
+    /// What this change records in the store before it writes.
     intent: EditIntent,
     /// For each array that this run or a killed one writes to: boxes of its objects.
     touched: BTreeMap<usize, Vec<Region>>,
@@ -169,7 +170,7 @@ impl<'a> Edit<'a> {
         self.base.clone()
     }
 
-    /// All of the store.
+    /// The whole store, with every level of a pyramid.
     pub fn stored(&self) -> &ZarrSource {
         &self.stored
     }
@@ -320,9 +321,9 @@ impl<'a> Edit<'a> {
     ) -> Result<EditReport> {
         let source = &incoming.values;
         self.report.sources = source.files().into_iter().map(|stamp| stamp.location).collect();
-        // The store may be public, so it learns no path.
+        // The store may be public, so its record gets the source's name without the path.
         self.intent.sources = crate::model::split_path(&source.location()).1.into();
-        // Comparing has read every value once.
+        // Rounding errors are taken here, since writing reads the values again and would count them twice.
         self.report.precision = source.losses().into_iter().filter(|loss| loss.values > 0).collect();
         // A source that has changed since it was compared must not get to replace good values.
         source.require_unchanged()?;

@@ -4,16 +4,10 @@ use super::keys::{KeyFormat, read_keys};
 use super::patch::steps_of;
 use super::{Delta, Edit, Incoming};
 use crate::Result;
-use crate::join::Fitted;
+use crate::join::{Fitted, is_about_blanks};
 use crate::model::coverage::{Quantity, date_like};
 use crate::model::{Attribute, Attributes, Group, ancestors, join_path};
 use crate::source::Source;
-
-fn is_about_missing_steps(note: &str) -> bool {
-    ["filled as missing", "; left missing", "gap in the series", "gaps in the series"]
-        .iter()
-        .any(|it| note.contains(it))
-}
 
 impl Edit<'_> {
     /// Has the change give a group at full resolution, and its twins in coarser levels, the attributes `new`.
@@ -43,8 +37,8 @@ impl Edit<'_> {
     /// Removes the conversion's notes on missing steps, if `deltas` fill any. They name dates, and would be taken for
     /// the store's present state.
     pub fn retire_notes(&mut self, deltas: &[Delta]) {
-        if deltas.iter().any(|it| it.filled.count() > 0) {
-            let outdated = self.stored.notes().iter().filter(|it| is_about_missing_steps(&it.reason));
+        if self.unfinished.is_some() || deltas.iter().any(|it| it.filled.count() > 0) {
+            let outdated = self.stored.notes().iter().filter(|it| is_about_blanks(&it.reason));
             self.intent.amendments.outdated_notes = outdated.cloned().collect();
         }
     }

@@ -21,13 +21,13 @@ const CONVERT_AGAIN: &str = "Convert it again, with --overwrite.";
 pub(super) struct Levels {
     /// Computes each level from the stored one before.
     pub source: Derived,
-    /// Level by level.
+    /// Sorted by level, which is the order in which they must be written.
     pub deltas: Vec<LevelDelta>,
 }
 
 pub(super) struct LevelDelta {
     pub level: u8,
-    /// If not, the array is the same in every level, and its values come from where those of level 0 do.
+    /// Whether the array has a dimension of the map. If not, it is the same in every level, and is read from the sources.
     pub is_halved: bool,
     pub delta: Delta,
 }
@@ -48,7 +48,7 @@ pub(super) fn full_resolution(stored: &Arc<ZarrSource>, provenance: &Provenance)
     }
 }
 
-/// The cells of the next level that are made of any in `region`.
+/// The box of the next coarser level that depends on `region`.
 fn halved(region: &Region, axes: &[usize]) -> Region {
     let ranges = region.ranges().enumerate();
     Region::from_ranges(
@@ -128,7 +128,7 @@ impl Edit<'_> {
         Ok(Some(Levels { source, deltas: followers }))
     }
 
-    /// The root's attributes describe the map, and the number of levels follows from it.
+    /// Refuses to grow or move the map, since the root's attributes and the number of levels follow from it.
     fn require_same_map(&self, pyramid: &Pyramid, deltas: &[Delta]) -> Result<()> {
         if let Some(dimension) = self.intent.dimension.as_ref().filter(|it| pyramid.halved.contains(*it)) {
             let problem = format!("{dimension} is a dimension of the pyramid's map, which cannot grow");
@@ -145,6 +145,7 @@ impl Edit<'_> {
         }
     }
 
+    /// Refuses a store in which some array along the growing dimension would keep its old length.
     fn require_all_extended<'d>(&self, deltas: impl Iterator<Item = &'d Delta>) -> Result<()> {
         let Some(dimension) = &self.intent.dimension else { return Ok(()) };
         let mut left: BTreeMap<_, _> = self.stored.dataset().arrays.iter().enumerate().collect();

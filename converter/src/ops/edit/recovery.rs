@@ -1,7 +1,7 @@
 //! What a run does about the change of one that was killed.
 //!
-//! If that had written all its objects, it is completed, which needs no source. Otherwise the store has its old
-//! shapes, and the new change must cover the old one, so that nothing half done is forgotten.
+//! If the killed run had written all its objects, its change is completed, which needs no source. Otherwise the store
+//! has its old shapes, and the new change must cover the old one, so that nothing half done is forgotten.
 
 use std::collections::BTreeMap;
 
@@ -102,6 +102,11 @@ impl Edit<'_> {
     fn as_it_is(&self, array: usize, region: Region) -> Delta {
         let shape = self.stored.dataset().arrays[array].shape.clone();
         Delta::new(Patch::unmoved(array, shape, region), self.stored.raw_chunks(array).chunks)
+    }
+
+    /// Whether a killed run has left a change that this one has to cover.
+    pub fn has_unfinished_change(&self) -> bool {
+        self.unfinished.is_some()
     }
 
     /// Whether a killed run may have left any array half written at this `step` of `dimension`.

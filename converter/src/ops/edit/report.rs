@@ -38,9 +38,9 @@ pub struct EditReport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
-    /// It lacked only its metadata.
+    /// It lacked only its metadata, which this run has written.
     Completed,
-    /// This change covers it.
+    /// This run has written the same places again.
     Repeated,
     Abandoned,
 }
@@ -51,9 +51,9 @@ pub struct ArrayEdit {
     pub path: String,
     /// After the change.
     pub shape: Vec<u64>,
-    /// Where the source's values go: the start and the stop along each axis.
+    /// A box around all new values: the start and the stop along each axis.
     pub region: Vec<[u64; 2]>,
-    /// The chunks that the region overlaps, those of them whose values change, and all that the array has.
+    /// The chunks that the new values overlap, those of them whose values change, and all that the array has.
     pub candidate_chunks: u64,
     pub dirty_chunks: u64,
     pub total_chunks: u64,

@@ -133,10 +133,7 @@ impl Edit<'_> {
         let ((names, optional), open) = (self.variables(), self.selecting_opener(files, join)?);
         let is_partial = self.kind == ChangeKind::Update;
         let fit = Fit { store: self.base(), selection: &names, optional: &optional, join, is_partial };
-        let fitted = match is_partial {
-            false => fit.with_new_variables(&files.locations, open)?,
-            true => fit.of(&files.locations, open)?,
-        };
+        let fitted = fit.of(&files.locations, open)?;
         files.preparation.require_used(&self.options.join.reshape)?;
         let (fitted, rounding) = (Arc::new(fitted), Provenance { pyramid: None, ..self.provenance.clone() });
         Ok(Incoming {

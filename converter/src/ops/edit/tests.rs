@@ -1,4 +1,4 @@
-//! Random sequences of convert, append, update and sync, killed at random requests and held against a model.
+//! Random sequences of convert, append and update, killed at random requests and held against a model.
 //! Values are read back by zarrs.
 
 mod cube;
@@ -133,7 +133,7 @@ impl World {
             let rehearsal = MemoryStore::default();
             store.objects().iter().for_each(|(key, bytes)| rehearsal.put(key, bytes).unwrap());
             let requests = run(rehearsal, u64::MAX).1;
-            // Most of what can go wrong does so late.
+            // The later requests publish the change and have more ways to go wrong, so they are chosen more often.
             allowed = self.random.random_range(0..requests).max(self.random.random_range(0..requests));
         }
         match run(store.clone(), allowed) {
