@@ -52,11 +52,6 @@ struct Match {
 }
 
 impl Fit<'_> {
-    /// [`Self::of`].
-    pub fn with_new_variables(&self, locations: &[String], open: Opener) -> Result<Fitted> {
-        self.of(locations, open)
-    }
-
     /// Reads every header, and makes every check but those of lengths and values against the store. `open` gives
     /// prepared files.
     pub fn of(&self, locations: &[String], open: Opener) -> Result<Fitted> {
