@@ -172,6 +172,7 @@ def test_a_range_of_longitudes_beside_the_axis_names_the_wrap(zarrsmith, climate
         (["--rename", "bnds=lat"], ["bnds", "lat"]),
         (["--attr", "rian:units=mm"], ['"rain"']),
         (["--attr", "rain:_FillValue=1e20"], ["rain", "int16"]),
+        (["--attr", "proj:code=EPSG:4326"], [":proj:NAME"]),
         (["--attr", "title:=some text"], ["JSON"]),
         (["--unpack", "rian:float32"], ['"rain"']),
         (["--wrap-lon", "90"], ["180"]),

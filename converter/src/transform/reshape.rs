@@ -86,6 +86,11 @@ impl Reshaper {
         if let Some(node) =
             asked.attr.iter().filter(|it| is_unused("--attr", it)).find_map(|it| it.node.as_ref())
         {
+            if ["proj", "spatial"].contains(&node.as_str()) {
+                return Err(Error::Usage(format!(
+                    "--attr: there is no variable {node}. If the attribute's own name starts with {node}:, write :{node}:NAME=TEXT for the root, or VAR:{node}:NAME=TEXT."
+                )));
+            }
             return unknown("variable or group", node, "--attr", &seen.names);
         }
         let mut unpacked = asked.unpack.iter().filter(|it| is_unused("--unpack", it));
