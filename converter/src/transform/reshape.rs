@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use super::View;
 use super::coordinate::Extent;
 use crate::model::{Dataset, Reshaping, is_named, join_path};
-use crate::source::Source;
+use crate::source::{Source, natural_order};
 use crate::{Error, Result, lock};
 
 /// How many names are kept to suggest one for a name that no file has.
@@ -34,8 +34,9 @@ struct Seen {
     /// The names of variables and dimensions, before and after renaming.
     old_names: BTreeSet<String>,
     names: BTreeSet<String>,
-    /// For each name in `--sel`: how many files have it, and its extent in the first of them and in the latest.
-    extents: BTreeMap<String, (usize, Extent, Extent)>,
+    /// For each name in `--sel`, the first and the last file that have it, each with its extent. Files are opened in
+    /// no fixed order, so their names decide.
+    extents: BTreeMap<String, [(String, Extent); 2]>,
 }
 
 impl Reshaper {
@@ -128,10 +129,14 @@ impl Reshaper {
         lock(&self.seen).used.insert(format!("{flag} {value}"));
     }
 
-    fn remember_extent(&self, name: &str, extent: Extent) {
-        let mut seen = lock(&self.seen);
-        let known = seen.extents.entry(name.into()).or_insert_with(|| (0, extent.clone(), extent.clone()));
-        (known.0, known.2) = (known.0 + 1, extent);
+    fn remember_extent(&self, name: &str, file: String, extent: Extent) {
+        let (mut seen, new) = (lock(&self.seen), (file, extent));
+        let [first, last] = seen.extents.entry(name.into()).or_insert_with(|| [new.clone(), new.clone()]);
+        if natural_order(&new.0, &first.0).is_lt() {
+            *first = new;
+        } else if natural_order(&new.0, &last.0).is_gt() {
+            *last = new;
+        }
     }
 
     /// Whether the user's `name` means the node at `path`.
@@ -144,9 +149,9 @@ impl Reshaper {
 impl Seen {
     /// What the files hold of the coordinate `name`, or of all that `--sel` names.
     fn advice(&self, name: Option<&str>) -> String {
-        let describe = |(files, first, latest): &(usize, Extent, Extent)| match first == latest {
-            true => format!("The source has {first}. "),
-            false => format!("Of {files} files, the first has {first}, and the last has {latest}. "),
+        let describe = |[first, last]: &[(String, Extent); 2]| match first.1 == last.1 {
+            true => format!("The source has {}. ", first.1),
+            false => format!("The first file has {}, and the last has {}. ", first.1, last.1),
         };
         let extents = self.extents.iter().filter(|(own, _)| name.is_none_or(|it| it == *own));
         extents.map(|(_, it)| describe(it)).collect::<String>() + "Choose values that it has."

@@ -42,7 +42,7 @@ pub(super) fn apply(reshaper: &Reshaper, file: Arc<dyn Source>) -> Result<Option
             coordinate::extent(&*file, first)
                 .filter(|_| dataset.arrays[first].shape.len() <= 1)
                 .into_iter()
-                .for_each(|it| reshaper.remember_extent(name, it));
+                .for_each(|it| reshaper.remember_extent(name, file.location(), it));
             is_empty |= own.iter().all(|(_, indices)| indices.count() == 0);
         }
         if let Some((scalar, _)) = own
