@@ -145,7 +145,9 @@ def test_the_budget_is_what_a_call_adds_and_other_threads_run_meanwhile(tmp_path
 @pytest.mark.parametrize("entry", ["function", "command"])
 def test_ctrl_c_stops_in_good_order(source, store, entry):
     write_endless(source)
-    call = ["-c", "import sys, zarrsmith; zarrsmith.convert(*sys.argv[1:], zarr_format=2, memory=1e8)", source, store]
+    # A suite that runs in the background passes on an ignored SIGINT, for which Python sets no handler.
+    start = "import signal, sys, zarrsmith; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    call = ["-c", f"{start}; zarrsmith.convert(*sys.argv[1:], zarr_format=2, memory=1e8)", source, store]
     with python(
         *call
         if entry == "function"
