@@ -31,6 +31,8 @@ pub const CODE_BYTES: u64 = 8 * MIB;
 const RESERVE_BYTES: u64 = CODE_BYTES + 6 * MIB;
 /// Enough for the buffers of a few chunks of the usual size.
 const MOST_KEPT_BYTES: u64 = 32 * MIB;
+/// More than the program and its connections take by themselves.
+const MUCH_METADATA_BYTES: u64 = 80 * MIB;
 /// An array's pass in the plan, and its line in the report.
 const ARRAY_BYTES: u64 = 2 << 10;
 /// A smaller array is read whole sooner than its chunks are listed.
@@ -179,6 +181,8 @@ impl Plan {
             let (bytes, variable) =
                 greatest_need.map(|(bytes, path)| (bytes, path.clone())).unwrap_or_default();
             let for_plan = bytes.max(room).saturating_add(with_slack(in_use) + RESERVE_BYTES);
+            // Smaller chunks would not help where metadata takes most of the budget.
+            let variable = if in_use > bytes.max(MUCH_METADATA_BYTES) { String::new() } else { variable };
             let needed = for_plan.max(with_slack(limits.memory_required));
             return Err(Error::Budget { file: file.into(), variable, budget: limits.memory, needed });
         }

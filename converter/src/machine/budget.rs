@@ -17,12 +17,14 @@ const USUAL_BYTES: u64 = 96 << 20;
 const MEASUREMENT_LIFE: Duration = Duration::from_millis(5);
 
 static STATE: Mutex<State> =
-    Mutex::new(State { budgets: Vec::new(), highest: 0, measured: None, code_bytes: None });
+    Mutex::new(State { budgets: Vec::new(), highest: 0, command_bytes: 0, measured: None, code_bytes: None });
 
 struct State {
     budgets: Vec<Budget>,
     /// The most that any check has asked for.
     highest: u64,
+    /// What the largest metadata of any check needs. The check that fails may be about a smaller file.
+    command_bytes: u64,
     /// The bytes in use at some time, with all that was granted since.
     measured: Option<(Instant, u64)>,
     /// The program code that was resident when the first plan was made.
@@ -61,7 +63,7 @@ impl Drop for BudgetGuard {
             state.budgets.remove(position);
         }
         if state.budgets.is_empty() {
-            (state.highest, state.code_bytes) = (0, None);
+            (state.highest, state.command_bytes, state.code_bytes) = (0, 0, None);
         }
     }
 }
@@ -81,7 +83,8 @@ impl State {
     fn refusal(&self, file: &str, wanted: u64, size: &MetadataSize) -> Error {
         let budget = self.budgets.last().map_or(0, |it| it.given);
         let wanted = wanted.max(budget);
-        let needed = size.command_bytes().max(wanted.saturating_add(wanted / 4)).saturating_add(USUAL_BYTES);
+        let command_bytes = size.command_bytes().max(self.command_bytes);
+        let needed = command_bytes.max(wanted.saturating_add(wanted / 4)).saturating_add(USUAL_BYTES);
         Error::Budget { file: file.into(), variable: String::new(), budget, needed }
     }
 }
@@ -114,6 +117,7 @@ pub fn require(file: &str, bytes: u64, size: &MetadataSize) -> Result<()> {
         return Err(state.refusal(file, wanted(in_use), size));
     }
     state.highest = state.highest.max(wanted(in_use));
+    state.command_bytes = state.command_bytes.max(size.command_bytes());
     state.measured = state.measured.map(|(time, _)| (time, in_use.saturating_add(bytes)));
     Ok(())
 }
