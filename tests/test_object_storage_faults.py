@@ -90,10 +90,11 @@ def test_only_a_missing_chunk_is_fill(zarrsmith, climate, bucket, proxy, fault):
     assert not (zarrsmith.folder / "copy.zarr/zarr.json").exists()
 
 
-def test_a_deleted_chunk_reads_as_fill_and_fails_verification(zarrsmith, climate, store, bucket):
+def test_a_deleted_chunk_reads_as_fill_only_on_request_and_fails_verification(zarrsmith, climate, store, bucket):
     zarrsmith.convert(climate, f"{bucket.url}/a", *SMALL)
     bucket.files.rm(f"{bucket.name}/a/t2m/c/7/0/0")
-    zarrsmith.convert(f"{bucket.url}/a", store, *SMALL)
+    assert "t2m/c/7/0/0 is missing" in zarrsmith.fails("convert", f"{bucket.url}/a", "refused.zarr", *SMALL)
+    zarrsmith.convert(f"{bucket.url}/a", store, *SMALL, "--ignore-manifest")
     assert [step for step in range(24) if not (store / f"t2m/c/{step}/0/0").exists()] == [7]
     assert not zarrsmith.json("verify", climate, f"{bucket.url}/a", status=1)["equal"]
 

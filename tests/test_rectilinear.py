@@ -168,7 +168,7 @@ def test_lengths_that_belie_the_store_are_found(zarrsmith, climate, tmp_path, st
     array = document(store / "t2m/zarr.json")
     array["chunk_grid"]["configuration"]["chunk_shapes"][0] = lengths
     (store / "t2m/zarr.json").write_text(json.dumps(array))
-    assert cause in zarrsmith.fails("convert", store / "t2m", "again.zarr")
+    assert cause in zarrsmith.fails("convert", store / "t2m", "again.zarr", "--ignore-manifest")
     assert not (tmp_path / "again.zarr/zarr.json").exists()
 
 

@@ -37,6 +37,8 @@ pub struct Stamp {
     pub version: String,
     #[serde(skip)]
     origin: Origin,
+    #[serde(skip)]
+    is_copied: bool,
 }
 
 /// Where to look again.
@@ -90,7 +92,7 @@ fn saved_version(object: &Listed<'_>, is_remote: bool) -> String {
 impl Stamp {
     /// The stamp of an input that is neither a file nor a store, and that nothing checks again.
     pub fn new(location: String, bytes: u64, version: String) -> Self {
-        Self { location, bytes, version, origin: Origin::Nowhere }
+        Self { location, bytes, version, origin: Origin::Nowhere, is_copied: false }
     }
 
     /// The stamp of a local file.
@@ -98,12 +100,18 @@ impl Stamp {
         let found = path.canonicalize().and_then(|path| Ok((path.metadata()?, path)));
         let (file, path) = found.map_err(Error::io("open", path.display()))?;
         let location = path.display().to_string();
-        Ok(Self { location, bytes: file.len(), version: modified(&file), origin: Origin::Location })
+        Ok(Self {
+            location,
+            bytes: file.len(),
+            version: modified(&file),
+            origin: Origin::Location,
+            is_copied: false,
+        })
     }
 
     /// The stamp of the file that was downloaded from the `store`'s own URL.
     pub(super) fn of_object(store: Arc<dyn Store>, bytes: u64, version: String) -> Self {
-        Self { location: store.location(), bytes, version, origin: Origin::Object(store) }
+        Self { location: store.location(), bytes, version, origin: Origin::Object(store), is_copied: false }
     }
 
     /// The stamp of a Zarr store, and whether it could be listed. `visit` sees each object that counts.
@@ -142,12 +150,22 @@ impl Stamp {
         let location = store.location();
         let location = std::fs::canonicalize(&location).map_or(location, |path| path.display().to_string());
         let (version, origin) = (format!("{:032x}", saved.hash), Origin::Store(Arc::new((store, tags))));
-        Ok((Self { location, bytes: saved.bytes, version, origin }, is_listed))
+        Ok((Self { location, bytes: saved.bytes, version, origin, is_copied: false }, is_listed))
     }
 
     /// The stamp of a member of this archive.
     pub(super) fn of_member(&self, name: &str) -> Self {
         Self { location: member_location(&self.location, name), ..self.clone() }
+    }
+
+    /// The same for an input that is read from a copy in scratch space.
+    pub(super) fn copied(self) -> Self {
+        Self { is_copied: true, ..self }
+    }
+
+    /// Whether the input takes scratch space for as long as it is open.
+    pub fn is_copied(&self) -> bool {
+        self.is_copied
     }
 
     /// The local file or the archive as it is now, unless it is gone.

@@ -27,7 +27,7 @@ impl Source for CopiedSource {
     }
 
     fn files(&self) -> Vec<Stamp> {
-        vec![self.stamp.clone()]
+        vec![if self.copy.is_some() { self.stamp.clone().copied() } else { self.stamp.clone() }]
     }
 
     fn dataset(&self) -> &Dataset {

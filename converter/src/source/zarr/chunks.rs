@@ -79,8 +79,12 @@ impl StoredArray {
 
     /// Prepares to read, and fails if the array's metadata departs from its manifest.
     pub fn open(&self) -> Result<ReaderState> {
-        let manifest =
-            self.guard.as_ref().map(|it| it.manifest(&self.folder, &self.place)).transpose()?.flatten();
+        let manifest = self
+            .guard
+            .as_ref()
+            .map(|it| it.unless_changed(it.manifest(&self.folder, &self.place)))
+            .transpose()?
+            .flatten();
         // The manifest of an irregular store describes objects other than those that we read.
         let names_alike = |it: &ArrayManifest| {
             let first = vec![0; it.shape().len()];
@@ -178,10 +182,15 @@ impl StoredArray {
         chunk: &[u64],
         bytes: Option<&[u8]>,
     ) -> Result<()> {
-        let fault = state.hashes.as_ref().map(|it| it.fault(chunk, bytes)).transpose().map_err(as_source)?;
-        let Some(fault) = fault.flatten() else { return Ok(()) };
+        let Some((hashes, guard)) = state.hashes.as_ref().zip(self.guard.as_ref()) else { return Ok(()) };
+        let Some(fault) = guard.unless_changed(hashes.fault(chunk, bytes).map_err(as_source))? else {
+            return Ok(());
+        };
         let inner = self.metadata.sharding.as_ref().map(|_| format!("{chunk:?} in ")).unwrap_or_default();
-        Err(changed_by_others(&self.place, format_args!("the chunk {inner}{key} {fault}")))
+        guard.unless_changed(Err(changed_by_others(
+            &self.place,
+            format_args!("the chunk {inner}{key} {fault}"),
+        )))
     }
 
     /// Decodes the stored `bytes` of a chunk of the object at `key`, and hands them to `visit`.

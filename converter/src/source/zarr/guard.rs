@@ -210,6 +210,14 @@ impl SourceGuard {
         }
     }
 
+    /// Gives `result`, unless it is an error that a change of the store since it was listed explains better.
+    pub fn unless_changed<T>(&self, result: Result<T>) -> Result<T> {
+        if matches!(result, Err(Error::Source { .. })) {
+            self.stamp.require_unchanged()?;
+        }
+        result
+    }
+
     /// The manifest of the array in `folder`, if it has one that is to be checked.
     pub fn manifest(&self, folder: &str, place: &Place) -> Result<Option<ArrayManifest>> {
         let found = self.may_have_manifest(folder).then(|| ArrayManifest::open(self.store.clone(), folder));
