@@ -47,7 +47,8 @@ def test_turning_maps_into_series(maps, store, tmp_path):
     options = ["--chunks=-1,16,16", "--codec", "blosc-lz4", "--scratch", scratch, "--threads", 8, "--no-sync"]
     report, peak = metered("convert", maps, store, *options, "--memory", f"{BUDGET_MIB}MiB", "--verify")
     assert peak <= report["memory_budget_bytes"] == BUDGET_MIB * MIB
-    assert 0.8 * peak <= report["peak_memory_bytes"] <= 1.05 * peak
+    # The kernel gives the largest process, and the report the sum with the workers.
+    assert 0.8 * peak <= report["peak_memory_bytes"] <= BUDGET_MIB * MIB
     assert set(tmp_path.rglob("*")) - set(store.rglob("*")) == {store, scratch}
     assert_series_is_right(store)
 

@@ -83,15 +83,17 @@ pub fn peak_resident_bytes() -> u64 {
     own_peak_bytes().max(workers::peak_bytes())
 }
 
+/// The largest resident size of this process alone.
 #[cfg(target_os = "linux")]
-fn own_peak_bytes() -> u64 {
+pub fn own_peak_bytes() -> u64 {
     // getrusage would count the peak of the program that started this one.
     status_bytes("self", ["VmHWM:"])[0]
 }
 
+/// The largest resident size of this process alone.
 #[cfg(not(target_os = "linux"))]
 #[allow(unsafe_code)]
-fn own_peak_bytes() -> u64 {
+pub fn own_peak_bytes() -> u64 {
     // SAFETY: all zeros is a valid `rusage`, which the call fills.
     unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();

@@ -20,7 +20,7 @@ const ENTRY_BYTES: u64 = 160;
 const SPELLED_VALUE_BYTES: u64 = 40;
 /// The copies of a long string that the dearest plan allows for: in the library, the block, the decoder of the store's
 /// chunk and the encoder of the new one.
-const STRING_COPIES: u64 = 28;
+const STRING_COPIES: u64 = 32;
 
 /// How much metadata a file or a store has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -172,7 +172,7 @@ impl<'a> Conversion<'a> {
     pub fn report(&self, destination: &Destination, plan: &Plan) -> ConvertReport {
         let (dataset, options) = (self.source.dataset(), self.options);
         let mut passes = vec![0; self.layouts.len()];
-        let (mut in_a_row, mut sparse) = (0, vec![true; self.layouts.len()]);
+        let (mut in_a_row, mut sparse) = (0, vec![false; self.layouts.len()]);
         for pass in plan.passes() {
             in_a_row = if pass.from.is_some() { in_a_row + 1 } else { 1 };
             sparse[pass.array] = pass.sparse.is_some();
