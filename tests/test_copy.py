@@ -10,7 +10,7 @@ import zarr
 from support.days import setting, write_days
 from support.judge import assert_same
 from support.sources import add_variable, overwrite_bytes, wave
-from support.stores import assert_same_bytes, by_path, objects
+from support.stores import assert_no_dataset, assert_same_bytes, by_path, objects
 
 COPY = ["--chunks", "source", "--codec", "source"]
 VALUES = wave((9, 40, 50), "<f4")
@@ -96,7 +96,7 @@ def test_damage_is_found_by_a_checksum_or_by_verify(zarrsmith, source, store):
     for filters, options in [(COPIED["shuffle+zlib:1"], []), (COPIED["zlib:4"], ["--verify"])]:
         overwrite_bytes(write(source, filters), first_chunk(source)[0].byte_offset + 50, bytes(20))
         assert "variable v" in zarrsmith.fails("convert", source, store, *COPY, *options)
-        assert not store.exists()
+        assert_no_dataset(store)
 
 
 def test_a_series_is_copied_and_can_be_changed(zarrsmith, store, tmp_path):

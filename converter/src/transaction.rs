@@ -73,7 +73,7 @@ pub struct Transaction<'a> {
     earlier: Option<Record>,
     /// While the store has unfinished work, the lease stays in it.
     is_unfinished: bool,
-    is_new_folder: bool,
+    removes_empty_folder: bool,
     /// The stores around the destination, with their leases.
     enclosing: Vec<(Enclosing, Lease)>,
 }
@@ -105,7 +105,7 @@ impl<'a> Transaction<'a> {
     /// Takes the lease where `backend` writes, and tells what is there.
     fn lock(destination: &'a Destination, backend: Backend, sync: bool) -> Result<(Self, Holding)> {
         let (site, location) = (destination.site_of(backend), destination.location());
-        let is_new_folder = site.folder.as_ref().is_some_and(|folder| !folder.exists());
+        let removes_empty_folder = site.folder.as_ref().is_some_and(|folder| !folder.exists());
         let lease = Lease::acquire(site.store.clone(), location)?;
         let mut it = Self {
             destination,
@@ -116,7 +116,7 @@ impl<'a> Transaction<'a> {
             earlier: None,
             is_unfinished: lease.is_inherited,
             lease,
-            is_new_folder,
+            removes_empty_folder,
             enclosing: Vec::new(),
         };
         let holding = it.site.holding_given(it.lease.is_inherited)?;
@@ -244,7 +244,7 @@ impl<'a> Transaction<'a> {
             return Ok(());
         };
         self.remove_work(&footprint)?;
-        self.is_new_folder |= self.backend == Backend::Replace;
+        self.removes_empty_folder = true;
         self.close()
     }
 
@@ -270,7 +270,7 @@ impl<'a> Transaction<'a> {
         self.is_unfinished = false;
         release(&self.site, &mut self.lease)?;
         // This fails, as it should, unless the folder is empty.
-        let _ = self.site.folder.as_ref().filter(|_| self.is_new_folder).map(fs::remove_dir);
+        let _ = self.site.folder.as_ref().filter(|_| self.removes_empty_folder).map(fs::remove_dir);
         Ok(())
     }
 }

@@ -154,9 +154,10 @@ impl Tenure {
 
     /// Whether a late renewal may have brought back a lease that another writer had taken and, once finished,
     /// removed. MinIO grants a conditional put where the object is absent. But a finished writer leaves no record.
+    /// This kind of read does not queue behind the writes that are waiting for the renewal.
     fn is_revived(&self, renewed_before: Moment) -> Result<bool> {
         let store = &self.recorded_in;
-        Ok(store.is_remote() && renewed_before.elapsed() >= EXPIRY && store.size(RECORD)?.is_none())
+        Ok(store.is_remote() && renewed_before.elapsed() >= EXPIRY && store.get_versioned(RECORD)?.is_none())
     }
 
     /// Tells whether the lease may still be ours.
@@ -167,6 +168,8 @@ impl Tenure {
         drop(state);
         let outcome = self.write(store, beat, Some(&expected)).and_then(|version| {
             if version.is_some() && self.is_revived(earlier)? {
+                lock(&self.state).is_lost = true;
+                self.changed.notify_all();
                 return store.delete(MARK).map(|()| None);
             }
             Ok(version)

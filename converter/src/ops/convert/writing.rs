@@ -98,6 +98,13 @@ impl Conversion<'_> {
                 let _ = transaction.abort();
                 Err(error)
             }
+            // The proof could not read the source. The objects are kept, but an unproven store must not open.
+            Err(error @ Error::Source { .. }) => {
+                let mut documents = self.documents.root.iter().rev().chain(&self.documents.nodes);
+                let withdrawn = documents.try_for_each(|(key, _)| transaction.store().delete(key));
+                let _ = withdrawn.and_then(|()| transaction.suspend());
+                Err(error)
+            }
             Err(error) => Err(error),
         }
     }
