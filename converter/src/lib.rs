@@ -114,7 +114,7 @@ pub mod internals {
         Counter, Cuts, Grid, LARGEST_CHUNK_BYTES, Ladder, Layout, LayoutOptions, Prices, ReadCount,
         Rectilinear, Region, Score, Shape, descend, index_bytes, most_sensible_objects,
     };
-    pub use crate::machine::{cores, free_space, host, memory_limit, peak_resident_bytes};
+    pub use crate::machine::{cores, free_space, host, memory_limit, own_peak_bytes};
     pub use crate::model::block::{
         Arrangement, Block, Scratch, Window, fill, shuffle, sized, strides, unshuffle,
     };

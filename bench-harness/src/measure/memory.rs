@@ -2,7 +2,7 @@
 //!
 //! That counts the C libraries too. It needs Linux, which can reset a process's peak.
 
-use zarrsmith_converter::internals::peak_resident_bytes;
+use zarrsmith_converter::internals::own_peak_bytes;
 
 /// The kernel counts pages in batches, so a smaller rise can go unseen.
 const RESOLUTION_BYTES: u64 = 128 << 10;
@@ -17,12 +17,12 @@ impl PeakMeter {
     pub fn start() -> Self {
         retune_allocator();
         let is_reset = std::fs::write("/proc/self/clear_refs", "5").is_ok();
-        Self { before: is_reset.then(peak_resident_bytes) }
+        Self { before: is_reset.then(own_peak_bytes) }
     }
 
     /// The largest rise so far.
     pub fn rise(&self) -> Option<u64> {
-        Some(peak_resident_bytes().saturating_sub(self.before?).max(RESOLUTION_BYTES))
+        Some(own_peak_bytes().saturating_sub(self.before?).max(RESOLUTION_BYTES))
     }
 }
 
