@@ -15,7 +15,7 @@ use crate::{Result, lock, machine};
 const DESCRIPTORS_PER_FILE: u64 = 8;
 /// Small files stay open in greater numbers, so that one opening serves all their variables.
 const MOST_OPEN_FILES: u64 = 256;
-/// The size of those together. An open file keeps its downloaded or unpacked copy on disk, and its index in memory.
+/// The size of those together. An open file keeps its index in memory.
 const OPEN_FILE_BYTES: u64 = 512 << 20;
 /// The memory that their descriptions may take.
 const OPEN_DESCRIPTION_BYTES: u64 = 4 << 20;
@@ -101,6 +101,10 @@ impl Files {
 
     /// Raises the capacity if the files are small. The description of each takes up to `description_bytes`.
     pub fn allow_more_if_small(&mut self, description_bytes: u64) {
+        // An open copy cannot leave the cache that bounds scratch space, and a stamp has only its packed size.
+        if self.inputs.iter().any(|it| it.stamps.iter().any(Stamp::is_copied)) {
+            return;
+        }
         let sizes = self.inputs.iter().map(|it| it.stamps.iter().map(|stamp| stamp.bytes).sum::<u64>());
         let by_size = OPEN_FILE_BYTES / sizes.max().unwrap_or(0).max(1);
         let by_memory = OPEN_DESCRIPTION_BYTES / description_bytes.max(1);
