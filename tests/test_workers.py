@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import zarr
 
+from support.binary import ROOT
 from support.sources import write_endless
 from support.stores import assert_no_dataset, wait_for_a_chunk
 
@@ -138,7 +139,8 @@ def test_the_interpreter_goes_on(tmp_path, source, store, event):
     with h5py.File(source, "w") as file:
         file["v"] = [1, 2, 3]
     command = [sys.executable, "-c", SURVIVOR, write_spinning(tmp_path / "spin.h5"), source, store]
-    with running(subprocess.Popen(command, stdout=subprocess.PIPE, text=True)) as process:
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "python")}
+    with running(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)) as process:
         (worker,) = eventually(lambda: workers_of(process))
         os.kill(*((worker, signal.SIGSEGV) if event == "crash" else (process.pid, signal.SIGINT)))
         caught, *rest = process.communicate(timeout=STUCK_SECONDS - 1)[0].splitlines()
