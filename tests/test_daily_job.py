@@ -169,6 +169,12 @@ def test_a_rename_is_recorded_and_a_selection_is_not(zarrsmith, day, store, tmp_
     zarrsmith.run("verify", "in", store)
 
 
+def test_an_attribute_corrects_the_files_of_one_run(zarrsmith, day, store):
+    zarrsmith.convert(day(0), store)
+    (note,) = [it for it in append(zarrsmith, day(1), store, "--attr", "title=New")["notes"] if "--attr" in it]
+    assert "does not edit the store" in note and "title" not in open_seen(store).attrs
+
+
 def test_members_by_days(zarrsmith, store, tmp_path):
     def member(name, number, version):
         return write(tmp_path / f"in/{name}_{number}.nc", [number], version=version, member=name)

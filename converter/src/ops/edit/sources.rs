@@ -73,6 +73,10 @@ impl Edit<'_> {
         if locations.is_empty() {
             return Err(preparation.nothing_selected());
         }
+        let recorded = self.recorded_join().reshape.attr;
+        if self.options.join.reshape.attr.iter().any(|it| !recorded.contains(it)) {
+            self.note("--attr changes only how these files are read: it does not edit the store's attributes, and is not recorded".into());
+        }
         if locations.len() < count {
             self.note(format!("--sel leaves nothing of {} of the {count} files", count - locations.len()));
         }
