@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from timing import BINARY, STORE, best, generated, publish, run, table
+from timing import BINARY, DATA, STORE, best, generated, publish, run, table
 
 REPEATS = 2
 VARIABLE = "BCEXTTAU"
@@ -20,17 +20,26 @@ class Job:
     chunks: tuple[int, ...]
     shards: tuple[int, ...] | None = None
     memory: str = "2GiB"
+    shape: str = "120x721x1440"
+    steps_per_file: int | None = None
 
     def files(self) -> list[Path]:
-        parts = ["--steps-per-file", 24] if self.source == "days" else []
-        path = generated("nguyen", f"peers-{self.source}", "--shape", "120x721x1440", *parts)
+        if self.source == "maps.zarr":
+            maps = DATA / "peers-maps.zarr"
+            if not maps.exists():
+                run(BINARY, "convert", *Job("cube.nc", ()).files(), maps, "--chunks", "1,-1,-1", "--quiet")
+            return [maps]
+        parts = ["--steps-per-file", self.steps_per_file] if self.steps_per_file else []
+        path = generated("nguyen", f"peers-{self.source}", "--shape", self.shape, *parts)
         return sorted(path.iterdir()) if parts else [path]
 
 
 JOBS = {
     "One file to blocks": Job("cube.nc", (24, 145, 180)),
     "One file to sharded series": Job("cube.nc", (120, 12, 12), (120, 240, 240)),
-    "Five files to series, in 128 MiB": Job("days", (120, 36, 36), memory="128MiB"),
+    "Five files to series, in 128 MiB": Job("days", (120, 36, 36), memory="128MiB", steps_per_file=24),
+    "2,000 small files to blocks": Job("small", (100, 45, 90), shape="2000x180x360", steps_per_file=1),
+    "Zarr maps to sharded series": Job("maps.zarr", (120, 12, 12), (120, 240, 240)),
 }
 
 
@@ -39,6 +48,11 @@ def read_whole(job: Job) -> Any:
     import numpy
 
     def read(path: Path) -> Any:
+        if path.suffix == ".zarr":
+            import tensorstore
+
+            store = tensorstore.open({"driver": "zarr3", "kvstore": f"file://{path}/{VARIABLE}/"}).result()
+            return store.read().result()
         with netCDF4.Dataset(path) as file:
             file.set_auto_maskandscale(False)
             return file[VARIABLE][...]
@@ -89,8 +103,9 @@ def main() -> None:
         commands: dict[str, list[object]] = {
             "zarrsmith": [BINARY, "convert", *job.files(), STORE, *layout, "--no-sync", "--quiet"],
             "xarray with Dask": [sys.executable, __file__, "with_xarray", name],
-            "netCDF4 with TensorStore": [sys.executable, __file__, "with_tensorstore", name],
+            "TensorStore": [sys.executable, __file__, "with_tensorstore", name],
         }
+        commands["zarrsmith, with --verify"] = [*commands["zarrsmith"], "--verify"]
         seconds = []
         for tool, command in commands.items():
             timed = best(REPEATS, *command)
@@ -104,9 +119,11 @@ def main() -> None:
         "peers",
         "Against other converters",
         "The source is a synthetic float32 field of 120x721x1440 (498 MB) in NetCDF-4, a deflated chunk for each "
-        "map. Each tool is a whole process with every core, a warm page cache, blosc-zstd:1 and no fsync. The best "
+        "map. The small files hold one map of 180x360 each (518 MB in all), and the Zarr source has a chunk for "
+        "each map. TensorStore gets NetCDF files through netCDF4. Each tool is a whole process with every core, "
+        "a warm page cache, blosc-zstd:1 and no fsync. The best "
         f"of {REPEATS} runs counts, once zarr-python has found the layout and every value right. Only zarrsmith has "
-        "a memory budget.",
+        "a memory budget. The peak is that of the largest process, so it leaves out zarrsmith's workers.",
         table(["Job", "Chunks / shards", "Tool", "Seconds", "Times ours", "Peak, MiB", "Stored, MB"], rows),
         f"Versions: {versions}.",
     )
