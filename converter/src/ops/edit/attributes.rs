@@ -80,7 +80,7 @@ impl Edit<'_> {
                 for side in (0..2).filter(|&side| old[side] != new[side]) {
                     Quantity::Time.dependents()[side]
                         .iter()
-                        .for_each(|name| _ = attributes.shift_remove(*name));
+                        .for_each(|name| _ = attributes.shift_remove(name));
                     for &name in Quantity::Time.limits()[side] {
                         match restated(name, new[side].as_ref()) {
                             Some(attribute) => _ = attributes.insert(name.into(), attribute),
