@@ -67,6 +67,26 @@ def test_a_torn_lease_does_not_make_a_store_unfinished(zarrsmith, file, first, s
     assert not (store / ".zarrsmith").exists()
 
 
+@pytest.mark.parametrize("root", ["torn", "lost"])
+def test_a_store_whose_root_was_torn_with_its_record_is_no_conversions_work(zarrsmith, file, first, store, root):
+    zarrsmith.run("append", file([4, 5], 2), store, "--no-sync")
+    put(store, dict.fromkeys([LEASE, ".zarrsmith/change.json", "zarr.json"], b""))
+    if root == "lost":
+        (store / "zarr.json").unlink()
+    before = contents(store)
+    for flags in [[], ["--resume"]]:
+        assert "--resume" not in zarrsmith.fails("convert", first, store, *DAILY, *flags)
+    assert contents(store) == before
+
+
+def test_a_conversion_whose_record_was_torn_starts_again(zarrsmith, tmp_path, file, store):
+    command = ["convert", file(range(4), 1), store, *DAILY, "--resume", "--no-sync"]
+    kill_at(tmp_path, command, lambda: objects(store / "v"))
+    put(store, dict.fromkeys(contents(store), b""))
+    zarrsmith.run(*command)
+    assert read_steps(store) == steps(range(4), 1)
+
+
 @pytest.mark.parametrize("writer", ["append", "xarray"])
 def test_resuming_an_overwrite_spares_what_came_since(zarrsmith, tmp_path, file, first, store, writer):
     new = file(range(4), 5)

@@ -19,10 +19,10 @@ use crate::engine::ScratchSpace;
 use crate::lock;
 use crate::model::split_path;
 use crate::store::Store;
+use crate::zarr::unfinished::JOURNAL;
 use crate::zarr::writer::{Ledger, StoredObject};
 use crate::{Error, Result, machine};
 
-const FOLDER: &str = ".zarrsmith/work/journal";
 /// What was finished before a shared plan was made.
 const KEPT: &str = ".zarrsmith/work/journal/kept";
 const SEGMENT_BYTES: usize = 1 << 20;
@@ -109,12 +109,12 @@ impl Journal {
 
     /// Reads what `store` records of arrays with these numbers of objects. No other writer has this name.
     pub fn open(store: Arc<dyn Store>, writer: &str, objects: &[u64]) -> Result<Self> {
-        Self::open_in(store, &[FOLDER], writer, objects)
+        Self::open_in(store, &[JOURNAL], writer, objects)
     }
 
     /// The same for one `part` of a shared plan, which does not see what other parts have done.
     pub fn open_part(store: Arc<dyn Store>, part: &str, writer: &str, objects: &[u64]) -> Result<Self> {
-        Self::open_in(store, &[&format!("{FOLDER}/{part}"), KEPT], writer, objects)
+        Self::open_in(store, &[&format!("{JOURNAL}/{part}"), KEPT], writer, objects)
     }
 
     /// New records go to the first of `folders`.

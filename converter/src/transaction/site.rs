@@ -83,14 +83,8 @@ impl Site {
         for key in NODE_KEYS {
             if let Some(document) = self.store.get(key, ByteRange::Whole)? {
                 // A full parse would refuse the bare NaN that zarr-python writes.
-                return Ok(match String::from_utf8_lossy(&document).contains("\"zarr_format\"") {
-                    true => Holding::Store,
-                    // A power cut has torn the root of a conversion that did not wait for the disk.
-                    false if has_lease && document.iter().all(|&it| it == 0) => {
-                        Holding::Unfinished(Unfinished::Convert)
-                    }
-                    false => Holding::Other,
-                });
+                let is_zarr = String::from_utf8_lossy(&document).contains("\"zarr_format\"");
+                return Ok(if is_zarr { Holding::Store } else { Holding::Other });
             }
         }
         let mut is_used = self.store.folders("")?.iter().any(|name| name != OWN_FOLDER);

@@ -4,12 +4,16 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::root;
+use super::metadata::if_listable;
+use super::metadata::root::NODE_KEYS;
+use crate::model::split_path;
 use crate::store::{ByteRange, MARK, OWN_FOLDER, Store};
 use crate::{Error, Result};
 
 /// The key of the record of unfinished work. It is flushed before anything else in the store is touched.
 pub const RECORD: &str = ".zarrsmith/change.json";
+/// The folder in which a conversion notes its finished objects.
+pub const JOURNAL: &str = ".zarrsmith/work/journal";
 /// Where version 0.1.0 recorded an unfinished conversion.
 pub const RECIPE_0_1: &str = ".zarrsmith/work/recipe.json";
 
@@ -38,6 +42,23 @@ pub enum Unfinished {
     Change(ChangeKind),
 }
 
+/// With `--no-sync`, a power cut can tear the record, and the root of a whole store too. What has no root is a
+/// conversion's work only if it has a journal, or none of the nodes' documents, which are written last.
+fn has_unrecorded_conversion(store: &dyn Store) -> Result<bool> {
+    for key in NODE_KEYS {
+        if store.get(key, ByteRange::Whole)?.is_some_and(|bytes| bytes.iter().any(|&it| it != 0)) {
+            return Ok(false);
+        }
+    }
+    let (mut has_journal, mut has_folders, mut has_documents) = (false, false, false);
+    if_listable(store.list("", &mut |key, _| match split_path(key) {
+        ("", _) => {}
+        _ if key.starts_with(OWN_FOLDER) => has_journal |= key.starts_with(JOURNAL),
+        (_, name) => (has_folders, has_documents) = (true, has_documents || NODE_KEYS.contains(&name)),
+    }))?;
+    Ok(has_folders && (has_journal || !has_documents))
+}
+
 impl Unfinished {
     /// What is unfinished in `store`, whether or not its writer is still at work. A lease alone is no unfinished
     /// work: its writer may never have touched the store.
@@ -56,10 +77,8 @@ impl Unfinished {
         if let Some(Head { kind }) = record.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
             return Ok(Some(kind));
         }
-        // With --no-sync, a power cut can tear the record. Folders without a root are then a conversion's.
-        let has_folders = || store.folders("").map_or(true, |all| all.iter().any(|it| it != OWN_FOLDER));
         let is_converting =
-            has_lease && (store.size(RECIPE_0_1)?.is_some() || (!root::exists(store)? && has_folders()));
+            has_lease && (store.size(RECIPE_0_1)?.is_some() || has_unrecorded_conversion(store)?);
         Ok(is_converting.then_some(Self::Convert))
     }
 
