@@ -255,10 +255,17 @@ impl<'a> Transaction<'a> {
         self.site.remove_store(footprint)
     }
 
-    /// Completes a commit that was interrupted while a new store took the old one's place. It needs no source. Every
-    /// writing command calls it before it looks at the destination.
+    /// Completes a commit that was interrupted, which needs no source. Every writing command calls it before it looks
+    /// at the destination.
     pub fn recover(destination: &Destination, sync: bool) -> Result<()> {
-        replace::recover(destination, sync)
+        replace::recover(destination, sync)?;
+        // The last step of a commit removes the lease, as does dropping a transaction that has announced nothing.
+        if destination.published().size(crate::store::MARK)?.is_some()
+            && destination.site.holding()? == Holding::Store
+        {
+            Transaction::lock(destination, Backend::InPlace, sync)?;
+        }
+        Ok(())
     }
 
     /// Removes the record, and then the lease.

@@ -117,7 +117,12 @@ mod tests {
 
         let again = load().open(opener(0, &opened)).unwrap();
         let facts = |it: &dyn Source| {
-            format!("{:?}", (it.dataset(), it.files(), it.settings(), it.access(0, ReadPath::Parallel)))
+            let Dataset { format, groups, arrays, notes, .. } = it.dataset();
+            let notes: Vec<_> = notes.iter().map(ToString::to_string).collect();
+            format!(
+                "{:?}",
+                (format, groups, arrays, notes, it.files(), it.settings(), it.access(0, ReadPath::Parallel))
+            )
         };
         assert_eq!(facts(&*again), facts(&series));
         let (one, scalars) = (Region { start: vec![7, 0, 0], shape: vec![1, 2, 3] }, Region::whole(&[20]));

@@ -33,10 +33,14 @@ fn sample() -> Dataset {
     let attributes = || attributes.iter().map(|(name, it)| ((*name).to_owned(), it.clone())).collect();
     let dimensions =
         [("time", true), ("x", false)].map(|(name, unlimited)| Dimension { name: name.into(), unlimited });
-    let array = |(path, data_type, mask): (&str, _, _)| Array {
-        mask,
-        attributes: attributes(),
-        ..Array::new(path.into(), vec![3, 2], dimensions.to_vec(), data_type)
+    let array = |(path, data_type, mask): (&str, _, _)| {
+        let blank = Array::new(path.into(), vec![3, 2], dimensions.to_vec(), data_type);
+        let mut array = Array { mask, attributes: attributes(), ..blank };
+        if path == "g/e" {
+            // Every source repeats the mask of text there.
+            array.attributes.insert("missing_value".into(), Attribute::untyped("é"));
+        }
+        array
     };
     Dataset {
         format: String::new(),
