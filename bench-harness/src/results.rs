@@ -5,9 +5,12 @@
 //! and writes are means per query, since a workload visits several positions. `None` means "not
 //! measured" or "does not apply", and becomes an empty cell.
 
+use std::fmt;
+use std::str::FromStr;
+
 use serde::{Deserialize, Serialize};
 use zarrsmith_converter::internals::Rectilinear;
-use zarrsmith_converter::{Budget, grid_labels};
+use zarrsmith_converter::{Budget, Error, grid_labels};
 
 /// Everything that one study measured.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -81,6 +84,15 @@ pub struct Workload {
     pub name: String,
     /// What it reads or writes, such as `all 120 steps at one point`.
     pub description: String,
+    /// Where its first query begins in the array. Empty for edits and for opening.
+    pub query_start: Vec<u64>,
+    /// The shape of that query's box.
+    pub query_shape: Vec<u64>,
+}
+
+impl Workload {
+    /// The name of the workload that opens a store, and reads none of the variable.
+    pub const OPEN: &str = "open";
 }
 
 /// All that was measured on one layout. It is complete in itself, so it is also the unit of resuming.
@@ -90,17 +102,33 @@ pub struct Trial {
     pub layout: Layout,
     /// What it takes to store and to make.
     pub footprint: Footprint,
-    /// One for each read workload, storage and cache state.
+    /// One for each client, read workload, storage and cache state.
     pub reads: Vec<Read>,
     /// One for each write workload and storage.
     pub writes: Vec<Write>,
 }
 
-/// A contestant: a Zarr layout, or the source file itself with a chunk cache of some size.
+/// What a contestant is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ContestantKind {
+    /// A Zarr store that the study wrote.
+    #[default]
+    Store,
+    /// The source, read through its own library.
+    Source,
+    /// Virtual references to the source's chunks.
+    References,
+}
+
+/// A contestant: a Zarr layout, references to the source, or the source itself with a chunk cache of some size.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
     /// A short name, unique within the dataset, such as `20x180x180/100x360x360` or `source, 8 MiB cache`.
     pub label: String,
+    /// Whether it is a store, the source or references.
+    #[serde(default)]
+    pub kind: ContestantKind,
     /// The chunk shape; empty for a source that is not chunked.
     pub chunks: Vec<u64>,
     /// The shard shape, if there are shards.
@@ -160,11 +188,32 @@ pub enum Cache {
     Cold,
 }
 
+/// Whose reads are timed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ClientName {
+    /// xarray without Dask: `open_zarr(chunks=None)`.
+    Xarray,
+    /// xarray with Dask: a plain `open_zarr`.
+    Dask,
+    /// zarr-python.
+    Zarr,
+    /// Google's TensorStore, from Python.
+    Tensorstore,
+    /// Our own client, on zarrs. It alone needs no Python.
+    #[default]
+    Native,
+}
+
 /// The wall time of a workload's queries.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Timing {
     /// The median.
     pub latency_ms: f64,
+    /// The lower end of the median's 95% confidence interval. Fewer than five samples give none.
+    pub ci_low_ms: Option<f64>,
+    /// The upper end of that interval.
+    pub ci_high_ms: Option<f64>,
     /// The 95th percentile.
     pub p95_ms: f64,
     /// The interquartile range over the median.
@@ -175,7 +224,7 @@ pub struct Timing {
     pub samples: usize,
 }
 
-/// One read workload on one layout, storage and cache state: a row of `reads.csv`.
+/// One read workload on one layout, client, storage and cache state: a row of `reads.csv`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Read {
     /// The name of a [`Workload`].
@@ -184,6 +233,16 @@ pub struct Read {
     pub storage: String,
     /// Whether the times come from a model of the storage.
     pub modelled: bool,
+    /// Whether the model's waits really passed, as behind the simulated network. Otherwise a formula adds them.
+    pub simulated: bool,
+    /// Who read.
+    pub client: ClientName,
+    /// The client's packages and their versions, such as `xarray 2025.9.0, zarr 3.1.3`.
+    pub client_version: String,
+    /// For a simulated time: what the formula makes of the same requests and of the client's time on the warm disk.
+    pub formula_ms: Option<f64>,
+    /// For a time behind the loopback server: how much later than the model says it began to answer, on average.
+    pub server_late_ms: Option<f64>,
     /// The state of the page cache.
     pub cache: Cache,
     /// Chunks that hold a wanted cell.
@@ -241,5 +300,49 @@ impl Cache {
             Self::Warm => "warm",
             Self::Cold => "cold",
         }
+    }
+}
+
+impl ContestantKind {
+    /// The name used in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Store => "store",
+            Self::Source => "source",
+            Self::References => "references",
+        }
+    }
+}
+
+impl ClientName {
+    /// Every client.
+    pub const ALL: [Self; 5] = [Self::Xarray, Self::Dask, Self::Zarr, Self::Tensorstore, Self::Native];
+
+    /// The name used in options and reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Xarray => "xarray",
+            Self::Dask => "dask",
+            Self::Zarr => "zarr",
+            Self::Tensorstore => "tensorstore",
+            Self::Native => "native",
+        }
+    }
+}
+
+impl fmt::Display for ClientName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for ClientName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(text.trim())).ok_or_else(|| {
+            let known = Self::ALL.map(Self::name).join(", ");
+            Error::Usage(format!("there is no client {text:?}. Choose from {known}"))
+        })
     }
 }

@@ -79,6 +79,8 @@ pub fn timing(samples: &[Sample], seconds: impl Fn(&Sample) -> f64) -> Timing {
     let relative = Sorted::new(samples.iter().map(|it| seconds(it) / usual[it.position]));
     Timing {
         latency_ms: 1e3 * all.quantile(0.5),
+        ci_low_ms: None,
+        ci_high_ms: None,
         p95_ms: 1e3 * all.quantile(0.95),
         spread: all.spread(),
         noisy: samples.len() < FEWEST_TRUSTED_SAMPLES || relative.spread() > NOISY_SPREAD,
@@ -138,7 +140,7 @@ mod tests {
         let steady = of(&[9.0, 9.0, 1.0, 3.0, 1.0, 3.0, 1.0, 3.0]);
         assert_eq!(
             steady,
-            Timing { latency_ms: 2000.0, p95_ms: 3000.0, spread: 1.0, noisy: false, samples: 6 }
+            Timing { latency_ms: 2000.0, p95_ms: 3000.0, spread: 1.0, noisy: false, samples: 6, ..steady }
         );
         let shaky = of(&[9.0, 9.0, 1.0, 1.0, 2.0, 2.0, 3.0, 7.0]);
         assert_eq!((shaky.p95_ms, shaky.noisy), (6000.0, true));

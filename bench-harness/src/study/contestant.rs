@@ -6,7 +6,7 @@ use zarrsmith_converter::{
 };
 
 use super::{LayoutSpec, Located};
-use crate::results::{self, Footprint};
+use crate::results::{self, ContestantKind, Footprint};
 use crate::source_reader::slabs;
 use crate::subject::Subject;
 use crate::workload::{Operations, Placed};
@@ -64,6 +64,7 @@ pub fn stores(subject: &Subject, specs: &[Located<LayoutSpec>], axes: &AxisNames
         subject.rounded(precision).map_err(|it| written.blame(it))?;
         let described = results::Layout {
             precision,
+            kind: ContestantKind::Store,
             label: spec.label.clone().unwrap_or(label),
             chunks: layout.chunks.clone(),
             shards: layout.shards.clone(),
@@ -109,6 +110,7 @@ pub fn sources(subject: &Subject, workloads: &[Placed], memory: u64) -> Result<V
     let contestant = |label, chunk_cache_bytes| Contestant {
         described: results::Layout {
             label,
+            kind: ContestantKind::Source,
             chunks: chunks.clone().unwrap_or_default(),
             shards: array.storage.shards.clone(),
             rectilinear: array.storage.rectilinear.clone(),

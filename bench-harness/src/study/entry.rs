@@ -94,8 +94,6 @@ impl Entry {
         if spec.with_source {
             contestants.extend(contestant::sources(&subject, &workloads, memory)?);
         }
-        let describe =
-            |it: &Placed| results::Workload { name: it.name.clone(), description: it.description.clone() };
         let described = results::Dataset {
             name: spec.name.clone().unwrap_or_else(|| array.name().into()),
             variable: array.path.clone(),
@@ -131,4 +129,17 @@ fn fitting(subject: &Subject, placed: Placed, memory: u64) -> Result<Placed> {
         ByteSize(needed),
         ByteSize(memory)
     )))
+}
+
+fn describe(placed: &Placed) -> results::Workload {
+    let first = match &placed.operations {
+        Operations::Reads(queries) => queries.first().map(|query| &query.region),
+        Operations::Writes(_) => None,
+    };
+    results::Workload {
+        name: placed.name.clone(),
+        description: placed.description.clone(),
+        query_start: first.map(|it| it.start.clone()).unwrap_or_default(),
+        query_shape: first.map(|it| it.shape.clone()).unwrap_or_default(),
+    }
 }
