@@ -3,7 +3,7 @@ set positional-arguments
 # Recipes read the root from the environment, so that no shell parses the path.
 export ZARRSMITH_ROOT := justfile_directory()
 export CARGO_TARGET_DIR := justfile_directory() / "target"
-export PATH := justfile_directory() / ".tools/venv/bin:" + env("PATH")
+export PATH := justfile_directory() / ".tools/readers/bin:" + justfile_directory() / ".tools/venv/bin:" + env("PATH")
 
 # One profile and one set of features everywhere: each other choice compiles HDF5 again.
 cargo_flags := "--release --workspace --locked"
@@ -69,7 +69,7 @@ data file: build
         target/release/zarrsmith-datasets "$name" "$path" $options
     done
 
-# Run every test; with arguments, run only pytest on them
+# Run every test, which needs micromamba; with arguments, run only pytest on them
 [no-cd]
 test *args: module readers
     #!/bin/sh
@@ -81,11 +81,12 @@ test *args: module readers
 
 # Build target/release/zarrsmith
 build: tools
-    @cargo build {{ cargo_flags }}
+    @cargo build {{ cargo_flags }} --bin zarrsmith --bin zarrsmith-datasets
 
-# Puts the native module where the package in python/ finds it.
+# Builds the native module too, and puts it where the package in python/ finds it.
 [private]
-module: build
+module: tools
+    @cargo build {{ cargo_flags }}
     @for built in target/release/lib_native.so target/release/lib_native.dylib; do \
         [ ! -e "$built" ] || ln -sf "../../$built" python/zarrsmith/_native.abi3.so; done
 
@@ -125,11 +126,15 @@ format: readers
 tools:
     @./just --version >/dev/null
 
+# The tests' Python comes from conda-forge, since Icechunk needs a newer one than some distributions have.
 [private]
 readers: tools
     #!/bin/sh
     set -eu
-    cmp -s tests/requirements.txt .tools/venv/requirements.txt && exit
-    echo "Installing the tests' Python readers in .tools/venv" >&2
-    python -m pip install --quiet --requirement tests/requirements.txt
-    cp tests/requirements.txt .tools/venv/requirements.txt
+    home=.tools/readers
+    cmp -s tests/requirements.txt $home/requirements.txt && exit
+    echo "Installing the tests' Python and its readers in $home" >&2
+    [ -x $home/bin/python ] ||
+        micromamba create --yes --quiet --prefix "$PWD/$home" --override-channels --channel conda-forge python=3.12 pip
+    $home/bin/python -m pip install --quiet --requirement tests/requirements.txt
+    cp tests/requirements.txt $home/requirements.txt

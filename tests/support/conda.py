@@ -1,4 +1,4 @@
-"""Programs that PyPI lacks for Python 3.11, installed from conda-forge on first use."""
+"""Programs that PyPI lacks, installed from conda-forge on first use."""
 
 import fcntl
 import shutil
