@@ -2,11 +2,12 @@
 
 mod commands;
 mod flags;
+mod help;
 mod print;
 
 use std::ffi::OsString;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{
     advise, append, bench, convert, diff, finish, inspect, manifest, plan, run, sync, update, verify,
 };
@@ -16,9 +17,11 @@ use zarrsmith_converter::{Error, ErrorReport, Result, redact};
 const EXAMPLES: &str = "\
 Examples:
   zarrsmith inspect sst.nc
+  zarrsmith advise sst.nc --mix timeseries=3,map=1
   zarrsmith convert sst.nc sst.zarr --chunks time=120,lat=10,lon=10 --verify
   zarrsmith convert 'days/*.nc' s3://bucket/cube.zarr --shards auto --memory 2GB
 
+`zarrsmith COMMAND -h` shows a command's common options, and `--help` all of them.
 Exit status: 0 done or equal, 1 failed or different, 2 wrong usage.";
 
 /// Convert HDF5 and NetCDF files to Zarr: exactly, quickly and within a memory budget.
@@ -38,18 +41,18 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Inspect(inspect::Args),
+    Advise(advise::Args),
     Convert(convert::Args),
     Verify(verify::Args),
     Append(append::Args),
     Update(update::Args),
+    Diff(diff::Args),
+    Sync(sync::Args),
     Manifest(manifest::Args),
     Bench(bench::Args),
-    Advise(advise::Args),
     Plan(plan::Args),
     Run(run::Args),
     Finish(finish::Args),
-    Diff(diff::Args),
-    Sync(sync::Args),
     /// Print a script that completes commands and options in a shell
     #[command(after_help = "Example:\n  source <(zarrsmith completions bash)")]
     Completions {
@@ -84,7 +87,7 @@ fn run(command: Command, output: &Output) -> Result<Status> {
 
 /// Runs a command line, whose first word is the program, as the whole work of this process. Gives the exit status.
 pub fn main(words: Vec<OsString>) -> u8 {
-    let cli = match Cli::try_parse_from(&words).map_err(without_secrets) {
+    let cli = match parse(&words).map_err(without_secrets) {
         Ok(cli) => cli,
         Err(error) => {
             if error.use_stderr() && words.iter().any(|word| word == "--json") {
@@ -97,6 +100,12 @@ pub fn main(words: Vec<OsString>) -> u8 {
     };
     let output = Output::new(words, cli.json, cli.quiet);
     run(cli.command, &output).unwrap_or_else(|error| output.fail(&error)) as u8
+}
+
+fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
+    let cli =
+        if words.iter().any(|word| word == "-h") { help::brief(Cli::command()) } else { Cli::command() };
+    Cli::from_arg_matches(&cli.try_get_matches_from(words)?)
 }
 
 /// clap quotes the argument at fault, which may be a URL with a secret.

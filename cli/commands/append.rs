@@ -1,8 +1,10 @@
 //! `zarrsmith append`
 
+use serde::Serialize;
 use zarrsmith_converter::{AppendReport, AppendRequest, Result};
 
 use crate::commands::edit::{self, EditArgs};
+use crate::flags::request;
 use crate::print::output::{Output, Status};
 use crate::print::table::counted;
 
@@ -15,7 +17,7 @@ Steps that the store has are skipped if their values are the same, filled if the
 refused unless --replace is given. The options that the store records apply to the new sources too.";
 
 /// Add the steps and variables of files that a store lacks
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize)]
 #[command(after_help = EXAMPLES, override_usage = "zarrsmith append [OPTIONS] <SOURCE>... <DEST>")]
 pub struct Args {
     /// Also replace the steps that the store has with other values
@@ -25,15 +27,12 @@ pub struct Args {
     #[arg(long)]
     allow_repeats: bool,
     #[command(flatten)]
+    #[serde(skip)]
     edit: EditArgs,
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let report = output.run(&AppendRequest {
-        edit: args.edit.request()?,
-        replace: args.replace,
-        allow_repeats: args.allow_repeats,
-    })?;
+    let report = output.run(&AppendRequest { edit: args.edit.request()?, ..request(&args)? })?;
     output.summary(&report, || edit::summary(&report.edit, &headline(&report)))?;
     Ok(Status::Done)
 }

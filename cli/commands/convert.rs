@@ -1,23 +1,17 @@
 //! `zarrsmith convert`
 
-use zarrsmith_converter::{
-    ArrayReport, ConvertReport, ConvertRequest, HashKind, ReadPath, Result, grid_labels, shown,
-};
+use zarrsmith_converter::{ArrayReport, ConvertReport, ReadPath, Result, grid_labels, shown};
 
-use crate::flags::input::InputArgs;
-use crate::flags::options::{LayoutArgs, ResourceArgs};
-use crate::flags::precision::PrecisionArgs;
-use crate::flags::pyramid::PyramidArgs;
-use crate::flags::route::RouteArgs;
+use crate::flags::conversion::ConversionArgs;
 use crate::print::output::{Output, Status};
 use crate::print::table::{counted, headings, listed, shape, size, table};
 use crate::print::{precision, pyramid};
 
 const EXAMPLES: &str = "\
 Examples:
-  zarrsmith convert sst.nc sst.zarr
+  zarrsmith convert sst.nc sst.zarr --verify
   zarrsmith convert sst.nc sst.zarr --chunks time=-1,lat=10,lon=10 --shards auto --memory 512MiB
-  zarrsmith convert scan.h5 scan.zarr --zarr-format 2 --group entry --skip-unsupported --verify
+  zarrsmith convert scan.h5 scan.zarr --zarr-format 2 --group entry
   zarrsmith convert 'days/*.nc' s3://bucket/cube.zarr --resume";
 
 /// Convert files or a store to a Zarr store
@@ -26,79 +20,6 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     conversion: ConversionArgs,
-}
-
-/// What `convert` and `plan` share.
-#[derive(clap::Args)]
-pub struct ConversionArgs {
-    #[command(flatten)]
-    route: RouteArgs,
-    /// Replace a Zarr store, once the new one is complete
-    #[arg(long)]
-    overwrite: bool,
-    /// Finish an interrupted conversion
-    #[arg(long)]
-    resume: bool,
-    /// Leave out variables that have no Zarr form, and record that in the store
-    #[arg(long)]
-    skip_unsupported: bool,
-    /// Show the layout, passes, objects and memory, and write nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Compare every value and attribute with the source afterwards
-    #[arg(long)]
-    verify: bool,
-    /// Do not wait for the disk. A power cut soon after can then damage the store
-    #[arg(long)]
-    no_sync: bool,
-    /// blake3 or sha256, for the manifest's hash of each chunk
-    #[arg(long, value_name = "NAME", default_value_t)]
-    hash: HashKind,
-    /// auto, or library to have HDF5 or netCDF-C read every array
-    #[arg(long, value_name = "PATH", default_value = "auto")]
-    reader: ReadPath,
-    #[command(flatten)]
-    layout: LayoutArgs,
-    #[command(flatten)]
-    precision: PrecisionArgs,
-    #[command(flatten)]
-    pyramid: PyramidArgs,
-    #[command(flatten)]
-    input: InputArgs,
-    #[command(flatten)]
-    resources: ResourceArgs,
-}
-
-impl ConversionArgs {
-    pub fn request(self) -> Result<ConvertRequest> {
-        let (sources, destination) = self.route.split()?;
-        let LayoutArgs { zarr_format, chunks, shards, codec, shuffle, axes } = self.layout;
-        let PyramidArgs { pyramid, tile, resampling } = self.pyramid;
-        Ok(ConvertRequest {
-            sources,
-            destination,
-            input: self.input.options(),
-            resources: self.resources.options(),
-            zarr_format: Some(zarr_format),
-            chunks,
-            shards,
-            codec,
-            shuffle,
-            axes,
-            precision: self.precision.precision,
-            pyramid,
-            tile,
-            resampling,
-            hash: Some(self.hash),
-            reader: Some(self.reader),
-            overwrite: self.overwrite,
-            resume: self.resume,
-            skip_unsupported: self.skip_unsupported,
-            dry_run: self.dry_run,
-            verify: self.verify,
-            no_sync: self.no_sync,
-        })
-    }
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {

@@ -1,5 +1,6 @@
 //! `zarrsmith diff`
 
+use serde::Serialize;
 use serde_json::Value;
 use zarrsmith_converter::{
     ArrayDiff, ChunkRange, DiffKind, DiffRequest, MetadataDiff, Result, StoreDiff, shown,
@@ -7,6 +8,7 @@ use zarrsmith_converter::{
 
 use crate::flags::options::ResourceArgs;
 use crate::flags::remote::BucketArgs;
+use crate::flags::request;
 use crate::print::output::{Output, Status};
 use crate::print::table::{counted, listed};
 
@@ -20,7 +22,7 @@ Examples:
 It reads only the chunks that the manifests leave in doubt. Exit status: 0 equal, 1 different.";
 
 /// List the metadata and chunks in which two stores differ
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// A folder or a URL
@@ -30,15 +32,15 @@ pub struct Args {
     #[arg(value_name = "OTHER")]
     second: String,
     #[command(flatten)]
+    #[serde(flatten)]
     buckets: BucketArgs,
     #[command(flatten)]
+    #[serde(flatten)]
     resources: ResourceArgs,
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let (buckets, resources) = (args.buckets.options(), args.resources.options());
-    let request = DiffRequest { first: args.first, second: args.second, buckets, resources };
-    let StoreDiff { locations: [from, to], report } = output.run(&request)?;
+    let StoreDiff { locations: [from, to], report } = output.run(&request::<DiffRequest>(&args)?)?;
     if report.equal {
         output.summary(&report, || format!("{from} and {to} have the same metadata and chunks.\n"))?;
         return Ok(Status::Done);

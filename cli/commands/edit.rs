@@ -1,18 +1,21 @@
 //! What `append` and `update` share.
 
-use zarrsmith_converter::{EditReport, EditRequest, Outcome, ReadPath, Result, shown};
+use serde::Serialize;
+use zarrsmith_converter::{AppendRequest, EditReport, EditRequest, Outcome, Result, shown};
 
 use crate::flags::input::InputArgs;
 use crate::flags::options::ResourceArgs;
+use crate::flags::request;
 use crate::flags::route::RouteArgs;
 use crate::print::precision;
 use crate::print::table::{counted, headings, shape, size, table};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize)]
 pub struct EditArgs {
     #[command(flatten)]
+    #[serde(skip)]
     route: RouteArgs,
-    /// Make every check and count the dirty chunks, and write nothing
+    /// Make every check and show what would change, and write nothing
     #[arg(long)]
     dry_run: bool,
     /// Compare every file with the store, also those that it has taken before and that have not changed since
@@ -24,29 +27,21 @@ pub struct EditArgs {
     /// Do not wait for the disk. A power cut soon after can then damage the store
     #[arg(long)]
     no_sync: bool,
-    /// auto, or library to have HDF5 or netCDF-C read every array
-    #[arg(long, value_name = "PATH", default_value = "auto")]
-    reader: ReadPath,
+    /// library has HDF5 or netCDF-C read every array, which is slower and gives the same bytes [default: auto]
+    #[arg(long, value_name = "auto|library")]
+    reader: Option<String>,
     #[command(flatten)]
+    #[serde(flatten)]
     input: InputArgs,
     #[command(flatten)]
+    #[serde(flatten)]
     resources: ResourceArgs,
 }
 
 impl EditArgs {
     pub fn request(&self) -> Result<EditRequest> {
         let (sources, destination) = self.route.split()?;
-        Ok(EditRequest {
-            sources,
-            destination,
-            input: self.input.options(),
-            resources: self.resources.options(),
-            reader: Some(self.reader),
-            reread: self.reread,
-            abandon: self.abandon,
-            dry_run: self.dry_run,
-            no_sync: self.no_sync,
-        })
+        Ok(EditRequest { sources, destination, ..request::<AppendRequest>(self)?.edit })
     }
 }
 

@@ -1,12 +1,14 @@
 //! `zarrsmith finish`
 
+use serde::Serialize;
 use zarrsmith_converter::{FinishReport, FinishRequest, Result};
 
 use crate::commands::convert;
+use crate::flags::request;
 use crate::print::output::{Output, Status};
 
 /// Check that every part of a plan is done, and publish the store
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize)]
 #[command(after_help = "Example:\n  zarrsmith finish cube.plan")]
 pub struct Args {
     /// What `zarrsmith plan --out` wrote
@@ -17,7 +19,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let report = output.run(&FinishRequest { plan: args.plan, discard: args.discard })?;
+    let report = output.run(&request::<FinishRequest>(&args)?)?;
     output.summary(&report, || match &report {
         FinishReport::Published(conversion) => convert::summary(conversion),
         FinishReport::Discarded { .. } => "Removed the unfinished store.\n".into(),

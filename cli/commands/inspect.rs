@@ -2,16 +2,18 @@
 
 use std::collections::HashMap;
 
+use serde::Serialize;
 use zarrsmith_converter::{
     ArraySummary, InspectRequest, Inspection, Result, ancestors, grid_labels, split_path,
 };
 
 use crate::flags::input::InputArgs;
+use crate::flags::request;
 use crate::print::output::{Output, Status};
 use crate::print::table::{counted, headings, size, table};
 
 /// Show the tree, shapes, types, chunks, sizes and coordinates of files or a store
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize)]
 #[command(
     after_help = "Examples:\n  zarrsmith inspect sst.nc --attributes\n  zarrsmith inspect sst.zarr --json"
 )]
@@ -21,13 +23,15 @@ pub struct Args {
     sources: Vec<String>,
     /// Show attributes too
     #[arg(long, short)]
+    #[serde(skip)]
     attributes: bool,
     #[command(flatten)]
+    #[serde(flatten)]
     input: InputArgs,
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let found = output.run(&InspectRequest { sources: args.sources, input: args.input.options() })?;
+    let found = output.run(&request::<InspectRequest>(&args)?)?;
     output.answer(&found, || tree(&found, args.attributes))?;
     Ok(Status::Done)
 }

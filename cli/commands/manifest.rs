@@ -1,9 +1,11 @@
 //! `zarrsmith manifest`
 
-use zarrsmith_converter::{HashKind, ManifestRequest, Result};
+use serde::Serialize;
+use zarrsmith_converter::{ManifestRequest, Result};
 
 use crate::flags::options::ResourceArgs;
 use crate::flags::remote::BucketArgs;
+use crate::flags::request;
 use crate::print::output::{Output, Status};
 use crate::print::table::{counted, size};
 
@@ -15,14 +17,14 @@ Examples:
 Every conversion writes a manifest itself.";
 
 /// Give another tool's store a manifest, for verify, diff and sync
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// A folder or a URL
     store: String,
-    /// blake3 or sha256
-    #[arg(long, value_name = "NAME", default_value_t)]
-    hash: HashKind,
+    /// blake3 or sha256 [default: blake3]
+    #[arg(long, value_name = "NAME")]
+    hash: Option<String>,
     /// Replace the manifest, accepting whatever the store holds now
     #[arg(long)]
     overwrite: bool,
@@ -30,22 +32,22 @@ pub struct Args {
     #[arg(long)]
     no_sync: bool,
     #[command(flatten)]
+    #[serde(flatten)]
     buckets: BucketArgs,
     #[command(flatten)]
+    #[serde(flatten)]
     resources: ResourceArgs,
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let Args { store, hash, overwrite, no_sync, .. } = args;
-    let (buckets, resources) = (args.buckets.options(), args.resources.options());
-    let report =
-        output.run(&ManifestRequest { store, hash: Some(hash), overwrite, no_sync, buckets, resources })?;
+    let report = output.run(&request::<ManifestRequest>(&args)?)?;
     let (arrays, objects) = (counted(report.arrays as u64, "array"), counted(report.objects, "object"));
     output.summary(&report, || {
         format!(
-            "Wrote the manifest of {}: {arrays}, {objects} ({}), in {hash}.\n",
+            "Wrote the manifest of {}: {arrays}, {objects} ({}), in {}.\n",
             report.store,
-            size(report.stored_bytes)
+            size(report.stored_bytes),
+            report.hash
         )
     })?;
     Ok(Status::Done)

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use zarrsmith_converter::{Error, PlanRequest, Planned, Result, SlurmOptions};
 
-use crate::commands::convert::{self, ConversionArgs};
+use crate::commands::convert;
+use crate::flags::conversion::ConversionArgs;
 use crate::print::output::{Output, Status};
 use crate::print::table::counted;
 
@@ -22,10 +23,12 @@ pub struct Args {
     /// The file to write the plan to
     #[arg(long, value_name = "PLAN")]
     out: String,
-    /// How many parts each stage is to have [default: one for 16 GiB, from 4 to 1000]
+    /// How many parts each stage is to have. `run` takes any other number too [default: one for 16 GiB, from 4 to
+    /// 1000]
     #[arg(long, value_name = "N")]
     parts: Option<u64>,
-    /// Also write a script that submits the parts to Slurm [default: PLAN with .sh added]
+    /// Also write a script that submits the parts to Slurm. It needs --memory and --threads [default: PLAN with .sh
+    /// added]
     #[arg(long, value_name = "SCRIPT", num_args = 0..=1, require_equals = true)]
     slurm: Option<Option<PathBuf>>,
     #[command(flatten)]

@@ -1,7 +1,9 @@
 //! `zarrsmith run`
 
-use zarrsmith_converter::{Part, Result, RunReport, RunRequest};
+use serde::Serialize;
+use zarrsmith_converter::{Result, RunReport, RunRequest};
 
+use crate::flags::request;
 use crate::print::output::{Output, Status};
 use crate::print::table::{counted, size};
 
@@ -13,25 +15,24 @@ Examples:
 A part may run twice, even at the same time. One that was killed goes on where it stopped.";
 
 /// Do one part of a plan
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// What `zarrsmith plan --out` wrote
     plan: String,
-    /// From 0. All parts of the stage before must be done
+    /// The stage to work on, from 0. All parts of the stage before must be done
     #[arg(long, value_name = "S")]
-    stage: Option<usize>,
+    stage: Option<String>,
     /// Which of N equal shares, from 0 to N-1 or from 1 to N [default: 0/1]
     #[arg(long, value_name = "I/N")]
-    part: Option<Part>,
+    part: Option<String>,
     /// Only check that this machine reaches the sources, the scratch space and the destination
     #[arg(long)]
     check: bool,
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let Args { plan, stage, part, check } = args;
-    let report = output.run(&RunRequest { plan, stage, part, check })?;
+    let report = output.run(&request::<RunRequest>(&args)?)?;
     output.summary(&report, || match &report {
         RunReport::Checked { .. } => "This machine can take part.\n".into(),
         RunReport::Done(report) if report.already_done => {

@@ -1,9 +1,11 @@
 //! `zarrsmith sync`
 
+use serde::Serialize;
 use zarrsmith_converter::{Result, SyncReport, SyncRequest};
 
 use crate::flags::options::ResourceArgs;
 use crate::flags::remote::BucketArgs;
+use crate::flags::request;
 use crate::print::output::{Output, Status};
 use crate::print::table::{counted, size};
 
@@ -15,22 +17,23 @@ Examples:
 It deletes only what the destination's manifest names. If it is interrupted, run it again.";
 
 /// Make a store a copy of another, moving only what differs
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// A folder or a URL, with a manifest
-    store: String,
+    #[arg(value_name = "STORE")]
+    source: String,
     /// A folder or a URL: empty, or a store with a manifest
     #[arg(value_name = "DEST")]
     destination: String,
-    /// Also delete arrays, shorten axes, and replace arrays whose grid, codec, type or hash differs
+    /// Let DEST lose data. Also delete arrays, shorten axes, and replace arrays whose grid, codec, type or hash differs
     #[arg(long)]
     overwrite: bool,
     /// Count what would be copied and deleted, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Hash every object of both stores, also those that have not changed since the last check, and mend damage in
-    /// the destination
+    /// Hash every object of both stores, and mend damage in DEST. Without it, objects that have not changed since
+    /// the last check are trusted
     #[arg(long)]
     verify: bool,
     /// Read a Zarr source as it is, although another tool has changed it since its manifest was written
@@ -40,26 +43,15 @@ pub struct Args {
     #[arg(long)]
     no_sync: bool,
     #[command(flatten)]
+    #[serde(flatten)]
     buckets: BucketArgs,
     #[command(flatten)]
+    #[serde(flatten)]
     resources: ResourceArgs,
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let Args { store: source, destination, overwrite, verify, ignore_manifest, dry_run, no_sync, .. } = args;
-    let (buckets, resources) = (args.buckets.options(), args.resources.options());
-    let request = SyncRequest {
-        source,
-        destination,
-        overwrite,
-        dry_run,
-        verify,
-        ignore_manifest,
-        no_sync,
-        buckets,
-        resources,
-    };
-    let report = output.run(&request)?;
+    let report = output.run(&request::<SyncRequest>(&args)?)?;
     output.summary(&report, || summary(&report))?;
     Ok(Status::Done)
 }

@@ -1,8 +1,10 @@
 //! `zarrsmith update`
 
-use zarrsmith_converter::{EditReport, IndexRange, Result, UpdateRequest};
+use serde::Serialize;
+use zarrsmith_converter::{EditReport, Result, UpdateRequest};
 
 use crate::commands::edit::{self, EditArgs};
+use crate::flags::request;
 use crate::print::output::{Output, Status};
 use crate::print::table::counted;
 
@@ -13,18 +15,19 @@ Examples:
   zarrsmith update one-day.nc s3://bucket/cube.zarr --region time=-1 --dry-run";
 
 /// Replace values in a store, rewriting only the chunks in which any change
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize)]
 #[command(after_help = EXAMPLES, override_usage = "zarrsmith update [OPTIONS] <SOURCE>... <DEST>")]
 pub struct Args {
     /// Only these indices of the store. Without it, the source's coordinates say where its values go. Repeatable
-    #[arg(long, value_name = "DIM=START:STOP", value_delimiter = ',')]
-    region: Vec<IndexRange>,
+    #[arg(long, value_name = "DIM=START:STOP")]
+    region: Vec<String>,
     #[command(flatten)]
+    #[serde(skip)]
     edit: EditArgs,
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let report = output.run(&UpdateRequest { edit: args.edit.request()?, region: args.region })?;
+    let report = output.run(&UpdateRequest { edit: args.edit.request()?, ..request(&args)? })?;
     output.summary(&report, || edit::summary(&report, &headline(&report)))?;
     Ok(Status::Done)
 }

@@ -1,9 +1,11 @@
 //! `zarrsmith verify`
 
+use serde::Serialize;
 use zarrsmith_converter::{Result, StoreReport, Verification, VerifyReport, VerifyRequest};
 
 use crate::flags::input::InputArgs;
 use crate::flags::options::ResourceArgs;
+use crate::flags::request;
 use crate::print::output::{Output, Status};
 use crate::print::precision;
 use crate::print::table::{counted, listed, size};
@@ -16,24 +18,25 @@ Examples:
 A store remembers what was selected for it, and how files were joined.";
 
 /// Compare a store with its source, or with its own manifest
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize)]
 #[command(after_help = EXAMPLES, override_usage = "zarrsmith verify [OPTIONS] [SOURCE]... <STORE>")]
 pub struct Args {
-    /// What the store was converted from, if it is to be compared with that; then the store
+    /// The sources, if any, then the store. Without sources, the store is checked against its own manifest
     #[arg(value_name = "STORE", required = true)]
+    #[serde(skip)]
     paths: Vec<String>,
     #[command(flatten)]
+    #[serde(flatten)]
     input: InputArgs,
     #[command(flatten)]
+    #[serde(flatten)]
     resources: ResourceArgs,
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let mut sources = args.paths;
+    let mut sources = args.paths.clone();
     let store = sources.pop().unwrap_or_default();
-    let request =
-        VerifyRequest { sources, store, input: args.input.options(), resources: args.resources.options() };
-    match output.run(&request)? {
+    match output.run(&VerifyRequest { sources, store, ..request(&args)? })? {
         Verification::AgainstSource { source, store, report } => {
             against_source(&source, &store, &report, output)
         }

@@ -5,8 +5,8 @@ use zarrsmith_converter::{Error, Result, local_path};
 /// One list, because clap allows no option between a list and an argument that follows it.
 #[derive(clap::Args)]
 pub struct RouteArgs {
-    /// The sources: NetCDF or HDF5 files, folders, quoted globs, a @LIST of them, or Zarr stores. They may be
-    /// .gz, .bz2 or zip files, and 'a.zip!/*.nc' picks members. Last the destination: a folder or a URL
+    /// The sources, then the destination. A source is a NetCDF or HDF5 file, a Zarr store, a folder, a quoted glob
+    /// or a @LIST of them, as a path or a URL. Files may be .gz, .bz2 or zip, and 'a.zip!/*.nc' picks members
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<String>,
 }
