@@ -21,7 +21,8 @@ WORKER_BYTES = 1 << 30
 def client():
     place = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
     size = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": WORKER_BYTES}
-    with LocalCluster(**place, **size) as cluster, Client(cluster) as client:
+    # A client that is not the default one shows that nothing relies on that.
+    with LocalCluster(**place, **size) as cluster, Client(cluster, set_as_default=False) as client:
         yield client
 
 

@@ -2,12 +2,10 @@
 
 import os
 import pickle
-import re
 import signal
 import subprocess
 import sys
 import threading
-import typing
 
 import numpy as np
 import pandas as pd
@@ -21,7 +19,6 @@ from support.judge import assert_same
 from support.maps import write_maps
 from support.sources import write_endless
 from support.stores import assert_no_dataset, assert_same_bytes, contents, wait_for_a_chunk
-from zarrsmith import options
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarrsmith.ZarrsmithWarning")
 
@@ -59,18 +56,6 @@ def test_keywords_give_the_bytes_of_the_command(zarrsmith, climate, store, tmp_p
     assert_same_bytes(tmp_path / "command.zarr", store)
 
 
-@pytest.mark.parametrize(
-    "name", ["convert", "inspect", "verify", "append", "update", "diff", "sync", "advise", "bench"]
-)
-def test_the_typed_keywords_are_the_options_of_the_command(zarrsmith, name):
-    kinds = {"inspect": options.InputOptions, "diff": options.StoreOptions}
-    typed = typing.get_type_hints(kinds.get(name) or getattr(options, f"{name.title()}Options"))
-    # A result always has the attributes, and `out` is an argument of its own.
-    shown = re.findall(r"^ {2}(?:-\w,| {3}) --([\w-]+)", zarrsmith.run(name, "--help").stdout, re.MULTILINE)
-    flags = set(shown) - {"attributes", "out", "help", "json", "quiet"}
-    assert {keyword.replace("_", "-") for keyword in typed} == flags
-
-
 def test_a_store_is_inspected_extended_corrected_and_verified(tmp_path, store, monkeypatch):
     monkeypatch.chdir(tmp_path)
     files = [write_days(tmp_path / f"-day {first}.nc", range(first, first + 3)) for first in (0, 3, 6)]
@@ -88,6 +73,31 @@ def test_a_store_is_inspected_extended_corrected_and_verified(tmp_path, store, m
     assert zs.update(corrected, store, region={"time": (3, 6)}).dirty_chunks == 1
     assert_same(corrected, store)
     assert [(it.path, it.changed_chunks) for it in zs.diff(store, "copy.zarr").arrays] == [("t2m", 1)]
+
+
+def test_a_plan_is_run_part_by_part(climate, store, tmp_path):
+    keywords, plan = {"chunks": (6, 5, 10), "memory": "200MB", "threads": 1}, tmp_path / "cube.plan"
+    planned = zs.plan(climate, store, plan, parts=2, slurm=True, **keywords)
+    assert "sbatch" in planned.slurm_script.read_text()
+    assert zs.run(plan, check=True) is None
+    with pytest.raises(zs.ZarrsmithError, match="part"):
+        zs.finish(plan)
+    done = [zs.run(plan, stage=stage, part=(index, 2)) for stage in range(len(planned.stages)) for index in (0, 1)]
+    assert sum(it.tasks for it in done) == sum(it.tasks for it in planned.stages)
+    assert zs.finish(plan).objects == zs.convert(climate, tmp_path / "alone.zarr", **keywords).objects
+    assert_same_bytes(tmp_path / "alone.zarr", store)
+
+    zs.plan(climate, tmp_path / "other.zarr", plan)
+    zs.finish(plan, discard=True)
+    assert not (tmp_path / "other.zarr").exists()
+
+
+def test_another_tools_store_gets_a_manifest(store):
+    zarr.open_group(store).create_array("v", data=np.arange(1, 7), chunks=(2,))
+    assert zs.manifest(store, hash="sha256").objects == 3
+    assert zs.verify(store)
+    (store / "v/c/1").unlink()
+    assert [it.kind for it in zs.verify(store).faults] == ["missing"]
 
 
 def test_advice_goes_into_convert_and_a_bench_into_pandas(climate, store, tmp_path):

@@ -14,8 +14,8 @@ use xarray::XarraySource;
 use zarrsmith_bench::request::{AdviseRequest, BenchRequest};
 use zarrsmith_converter::{
     AppendRequest, Context, ConvertRequest, DiffRequest, Error, ErrorReport, FinishRequest, InspectRequest,
-    Observer, PlanRequest, Report, Request, Result, RunRequest, Source, SyncRequest, UpdateRequest,
-    VerifyRequest,
+    ManifestRequest, Observer, PlanRequest, Report, Request, Result, RunRequest, Source, SyncRequest,
+    UpdateRequest, VerifyRequest,
 };
 
 /// How often signals are looked for and progress is shown.
@@ -78,6 +78,7 @@ fn dispatch(operation: &str, keywords: &str, context: &Context<'_>) -> Result<An
         "diff" => answer::<DiffRequest>(keywords, context),
         "finish" => answer::<FinishRequest>(keywords, context),
         "inspect" => answer::<InspectRequest>(keywords, context),
+        "manifest" => answer::<ManifestRequest>(keywords, context),
         "plan" => answer::<PlanRequest>(keywords, context),
         "run" => answer::<RunRequest>(keywords, context),
         "sync" => answer::<SyncRequest>(keywords, context),

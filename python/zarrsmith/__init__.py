@@ -6,13 +6,15 @@
     report.arrays.to_pandas()
 
 Each function takes the options of the command of its name as keywords: `--zarr-format 2` is `zarr_format=2`.
+`help(zarrsmith.convert)` explains them all.
 """
 
 import os
 import sys
 
 from zarrsmith import _native
-from zarrsmith._api import advise, append, bench, convert, diff, inspect, sync, update, verify
+from zarrsmith._api import advise, append, bench, convert, diff, inspect, manifest, sync, update, verify
+from zarrsmith._cluster import finish, plan, run
 from zarrsmith._native import __version__
 from zarrsmith.errors import (
     BudgetError,
@@ -46,7 +48,11 @@ __all__ = [
     "bench",
     "convert",
     "diff",
+    "finish",
     "inspect",
+    "manifest",
+    "plan",
+    "run",
     "sync",
     "update",
     "verify",

@@ -1,11 +1,9 @@
 """The `zarrsmith` command."""
 
-import os
 import signal
 import sys
-import sysconfig
 
-from zarrsmith import _native
+from zarrsmith import _cluster, _native
 
 
 def main() -> None:
@@ -14,7 +12,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Slurm scripts call the program again by this name.
     is_module = sys.argv[0].endswith(".py")
-    program = os.path.join(sysconfig.get_path("scripts"), "zarrsmith") if is_module else sys.argv[0]
+    program = _cluster.program() if is_module else sys.argv[0]
     sys.exit(_native.main([program, *sys.argv[1:]]))
 
 

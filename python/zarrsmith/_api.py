@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, get_type_hints
 from zarrsmith import options as keywords
 from zarrsmith import results
 from zarrsmith._arguments import flags
+from zarrsmith._help import explained
 from zarrsmith._session import Session
 from zarrsmith._sources import Inputs, gather
 from zarrsmith.errors import UsageError
@@ -21,6 +22,11 @@ Locations: TypeAlias = Location | Iterable[Location]
 Source: TypeAlias = "Location | xarray.Dataset | xarray.DataArray"
 Sources: TypeAlias = "Source | Iterable[Source]"
 StorageOptions = Mapping[str, Any] | None
+
+SOURCES = (
+    "NetCDF or HDF5 files, Zarr stores, folders or globs, as paths or URLs; or xarray datasets. One, or any iterable."
+)
+STORE = "The store, as a path or a URL."
 
 
 def _route(inputs: Inputs, destination: Location) -> dict[str, Any]:
@@ -44,6 +50,11 @@ def _edit(session: Session, operation: str, fields: dict[str, Any], inputs: Inpu
         return session.run(operation, fields | _route(inputs, store), inputs.datasets)
 
 
+@explained(
+    sources=SOURCES,
+    destination="The new store, as a path or a URL.",
+    client="A Dask client, whose workers then do the work. `memory` and `threads` are those of each task.",
+)
 def convert(
     sources: Sources,
     destination: Location,
@@ -57,8 +68,6 @@ def convert(
 
         convert("days/*.nc", "cube.zarr", chunks={"time": 96, "lat": 32, "lon": 32}, memory="2GB", verify=True)
 
-    With `client`, the workers of that Dask cluster do the work, and `memory` and `threads` are those of each task.
-    `storage_options` holds credentials, as for fsspec. `progress` defaults to on in terminals and notebooks.
     After Ctrl-C or a failure, call it again with `resume=True`.
     """
     with Session(storage_options, progress) as session:
@@ -73,6 +82,7 @@ def convert(
         return results.Conversion.from_json(_dask.convert(client, session, fields))
 
 
+@explained(sources=SOURCES)
 def inspect(
     sources: Sources, *, storage_options: StorageOptions = None, **options: Unpack[keywords.InputOptions]
 ) -> results.Inspection:
@@ -84,6 +94,7 @@ def inspect(
         return results.Inspection.from_json(document)
 
 
+@explained(sources=f"{SOURCES} Without `store`, the store to check.", store=STORE)
 def verify(
     sources: Sources,
     store: Location | None = None,
@@ -109,6 +120,7 @@ def verify(
         return results.ManifestCheck.from_json(session.run("verify", fields | {"store": paths[0]}))
 
 
+@explained(sources=SOURCES, store=STORE)
 def append(
     sources: Sources,
     store: Location,
@@ -127,6 +139,7 @@ def append(
         return results.Append.from_json(_edit(session, "append", fields, gather(sources), store))
 
 
+@explained(sources=SOURCES, store=STORE)
 def update(
     sources: Sources,
     store: Location,
@@ -145,6 +158,7 @@ def update(
         return results.Update.from_json(_edit(session, "update", fields, gather(sources), store))
 
 
+@explained(first="A store, as a path or a URL.", second="The store to compare it with.")
 def diff(
     first: Location,
     second: Location,
@@ -160,6 +174,10 @@ def diff(
         return results.Diff.from_json(session.run("diff", fields))
 
 
+@explained(
+    store="A store with a manifest, as a path or a URL.",
+    destination="A path or a URL that is empty, or has a store with a manifest.",
+)
 def sync(
     store: Location,
     destination: Location,
@@ -175,6 +193,21 @@ def sync(
         return results.Sync.from_json(session.run("sync", fields))
 
 
+@explained(store=STORE)
+def manifest(
+    store: Location,
+    *,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+    **options: Unpack[keywords.ManifestOptions],
+) -> results.Manifest:
+    """Gives another tool's store a manifest, for `verify`, `diff` and `sync`. A conversion writes one itself."""
+    with Session(storage_options, progress) as session:
+        fields = session.fields("manifest", keywords.ManifestOptions, options)
+        return results.Manifest.from_json(session.run("manifest", fields | {"store": os.fsdecode(store)}))
+
+
+@explained()
 def advise(
     sources: Locations,
     *,
@@ -195,6 +228,7 @@ def advise(
         return results.Advice.from_json(session.run("advise", fields))
 
 
+@explained(sources="A study file (*.toml), or the files or store to try layouts on.", out="The folder for the report.")
 def bench(
     sources: Locations,
     out: Location,

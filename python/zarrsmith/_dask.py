@@ -128,7 +128,9 @@ def run_stages(client: Any, session: Session, plan: bytes, planned: Mapping[str,
             ]
             if session.shows_progress:
                 session.show(run, "converting", done, total)
-            for _, report in as_completed(futures, with_results=True):  # type: ignore[no-untyped-call]
+            # Without a loop, as_completed looks for the default client, which this one need not be.
+            finished = as_completed(futures, loop=client.loop, with_results=True)  # type: ignore[no-untyped-call]
+            for _, report in finished:
                 done += report["bytes"]
                 if session.shows_progress:
                     session.show(run, "converting", done, total)
