@@ -147,6 +147,9 @@ pub struct Layout {
     pub chunk_cache_bytes: Option<u64>,
     /// The layout of Nguyen et al. (2023) that this one stands for, labelled as they do: time x lon x lat.
     pub published_layout: Option<String>,
+    /// The command that makes this contestant, quoted for a shell; `None` for the source.
+    #[serde(default)]
+    pub command: Option<String>,
 }
 
 impl Layout {

@@ -73,6 +73,7 @@ pub fn stores(subject: &Subject, specs: &[Located<LayoutSpec>], axes: &AxisNames
             zarr_format: Some(spec.format.into()),
             chunk_cache_bytes: None,
             published_layout: spec.published.clone(),
+            command: None,
         };
         match contestants.iter().find(|other| other.described.label == described.label) {
             Some(other) if other.described == described => continue,
