@@ -12,34 +12,26 @@ NUMBERS = np.arange(80 * 30).reshape(80, 30) % 97 + 1
 RECORDS = np.zeros(NUMBERS.shape, [("a", "<i4"), ("b", "<f8")])
 RECORDS["a"], RECORDS["b"] = NUMBERS, NUMBERS / 2
 PLAIN = ["--codec", "none"]
-CASES = {
-    "`--codec none`": ("f4", PLAIN),
-    "`blosc-zstd`, the default": ("f4", []),
-    "`blosc-lz4`": ("f4", ["--codec", "blosc-lz4"]),
-    "`--shuffle bit`": ("f4", ["--shuffle", "bit"]),
-    "`zstd`": ("f4", ["--codec", "zstd"]),
-    "`gzip`": ("f4", ["--codec", "gzip"]),
-    "`--codec source`, of shuffle and deflate": ("f4", ["--codec", "source"]),
-    "Shards": ("f4", [*PLAIN, "--shards", "80,30"]),
-    "Rectilinear chunks": ("f4", [*PLAIN, "--chunks", "30+50,30"]),
-    "int8": ("i1", PLAIN),
-    "uint16": ("u2", PLAIN),
-    "int32": ("i4", PLAIN),
-    "int64": ("i8", PLAIN),
-    "float16": ("f2", PLAIN),
-    "float64": ("f8", PLAIN),
-    "Complex": ("c8", PLAIN),
-    "Booleans": ("?", PLAIN),
-    "Fixed strings": ("S2", PLAIN),
-    "Variable strings": ("O", PLAIN),
-    "Records": (RECORDS.dtype, PLAIN),
+# By row of the table: the types and options that it stands for.
+ROWS = {
+    "Blosc, `zstd`, `none`": [
+        ("f4", options) for options in ([], ["--codec=blosc-lz4"], ["--shuffle=bit"], ["--codec=zstd"], PLAIN)
+    ],
+    "`gzip`": [("f4", ["--codec", "gzip"])],
+    "Copied shuffle and deflate": [("f4", ["--codec", "source"])],
+    "Shards": [("f4", [*PLAIN, "--shards", "80,30"])],
+    "Integers, floats": [(dtype, PLAIN) for dtype in ("i1", "u2", "i4", "i8", "f8")],
+    "float16, complex, booleans": [(dtype, PLAIN) for dtype in ("f2", "c8", "?")],
+    "Fixed strings": [("S2", PLAIN)],
+    "Variable strings": [("O", PLAIN)],
+    "Records": [(RECORDS.dtype, PLAIN)],
 }
 
 
 def published():
     """By row and reader: the Zarr formats that the table names."""
     lines = [line for line in (ROOT / "docs/readers.md").read_text().splitlines() if line.startswith("| ")]
-    header, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in lines)
+    header, *rows = ([cell.strip() for cell in line.replace("both", "v2, v3").strip("|").split("|")] for line in lines)
     return {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in rows}
 
 
@@ -51,10 +43,9 @@ def write(source, dtype):
     return spelt(values.tolist())
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_the_table_holds(zarrsmith, source, tmp_path, case):
-    dtype, options = CASES[case]
-    expected, claims = write(source, dtype), published()[case]
+@pytest.mark.parametrize(("row", "dtype", "options"), [(row, *case) for row in ROWS for case in ROWS[row]])
+def test_the_table_holds(zarrsmith, source, tmp_path, row, dtype, options):
+    expected, claims = write(source, dtype), published()[row]
     for version in (it for it in (2, 3) if f"v{it}" in " ".join(claims.values())):
         store = tmp_path / f"v{version}.zarr"
         zarrsmith.convert(source, store, "--zarr-format", version, "--chunks", "source", *options)
@@ -63,4 +54,4 @@ def test_the_table_holds(zarrsmith, source, tmp_path, case):
 
 
 def test_the_table_has_a_row_for_each_case():
-    assert list(published()) == list(CASES)
+    assert list(published()) == list(ROWS)

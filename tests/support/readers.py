@@ -14,7 +14,7 @@ from support.conda import conda_bin
 
 
 def program(name, *arguments):
-    tools = conda_bin("readers", "libgdal-core=3.12", "libnetcdf=4.10")
+    tools = conda_bin("readers", "libgdal-core=3.13", "libnetcdf=4.10")
     # The netCDF4 wheel points this at plugins for its own HDF5.
     environment = {key: value for key, value in os.environ.items() if key != "HDF5_PLUGIN_PATH"}
     environment["HDF5_PLUGIN_PATH"] = str(tools.parent / "lib/hdf5/plugin")
