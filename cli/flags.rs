@@ -6,6 +6,7 @@
 pub mod conversion;
 pub mod input;
 pub mod options;
+pub mod references;
 pub mod remote;
 pub mod route;
 

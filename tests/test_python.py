@@ -120,7 +120,7 @@ def test_each_failure_has_its_own_exception(climate, store, source):
         (zs.UsageError, "step", [climate, store], {"select": {"time": slice(0, 9, 2)}}),
         (zs.UsageError, "empty", [[], store], {}),
         (zs.UsageError, "empty", [climate, store], {"vars": []}),
-        (zs.UsageError, "profile", [climate, store], {"storage_options": {"profile": "mine"}}),
+        (zs.UsageError, "colour", [climate, store], {"storage_options": {"colour": "blue"}}),
         (TypeError, "'chunks'", [climate, store], {"chunk": "auto"}),
         (TypeError, "True or False", [climate, store], {"overwrite": "no"}),
         (FileNotFoundError, "absent.nc", ["absent.nc", store], {}),

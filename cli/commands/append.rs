@@ -4,6 +4,7 @@ use serde::Serialize;
 use zarrsmith_converter::{AppendReport, AppendRequest, Result};
 
 use crate::commands::edit::{self, EditArgs};
+use crate::flags::references::ReferenceArgs;
 use crate::flags::request;
 use crate::print::output::{Output, Status};
 use crate::print::table::counted;
@@ -29,6 +30,9 @@ pub struct Args {
     #[command(flatten)]
     #[serde(skip)]
     edit: EditArgs,
+    #[command(flatten)]
+    #[serde(flatten)]
+    references: ReferenceArgs,
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {

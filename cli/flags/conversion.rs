@@ -5,6 +5,7 @@ use zarrsmith_converter::{ConvertRequest, Result};
 
 use crate::flags::input::InputArgs;
 use crate::flags::options::ResourceArgs;
+use crate::flags::references::ReferenceArgs;
 use crate::flags::request;
 use crate::flags::route::RouteArgs;
 
@@ -43,6 +44,9 @@ pub struct ConversionArgs {
     #[command(flatten)]
     #[serde(flatten)]
     pyramid: PyramidArgs,
+    #[command(flatten)]
+    #[serde(flatten)]
+    references: ReferenceArgs,
     #[command(flatten)]
     #[serde(flatten)]
     input: InputArgs,

@@ -52,9 +52,12 @@ struct SelectionArgs {
     /// Only these indices, as in Python: time=0:24, time=-3: or time=7. The axis stays. Repeatable
     #[arg(long, value_name = "DIM=START:STOP")]
     select: Vec<String>,
-    /// Follow external links, external storage and virtual sources out of the source's folder
+    /// Follow external links, external storage, virtual datasets and references out of the source's folder
     #[arg(long)]
     allow_outside: bool,
+    /// Let references reach this folder or URL, besides the folder that holds them. Repeatable
+    #[arg(long, value_name = "PREFIX")]
+    allow_location: Vec<String>,
     /// Read a Zarr source as it is, although another tool has changed it since its manifest was written
     #[arg(long)]
     ignore_manifest: bool,

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-const HEADING: &str = "Object storage (credentials come from AWS_*, GOOGLE_* and AZURE_* variables)";
+const HEADING: &str = "Object storage and web servers";
 
 /// For a subcommand that reads and writes stores only.
 #[derive(clap::Args, Serialize)]
@@ -14,12 +14,26 @@ pub struct BucketArgs {
     /// Send no credentials, for public data
     #[arg(long)]
     anonymous: bool,
+    /// The AWS profile to use. Other logins come from AWS_*, GOOGLE_* and AZURE_* variables, and from .netrc
+    /// [default: AWS_PROFILE]
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    /// Send the token in this environment variable to this web server. Repeatable
+    #[arg(long, value_name = "HOST=VARIABLE")]
+    bearer: Vec<String>,
     /// --endpoint for the sources alone, or for the first of two stores
     #[arg(long, value_name = "URL")]
     source_endpoint: Option<String>,
     /// --anonymous for the sources alone, or for the first of two stores
     #[arg(long)]
     source_anonymous: bool,
+    /// --profile for the sources alone, or for the first of two stores
+    #[arg(long, value_name = "NAME")]
+    source_profile: Option<String>,
+    /// Read a source's chunks that are refused with 403 as absent. For buckets that you may read in full, but not
+    /// list
+    #[arg(long)]
+    forbidden_is_absent: bool,
     /// Without other credentials, use the role of the cloud machine that this runs on
     #[arg(long)]
     machine_identity: bool,
@@ -38,7 +52,7 @@ pub struct RemoteArgs {
     #[command(flatten)]
     #[serde(flatten)]
     buckets: BucketArgs,
-    /// Disk space for copies of remote and unpacked files [default: half of what is free]
+    /// Disk space for copies of remote and unpacked files, and for fetched ranges [default: half of what is free]
     #[arg(long, value_name = "SIZE")]
     download_cache: Option<String>,
 }

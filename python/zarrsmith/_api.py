@@ -102,9 +102,10 @@ def verify(
     storage_options: StorageOptions = None,
     progress: bool | None = None,
     **options: Unpack[keywords.VerifyOptions],
-) -> results.Verification | results.ManifestCheck:
+) -> results.Verification | results.ManifestCheck | results.ReferenceCheck:
     """Compares every value and attribute of `store` with `sources`; given only a store, with its manifest.
 
+    Given only virtual references, it checks that their files have not moved or changed.
     A difference raises nothing. The result is false then, so write `assert verify(sources, store)`.
     """
     with Session(storage_options, progress) as session:
@@ -117,7 +118,8 @@ def verify(
             return results.Verification.from_json(session.run("verify", fields, inputs.datasets))
         if len(paths) > 1 or inputs.datasets:
             raise UsageError("name the store too, as the second argument.")
-        return results.ManifestCheck.from_json(session.run("verify", fields | {"store": paths[0]}))
+        document = session.run("verify", fields | {"store": paths[0]})
+        return (results.ReferenceCheck if "files" in document else results.ManifestCheck).from_json(document)
 
 
 @explained(sources=SOURCES, store=STORE)

@@ -196,6 +196,7 @@ def coordinate_ranges(value: Any) -> list[str]:
 SPELLINGS: dict[str, Callable[[Any], list[str]]] = {
     "attr": attributes,
     "axes": pairs,
+    "bearer": assignments,
     "chunks": shapes,
     "concat": lambda value: [",".join(each(value))],
     "drop": names,
@@ -211,4 +212,5 @@ SPELLINGS: dict[str, Callable[[Any], list[str]]] = {
     "shards": shapes,
     "unpack": per_variable,
     "vars": names,
+    "virtual_prefix": assignments,
 }

@@ -61,9 +61,11 @@ def convert(client: Any, session: Session, fields: Mapping[str, Any]) -> Any:
             if not fields.get("resume"):
                 session.run("finish", {"plan": str(path), "discard": True})
             raise
-        run_stages(client, session, plan, planned)
+        parts = run_stages(client, session, plan, planned)
         finished = session.run("finish", {"plan": str(path)})
     kept = {name: planned[name] for name in ("warnings", "resumed_objects", "scratch_bytes")}
+    if traffic := [it["fetched"] for it in (planned, *parts, finished) if it.get("fetched")]:
+        kept["fetched"] = {name: sum(it[name] for it in traffic) for name in traffic[0]}
     return finished | kept | {"seconds": time.monotonic() - started}
 
 
@@ -107,8 +109,9 @@ def task_memory(workers: Mapping[str, Capacity]) -> int:
     return max(1, int(min(map(spare, workers.values()))))
 
 
-def run_stages(client: Any, session: Session, plan: bytes, planned: Mapping[str, Any]) -> None:
-    run, futures = uuid.uuid4().hex, []
+def run_stages(client: Any, session: Session, plan: bytes, planned: Mapping[str, Any]) -> list[Any]:
+    """Gives the report of each part."""
+    run, futures, reports = uuid.uuid4().hex, [], []
     # The result of a task, unlike scattered data, can be made again when its worker is lost.
     shared = client.submit(bytes, plan, key=f"zarrsmith-plan-{run}")
     done, total = 0, sum(stage["bytes"] for stage in planned["stages"])
@@ -131,6 +134,7 @@ def run_stages(client: Any, session: Session, plan: bytes, planned: Mapping[str,
             # Without a loop, as_completed looks for the default client, which this one need not be.
             finished = as_completed(futures, loop=client.loop, with_results=True)  # type: ignore[no-untyped-call]
             for _, report in finished:
+                reports.append(report)
                 done += report["bytes"]
                 if session.shows_progress:
                     session.show(run, "converting", done, total)
@@ -143,6 +147,7 @@ def run_stages(client: Any, session: Session, plan: bytes, planned: Mapping[str,
             remedy = "Pass a smaller memory=, or give the workers more, and call again with resume=True."
             raise ClusterError(f"one part has lost its worker again and again. {remedy}") from error
         raise
+    return reports
 
 
 def cancel(run: str) -> None:

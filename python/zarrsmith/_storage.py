@@ -22,7 +22,13 @@ VARIABLES = {
     "client_id": "AZURE_CLIENT_ID",
     "client_secret": "AZURE_CLIENT_SECRET",
 }
-OPTIONS = {"endpoint": "endpoint", "endpoint_url": "endpoint", "anon": "anonymous", "skip_signature": "anonymous"}
+OPTIONS = {
+    "endpoint": "endpoint",
+    "endpoint_url": "endpoint",
+    "anon": "anonymous",
+    "skip_signature": "anonymous",
+    "profile": "profile",
+}
 # These tune fsspec itself, and users pass one dictionary to both.
 WITHOUT_EFFECT = {"use_listings_cache", "skip_instance_cache", "default_block_size", "default_cache_type", "project"}
 

@@ -47,8 +47,17 @@ class BucketOptions(TypedDict, total=False):
 
     endpoint: Annotated[str | None, "A server that takes the cloud's place, as in 'http://localhost:9000'."]
     anonymous: Annotated[bool, "Send no credentials, for public data."]
+    profile: Annotated[str | None, "The AWS profile to use. The default is that of `AWS_PROFILE`."]
+    bearer: Annotated[
+        Names | Mapping[str, str] | None,
+        "For each web server, the environment variable that holds its token: `{'example.org': 'MY_TOKEN'}`.",
+    ]
     source_endpoint: Annotated[str | None, "`endpoint` for the sources alone, or for the first of two stores."]
     source_anonymous: Annotated[bool, "`anonymous` for the sources alone, or for the first of two stores."]
+    source_profile: Annotated[str | None, "`profile` for the sources alone, or for the first of two stores."]
+    forbidden_is_absent: Annotated[
+        bool, "Read a source's chunks that are refused with 403 as absent. For buckets that you may read, but not list."
+    ]
     machine_identity: Annotated[bool, "Without other credentials, use the role of the cloud machine that this runs on."]
     max_requests: Annotated[int | None, "Requests under way at once, to each bucket. The default is 64."]
     retries: Annotated[int | None, "How often to repeat a request after a fault that may pass. The default is 8."]
@@ -102,7 +111,10 @@ class InputOptions(BucketOptions, total=False):
         Literal[180, 360] | None, "Longitudes from -180 (180) or from 0 (360), with the data rolled to match."
     ]
     allow_outside: Annotated[
-        bool, "Follow external links, external storage and virtual sources out of the source's folder."
+        bool, "Follow external links, external storage, virtual datasets and references out of the source's folder."
+    ]
+    allow_location: Annotated[
+        Location | Sequence[Location] | None, "Let references reach these folders or URLs, besides their own folder."
     ]
     ignore_manifest: _IgnoreManifest
     download_cache: Annotated[
@@ -135,7 +147,21 @@ class VerifyOptions(InputOptions, ResourceOptions, total=False):
     """For `verify`."""
 
 
-class ConvertOptions(VerifyOptions, total=False):
+class ReferenceOptions(TypedDict, total=False):
+    """How `convert` and `append` point to the sources' chunks."""
+
+    virtual: Annotated[
+        bool,
+        "Point to the sources' chunks instead of copying them: in Icechunk, or as kerchunk references where the "
+        "destination ends in '.json' or '.parq'.",
+    ]
+    virtual_prefix: Annotated[
+        Names | Mapping[str, str] | None,
+        "Replace the start of each source's location in references: `{'/data': 'https://example.org/data'}`.",
+    ]
+
+
+class ConvertOptions(ReferenceOptions, VerifyOptions, total=False):
     """For `convert` and `plan`."""
 
     chunks: Annotated[
@@ -201,7 +227,7 @@ class EditOptions(VerifyOptions, total=False):
     no_sync: _NoSync
 
 
-class AppendOptions(EditOptions, total=False):
+class AppendOptions(ReferenceOptions, EditOptions, total=False):
     """For `append`."""
 
     replace: Annotated[bool, "Also replace the steps that the store has with other values."]

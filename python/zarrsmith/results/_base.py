@@ -25,7 +25,9 @@ class Result:
         """The result that a command's document stands for."""
         kinds = typing.get_type_hints(cls)
         names = [it.name for it in dataclasses.fields(cls) if it.name != "json"]
-        return cls(document, **{name: _typed(kinds[name], document[name]) for name in names})
+        # A field that may be None may also be absent.
+        given = {name: None for name in names if type(None) in typing.get_args(kinds[name])} | document
+        return cls(document, **{name: _typed(kinds[name], given[name]) for name in names})
 
 
 class Table(list[Row]):

@@ -30,6 +30,36 @@ class Loss(Result):
 
 
 @dataclass(frozen=True)
+class Traffic(Result):
+    """What was fetched from remote sources."""
+
+    requests: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class StoredChunks(Finding):
+    """The chunks of one array that references could not point to, and why."""
+
+    chunks: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class References(Result):
+    """What virtual references point to, and what they store. `python` has the lines that open them."""
+
+    form: Literal["json", "parquet", "icechunk"]
+    files: int
+    referenced_chunks: int
+    referenced_bytes: int
+    stored_chunks: int
+    stored_bytes: int
+    stored: Table[StoredChunks]
+    python: str
+
+
+@dataclass(frozen=True)
 class Array(Result):
     """One array of a source or a store. `bytes` is its size without compression."""
 
@@ -85,6 +115,7 @@ class Inspection(Result):
     arrays: Table[InspectedArray]
     coordinates: Table[Extent]
     unsupported: Table[Finding]
+    fetched: Traffic | None
 
 
 @dataclass(frozen=True)
@@ -123,6 +154,8 @@ class Conversion(Result):
     memory_budget_bytes: int
     planned_memory_bytes: int
     peak_memory_bytes: int
+    fetched: Traffic | None
+    references: References | None
 
 
 @dataclass(frozen=True)
@@ -154,6 +187,7 @@ class Part(Result):
     bytes: int
     seconds: float
     peak_memory_bytes: int
+    fetched: Traffic | None
 
 
 @dataclass(frozen=True)
@@ -173,6 +207,19 @@ class Verification(Result):
     values: int
     differences: Table[Difference]
     precision: Table[Loss]
+    fetched: Traffic | None
 
     def __bool__(self) -> bool:
         return self.equal
+
+
+@dataclass(frozen=True)
+class ReferenceCheck(Result):
+    """Virtual references beside the files that they point to. It is true if none has moved or changed."""
+
+    intact: bool
+    files: int
+    faults: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return self.intact

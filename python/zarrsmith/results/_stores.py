@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from zarrsmith.results._base import Result, Shape, Table
-from zarrsmith.results._conversion import Loss
+from zarrsmith.results._conversion import Loss, References, Traffic
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,7 @@ class Update(Rewrite):
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
     seconds: float
+    fetched: Traffic | None
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ class Append(Update):
     blank_steps: int
     added_variables: tuple[str, ...]
     length: int
+    references: References | None
 
 
 @dataclass(frozen=True)
