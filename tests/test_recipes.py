@@ -1,26 +1,26 @@
 """Runs the commands of docs/recipes.md on small archives of each kind."""
 
-import re
-import shlex
 import zipfile
 
+import icechunk
 import numpy as np
 import pytest
+import xarray as xr
 from numpy import nan
 from numpy.testing import assert_array_equal
 
 from support.archives import DAYS, GRID, corner, dates, flat, maps, write
-from support.binary import ROOT
+from support.binary import ROOT, Zarrsmith
+from support.manual import blocks, commands
 from support.stores import open_seen
 
 
-def commands(section):
-    scripts = "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL))
-    return [shlex.split(line)[1:] for line in scripts.replace("\\\n", " ").splitlines()]
+def steps(section):
+    return [words[1:] for _, script in blocks(section) for words in commands(script)]
 
 
 SECTIONS = (ROOT / "docs/recipes.md").read_text().split("\n## ")[1:]
-RECIPES = {section.splitlines()[0]: commands(section) for section in SECTIONS}
+RECIPES = {section.splitlines()[0]: steps(section) for section in SECTIONS}
 
 
 def satellite_maps(folder, convert):
@@ -102,12 +102,62 @@ def daily_job(folder, convert, append):
     assert_array_equal(corner(open_seen(folder / "cube.zarr").v), [10, 21, 12, 13])
 
 
+def write_day(path, day, value):
+    return write(path, **GRID, time=("time", [day], DAYS), v=maps([value]))
+
+
+def write_cube(path, values):
+    xr.Dataset({"v": (("time", "lat", "lon"), maps(values)[1])}, {"time": ("time", range(len(values)), DAYS)}).chunk(
+        time=1
+    ).to_zarr(path)
+
+
+def rechunking(folder, convert):
+    write_cube(folder / "maps.zarr", [5, 6, 7])
+    convert()
+    seen = xr.open_zarr(folder / "series.zarr").v
+    assert seen.encoding["chunks"][0] == 3
+    assert_array_equal(corner(seen), [5, 6, 7])
+
+
+def correction(folder, update, sync):
+    files = [write_day(folder / f"{day}.nc", day, 10 + day) for day in range(3)]
+    Zarrsmith(folder).convert(*files, "cube.zarr")
+    sync()
+    write_day(folder / "corrected.nc", 1, 21)
+    update()
+    sync()
+    assert_array_equal(corner(open_seen(folder / "mirror.zarr").v), [10, 21, 12])
+
+
+def history(folder, convert, append, log):
+    for day, name in enumerate(["days/0.nc", "days/1.nc", "today.nc"]):
+        write_day(folder / name, day, 10 + day)
+    convert()
+    append()
+    assert "Add a day" in log().stdout
+    repository = icechunk.Repository.open(icechunk.local_filesystem_storage(str(folder / "cube.icechunk")))
+    seen = xr.open_zarr(repository.readonly_session("main").store, consolidated=False)
+    assert_array_equal(corner(seen.v), [10, 11, 12])
+
+
+def references(folder, convert):
+    for day in range(3):
+        write_day(folder / f"days/{day}.nc", day, 10 + day)
+    convert()
+    assert_array_equal(corner(xr.open_dataset(str(folder / "cube.json"), engine="kerchunk").v), [10, 11, 12])
+
+
 CHECKS = {
-    "Satellite maps dated by name": satellite_maps,
-    "A CMIP ensemble": ensemble,
-    "Forecasts": forecasts,
-    "ERA5 from the CDS": era5,
-    "The daily job": daily_job,
+    "Join maps that are dated only by name": satellite_maps,
+    "Join a CMIP ensemble": ensemble,
+    "Join forecasts by start and lead time": forecasts,
+    "Join old and new ERA5 downloads": era5,
+    "Add a file every day": daily_job,
+    "Rechunk a store for time series": rechunking,
+    "Correct a day, and update a copy": correction,
+    "Publish with a history": history,
+    "Open an archive as one dataset, without copying it": references,
 }
 
 

@@ -33,6 +33,7 @@ _IgnoreManifest: TypeAlias = Annotated[
     bool, "Read a Zarr source as it is, although another tool has changed it since its manifest was written."
 ]
 _NoSync: TypeAlias = Annotated[bool, "Do not wait for the disk. A power cut soon after can then damage the store."]
+_Python: TypeAlias = Annotated[Location | None, "The Python in which clients run. The default is this interpreter."]
 _Reader: TypeAlias = Annotated[
     Literal["auto", "library"] | None,
     "'library' has HDF5 or netCDF-C read every array, which is slower than 'auto' and gives the same bytes.",
@@ -276,6 +277,10 @@ class AdviseOptions(InputOptions, total=False):
         "How often each workload runs: `{'timeseries': 3, 'map': 1}`. `zarrsmith advise --help` lists the workloads. "
         "The default is as many series as maps, or tiles without a time axis.",
     ]
+    client: Annotated[
+        str | None, "Who will read: 'xarray' (without Dask; the default), 'dask', 'zarr', 'tensorstore' or 'native'."
+    ]
+    python: _Python
     var: Annotated[str | None, "The variable to advise on. The default is the largest."]
     max_objects: Annotated[int | None, "The most chunk or shard files that the variable may have."]
     zarr_format: Annotated[Literal[2, 3] | None, "3 (the default), or 2, which has no shards."]
@@ -295,6 +300,12 @@ class BenchOptions(VerifyOptions, total=False):
     """For `bench`."""
 
     var: Annotated[str | None, "The variable to measure. The default is the largest."]
+    client: Annotated[
+        Names | None,
+        "Whose reads are timed: any of 'xarray' (without Dask), 'dask', 'zarr', 'tensorstore' and 'native' (the "
+        "default).",
+    ]
+    python: _Python
     layout: Annotated[
         Shape | Sequence[Shape | Mapping[str, Shape]] | None,
         "The layouts to compare. Each is a shape as for `convert`, or `{'chunks': ..., 'shards': ...}`.",
@@ -309,12 +320,16 @@ class BenchOptions(VerifyOptions, total=False):
         Budget | Sequence[Budget] | None, "Try each layout rounded to these budgets: `['lossless', {'abs': 0.01}]`."
     ]
     with_source: Annotated[bool, "Also time the source itself, with three sizes of HDF5's chunk cache."]
+    with_references: Annotated[bool, "Also time virtual references to the source."]
     axes: _Axes
     storage: Annotated[Names | None, "Where to read from: any of 'disk' (the default), 's3' and 's3-express'."]
     cache: Annotated[Names | None, "The state of the page cache: 'warm' (the default), 'cold' or both."]
     positions: Annotated[int | None, "At how many places each workload runs."]
     repeats: Annotated[int | None, "How many queries to time for each workload."]
     seconds_per_workload: Annotated[float | None, "Stop repeating a workload after this long."]
+    interval: Annotated[float | None, "Sample until the confidence interval is within so many percent of the median."]
+    min_samples: Annotated[int | None, "The fewest queries to time for each workload, however long they take."]
+    total_seconds: Annotated[float | None, "The time to spend on all queries together."]
     seed: Annotated[int | None, "Decides the places of the queries. The default is 1."]
     stores: Annotated[
         Location | None, "A folder or a bucket for the stores, each of which is removed after use. By default `out`."
