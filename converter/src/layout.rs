@@ -1,6 +1,7 @@
 //! How an array is cut and compressed, and how the user's wishes become such a layout for each array. Pure.
 
 mod auto;
+mod clients;
 mod cost;
 mod count;
 mod growth;
@@ -15,6 +16,7 @@ mod warnings;
 use std::fmt;
 use std::str::FromStr;
 
+pub use clients::ClientCosts;
 pub use cost::Prices;
 pub use count::{Counter, ReadCount, WriteCount};
 pub use period::Period;
