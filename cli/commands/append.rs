@@ -49,7 +49,7 @@ fn headline(report: &AppendReport) -> String {
     };
     let steps = |count| counted(count, "step");
     let mut text = format!(
-        "{append} {} to {}, for {dimension}={length}.",
+        "{append} {} to {}, which makes {length} along {dimension}.",
         steps(report.appended_steps),
         edit.destination
     );

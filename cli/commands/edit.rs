@@ -48,7 +48,7 @@ impl EditArgs {
 /// A row for each array, then `headline` and what it took.
 pub fn summary(report: &EditReport, headline: &str) -> String {
     let columns =
-        headings(&["array", "shape", "region", "candidates", "dirty", "chunks", "objects", "written"]);
+        headings(&["array", "shape", "region", "compared", "changed", "chunks", "objects", "written"]);
     let rows = report.arrays.iter().map(|array| {
         let ranges: Vec<_> = array.region.iter().map(|[start, stop]| format!("{start}:{stop}")).collect();
         let counts = [array.candidate_chunks, array.dirty_chunks, array.total_chunks, array.written_objects];

@@ -34,8 +34,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
 
 fn headline(report: &EditReport) -> String {
     let EditReport { destination, dirty_chunks, .. } = report;
-    let (total, candidates) =
-        (counted(report.total_chunks, "chunk"), counted(report.candidate_chunks, "candidate"));
+    let (total, compared) = (counted(report.total_chunks, "chunk"), report.candidate_chunks);
     let verb = if report.dry_run { "Would update" } else { "Updated" };
-    format!("{verb} {destination}: {dirty_chunks} of {total} dirty, among {candidates}.")
+    format!("{verb} {destination}: new values in {dirty_chunks} of its {total}, after comparing {compared}.")
 }

@@ -17,6 +17,9 @@ Examples:
 
 A store remembers what was selected for it, and how files were joined.";
 
+const REMEDY: &str = "If that is damage, restore these from a copy, or convert again. If another tool changed \
+the store on purpose, record that with `zarrsmith manifest --overwrite`.";
+
 /// Compare a store with its source, or with its own manifest
 #[derive(clap::Args, Serialize)]
 #[command(after_help = EXAMPLES, override_usage = "zarrsmith verify [OPTIONS] [SOURCE]... <STORE>")]
@@ -82,7 +85,10 @@ fn against_manifest(location: &str, report: &StoreReport, output: &Output) -> Re
         let unfinished = report.unfinished.map(|it| format!("{location} has {it}. {}\n", it.remedy()));
         let faults = (report.fault_count > 0).then(|| {
             let count = counted(report.fault_count, "object");
-            format!("{location} differs from its manifest in {count}:\n{}", listed(report.faults.iter()))
+            format!(
+                "{location} differs from its manifest in {count}:\n{}{REMEDY}\n",
+                listed(report.faults.iter())
+            )
         });
         unfinished.into_iter().chain(faults).collect()
     })?;

@@ -6,6 +6,7 @@ mod kind;
 use std::fmt::Display;
 use std::io;
 
+use finding::sentence;
 pub use finding::{Finding, shown};
 pub use kind::ErrorKind;
 
@@ -23,7 +24,10 @@ pub enum Error {
     #[error("{}{message}", file.as_ref().map(|it| format!("{it}: ")).unwrap_or_default())]
     Inapplicable { file: Option<String>, variable: Option<String>, message: String },
     /// A source is damaged, or is not what it claims to be.
-    #[error("{file}: {}{problem}. {remedy}", variable.as_ref().map(|v| format!("variable {v}: ")).unwrap_or_default())]
+    #[error(
+        "{file}: {}. {remedy}",
+        variable.as_ref().map_or(problem.clone(), |name| sentence(&format!("variable {name}"), problem))
+    )]
     Source { file: String, variable: Option<String>, problem: String, remedy: String },
     /// Some variables have no Zarr form.
     #[error(
@@ -76,7 +80,7 @@ fn io_remedy(cause: &io::Error) -> &'static str {
         io::ErrorKind::NotFound => "Check the path.",
         io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => "Check its permissions.",
         io::ErrorKind::OutOfMemory => "Pass a smaller --memory.",
-        _ => "Check the path and the storage behind it.",
+        _ => "Check the path and the disk or server behind it, and try again.",
     }
 }
 

@@ -51,8 +51,27 @@ impl PartialEq for Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", shown(&self.path), self.reason)
+        match self.path.as_str() {
+            "" if !is_predicate(&self.reason) => f.write_str(&self.reason),
+            path => f.write_str(&sentence(shown(path), &self.reason)),
+        }
     }
+}
+
+/// What is said about `subject`: "sst has no units", or "sst: its chunks are damaged".
+pub(super) fn sentence(subject: &str, statement: &str) -> String {
+    format!("{subject}{} {statement}", if is_predicate(statement) { "" } else { ":" })
+}
+
+fn is_predicate(statement: &str) -> bool {
+    const VERBS: [&str; 12] = [
+        "cannot", "counts", "differs", "does", "gains", "has", "holds", "is", "lacks", "refers", "repeats",
+        "stays",
+    ];
+    // "cannot read ..." has the program as its subject.
+    statement
+        .split_once(' ')
+        .is_some_and(|(first, rest)| VERBS.contains(&first) && !rest.starts_with("read "))
 }
 
 /// A path as messages show it.
