@@ -7,7 +7,6 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.binary import BINARY, Zarrsmith  # noqa: E402
-from support.conda import conda_bin  # noqa: E402
 from support.judge import assert_same  # noqa: E402
 from support.sources import write_climate  # noqa: E402
 from support.stores import assert_same_bytes  # noqa: E402
@@ -92,9 +91,3 @@ def convert_exactly(zarrsmith, store):
 def zarr_format(request):
     """Runs the test once for each Zarr format."""
     return request.param
-
-
-@pytest.fixture(scope="session")
-def newer_python():
-    """A Python with zarr-python 3.2 or later, which reads `struct` types and needs Python 3.12."""
-    return conda_bin("zarr", "python=3.12", "zarr>=3.2") / "python"

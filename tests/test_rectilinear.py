@@ -1,4 +1,4 @@
-"""Chunks and shards of uneven lengths, as zarr-python 3.2 or later reads and writes them."""
+"""Chunks and shards of uneven lengths, as zarr-python reads and writes them."""
 
 import json
 
@@ -9,7 +9,7 @@ import tensorstore
 import zarr
 
 from support.judge import assert_same_bits
-from support.rectilinear import NewerZarr, listed
+from support.rectilinear import listed, read
 from support.reports import Report
 from support.sources import add_variable, wave, write_climate
 from support.stores import assert_same_bytes, by_path, contents, document, objects
@@ -17,9 +17,11 @@ from support.stores import assert_same_bytes, by_path, contents, document, objec
 CUBE = ["time", "y", "x"]
 
 
-@pytest.fixture
-def newer_zarr(newer_python, tmp_path):
-    return NewerZarr(newer_python, tmp_path)
+@pytest.fixture(autouse=True)
+def rectilinear_chunks():
+    """The setting that zarrsmith's warning names."""
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        yield
 
 
 def write_steps(path, times, units="days since 2000-01-01", calendar="standard"):
@@ -54,10 +56,10 @@ def assert_holds(source, values):
     ],
     ids=["chunks", "shards"],
 )
-def test_zarr_python_reads_a_month_in_each_object(zarrsmith, source, store, newer_zarr, options, sizes):
+def test_zarr_python_reads_a_month_in_each_object(zarrsmith, source, store, options, sizes):
     write_steps(source, range(70))
     report = zarrsmith.convert(source, store, *options, "--verify")
-    values, found = newer_zarr.read(store)
+    values, found = read(store)
     assert_holds(source, values)
     assert found["v"] == sizes
     assert found["time"] == [[70]], "a coordinate keeps its one chunk"
@@ -112,11 +114,11 @@ def test_dates_may_come_from_another_variable_and_from_a_selection(zarrsmith, so
     assert listed(store / "g/w", axis=1) == [6, 14]
 
 
-def test_each_file_gets_a_chunk(zarrsmith, tmp_path, store, newer_zarr):
+def test_each_file_gets_a_chunk(zarrsmith, tmp_path, store):
     spans = {"c.nc": range(3), "a.nc": range(3, 10), "b.nc": range(10, 12)}
     files = sorted(write_steps(tmp_path / name, times) for name, times in spans.items())
     zarrsmith.convert(*files, store, "--chunks", "time=file", "--select", "time=1:", "--verify")
-    values, sizes = newer_zarr.read(store)
+    values, sizes = read(store)
     assert sizes["v"][0] == sizes["note"][0] == [2, 7, 2]
     assert_same_bits(cube(range(1, 12)), values["v"])
 
@@ -130,22 +132,20 @@ def test_lengths_may_be_written_as_people_do(zarrsmith, climate, store, spelling
     assert by_path(report)["t2m"]["rectilinear"] == [[[7, 2], 10], 20, 30]
 
 
-def test_stores_of_zarr_python_are_sources(zarrsmith, tmp_path, store, newer_zarr):
+def test_stores_of_zarr_python_are_sources(zarrsmith, tmp_path, store):
     values = wave((9, 10))
     values[:2, :4] = 0
-    np.save(tmp_path / "values.npy", values)
-    write = """
-import numpy, zarr
-from zarr.codecs import TransposeCodec
-group, values = zarr.open_group("theirs.zarr"), numpy.load("values.npy")
-def add(name, values, **options):
-    group.create_array(name, shape=values.shape, dtype=values.dtype, dimension_names=["y", "x"], **options)[:] = values
-add("plain", values, chunks=[[2, 6, 1], [4, 1, 1, 4]])
-add("turned", values, chunks=[[2, 6, 1], [7, 3]], filters=[TransposeCodec(order=(1, 0))])
-add("sharded", values, chunks=(1, 2), shards=[[2, 6, 1], [6, 4]])
-add("text", values.astype(numpy.dtypes.StringDType()), chunks=[[8, 1], [3, 7]])
-"""
-    newer_zarr.run(write)
+    group = zarr.open_group(tmp_path / "theirs.zarr")
+
+    def add(name, values, **options):
+        group.create_array(name, shape=values.shape, dtype=values.dtype, dimension_names=["y", "x"], **options)[:] = (
+            values
+        )
+
+    add("plain", values, chunks=[[2, 6, 1], [4, 1, 1, 4]])
+    add("turned", values, chunks=[[2, 6, 1], [7, 3]], filters=[zarr.codecs.TransposeCodec(order=(1, 0))])
+    add("sharded", values, chunks=(1, 2), shards=[[2, 6, 1], [6, 4]])
+    add("text", values.astype(np.dtypes.StringDType()), chunks=[[8, 1], [3, 7]])
     zarrsmith.convert("theirs.zarr", store, "--verify")
     for name in ["plain", "turned", "sharded"]:
         assert_same_bits(values, zarr.open_array(store / name)[...], name)
@@ -153,7 +153,7 @@ add("text", values.astype(numpy.dtypes.StringDType()), chunks=[[8, 1], [3, 7]])
 
     keep = ["--chunks", "source", "--shards", "source", "--select", "y=1:"]
     zarrsmith.convert("theirs.zarr", "kept.zarr", *keep, "--verify")
-    found, sizes = newer_zarr.read("kept.zarr")
+    found, sizes = read(tmp_path / "kept.zarr")
     assert (sizes["plain"], sizes["sharded"]) == ([[1, 6, 1], [4, 1, 1, 4]], [[1, 6, 1], [6, 4]])
     assert_same_bits(values[1:], found["sharded"])
     older = zarrsmith.convert("theirs.zarr", "v2.zarr", "--chunks", "source", "--zarr-format", 2, "--verify")
@@ -172,10 +172,10 @@ def test_lengths_that_belie_the_store_are_found(zarrsmith, climate, tmp_path, st
     assert not (tmp_path / "again.zarr/zarr.json").exists()
 
 
-def test_levels_and_precision_keep_the_months(zarrsmith, source, store, newer_zarr):
+def test_levels_and_precision_keep_the_months(zarrsmith, source, store):
     write_climate(source, (40, 6, 8))
     zarrsmith.convert(source, store, "--chunks", "time=month", "--pyramid", 2, "--precision", "abs=0.01", "--verify")
-    values, sizes = newer_zarr.read(store)
+    values, sizes = read(store)
     assert sizes["1/t2m"] == [[31, 9], [3], [4]]
     means = values["0/t2m"][:, 2:].reshape(40, 2, 2, 4, 2).mean(axis=(2, 4), dtype="f8")
     np.testing.assert_allclose(values["1/t2m"][:, 1:], means, atol=0.01)
@@ -244,7 +244,7 @@ def test_bench_counts_each_chunk_at_its_own_size(zarrsmith, source):
     ],
     ids=["chunks", "shards", "pyramid", "files", "listed"],
 )
-def test_appending_goes_on_with_the_pattern(zarrsmith, tmp_path, store, newer_zarr, options, lengths):
+def test_appending_goes_on_with_the_pattern(zarrsmith, tmp_path, store, options, lengths):
     spans = [range(40), range(40, 41), range(41, 62), range(62, 65), range(65, 125)]
     files = [write_steps(tmp_path / f"{span.start}.nc", span) for span in spans]
     zarrsmith.convert(files[0], store, *options)
@@ -252,6 +252,6 @@ def test_appending_goes_on_with_the_pattern(zarrsmith, tmp_path, store, newer_za
         zarrsmith.run("append", *more, store)
     levels = ["0/v", "1/v"] if "--pyramid" in options else ["v"]
     assert [listed(store / level) for level in levels] == [lengths] * len(levels)
-    assert_same_bits(cube(range(125)), newer_zarr.read(store)[0][levels[0]])
+    assert_same_bits(cube(range(125)), read(store)[0][levels[0]])
     zarrsmith.run("verify", store)
     zarrsmith.run("verify", write_steps(tmp_path / "all.nc", range(125)), store)

@@ -1,7 +1,6 @@
 """Every element type, and those that have no Zarr form."""
 
 import ctypes
-import subprocess
 
 import h5py
 import netCDF4
@@ -96,17 +95,14 @@ def test_records_in_v2(convert_exactly, source):
     convert_exactly(write_records(source), "--zarr-format", 2)
 
 
-def test_records_in_v3_are_packed_structs(zarrsmith, source, store, tmp_path, newer_python):
+def test_records_in_v3_are_packed_structs(zarrsmith, source, store):
     zarrsmith.convert(write_records(source), store, "--verify", "--chunks", "sparse:2")
     assert document(store / "padded/zarr.json")["data_type"]["name"] == "struct"
-    dump = (
-        "import sys, numpy, zarr; numpy.savez('found', **{n: a[...] for n, a in zarr.open_group(sys.argv[1]).arrays()})"
-    )
-    subprocess.run([newer_python, "-c", dump, store], cwd=tmp_path, check=True)
-    with h5py.File(source) as file, np.load(tmp_path / "found.npz") as found:
-        assert found["padded"].itemsize == 11
+    found = zarr.open_group(store, mode="r")
+    with h5py.File(source) as file:
+        assert found["padded"].dtype.itemsize == 11
         for name, dataset in file.items():
-            assert_same_bits(dataset[...], found[name], name)
+            assert_same_bits(dataset[...], found[name][...], name)
 
 
 def test_an_element_that_is_an_array_adds_axes(convert_exactly, source):

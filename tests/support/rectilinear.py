@@ -1,38 +1,17 @@
-"""Reads and writes rectilinear stores with a zarr-python that knows them, in a Python of its own."""
-
-import json
-import os
-import subprocess
+"""Reads rectilinear stores with zarr-python."""
 
 import numpy as np
+import zarr
 
 from support.stores import document
 
-READ = """
-import json, sys, numpy, zarr
-arrays = {path: node for path, node in zarr.open_group(sys.argv[1], mode="r").members(max_depth=None)
-          if isinstance(node, zarr.Array)}
-plain = lambda values: numpy.array(values.tolist()) if values.dtype.kind in "OT" else values
-numpy.savez(sys.argv[2], **{path: plain(numpy.asarray(array[...])) for path, array in arrays.items()})
-print(json.dumps({path: array.write_chunk_sizes for path, array in arrays.items()}))
-"""
 
-
-class NewerZarr:
-    def __init__(self, python, folder):
-        self.python, self.folder = python, folder
-
-    def run(self, code, *args):
-        """Runs `code` in the test's folder, with the setting that zarrsmith's warning names."""
-        environment = os.environ | {"ZARR_ARRAY__RECTILINEAR_CHUNKS": "True"}
-        command = [self.python, "-c", code, *args]
-        return subprocess.run(command, cwd=self.folder, env=environment, check=True, stdout=subprocess.PIPE).stdout
-
-    def read(self, store):
-        """By path: the values of each array, and how much of each axis each of its objects holds."""
-        sizes = json.loads(self.run(READ, store, "found.npz"))
-        with np.load(self.folder / "found.npz") as found:
-            return dict(found), sizes
+def read(store):
+    """By path: the values of each array, and how much of each axis each of its objects holds."""
+    members = zarr.open_group(store, mode="r").members(max_depth=None)
+    arrays = {path: node for path, node in members if isinstance(node, zarr.Array)}
+    values = {path: np.asarray(array[...]) for path, array in arrays.items()}
+    return values, {path: [list(axis) for axis in array.write_chunk_sizes] for path, array in arrays.items()}
 
 
 def listed(array, axis=0):
