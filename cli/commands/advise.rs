@@ -1,7 +1,7 @@
 //! `zarrsmith advise`
 
 mod summary;
-mod words;
+pub(super) mod words;
 
 use words::WithWords;
 use zarrsmith_bench::advise::Mix;
@@ -86,7 +86,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let StorageArgs { storage, first_byte_ms, connection_mb_s, concurrency } = args.storage;
     let report = output.run(&AdviseRequest {
         sources: args.sources,
-        input: input.options(),
+        input: input.parsed()?,
         axes,
         input_flags: words,
         mix: args.mix,
