@@ -14,7 +14,7 @@ const COMMON: &[(&str, &str)] = &[
     ("update", "region dry-run vars memory quiet"),
     ("manifest", "hash overwrite json"),
     ("bench", "out var layout workload client storage codec with-source"),
-    ("advise", "mix var client storage max-objects zarr-format json"),
+    ("advise", "mix var client storage max-objects"),
     ("plan", "out parts slurm memory threads chunks shards dry-run resume overwrite"),
     ("diff", "anonymous json"),
     ("sync", "dry-run verify overwrite endpoint json"),

@@ -1,6 +1,7 @@
 """What `-h`, `--help` and Python's `help()` say."""
 
 import inspect
+import os
 import re
 import typing
 
@@ -30,7 +31,7 @@ def test_every_command_is_a_function(zarrsmith):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_short_help_fits_a_screen_and_leads_to_the_rest(zarrsmith, name):
-    short, long = (zarrsmith.run(name, flag).stdout for flag in ("-h", "--help"))
+    short, long = (zarrsmith.run(name, flag, env=os.environ | {"COLUMNS": "80"}).stdout for flag in ("-h", "--help"))
     assert len(short.splitlines()) <= 30, short
     assert f"zarrsmith {name} " in short.partition("Example")[2]
     assert flags(short) and flags(short) <= flags(long)

@@ -109,7 +109,7 @@ def write_day(path, day, value):
 def write_cube(path, values):
     xr.Dataset({"v": (("time", "lat", "lon"), maps(values)[1])}, {"time": ("time", range(len(values)), DAYS)}).chunk(
         time=1
-    ).to_zarr(path)
+    ).to_zarr(path, zarr_format=2)
 
 
 def rechunking(folder, convert):

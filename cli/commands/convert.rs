@@ -10,7 +10,7 @@ use crate::print::{precision, pyramid};
 const EXAMPLES: &str = "\
 Examples:
   zarrsmith convert sst.nc sst.zarr --verify
-  zarrsmith convert sst.nc sst.zarr --chunks time=-1,lat=10,lon=10 --shards auto --memory 512MiB
+  zarrsmith convert days/ cube.zarr --chunks time=-1,lat=10,lon=10 --memory 2GB
   zarrsmith convert scan.h5 scan.zarr --zarr-format 2 --group entry
   zarrsmith convert 'days/*.nc' s3://bucket/cube.zarr --resume";
 

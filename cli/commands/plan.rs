@@ -11,8 +11,8 @@ use crate::print::table::counted;
 
 const EXAMPLES: &str = "\
 Examples:
-  zarrsmith plan 'days/*.nc' cube.zarr --chunks time=-1,lat=32,lon=32 --memory 4GB --threads 4 --out cube.plan
-  zarrsmith plan 'days/*.nc' cube.zarr --memory 4GB --threads 4 --parts 50 --out cube.plan --slurm
+  zarrsmith plan days/ cube.zarr --chunks time=-1,lat=32,lon=32 --out cube.plan
+  zarrsmith plan days/ cube.zarr --memory 4GB --threads 4 --out plan --slurm
 
 It takes the options of convert. --memory and --threads are those of each part.";
 

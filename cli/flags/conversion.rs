@@ -14,7 +14,7 @@ pub struct ConversionArgs {
     #[command(flatten)]
     #[serde(skip)]
     route: RouteArgs,
-    /// Replace a Zarr store, once the new one is complete
+    /// Replace a Zarr store. The old one stays until the new one is complete
     #[arg(long)]
     overwrite: bool,
     /// Finish an interrupted conversion. With nothing at DEST it starts afresh, and a finished store is verified
@@ -23,10 +23,10 @@ pub struct ConversionArgs {
     /// Leave out variables that have no Zarr form, and record that in the store
     #[arg(long)]
     skip_unsupported: bool,
-    /// Show the layout, objects and memory, and write nothing
+    /// Show the plan, and write nothing. It has the layout, the number of files and the memory
     #[arg(long)]
     dry_run: bool,
-    /// Compare every value and attribute with the source afterwards
+    /// Compare the store with the source afterwards. That covers every value and attribute
     #[arg(long)]
     verify: bool,
     /// Do not wait for the disk. A power cut soon after can then damage the store
@@ -71,8 +71,8 @@ struct LayoutArgs {
     /// wins, then the later [default: auto]
     #[arg(long, value_name = "SHAPE", allow_hyphen_values = true)]
     chunks: Vec<String>,
-    /// Pack chunks into larger files: auto, or a shape as for --chunks. Also none or source. It is a multiple of the
-    /// chunks, and a dimension left out holds one chunk. Zarr v3 only. Repeatable [default: none]
+    /// Pack chunks into larger files, as in auto. Also none, source, or a shape as for --chunks. It is a multiple of
+    /// the chunks, and a dimension left out holds one chunk. Zarr v3 only. Repeatable [default: none]
     #[arg(long, value_name = "SHAPE", allow_hyphen_values = true)]
     shards: Vec<String>,
     /// The compressor, as in zstd:3. Names are blosc-zstd, blosc-lz4, blosc-lz4hc, blosc-blosclz, blosc-zlib, zstd,

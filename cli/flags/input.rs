@@ -45,7 +45,8 @@ struct SelectionArgs {
     /// Only this group, which becomes the root. It brings the coordinates that it inherits
     #[arg(long, value_name = "PATH")]
     group: Option<String>,
-    /// Only these coordinate values, as in lat=30..60,time=2020-01. Both ends count, either may be left open, and
+    /// Only these coordinate values, as in lat=30..60. Both ends count, and either may be left open. Dates are
+    /// written as time=2020-01..2020-06, and
     /// level=500,850 names single values. Repeatable
     #[arg(long, value_name = "NAME=FROM..TO")]
     sel: Vec<String>,
@@ -70,7 +71,7 @@ struct JoinArgs {
     /// attribute, or new [default: those of --label, or else the unlimited or time dimension]
     #[arg(long, value_name = "DIM,...")]
     concat: Vec<String>,
-    /// Each file's place along DIM, as in time=date:%Y%m%d. FROM is attr:NAME, var:NAME, or from the path
+    /// Place each file, as in time=date:%Y%m%d. FROM is attr:NAME, var:NAME, or from the path
     /// date:FORMAT, regex:PATTERN or number:PATTERN. Repeatable
     #[arg(long, value_name = "DIM=FROM")]
     label: Vec<String>,

@@ -12,7 +12,7 @@ pub struct ResourceArgs {
     /// machine or cgroup]
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
-    /// From 1 to 1024 [default: one a core; more for object storage]
+    /// How many threads to use. At most 1024 [default: one a core; more for object storage]
     #[arg(long, value_name = "N")]
     threads: Option<String>,
     /// A folder for data between passes. convert and plan also take a bucket [default: the destination's disk, or
