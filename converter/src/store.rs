@@ -22,7 +22,10 @@ pub use guarded::{Guard, Guarded};
 pub use local::LocalStore;
 pub use location::{anywhere, below, local_path, resolved};
 pub use memory::MemoryStore;
-pub use remote::{Connector, NETWORK_BYTES, RemoteOptions, RemoteStore, is_url, redact};
+pub use remote::{
+    Connector, NETWORK_BYTES, Pinned, Probe, RemoteOptions, RemoteStore, Traffic, TrafficMeter, is_url,
+    may_hide_absence, part_bytes, redact,
+};
 pub use subfolder::Subfolder;
 pub use zarrs_adapter::ZarrsAdapter;
 
@@ -105,6 +108,16 @@ pub trait Store: Send + Sync {
     /// The same with the objects' tags, where the store has them.
     fn get_many_tagged(&self, requests: &[(String, ByteRange)]) -> Result<Vec<Option<Tagged>>> {
         Ok(self.get_many(requests)?.into_iter().map(|found| Some((found?, None))).collect())
+    }
+
+    /// [`Self::get_many_tagged`] for objects that may well be absent. Where the answer [`may_hide_absence`], an object
+    /// is absent if `is_known_absent` says so of its key, and an error otherwise.
+    fn get_many_sparse(
+        &self,
+        requests: &[(String, ByteRange)],
+        _is_known_absent: &dyn Fn(&str) -> Result<bool>,
+    ) -> Result<Vec<Option<Tagged>>> {
+        self.get_many_tagged(requests)
     }
 
     /// The length of an object.
@@ -228,6 +241,9 @@ pub fn open_bucket(url: &str, options: &RemoteOptions) -> Result<Arc<dyn Store>>
 
 /// An object being written. Dropped unfinished, it leaves nothing behind.
 pub trait ObjectWriter: Send {
+    /// Says, before the first bytes, how large the object can become. A bucket then takes it in [`part_bytes`].
+    fn limit_to(&mut self, _most_bytes: u64) {}
+
     /// Adds bytes at the end.
     fn append(&mut self, bytes: &[u8]) -> Result<()>;
 

@@ -170,11 +170,15 @@ def azurite(tmp_path_factory):
 def decoy_server(tmp_path_factory):
     with FileServer(tmp_path_factory.mktemp("decoy")) as server, pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("AWS_", "AZURE_", "GOOGLE_")):
+            if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "EARTHDATA_", "NETRC")):
                 patch.delenv(name)
         for name in ("AWS_ENDPOINT_URL", "AZURE_STORAGE_ENDPOINT", "GOOGLE_BASE_URL"):
             patch.setenv(name, f"{server.url}/cloud")
-        for name in ("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT", "IDENTITY_ENDPOINT"):
+        for service in ("STS", "SSO", "SSO_OIDC"):
+            patch.setenv(f"AWS_ENDPOINT_URL_{service}", f"{server.url}/login")
+        for name in ("AWS_METADATA_ENDPOINT", "AWS_EC2_METADATA_SERVICE_ENDPOINT"):
+            patch.setenv(name, f"{server.url}/metadata")
+        for name in ("AZURE_MSI_ENDPOINT", "IDENTITY_ENDPOINT"):
             patch.setenv(name, f"{server.url}/metadata")
         for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):
             patch.setenv(name, f"{server.url.removeprefix('http://')}/metadata")

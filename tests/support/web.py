@@ -7,6 +7,7 @@ import socket
 import struct
 import threading
 from dataclasses import dataclass
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -26,8 +27,9 @@ class Handler(BaseHTTPRequestHandler):
     def serve(self):
         target = urlsplit(self.path)
         request = Request(self.command, unquote(target.path), target.query, self.headers)
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append(request)
-        self.server.answer(self, request, self.rfile.read(int(self.headers.get("Content-Length", 0))))
+        self.server.answer(self, request, self.body)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = serve
 
@@ -42,6 +44,16 @@ class Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(body[: len(body) // 2] if cut else body)
         self.close_connection |= cut
+
+    def reply_in_chunks(self, status, body=b"", headers=()):
+        """An answer that does not tell its length."""
+        self.send_response_only(status)
+        for name, value in [*headers, ("Transfer-Encoding", "chunked")]:
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            pieces = [body[start : start + 5000] for start in range(0, len(body), 5000)]
+            self.wfile.write(b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in [*pieces, b""]))
 
     def reset(self):
         self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -86,6 +98,7 @@ class FileServer(Server):
         if not path.is_file():
             return handler.reply(200, b"<html>A folder</html>") if path.is_dir() else handler.reply(404)
         data, headers = path.read_bytes(), [("ETag", f'"{path.stat().st_mtime_ns}"')]
+        headers.append(("Last-Modified", formatdate(path.stat().st_mtime, usegmt=True)))
         wanted = re.fullmatch(r"bytes=(\d*)-(\d*)", request.headers.get("Range", ""))
         if not (wanted and self.has_ranges):
             return handler.reply(200, data, headers)
@@ -95,6 +108,24 @@ class FileServer(Server):
             return handler.reply(416)
         headers.append(("Content-Range", f"bytes {start}-{min(end, len(data)) - 1}/{len(data)}"))
         return handler.reply(206, data[start:end], headers)
+
+
+class Scripted(FileServer):
+    """A server that first calls `script(handler, request)`. That gives a status, a body and headers, or else None to
+    have the file served."""
+
+    def __init__(self, script, folder=None, tls=None):
+        super().__init__(folder, tls)
+        self.script = script
+
+    def answer(self, handler, request, body):
+        reply = self.script(handler, request)
+        return handler.reply(*reply) if reply else super().answer(handler, request, body)
+
+
+def s3_error(status, code, message="No.", headers=()):
+    """What a script gives to refuse as S3 does."""
+    return status, f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode(), headers
 
 
 class Proxy(Server):

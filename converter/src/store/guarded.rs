@@ -124,6 +124,10 @@ struct GuardedWriter {
 }
 
 impl ObjectWriter for GuardedWriter {
+    fn limit_to(&mut self, most_bytes: u64) {
+        self.inner.limit_to(most_bytes);
+    }
+
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.inner.append(bytes)
     }

@@ -5,28 +5,41 @@
 //! at once.
 
 mod address;
+mod answer;
+mod aws;
 mod client;
 mod conditional;
 mod connect;
 mod download;
 mod failure;
+mod keyring;
 mod options;
+mod pinned;
+mod read;
+mod settings;
+mod transport;
 mod upload;
+mod web;
 
-use std::collections::BTreeSet;
-use std::io::{self, ErrorKind};
+use std::collections::{BTreeSet, VecDeque};
+use std::io;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 
 use address::{Address, Service};
 pub use address::{is_url, redact};
+use answer::UNKNOWN_SIZE;
 use bytes::Bytes;
 use client::{Client, unless_absent};
+pub use failure::may_hide_absence;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
-use object_store::{GetOptions, GetRange, ListResult, ObjectMeta, ObjectStoreExt};
+use object_store::{ListResult, ObjectMeta, ObjectStoreExt};
 pub use options::RemoteOptions;
+pub use pinned::{Pinned, Probe};
+pub use transport::{Traffic, TrafficMeter};
+pub use upload::part_bytes;
 use upload::{BACKGROUND_PARTS, PART_BYTES, Upload};
 
 use super::{ByteRange, Guard, Listed, ObjectWriter, Store, Tagged, Version, Visitor};
@@ -38,24 +51,30 @@ use crate::{Error, Result};
 /// way, the buffers of connections, and the code.
 pub const NETWORK_BYTES: u64 = (BACKGROUND_PARTS * PART_BYTES) as u64 + (24 << 20);
 
-/// Opens URLs. Those that follow each other in one bucket share their connections.
+/// How many buckets and servers keep their connections while none of their URLs is open.
+const MOST_IDLE_CLIENTS: usize = 4;
+
+/// Opens URLs. They share their cookies, and those in one bucket their connections.
 pub struct Connector {
     options: RemoteOptions,
-    latest: Mutex<Option<Arc<Client>>>,
+    session: Arc<web::Session>,
+    /// The one that was used last comes first.
+    recent: Mutex<VecDeque<Arc<Client>>>,
 }
 
 impl Connector {
     /// A connector that has no connections yet.
     pub fn new(options: RemoteOptions) -> Self {
-        Self { options, latest: Mutex::default() }
+        Self { options, session: Arc::default(), recent: Mutex::default() }
     }
 
     /// The store at `url`. Makes no request.
     pub fn open(&self, url: &str) -> Result<RemoteStore> {
-        let (address, mut latest) = (Address::parse(url)?, lock(&self.latest));
-        let shared = latest.take().filter(|client| client.root == address.root);
-        let client = shared.map_or_else(|| Client::new(&address, &self.options), Ok)?;
-        *latest = Some(client.clone());
+        let (address, mut recent) = (Address::parse(url)?, lock(&self.recent));
+        let known = recent.iter().position(|it| it.root == address.root).and_then(|at| recent.remove(at));
+        let client = known.map_or_else(|| Client::new(&address, &self.options, &self.session), Ok)?;
+        recent.push_front(client.clone());
+        recent.truncate(MOST_IDLE_CLIENTS);
         Ok(RemoteStore { client, prefix: address.path, location: address.shown, guard: None })
     }
 }
@@ -151,49 +170,6 @@ impl RemoteStore {
         self.client.runtime.block_on(all.try_collect())
     }
 
-    async fn head(&self, path: &Path) -> io::Result<Option<ObjectMeta>> {
-        Ok(unless_absent(self.client.request(|| self.client.objects().head(path)).await)?)
-    }
-
-    async fn fetch(&self, key: &str, part: &ByteRange) -> io::Result<Option<Tagged>> {
-        let path = self.path(key)?;
-        let (range, length) = match part {
-            ByteRange::Whole => (None, None),
-            ByteRange::Range(range) if !range.is_empty() => {
-                (Some(range.clone().into()), Some(range.end - range.start))
-            }
-            ByteRange::Suffix(length @ 1..) if self.client.root.service != Service::Azure => {
-                (Some(GetRange::Suffix(*length)), Some(*length))
-            }
-            // No server has empty ranges, and Azure has no suffixes.
-            _ => {
-                let Some(object) = self.head(&path).await? else { return Ok(None) };
-                let range = part.within(object.size)?;
-                if range.is_empty() {
-                    return Ok(Some((Vec::new(), self.listed(&object).tag.map(str::to_owned))));
-                }
-                (Some(range.clone().into()), Some(range.end - range.start))
-            }
-        };
-        let attempt = || async {
-            let answer =
-                self.client.objects().get_opts(&path, GetOptions::new().with_range(range.clone())).await?;
-            let (mut bytes, tag) = (Vec::new(), answer.meta.e_tag.as_deref().map(|it| bare(it).to_owned()));
-            // The length is only the server's claim, so a failure here is left to show later.
-            let _ = bytes.try_reserve_exact((answer.range.end - answer.range.start) as usize);
-            let mut body = answer.into_stream();
-            while let Some(piece) = body.try_next().await? {
-                bytes.extend_from_slice(&piece);
-            }
-            Ok((bytes, tag))
-        };
-        let found = unless_absent(self.client.request(attempt).await)?;
-        if found.as_ref().zip(length).is_some_and(|((bytes, _), length)| bytes.len() as u64 != length) {
-            return Err(io::Error::new(ErrorKind::UnexpectedEof, "the object is cut off"));
-        }
-        Ok(found)
-    }
-
     /// `bytes` is called once the request has its turn, so that waiting ones hold no copy.
     async fn send(&self, key: &str, bytes: impl Fn() -> Bytes) -> io::Result<()> {
         let path = self.client.bucket().and(self.path(key))?;
@@ -213,8 +189,14 @@ impl RemoteStore {
             PaginatedListOptions { delimiter: is_shallow.then(|| "/".into()), ..Default::default() };
         loop {
             let mut page = self.run("list", folder, async {
-                let bucket = self.client.bucket()?;
-                Ok(self.client.request(|| bucket.list_paginated(prefix.as_deref(), options.clone())).await?)
+                let bucket = self.client.bucket_each_time()?;
+                let attempt = || bucket().list_paginated(prefix.as_deref(), options.clone());
+                Ok(self.client.request(attempt).await.map_err(|failure| match self.client.root.service {
+                    Service::S3 if failure.is_plain_403() => {
+                        failure.adding(", and listing needs the permission s3:ListBucket")
+                    }
+                    _ => failure,
+                })?)
             })?;
             // Some tools mark a folder with an empty object of its name and a slash.
             let keys: Vec<_> = page.result.objects.iter().map(|it| it.location.clone()).collect();
@@ -248,6 +230,18 @@ impl Store for RemoteStore {
         self.run_all("read", requests, |key, part| self.fetch(key, part))
     }
 
+    fn get_many_sparse(
+        &self,
+        requests: &[(String, ByteRange)],
+        is_known_absent: &dyn Fn(&str) -> Result<bool>,
+    ) -> Result<Vec<Option<Tagged>>> {
+        let settle = |((key, _), found): (&(String, ByteRange), Result<_>)| match found {
+            Err(error) if may_hide_absence(&error) && is_known_absent(key)? => Ok(None),
+            other => other,
+        };
+        requests.iter().zip(self.fetch_each(requests)?).map(settle).collect()
+    }
+
     fn size(&self, key: &str) -> Result<Option<u64>> {
         self.run("read", key, async { Ok(self.head(&self.path(key)?).await?.map(|it| it.size)) })
     }
@@ -257,6 +251,7 @@ impl Store for RemoteStore {
             return self.run("write", key, self.send(key, || Bytes::copy_from_slice(bytes)));
         }
         let mut upload = self.create(key)?;
+        upload.limit_to(bytes.len() as u64);
         upload.append(bytes)?;
         upload.finish()
     }

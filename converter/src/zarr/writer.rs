@@ -157,7 +157,8 @@ impl ArrayWriter<'_> {
     fn open_shard(&self, supply: &dyn ChunkSupply, object: &[u64]) -> OpenShard {
         let region = self.objects.cell(object);
         let inside = region.intersect(&Region::whole(&self.array.shape));
-        OpenShard::new(supply.key(object), self.chunks.cells(&region), self.chunks.cells(&inside))
+        let bytes = self.array.bytes_of(region.volume());
+        OpenShard::new(supply.key(object), self.chunks.cells(&region), self.chunks.cells(&inside), bytes)
     }
 
     /// The chunks of a batch are put together, so that a distant store costs one round trip for them all.

@@ -3,8 +3,8 @@
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use object_store::ObjectStore;
 use object_store::client::HttpErrorKind;
@@ -14,12 +14,16 @@ use tokio::sync::Semaphore;
 
 use super::RemoteOptions;
 use super::address::{Address, Root};
+use super::answer::with_refusal;
 use super::connect::{Backend, Bucket};
 use super::failure::Failure;
+use super::web::Session;
 use crate::{Error, Result, lock, machine};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// A server that asks for a longer wait with `Retry-After` is given up.
+const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(300);
 /// The retries for a server that has never answered, or that has just outlasted another request's retries.
 const FEW_RETRIES: u32 = 2;
 /// These threads only move bytes to and from sockets: a request is signed by the thread that makes it.
@@ -47,7 +51,12 @@ pub struct Client {
     pub root: Root,
     pub runtime: &'static Runtime,
     pub most_requests: usize,
+    pub forbidden_is_absent: bool,
     backend: Backend,
+    /// Takes the backend's place once S3 has named the bucket's own region.
+    relocated: OnceLock<Backend>,
+    /// Until when the server has asked to be left alone. That holds for all requests.
+    paused_until: Mutex<Instant>,
     requests: Semaphore,
     retries: u32,
     has_answered: AtomicBool,
@@ -55,8 +64,8 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(address: &Address, options: &RemoteOptions) -> Result<Arc<Self>> {
-        let backend = Backend::new(&address.root, options);
+    pub fn new(address: &Address, options: &RemoteOptions, session: &Arc<Session>) -> Result<Arc<Self>> {
+        let backend = Backend::new(&address.root, options, session);
         let backend = backend.map_err(|problem| Error::Usage(format!("{}: {problem}.", address.shown)))?;
         let runtime = runtime().map_err(Error::io("reach", &address.shown))?;
         let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / DESCRIPTORS_PER_REQUEST;
@@ -66,7 +75,10 @@ impl Client {
             root: address.root.clone(),
             runtime,
             most_requests: most_requests as usize,
+            forbidden_is_absent: options.forbidden_is_absent,
             backend,
+            relocated: OnceLock::new(),
+            paused_until: Mutex::new(Instant::now()),
             requests: Semaphore::new(most_requests as usize),
             retries: options.retries,
             has_answered: AtomicBool::new(false),
@@ -74,14 +86,25 @@ impl Client {
         }))
     }
 
+    fn backend(&self) -> &Backend {
+        self.relocated.get().unwrap_or(&self.backend)
+    }
+
+    /// To be called for each attempt, as the region may have changed.
     pub fn objects(&self) -> &dyn ObjectStore {
-        &*self.backend.objects
+        &*self.backend().objects
     }
 
     /// Fails for a web server.
     pub fn bucket(&self) -> io::Result<&dyn Bucket> {
         let problem = "over HTTP, objects can be read but neither listed nor written";
-        self.backend.bucket.as_deref().ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, problem))
+        self.backend().bucket.as_deref().ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, problem))
+    }
+
+    /// [`Self::bucket`] for each attempt.
+    pub fn bucket_each_time<'a>(&'a self) -> io::Result<impl Fn() -> &'a dyn Bucket> {
+        let first = self.bucket()?;
+        Ok(move || self.bucket().unwrap_or(first))
     }
 
     /// Repeats `attempt`, which includes reading the whole answer, until it succeeds or never will.
@@ -104,12 +127,30 @@ impl Client {
     where
         F: Future<Output = object_store::Result<T>>,
     {
-        let mut attempts = 0;
+        let (mut attempts, mut has_renewed) = (0, false);
         loop {
-            let outcome = {
-                let _permit = if takes_turn { Some(self.requests.acquire().await) } else { None };
-                attempt().await.map_err(|error| Failure::new(&error, &self.backend.secrets))
-            };
+            let permit = if takes_turn { Some(self.requests.acquire().await) } else { None };
+            while takes_turn && let Some(rest) = self.rest_of_pause() {
+                tokio::time::sleep(rest).await;
+            }
+            let (began, was_relocated) = (Instant::now(), self.relocated.get().is_some());
+            let (outcome, refusal) = with_refusal(attempt()).await;
+            let outcome = outcome.map_err(|error| Failure::new(&error, refusal, &self.backend.secrets));
+            if let Err(failure) = &outcome {
+                self.heed_retry_after(failure);
+                if !was_relocated && self.relocate(failure) {
+                    continue;
+                }
+                // The answer to a HEAD request has no code.
+                let is_expired = failure.status() == Some(400)
+                    && ["ExpiredToken", "TokenRefreshRequired", ""].contains(&failure.code());
+                if let Some(account) = self.backend.account.as_ref().filter(|_| is_expired && !has_renewed) {
+                    account.expire(began).await;
+                    has_renewed = true;
+                    continue;
+                }
+            }
+            drop(permit);
             attempts += 1;
             let failure = match outcome {
                 Err(failure) if failure.is_passing() => failure,
@@ -119,6 +160,10 @@ impl Client {
                     return settled;
                 }
             };
+            let asked = failure.retry_after().unwrap_or_default();
+            if asked > LONGEST_ASKED_PAUSE {
+                return Err(failure.adding(&format!(", and asks to try again in {} s", asked.as_secs())));
+            }
             let is_unreachable = failure.transport == Some(HttpErrorKind::Connect)
                 && !self.has_answered.load(Ordering::Relaxed);
             let is_hopeless = is_unreachable || self.is_down.load(Ordering::Relaxed);
@@ -129,8 +174,33 @@ impl Client {
             // Chance keeps requests that failed together from coming back together.
             let chance = RandomState::new().hash_one(attempts) as f64 / u64::MAX as f64;
             let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(attempts - 1)).min(LONGEST_PAUSE);
-            tokio::time::sleep(pause.mul_f64(0.5 + chance)).await;
+            tokio::time::sleep(pause.mul_f64(0.5 + chance).max(asked)).await;
         }
+    }
+
+    fn rest_of_pause(&self) -> Option<Duration> {
+        lock(&self.paused_until).checked_duration_since(Instant::now())
+    }
+
+    fn heed_retry_after(&self, failure: &Failure) {
+        if let Some(pause) =
+            failure.retry_after().filter(|it| failure.is_passing() && *it <= LONGEST_ASKED_PAUSE)
+        {
+            let mut until = lock(&self.paused_until);
+            *until = (Instant::now() + pause).max(*until);
+        }
+    }
+
+    /// Moves to the region that `failure` names, and tells whether the request is worth making there.
+    fn relocate(&self, failure: &Failure) -> bool {
+        let refusal = failure.refusal.as_ref().filter(|it| matches!(it.status.as_u16(), 301 | 307 | 400));
+        let Some(region) = refusal.and_then(|it| it.region.as_deref()) else { return false };
+        if self.relocated.get().is_none()
+            && let Some(backend) = self.backend.in_region(region)
+        {
+            let _ = self.relocated.set(backend);
+        }
+        self.relocated.get().is_some()
     }
 }
 

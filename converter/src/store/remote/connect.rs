@@ -1,21 +1,24 @@
 //! From the environment and the options to a client for one bucket or server.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::http::HttpBuilder;
 use object_store::list::PaginatedListStore;
 use object_store::multipart::MultipartStore;
-use object_store::{ClientOptions, HeaderMap, HeaderValue, ObjectStore, RetryConfig};
+use object_store::{ClientOptions, ObjectStore, RetryConfig};
 use url::Url;
 
 use super::RemoteOptions;
 use super::address::{Root, Service};
+use super::aws::Account;
 use super::failure::Failure;
+use super::keyring::Keyring;
+use super::settings::{Outcome, Settings, is_on};
+use super::transport::Transport;
+use super::web::{Session, WebLogin};
 
 /// How long a request may make no progress. It includes sending one part.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(120);
@@ -31,66 +34,14 @@ pub struct Backend {
     pub bucket: Option<Arc<dyn Bucket>>,
     /// To be struck from every message.
     pub secrets: Vec<String>,
-}
-
-/// The environment variables of one cloud, by their names in lower case.
-struct Settings(BTreeMap<String, String>);
-
-/// Says what is wrong, and how to mend it.
-type Outcome<T> = Result<T, String>;
-
-impl Settings {
-    /// A blank variable counts as unset, and a line end that came with a pasted key is dropped.
-    fn read(prefix: &str, options: &RemoteOptions) -> Outcome<Self> {
-        let mut settings = BTreeMap::new();
-        let given: Vec<_> = options.variables.iter().filter(|(name, _)| name.starts_with(prefix)).collect();
-        // A token of the environment's does not belong to a key that is given.
-        let has_key = given.iter().any(|(name, _)| is_secret(name));
-        let inherited =
-            std::env::vars_os().filter(|(name, _)| !(has_key && is_secret(&name.to_string_lossy())));
-        for (name, value) in
-            inherited.chain(given.into_iter().map(|(name, value)| (name.into(), value.into())))
-        {
-            let (name, value) = (name.to_string_lossy(), value.to_string_lossy().trim().to_owned());
-            if !name.starts_with(prefix) || value.is_empty() {
-                continue;
-            }
-            // object_store panics if it cannot put one of these in a header or a URL.
-            let is_sent = ["KEY_ID", "TOKEN", "REGION", "ACCOUNT_NAME"].iter().any(|it| name.ends_with(it));
-            if is_sent && !value.chars().all(|it| it.is_ascii_graphic()) {
-                return Err(format!("{name} holds a space or an odd character: set it again"));
-            }
-            settings.insert(name.to_lowercase(), value);
-        }
-        Ok(Self(settings))
-    }
-
-    fn set(&mut self, name: &str, value: &str) {
-        self.0.insert(name.into(), value.into());
-    }
-
-    /// The settings that object_store knows, under its keys.
-    fn known<K: std::str::FromStr>(&self) -> impl Iterator<Item = (K, &str)> {
-        self.0.iter().filter_map(|(name, value)| Some((name.parse().ok()?, value.as_str())))
-    }
-
-    fn secrets(&self) -> Vec<String> {
-        self.0.iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| value.clone()).collect()
-    }
-
-    fn backend<T: ObjectStore + Bucket>(&self, built: object_store::Result<T>) -> Outcome<Backend> {
-        let secrets = self.secrets();
-        let client = Arc::new(built.map_err(|error| unusable(&error, &secrets))?);
-        Ok(Backend { objects: client.clone(), bucket: Some(client), secrets })
-    }
-}
-
-fn is_secret(name: &str) -> bool {
-    ["key", "secret", "token", "connection_string"].iter().any(|it| name.to_lowercase().contains(it))
+    /// Where S3's credentials come from, unless they are none or the machine's.
+    pub account: Option<Arc<Account>>,
+    /// For an S3 bucket, which may turn out to be in another region.
+    amazon: Option<AmazonS3Builder>,
 }
 
 fn unusable(error: &object_store::Error, secrets: &[String]) -> String {
-    format!("the settings are unusable: {}", std::io::Error::from(Failure::new(error, secrets)))
+    format!("the settings are unusable: {}", std::io::Error::from(Failure::new(error, None, secrets)))
 }
 
 /// Retries are ours, since object_store gives up on a cut listing, a cut conditional put and some cut bodies.
@@ -115,10 +66,6 @@ fn endpoint(options: &RemoteOptions, variable: Option<String>) -> Outcome<Option
     options.endpoint.clone().or(variable).map(check).transpose()
 }
 
-fn is_on(value: Option<String>) -> bool {
-    value.is_some_and(|it| ["1", "true", "on", "yes", "y"].contains(&&*it.to_lowercase()))
-}
-
 /// Without credentials object_store asks the machine's metadata service, which off the cloud is a long wait.
 fn require_credentials(has_some: bool, options: &RemoteOptions, variables: &str) -> Outcome<()> {
     if has_some || options.machine_identity {
@@ -129,36 +76,45 @@ fn require_credentials(has_some: bool, options: &RemoteOptions, variables: &str)
     ))
 }
 
-fn amazon(root: &Root, options: &RemoteOptions) -> Outcome<Backend> {
+fn amazon(root: &Root, options: &RemoteOptions, transport: Transport) -> Outcome<Backend> {
     use AmazonS3ConfigKey as Key;
     let settings = Settings::read("AWS_", options)?;
+    let client = settings.known().fold(client_options(), |client, (key, value)| match key {
+        Key::Client(key) => client.with_config(key, value),
+        _ => client,
+    });
+    let account = Arc::new(Account::new(&settings, options, &client));
     // One DELETE for each object, which every imitation of S3 has.
-    let mut builder =
-        AmazonS3Builder::new().with_client_options(client_options()).with_disable_bulk_delete(true);
+    let mut builder = AmazonS3Builder::new().with_client_options(client).with_disable_bulk_delete(true);
     builder = settings.known().fold(builder, |builder, (key, value)| builder.with_config(key, value));
     let value = |key| builder.get_config_value(&key);
-    let has = |key| value(key).is_some();
-    let endpoint = endpoint(options, value(Key::S3Endpoint).or(value(Key::Endpoint)))?;
+    let of_variable = value(Key::S3Endpoint).or(value(Key::Endpoint));
+    let endpoint = endpoint(options, of_variable.or_else(|| account.endpoint()))?;
     let is_anonymous = options.anonymous || is_on(value(Key::SkipSignature));
-    let has_credentials = has(Key::AccessKeyId)
-        || (has(Key::WebIdentityTokenFile) && has(Key::RoleArn))
-        || has(Key::ContainerCredentialsRelativeUri)
-        || (has(Key::ContainerCredentialsFullUri) && has(Key::ContainerAuthorizationTokenFile));
-    require_credentials(
-        is_anonymous || has_credentials,
-        options,
-        "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
-    )?;
+    let has_login = !is_anonymous && account.has_login()?;
+    let variables = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a profile with --profile";
+    require_credentials(is_anonymous || has_login, options, variables)?;
     if is_anonymous {
         builder = builder.with_skip_signature(true).with_access_key_id("").with_secret_access_key("");
+    } else if has_login {
+        builder = builder.with_credentials(account.clone());
+    }
+    if let Some(region) = account.region() {
+        if !region.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it)) {
+            return Err(format!("the AWS region {region:?} holds a space or an odd character: set it again"));
+        }
+        builder = builder.with_region(region);
     }
     if let Some(endpoint) = endpoint {
         builder = builder.with_config(Key::S3Endpoint, endpoint);
     }
-    settings.backend(builder.with_bucket_name(&root.name).with_retry(no_retries()).build())
+    let builder =
+        builder.with_bucket_name(&root.name).with_retry(no_retries()).with_http_connector(transport);
+    let backend = Backend::of_bucket(builder.clone().build(), settings.secrets())?;
+    Ok(Backend { account: has_login.then_some(account), amazon: Some(builder), ..backend })
 }
 
-fn google(root: &Root, options: &RemoteOptions) -> Outcome<Backend> {
+fn google(root: &Root, options: &RemoteOptions, transport: Transport) -> Outcome<Backend> {
     use GoogleConfigKey as Key;
     let settings = Settings::read("GOOGLE_", options)?;
     let mut builder = GoogleCloudStorageBuilder::new().with_client_options(client_options());
@@ -177,40 +133,20 @@ fn google(root: &Root, options: &RemoteOptions) -> Outcome<Backend> {
     if let Some(endpoint) = endpoint {
         builder = builder.with_base_url(&endpoint);
     }
-    settings.backend(builder.with_bucket_name(&root.name).with_retry(no_retries()).build())
+    let builder =
+        builder.with_bucket_name(&root.name).with_retry(no_retries()).with_http_connector(transport);
+    Backend::of_bucket(builder.build(), settings.secrets())
 }
 
-/// Adds the names of Azure's own tools, which object_store does not know.
-fn azure_settings(root: &Root, options: &RemoteOptions) -> Outcome<Settings> {
-    let mut settings = Settings::read("AZURE_", options)?;
-    let connection = settings.0.get("azure_storage_connection_string").cloned().unwrap_or_default();
-    let fields: BTreeMap<_, _> = connection.split(';').filter_map(|it| it.trim().split_once('=')).collect();
-    for (name, field, variable) in [
-        ("azure_storage_account_name", "AccountName", Some("azure_storage_account")),
-        ("azure_storage_account_key", "AccountKey", Some("azure_storage_key")),
-        ("azure_storage_sas_token", "SharedAccessSignature", None),
-        ("azure_storage_endpoint", "BlobEndpoint", None),
-    ] {
-        let own = variable.and_then(|it| settings.0.get(it)).cloned();
-        if let Some(value) = own.or(fields.get(field).map(|it| (*it).to_owned())) {
-            settings.0.entry(name.into()).or_insert(value);
-        }
-    }
-    if let Some(signature) = &root.signature {
-        settings.set("azure_storage_sas_token", signature);
-        settings.set("azure_credential_type", "sas_token");
-    }
-    Ok(settings)
-}
-
-fn azure(root: &Root, options: &RemoteOptions) -> Outcome<Backend> {
+fn azure(root: &Root, options: &RemoteOptions, transport: Transport) -> Outcome<Backend> {
     use AzureConfigKey as Key;
-    let settings = azure_settings(root, options)?;
+    let settings = Settings::of_azure(root.signature.as_deref(), options)?;
     let mut builder = MicrosoftAzureBuilder::new().with_client_options(client_options());
     builder = settings.known().fold(builder, |builder, (key, value)| builder.with_config(key, value));
     let value = |key| builder.get_config_value(&key);
     let has = |key| value(key).is_some();
-    if !value(Key::AccountName).is_some_and(|name| name.chars().all(|it| it.is_ascii_alphanumeric())) {
+    let is_name = |name: String| name.chars().all(|it| it.is_ascii_alphanumeric());
+    if !value(Key::AccountName).map_or(is_on(value(Key::UseEmulator)), is_name) {
         return Err("set AZURE_STORAGE_ACCOUNT_NAME to the name of the storage account".into());
     }
     let endpoint = endpoint(options, value(Key::Endpoint))?;
@@ -234,38 +170,52 @@ fn azure(root: &Root, options: &RemoteOptions) -> Outcome<Backend> {
     if let Ok(identity) = std::env::var("IDENTITY_ENDPOINT") {
         builder = builder.with_msi_endpoint(identity);
     }
-    settings.backend(builder.with_container_name(&root.name).with_retry(no_retries()).build())
+    let builder =
+        builder.with_container_name(&root.name).with_retry(no_retries()).with_http_connector(transport);
+    Backend::of_bucket(builder.build(), settings.secrets())
 }
 
-fn web(root: &Root) -> Outcome<Backend> {
+fn web(root: &Root, options: &RemoteOptions, session: &Arc<Session>) -> Outcome<Backend> {
     let mut url = Url::parse(&root.name).map_err(|error| error.to_string())?;
-    let mut secrets: Vec<_> = url.query_pairs().map(|(_, value)| value.into_owned()).collect();
-    let mut client = client_options().with_allow_http(url.scheme() == "http");
-    if url.authority().contains('@') {
-        let user = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let token = BASE64_STANDARD.encode(percent_encoding::percent_decode_str(&user).collect::<Vec<_>>());
-        let value = HeaderValue::from_str(&format!("Basic {token}")).map_err(|error| error.to_string())?;
-        client = client.with_default_headers(HeaderMap::from_iter([(reqwest::header::AUTHORIZATION, value)]));
-        secrets.extend(url.password().map(Into::into).into_iter().chain([token]));
-        let _ = (url.set_username(""), url.set_password(None));
-    }
-    let built = HttpBuilder::new().with_url(url).with_client_options(client).with_retry(no_retries()).build();
+    let keyring = Keyring::new(&mut url, options)?;
+    let secrets = keyring.secrets.clone();
+    let login = Some(Arc::new(WebLogin::new(&url, keyring, session.clone())));
+    let builder =
+        HttpBuilder::new().with_url(url).with_client_options(client_options()).with_retry(no_retries());
+    let built = builder.with_http_connector(Transport { meter: options.traffic.clone(), login }).build();
     let objects = Arc::new(built.map_err(|error| unusable(&error, &secrets))?);
-    Ok(Backend { objects, bucket: None, secrets })
+    Ok(Backend { objects, bucket: None, secrets, account: None, amazon: None })
 }
 
 impl Backend {
+    fn of_bucket<T: ObjectStore + Bucket>(
+        built: object_store::Result<T>,
+        secrets: Vec<String>,
+    ) -> Outcome<Self> {
+        let client = Arc::new(built.map_err(|error| unusable(&error, &secrets))?);
+        Ok(Self { objects: client.clone(), bucket: Some(client), secrets, account: None, amazon: None })
+    }
+
+    /// The same S3 bucket in `region`, unless it is there already.
+    pub fn in_region(&self, region: &str) -> Option<Self> {
+        let builder = self.amazon.clone()?;
+        let own = builder.get_config_value(&AmazonS3ConfigKey::Region);
+        let moved = (own.as_deref() != Some(region)).then(|| builder.with_region(region).build())?;
+        Self::of_bucket(moved, Vec::new()).ok()
+    }
+
     /// Makes no request.
-    pub fn new(root: &Root, options: &RemoteOptions) -> Outcome<Self> {
+    pub fn new(root: &Root, options: &RemoteOptions, session: &Arc<Session>) -> Outcome<Self> {
         // rustls frowns on ring for its lack of post-quantum key exchange. The call fails only if a provider is
         // installed already.
         #[allow(deprecated)]
         let _ = rustls::crypto::ring::default_provider().install_default();
+        let transport = Transport { meter: options.traffic.clone(), login: None };
         match root.service {
-            Service::S3 => amazon(root, options),
-            Service::Google => google(root, options),
-            Service::Azure => azure(root, options),
-            Service::Web => web(root),
+            Service::S3 => amazon(root, options, transport),
+            Service::Google => google(root, options, transport),
+            Service::Azure => azure(root, options, transport),
+            Service::Web => web(root, options, session),
         }
     }
 }

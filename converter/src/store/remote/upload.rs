@@ -18,10 +18,15 @@ use crate::{Error, Result};
 /// The least that S3 takes. Some of its imitations want all parts of one size.
 pub const PART_BYTES: usize = 5 << 20;
 const MOST_PARTS: usize = 10_000;
-/// How many parts of the whole process may be on their way while their writers go on.
+/// How many parts of the least size, in the whole process, may be on their way while their writers go on.
 pub const BACKGROUND_PARTS: usize = 4;
 /// Parts cost money until they are aborted, and no listing of objects shows them. So each upload is noted here.
 const NOTES_FOLDER: &str = ".zarrsmith/uploads";
+
+/// The size of the parts of an object that has at most so many bytes.
+pub fn part_bytes(most_bytes: u64) -> u64 {
+    most_bytes.div_ceil(MOST_PARTS as u64).next_multiple_of(1 << 20).max(PART_BYTES as u64)
+}
 
 static BACKGROUND: Semaphore = Semaphore::const_new(BACKGROUND_PARTS);
 
@@ -40,6 +45,7 @@ pub struct Upload {
     store: RemoteStore,
     key: String,
     buffer: Vec<u8>,
+    part_bytes: usize,
     bytes: u64,
     note: Option<Arc<Note>>,
     /// The entity tag of the object that is being replaced.
@@ -59,8 +65,8 @@ impl Note {
 
     fn abort(&self, store: &RemoteStore) -> Result<()> {
         store.run("abort the upload of", &self.key, async {
-            let (bucket, path) = (store.client.bucket()?, store.path(&self.key)?);
-            Ok(unless_absent(store.client.request(|| bucket.abort_multipart(&path, &self.id)).await)?)
+            let (bucket, path) = (store.client.bucket_each_time()?, store.path(&self.key)?);
+            Ok(unless_absent(store.client.request(|| bucket().abort_multipart(&path, &self.id)).await)?)
         })?;
         store.delete(&self.own_key())
     }
@@ -80,16 +86,26 @@ pub fn abort_noted(store: &RemoteStore) -> Result<()> {
 impl Upload {
     pub fn new(store: RemoteStore, key: &str) -> Self {
         let (buffer, sent, sending) = Default::default();
-        Self { store, key: key.into(), buffer, bytes: 0, note: None, replaced: None, sent, sending }
+        Self {
+            store,
+            key: key.into(),
+            buffer,
+            part_bytes: PART_BYTES,
+            bytes: 0,
+            note: None,
+            replaced: None,
+            sent,
+            sending,
+        }
     }
 
     fn begin(&mut self) -> Result<Arc<Note>> {
         let (store, client) = (&self.store, &self.store.client);
         let (id, replaced) = store.run("write", &self.key, async {
-            let (bucket, path) = (client.bucket()?, store.path(&self.key)?);
+            let (bucket, path) = (client.bucket_each_time()?, store.path(&self.key)?);
             // A writer may have no right to read.
             let replaced = store.head(&path).await.ok().flatten().and_then(|it| it.e_tag);
-            Ok((client.request(|| bucket.create_multipart(&path)).await?, replaced))
+            Ok((client.request(|| bucket().create_multipart(&path)).await?, replaced))
         })?;
         let note = Arc::new(Note { version: 1, key: self.key.clone(), id });
         (self.note, self.replaced) = (Some(note.clone()), replaced);
@@ -102,7 +118,8 @@ impl Upload {
         let number = self.sent.len() + self.sending.len();
         if number == MOST_PARTS {
             let location = self.store.url(&self.key);
-            let problem = format!("is larger than {}", bytesize::ByteSize((MOST_PARTS * PART_BYTES) as u64));
+            let problem =
+                format!("is larger than {}", bytesize::ByteSize((MOST_PARTS * self.part_bytes) as u64));
             return Err(Error::Destination { location, problem, remedy: "Choose smaller --shards.".into() });
         }
         let note = self.note.clone().map_or_else(|| self.begin(), Ok)?;
@@ -112,7 +129,7 @@ impl Upload {
             let attempt = || bucket.put_part(&path, &note.id, number, bytes.clone().into());
             Ok((number, store.client.request(attempt).await?))
         };
-        match BACKGROUND.try_acquire() {
+        match BACKGROUND.try_acquire_many(self.part_bytes.div_ceil(PART_BYTES) as u32) {
             Ok(room) => self.sending.push(self.store.client.runtime.spawn(async move {
                 let _room = room;
                 send.await
@@ -137,22 +154,30 @@ impl Upload {
         else {
             return Ok(());
         };
-        // If only the answer to an attempt was lost, the next one finds the upload gone and the object there.
-        let found = if failure.is_absence() { self.store.head(&path).await? } else { None };
+        // If only the answer to an attempt was lost, the next one finds the upload gone and the object there. On
+        // Azure, what is gone is the blocks that were not yet committed.
+        let is_gone = failure.is_absence() || failure.code() == "InvalidBlockList";
+        let found = if is_gone { self.store.head(&path).await? } else { None };
         let is_ours = found.is_some_and(|it| it.size == self.bytes && it.e_tag != self.replaced);
         if is_ours { Ok(()) } else { Err(failure.into()) }
     }
 }
 
 impl ObjectWriter for Upload {
+    fn limit_to(&mut self, most_bytes: u64) {
+        if self.bytes == 0 {
+            self.part_bytes = part_bytes(most_bytes) as usize;
+        }
+    }
+
     fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
         self.bytes += bytes.len() as u64;
         while !bytes.is_empty() {
-            if self.buffer.len() == PART_BYTES {
+            if self.buffer.len() == self.part_bytes {
                 self.send_part()?;
             }
             // Pages that are never touched cost nothing, whereas growing would copy.
-            let room = PART_BYTES - self.buffer.len();
+            let room = self.part_bytes - self.buffer.len();
             self.buffer.reserve_exact(room);
             let (now, later) = bytes.split_at(room.min(bytes.len()));
             self.buffer.extend_from_slice(now);

@@ -77,6 +77,16 @@ impl ChunkHashes {
         Ok(slot.insert(table.into()).clone())
     }
 
+    /// Whether the manifest records no chunk in the chunk or shard at `object`.
+    pub fn lacks_object(&self, object: &[u64]) -> Result<bool> {
+        let page = self.manifest.page_of(object);
+        let objects = self.manifest.objects_of_page(&page);
+        let first = self.position(&objects, object, 0);
+        let table = self.table(page, &objects)?;
+        let next = table.get(table.partition_point(|it| it.0 < first));
+        Ok(next.is_none_or(|it| it.0 >= first + self.manifest.grid.chunks_per_object()))
+    }
+
     /// How a chunk with these stored `bytes`, or an absent one, departs from the manifest, if it does.
     pub fn fault(&self, chunk: &[u64], bytes: Option<&[u8]>) -> Result<Option<&'static str>> {
         let (manifest, object) = (&self.manifest, self.manifest.grid.object_of(chunk));

@@ -13,7 +13,7 @@ use super::{ATTRIBUTES, CONSOLIDATED, COPIES, NODE_TYPE, fetch, place, same_mean
 use crate::error::Place;
 use crate::layout::{Rectilinear, ZarrFormat};
 use crate::model::{DEEPEST_NESTING, Finding, ancestors, join_path, split_path};
-use crate::store::{OWN_FOLDER, Store};
+use crate::store::{OWN_FOLDER, Store, may_hide_absence};
 use crate::zarr::keys::{ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA};
 use crate::zarr::unfinished::Unfinished;
 use crate::{Error, Result};
@@ -122,10 +122,16 @@ fn require_v3(store: &dyn Store, path: &str, document: &Json) -> Result<Node> {
 impl Tree {
     /// Trusts each node's own documents, and the consolidated copy only where folders cannot be listed.
     pub fn read(store: &dyn Store) -> Result<Self> {
-        let root_v3 = fetch_one(store, ZARR_JSON)?;
-        let (format, nodes) = match &root_v3 {
-            Some(root) => (ZarrFormat::V3, [(String::new(), require_v3(store, "", root)?)].into()),
-            None => (ZarrFormat::V2, fetch_nodes(store, ZarrFormat::V2, vec![String::new()])?),
+        let (root_v3, refusal) = match fetch_one(store, ZARR_JSON) {
+            Err(refusal) if may_hide_absence(&refusal) => (None, Some(refusal)),
+            other => (other?, None),
+        };
+        let (format, nodes) = match (&root_v3, refusal) {
+            (Some(root), _) => (ZarrFormat::V3, [(String::new(), require_v3(store, "", root)?)].into()),
+            (None, None) => (ZarrFormat::V2, fetch_nodes(store, ZarrFormat::V2, vec![String::new()])?),
+            (None, Some(refusal)) => {
+                (ZarrFormat::V2, [(String::new(), Self::unlistable_v2_root(store)?.ok_or(refusal)?)].into())
+            }
         };
         let mut tree = Self { format, nodes, bare: None };
         let place = Place::file(store.location());
@@ -154,6 +160,26 @@ impl Tree {
             }
         }
         Ok(tree)
+    }
+
+    /// The root of a v2 store on a server that refuses what is absent. None if there is none, or if the store can be
+    /// listed, since a refusal then means what it says.
+    fn unlistable_v2_root(store: &dyn Store) -> Result<Option<Node>> {
+        if if_listable(store.folders(""))?.is_some() {
+            return Ok(None);
+        }
+        let optional = |key| if_listable(fetch_one(store, key)).map(Option::flatten);
+        // An array's attributes say what its values mean, so they are never taken for absent on a guess.
+        if let Some(array) = optional(ZARRAY)? {
+            return Ok(Node::v2([Some(&array), None, fetch_one(store, ZATTRS)?.as_ref()]));
+        }
+        let Some(group) = optional(ZGROUP)? else { return Ok(None) };
+        if let Some(attributes) = optional(ZATTRS)? {
+            return Ok(Node::v2([None, Some(&group), Some(&attributes)]));
+        }
+        let empty = Self { format: ZarrFormat::V2, nodes: Nodes::new(), bare: None };
+        let copy = empty.consolidated(store, None)?.and_then(|mut copies| copies.remove(""));
+        Ok(copy.or_else(|| Node::v2([None, Some(&group), None])))
     }
 
     fn descend(&mut self, store: &dyn Store, group: &str, names: Vec<String>) -> Result<()> {

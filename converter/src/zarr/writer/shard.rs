@@ -14,6 +14,12 @@ use crate::{Result, lock};
 /// How often a thread that waits for its turn looks whether the run has stopped.
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
+/// The most that a shard can take whose `slots` hold `bytes` before they are encoded. A codec adds a header and a
+/// small share to a chunk that does not compress, and the index adds its entry.
+pub(super) fn most_shard_bytes(bytes: u64, slots: u64) -> u64 {
+    bytes.saturating_add(bytes / 64).saturating_add(slots.saturating_mul(128))
+}
+
 /// Lays out one shard.
 struct ShardWriter {
     key: String,
@@ -21,11 +27,13 @@ struct ShardWriter {
     object: Option<Box<dyn ObjectWriter>>,
     index: Index,
     length: u64,
+    most_bytes: u64,
 }
 
 impl ShardWriter {
-    fn new(key: String, slots: u64) -> Self {
-        Self { key, object: None, index: Index::empty(slots), length: 0 }
+    fn new(key: String, slots: u64, bytes: u64) -> Self {
+        let most_bytes = most_shard_bytes(bytes, slots);
+        Self { key, object: None, index: Index::empty(slots), length: 0, most_bytes }
     }
 
     /// Appends `bytes`, which hold chunks of these slots and lengths back to back.
@@ -36,7 +44,10 @@ impl ShardWriter {
         bytes: &[u8],
     ) -> Result<()> {
         if !bytes.is_empty() {
-            let object = self.object.take().map_or_else(|| store.create(&self.key), Ok)?;
+            let mut object = self.object.take().map_or_else(|| store.create(&self.key), Ok)?;
+            if self.length == 0 {
+                object.limit_to(self.most_bytes);
+            }
             self.object.insert(object).append(bytes)?;
         }
         for (slot, length) in chunks {
@@ -60,7 +71,7 @@ impl ShardWriter {
 pub fn put_shard(store: &dyn Store, key: &str, chunks: &[Option<impl AsRef<[u8]>>]) -> Result<()> {
     let present = || (0_u64..).zip(chunks).filter_map(|(slot, chunk)| Some((slot, chunk.as_ref()?.as_ref())));
     let bytes = present().map(|(_, chunk)| chunk).collect::<Vec<&[u8]>>().concat();
-    let mut shard = ShardWriter::new(key.to_owned(), chunks.len() as u64);
+    let mut shard = ShardWriter::new(key.to_owned(), chunks.len() as u64, bytes.len() as u64);
     shard.append(store, present().map(|(slot, chunk)| (slot, chunk.len())), &bytes)?;
     shard.finish().map(drop)
 }
@@ -92,8 +103,9 @@ pub(super) struct OpenShard {
 }
 
 impl OpenShard {
-    pub fn new(key: String, slots: Region, chunks: Region) -> Self {
-        let state = Mutex::new((ShardWriter::new(key, slots.volume()), Vec::new()));
+    /// `bytes` is the size of its elements before they are encoded.
+    pub fn new(key: String, slots: Region, chunks: Region, bytes: u64) -> Self {
+        let state = Mutex::new((ShardWriter::new(key, slots.volume(), bytes), Vec::new()));
         Self { slots, chunks, state, appended: Condvar::new() }
     }
 

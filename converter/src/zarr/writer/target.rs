@@ -1,10 +1,11 @@
 //! An array with its place in a store, and the memory that writing it takes.
 
+use super::shard::most_shard_bytes;
 use crate::codec::hash::HashKind;
 use crate::layout::{Layout, ZarrFormat};
 use crate::model::{Array, volume};
 use crate::plan::{Access, BATCH_BYTES, Demand};
-use crate::store::Store;
+use crate::store::{Store, part_bytes};
 
 /// Chunks with longer rows are cut straight out of their block.
 const NARROW_ROW_BYTES: u64 = 64;
@@ -34,8 +35,10 @@ impl<'a> Target<'a> {
     pub fn demand(&self, access: Access) -> Demand<'a> {
         let Self { index, array, layout, .. } = *self;
         let chunk = array.bytes_of(volume(&layout.chunks));
-        let in_store =
-            self.store.buffer_bytes().min(array.bytes_of(volume(layout.object_shape())).saturating_mul(2));
+        let (elements, buffer) = (volume(layout.object_shape()), self.store.buffer_bytes());
+        let object = array.bytes_of(elements);
+        let part = part_bytes(most_shard_bytes(object, elements / volume(&layout.chunks).max(1)));
+        let in_store = if buffer == 0 { 0 } else { buffer.max(part).min(object.saturating_mul(2)) };
         let copies = if array.data_type.is_variable() { 4 } else { 2 };
         let batches = if self.has_narrow_chunks() { 2 * BATCH_BYTES } else { BATCH_BYTES };
         // The index, the hashes as they grow, and their record in the journal.
