@@ -8,6 +8,8 @@ pub use metadata_size::MetadataSize;
 pub use workers::CountedProcess;
 pub(crate) use workers::note_peak;
 
+use std::path::Path;
+
 use rustix::process::{Resource, getrlimit};
 use sysinfo::{MemoryRefreshKind, System};
 #[cfg(not(target_os = "linux"))]
@@ -22,17 +24,20 @@ pub fn cores() -> usize {
 pub fn memory_limit() -> u64 {
     let mut system = System::new();
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
-    // Slurm and systemd put their limits on a parent of the process's own group, where sysinfo does not look.
     let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let limits = [cgroup_limit(Path::new("/sys/fs/cgroup"), &groups), getrlimit(Resource::As).current];
+    limits.into_iter().flatten().fold(system.total_memory(), u64::min)
+}
+
+/// The least limit of the cgroups below `root` that `groups` names. Slurm and systemd put theirs on a parent of the
+/// process's own group, where sysinfo does not look. Past `memory.high`, the kernel slows a process to a crawl.
+fn cgroup_limit(root: &Path, groups: &str) -> Option<u64> {
     let paths = groups.lines().filter_map(|line| line.splitn(3, ':').nth(2));
     let files = paths.flat_map(|path| crate::model::ancestors(path.trim_matches('/'))).flat_map(|path| {
-        [
-            format!("/sys/fs/cgroup/{path}/memory.max"),
-            format!("/sys/fs/cgroup/memory/{path}/memory.limit_in_bytes"),
-        ]
+        let (unified, separate) = (root.join(path), root.join("memory").join(path));
+        [unified.join("memory.max"), unified.join("memory.high"), separate.join("memory.limit_in_bytes")]
     });
-    let limits = files.filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok());
-    limits.chain(getrlimit(Resource::As).current).fold(system.total_memory(), u64::min)
+    files.filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok()).min()
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -142,8 +147,28 @@ pub fn process_space() -> String {
 }
 
 /// The space left on the disk that holds `path`, or would hold it.
-pub fn free_space(path: &std::path::Path) -> u64 {
+pub fn free_space(path: &Path) -> u64 {
     let path = std::path::absolute(path).unwrap_or_default();
     let disk = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
     disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_limit_of_any_cgroup_above_holds() {
+        let root = tempfile::tempdir().unwrap();
+        let set = |file: &str, value: &str| std::fs::write(root.path().join(file), value).unwrap();
+        let limit = || cgroup_limit(root.path(), "0::/job/step\n");
+        std::fs::create_dir_all(root.path().join("job/step")).unwrap();
+        set("job/step/memory.max", "max\n");
+        set("job/step/memory.high", "max\n");
+        assert_eq!(limit(), None);
+        set("job/memory.max", "2000\n");
+        assert_eq!(limit(), Some(2000));
+        set("job/memory.high", "1000\n");
+        assert_eq!(limit(), Some(1000));
+    }
 }

@@ -1,10 +1,13 @@
-//! A script that submits a plan to Slurm: a job array for each stage, each waiting for the one before.
+//! A script that submits a plan to Slurm: job arrays for each stage, which wait for those of the stage before.
 
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::ops::cluster::PlanReport;
+
+/// Slurm's default `MaxArraySize` allows no index past 1000, so a stage with more parts takes several arrays.
+const MOST_ARRAY_TASKS: u64 = 1000;
 
 const HEAD: &str = "\
 #!/bin/sh
@@ -15,10 +18,11 @@ set -eu
 
 /// The paths reach the jobs in their environment, so that only this script's shell ever parses them.
 const SUBMIT: &str = r#"export ZARRSMITH_PROGRAM ZARRSMITH_PLAN
-job=
+before= jobs=
 submit() {
-    job=$(sbatch --parsable --export=ALL --kill-on-invalid-dep=yes ${job:+"--dependency=afterok:$job"} "$@")
+    job=$(sbatch --parsable --export=ALL --kill-on-invalid-dep=yes ${before:+"--dependency=afterok$before"} "$@")
     job=${job%%;*}
+    jobs=$jobs:$job
 }
 "#;
 
@@ -46,9 +50,13 @@ pub fn script(program: &Path, plan: &Path, report: &PlanReport) -> io::Result<Ve
     script.extend(SUBMIT.bytes());
     for (stage, described) in report.stages.iter().enumerate() {
         let parts = report.parts.min(described.tasks);
-        let command =
-            format!("run \"$ZARRSMITH_PLAN\" --stage {stage} --part \"$SLURM_ARRAY_TASK_ID/{parts}\"");
-        script.extend(submit(&stage.to_string(), &format!(" --array=0-{}", parts - 1), &command).bytes());
+        for first in (0..parts).step_by(MOST_ARRAY_TASKS as usize) {
+            let part = format!("$(({first} + SLURM_ARRAY_TASK_ID))/{parts}");
+            let command = format!("run \"$ZARRSMITH_PLAN\" --stage {stage} --part \"{part}\"");
+            let array = format!(" --array=0-{}", (parts - first).min(MOST_ARRAY_TASKS) - 1);
+            script.extend(submit(&stage.to_string(), &array, &command).bytes());
+        }
+        script.extend(b"before=${jobs:-$before} jobs=\n");
     }
     script.extend(submit("finish", "", "finish \"$ZARRSMITH_PLAN\"").bytes());
     script.extend(b"echo \"The store is complete when job $job ends.\"\n");
