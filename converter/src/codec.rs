@@ -4,6 +4,7 @@
 //! HDF5's. Every decoder is given a limit for its output, so that a damaged chunk cannot exhaust memory.
 
 mod blosc;
+mod blosc2;
 mod bzip2;
 pub(crate) mod checksum;
 pub(crate) mod decode;
@@ -12,7 +13,9 @@ pub(crate) mod encode;
 pub mod filters;
 pub(crate) mod hash;
 mod lz4;
+pub(crate) mod lzma;
 pub(crate) mod numeric_filter;
+pub(crate) mod scale_offset;
 mod shuffle;
 pub(crate) mod strings;
 mod zstd;

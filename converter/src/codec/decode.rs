@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use super::checksum::{Checksum, check_fletcher32};
 use super::deflate::{self, Wrapping};
+use super::lzma::{self, Container};
 use super::numeric_filter::NumericFilter;
+use super::scale_offset::ScaleOffset;
 use super::{CUT_OFF, Decoded, blosc, bzip2, declared, lz4, shuffle, zstd};
 use crate::model::block::{Scratch, sized};
 
@@ -17,6 +19,7 @@ pub enum BytesCodec {
     Zlib,
     Bzip2,
     Lz4,
+    Lzma(Container),
     Shuffle(usize),
     Fletcher32,
     Checksum {
@@ -24,6 +27,7 @@ pub enum BytesCodec {
         at_start: bool,
     },
     Numeric(NumericFilter),
+    ScaleOffset(ScaleOffset),
     /// Rounds when it encodes, and leaves nothing to undo.
     BitRound,
 }
@@ -40,7 +44,8 @@ impl BytesCodec {
     /// The most bytes that this step makes of `bytes` when it encodes.
     pub fn encoded_bound(self, bytes: usize) -> usize {
         match self {
-            Self::Shuffle(_) | Self::BitRound => bytes,
+            Self::Shuffle(_) | Self::BitRound | Self::ScaleOffset(_) => bytes,
+            Self::Lzma(_) => bytes.saturating_add(bytes / 16 + 1024),
             Self::Checksum { .. } | Self::Fletcher32 => bytes.saturating_add(4),
             Self::Numeric(filter) => (bytes / filter.decoded.size()).saturating_mul(filter.encoded.size()),
             _ => bytes.saturating_add(bytes / 64 + 1024),
@@ -53,6 +58,8 @@ impl BytesCodec {
             // Two blocks, which writers leave at 2 MiB or less.
             Self::Blosc => 2 * bytes.min(2 << 20) + (256 << 10),
             Self::Bzip2 => 4 << 20,
+            // Its dictionary doubles as the output grows.
+            Self::Lzma(_) => bytes.saturating_mul(2).saturating_add(256 << 10),
             Self::Zstd | Self::Gzip | Self::Zlib => 256 << 10,
             _ => 0,
         }
@@ -82,6 +89,8 @@ impl BytesCodec {
                 let out = declared(out, u32::from_le_bytes(*length).into(), limit)?;
                 lz4::decompress_exact(block, out).map(|()| out.len())?
             }
+            Self::Lzma(container) => lzma::decompress(container, input, out, limit)?,
+            Self::ScaleOffset(codec) => codec.decode(input, out, limit)?,
             Self::Shuffle(size) => shuffle::unshuffle(input, size, out),
             Self::Numeric(filter) if !filter.is_identity() => filter.decode(input, out, limit)?,
             Self::Numeric(_) | Self::BitRound => return Ok(Output::Kept(0..input.len())),

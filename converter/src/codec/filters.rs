@@ -4,7 +4,9 @@
 
 mod as_codec;
 mod bitshuffle;
+mod blosc2;
 mod szip;
+mod zfp;
 
 pub use as_codec::as_codec;
 use serde::{Deserialize, Serialize};
@@ -36,8 +38,15 @@ pub const BLOSC: u32 = 32001;
 pub const LZ4: u32 = 32004;
 /// HDF5's number for bit planes.
 pub const BITSHUFFLE: u32 = 32008;
+/// HDF5's number for ZFP.
+pub const ZFP: u32 = 32013;
 /// HDF5's number for Zstandard.
 pub const ZSTD: u32 = 32015;
+/// HDF5's number for Blosc2.
+pub const BLOSC2: u32 = 32026;
+
+/// A plugin does not say what memory it needs. The lossy ones work in wider numbers than the chunk's.
+const PLUGIN_COPIES: u64 = 12;
 
 /// One step of a dataset's filter chain.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,12 +71,14 @@ impl Filter {
             BLOSC => "blosc",
             LZ4 => "lz4",
             BITSHUFFLE => "bitshuffle",
+            ZFP => "zfp",
             ZSTD => "zstd",
+            BLOSC2 => "blosc2",
             _ => return None,
         })
     }
 
-    /// Whether we or libhdf5 can decode it.
+    /// Whether we or libhdf5 can decode it without a plugin.
     pub fn is_known(&self) -> bool {
         self.known_name().is_some()
     }
@@ -75,6 +86,16 @@ impl Filter {
     /// Whether [`Self::decode`] handles it.
     pub fn is_ours(&self) -> bool {
         self.is_known() && !matches!(self.id, NBIT | SCALE_OFFSET)
+    }
+
+    /// How many copies of a chunk its decoder makes for itself.
+    pub fn own_copies(&self) -> u64 {
+        match self.id {
+            SZIP | LZF | BZIP2 => 1,
+            BLOSC2 | ZFP => 2,
+            _ if self.is_known() => 0,
+            _ => PLUGIN_COPIES,
+        }
     }
 
     /// The name that `inspect` and messages show.
@@ -98,6 +119,8 @@ impl Filter {
             SZIP => szip::decode(&self.values, input, out, limit),
             BITSHUFFLE => bitshuffle::decode(&self.values, input, out, limit),
             BLOSC => blosc::decompress(input, out, limit),
+            BLOSC2 => blosc2::decode(&self.values, input, out, limit),
+            ZFP => zfp::decode(&self.values, input, out, limit),
             BZIP2 => bzip2::decompress(input, out, limit),
             LZ4 => lz4_blocks(input, out, limit),
             LZF => {

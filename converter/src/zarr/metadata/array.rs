@@ -82,10 +82,6 @@ pub(super) fn fields(array: &Array, layout: &Layout, format: ZarrFormat) -> Valu
     }
 }
 
-fn parse_steps(codecs: &[Value]) -> Result<Vec<BytesCodec>, String> {
-    codecs.iter().map(|codec| codecs::parse(codec).ok_or_else(|| unreadable("codec", codec))).collect()
-}
-
 impl ArrayMetadata {
     /// The error is the reason why we cannot read the array.
     pub fn parse(document: &Value, format: ZarrFormat) -> Result<Self, String> {
@@ -121,7 +117,8 @@ impl ArrayMetadata {
         let is_implied =
             |it: &&mut Value| it["id"] == "shuffle" && (it["elementsize"] == 0 || it["elementsize"] == "0");
         codecs.iter_mut().filter(is_implied).for_each(|it| it["elementsize"] = element.size().into());
-        let (steps, chunks) = (parse_steps(&codecs)?, tile(&document["chunks"], &shape)?);
+        let steps = codecs::parse_all(&codecs, &element.data_type, !element.swaps.is_empty())?;
+        let chunks = tile(&document["chunks"], &shape)?;
         Ok(Self {
             element,
             objects: Grid::regular(&chunks),
@@ -161,7 +158,7 @@ impl ArrayMetadata {
         let big_endian = json::named(serializer).1["endian"] == "big";
         let element = Element::parse_v3(&document["data_type"], big_endian);
         let element = element.ok_or_else(|| unreadable("data type", &document["data_type"]))?;
-        let steps = parse_steps(&codecs)?;
+        let steps = codecs::parse_all(&codecs, &element.data_type, big_endian)?;
         // zarr-python hands these filters an array, not bytes, so what they see of another order is not defined.
         let is_rearranged = big_endian || !order.is_sorted();
         let is_ambiguous = is_rearranged && steps.iter().any(|step| matches!(step, BytesCodec::Numeric(_)));

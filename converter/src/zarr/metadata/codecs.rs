@@ -4,10 +4,12 @@ use serde_json::{Value, json};
 
 use super::element::parse_type_string;
 use super::json::{self, extension};
-use super::unreadable;
+use super::{fill, unreadable};
 use crate::codec::checksum::Checksum;
 use crate::codec::decode::BytesCodec;
+use crate::codec::lzma::Container;
 use crate::codec::numeric_filter::{NumericFilter, Operation};
+use crate::codec::scale_offset::ScaleOffset;
 use crate::layout::{Codec, Layout, Packer, Shuffle};
 use crate::model::{DataType, Scalar};
 
@@ -53,6 +55,7 @@ pub fn parse(codec: &Value) -> Option<BytesCodec> {
         "zlib" => BytesCodec::Zlib,
         "bz2" => BytesCodec::Bzip2,
         "lz4" => BytesCodec::Lz4,
+        "lzma" => BytesCodec::Lzma(lzma_container(configuration)?),
         "shuffle" => BytesCodec::Shuffle(configuration["elementsize"].as_u64()?.max(1) as usize),
         "crc32c" => checksum(Checksum::Crc32c, "end"),
         "crc32" => checksum(Checksum::Crc32, "start"),
@@ -61,6 +64,55 @@ pub fn parse(codec: &Value) -> Option<BytesCodec> {
         "bitround" => BytesCodec::BitRound,
         name => BytesCodec::Numeric(numeric_filter(name, configuration)?),
     })
+}
+
+/// The codecs of an array whose elements are `data_type`. The error is the reason why we cannot read it.
+pub fn parse_all(
+    codecs: &[Value],
+    data_type: &DataType,
+    big_endian: bool,
+) -> Result<Vec<BytesCodec>, String> {
+    let mut scalar = if let DataType::Number(scalar) = data_type { Some(*scalar) } else { None };
+    let parse_next = |codec: &Value| {
+        let step = match json::named(codec) {
+            ("scale_offset", configuration) => {
+                scalar.and_then(|it| scale_offset(configuration, it, big_endian))
+            }
+            _ => parse(codec),
+        };
+        scalar = match step {
+            Some(BytesCodec::Numeric(filter)) => Some(filter.encoded),
+            Some(BytesCodec::ScaleOffset(_) | BytesCodec::BitRound) => scalar,
+            _ => None,
+        };
+        step.ok_or_else(|| unreadable("codec", codec))
+    };
+    codecs.iter().map(parse_next).collect()
+}
+
+fn scale_offset(configuration: &Value, scalar: Scalar, big_endian: bool) -> Option<BytesCodec> {
+    let term = |name: &str, usual: u8| {
+        fill::from_field(&DataType::Number(scalar), configuration.get(name).unwrap_or(&json!(usual)))
+    };
+    ScaleOffset::new(scalar, big_endian, &term("scale", 1)?, &term("offset", 0)?).map(BytesCodec::ScaleOffset)
+}
+
+/// The numbers are those of Python's `lzma` module.
+fn lzma_container(configuration: &Value) -> Option<Container> {
+    const RAW: u64 = 3;
+    const DELTA: u64 = 3;
+    const LZMA2: u64 = 0x21;
+    if configuration["format"] != RAW {
+        return Some(Container::Described);
+    }
+    let delta = match configuration["filters"].as_array()?.as_slice() {
+        [only] if only["id"] == LZMA2 => None,
+        [first, last] if first["id"] == DELTA && last["id"] == LZMA2 => {
+            Some(first["dist"].as_u64().unwrap_or(1).clamp(1, 256) as usize)
+        }
+        _ => return None,
+    };
+    Some(Container::Raw { delta })
 }
 
 fn numeric_filter(name: &str, configuration: &Value) -> Option<NumericFilter> {

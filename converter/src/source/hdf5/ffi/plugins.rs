@@ -1,4 +1,7 @@
-//! Gives the library our decoders, so that no plugin folder is needed, or ever searched.
+//! Gives the library our decoders. It loads any other filter from the folders in `HDF5_PLUGIN_PATH`, and from no others.
+
+#[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64", target_endian = "little"))]
+mod symbols;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_uint, c_void};
@@ -6,12 +9,12 @@ use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 
 use hdf5_sys::h5::{H5allocate_memory, H5free_memory};
-use hdf5_sys::h5z::{H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t};
+use hdf5_sys::h5z::{H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t, H5Zfilter_avail};
 use libdeflater::{DecompressionError, Decompressor};
 
 use super::Hdf5Result;
 use crate::codec::filters::{
-    BITSHUFFLE, BLOSC, BZIP2, DEFLATE, Filter, LZ4, LZF, SHUFFLE, SZIP, ZSTD, largest_step,
+    BITSHUFFLE, BLOSC, BLOSC2, BZIP2, DEFLATE, Filter, LZ4, LZF, SHUFFLE, SZIP, ZFP, ZSTD, largest_step,
 };
 use crate::source::watchdog;
 
@@ -20,6 +23,8 @@ const LARGEST_METADATA_BYTES: usize = 64 << 20;
 const FIRST_METADATA_BYTES: usize = 64 << 10;
 /// `H5Z_CLASS_T_VERS_3`
 const CLASS_VERSION: i32 = 3;
+/// `H5PL_FILTER_PLUGIN`. Other kinds of plugin stay off, since HDF5 tries them on any file that it cannot open.
+const FILTER_PLUGINS: c_uint = 1;
 
 thread_local! {
     /// HDF5 does not tell a filter how large a chunk is, and its own deflate inflates without end.
@@ -50,9 +55,28 @@ pub fn within<T>(chunk_bytes: u64, read: impl FnOnce() -> T) -> T {
     result
 }
 
+/// Without the variable, HDF5 would search the folder that it was built with.
+fn has_plugin_path() -> bool {
+    std::env::var_os("HDF5_PLUGIN_PATH").is_some_and(|it| !it.is_empty())
+}
+
+/// Loads the plugin for `filter` if it needs one. The error is the reason why its dataset cannot be read.
+pub fn require_filter(filter: &Filter) -> Result<(), String> {
+    if filter.is_known() || call!(H5Zfilter_avail(filter.id as i32)).is_ok_and(|found| found > 0) {
+        return Ok(());
+    }
+    let problem =
+        if has_plugin_path() { "and HDF5_PLUGIN_PATH has no plugin for it" } else { "which is not built in" };
+    Err(format!(
+        "it needs the HDF5 filter {}, {problem}; set HDF5_PLUGIN_PATH to a folder with its plugin, such as \
+        hdf5plugin.PLUGIN_PATH after `pip install hdf5plugin`",
+        filter.label()
+    ))
+}
+
 pub fn register() -> Hdf5Result<()> {
     static DONE: OnceLock<Hdf5Result<()>> = OnceLock::new();
-    let filters: [(u32, &CStr, H5Z_func_t); 9] = [
+    let filters: [(u32, &CStr, H5Z_func_t); 11] = [
         (DEFLATE, c"deflate", Some(decode::<DEFLATE>)),
         (SHUFFLE, c"shuffle", Some(decode::<SHUFFLE>)),
         (SZIP, c"szip", Some(decode::<SZIP>)),
@@ -62,6 +86,8 @@ pub fn register() -> Hdf5Result<()> {
         (LZ4, c"lz4", Some(decode::<LZ4>)),
         (BITSHUFFLE, c"bitshuffle", Some(decode::<BITSHUFFLE>)),
         (ZSTD, c"zstd", Some(decode::<ZSTD>)),
+        (BLOSC2, c"blosc2", Some(decode::<BLOSC2>)),
+        (ZFP, c"zfp", Some(decode::<ZFP>)),
     ];
     let register_all = || {
         for (id, name, filter) in filters {
@@ -77,7 +103,18 @@ pub fn register() -> Hdf5Result<()> {
             };
             call!(H5Z_register(&FilterClass { class, feature_flags: 0 }))?;
         }
-        call!(H5PLset_loading_state(0)).map(drop)
+        if !has_plugin_path() {
+            return call!(H5PLset_loading_state(0)).map(drop);
+        }
+        // Where this fails, the plugins that bring their own HDF5, or need none, still work.
+        #[cfg(all(
+            target_os = "linux",
+            target_env = "gnu",
+            target_pointer_width = "64",
+            target_endian = "little"
+        ))]
+        let _ = symbols::publish();
+        call!(H5PLset_loading_state(FILTER_PLUGINS)).map(drop)
     };
     DONE.get_or_init(register_all).clone()
 }
