@@ -84,6 +84,7 @@ pub use ops::manifest::AdoptReport;
 pub use ops::sync::SyncReport;
 pub use ops::verify::{Difference, VerifyReport};
 pub use request::{FinishReport, Planned, Report, RunReport, StoreDiff, Verification};
+pub use store::{Traffic, TrafficMeter};
 pub use transform::coordinate::Extent;
 pub use transform::precision::Loss;
 pub use transform::pyramid::Pyramid;

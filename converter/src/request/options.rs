@@ -70,6 +70,17 @@ pub struct BucketOptions {
     pub source_anonymous: bool,
     /// Without other credentials, use the role of the cloud machine that this runs on.
     pub machine_identity: bool,
+    /// The AWS profile.
+    #[serde(deserialize_with = "text::one")]
+    pub profile: Option<String>,
+    /// [`Self::profile`] for the sources alone.
+    #[serde(deserialize_with = "text::one")]
+    pub source_profile: Option<String>,
+    /// Each is `HOST=VARIABLE`: a web server, and the environment variable that holds its token.
+    #[serde(deserialize_with = "text::list")]
+    pub bearer: Vec<String>,
+    /// Read a source's chunks that are refused with 403 as absent.
+    pub forbidden_is_absent: bool,
     /// Requests under way at once, to each bucket.
     #[serde(deserialize_with = "text::one")]
     pub max_requests: Option<usize>,
@@ -82,21 +93,26 @@ impl BucketOptions {
     /// How to reach the destination.
     pub fn for_destination(&self, context: &Context<'_>) -> Result<RemoteOptions> {
         require_within("--max-requests", self.max_requests, 1..=RemoteOptions::MOST_REQUESTS)?;
-        Ok(RemoteOptions {
+        RemoteOptions {
             endpoint: self.endpoint.clone(),
+            profile: self.profile.clone(),
+            bearers: self.bearer.clone(),
             anonymous: self.anonymous,
             machine_identity: self.machine_identity,
             most_requests: self.max_requests.unwrap_or(RemoteOptions::MOST_REQUESTS),
             retries: self.retries.unwrap_or(RemoteOptions::RETRIES),
             variables: context.variables.clone(),
             ..RemoteOptions::default()
-        })
+        }
+        .checked()
     }
 
     pub(super) fn for_sources(&self, context: &Context<'_>) -> Result<RemoteOptions> {
         Ok(RemoteOptions {
             endpoint: self.source_endpoint.clone().or(self.endpoint.clone()),
             anonymous: self.source_anonymous || self.anonymous,
+            profile: self.source_profile.clone().or(self.profile.clone()),
+            forbidden_is_absent: self.forbidden_is_absent,
             ..self.for_destination(context)?
         })
     }
