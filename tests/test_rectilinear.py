@@ -138,9 +138,7 @@ def test_stores_of_zarr_python_are_sources(zarrsmith, tmp_path, store):
     group = zarr.open_group(tmp_path / "theirs.zarr")
 
     def add(name, values, **options):
-        group.create_array(name, shape=values.shape, dtype=values.dtype, dimension_names=["y", "x"], **options)[:] = (
-            values
-        )
+        group.create_array(name, data=values, dimension_names=["y", "x"], **options)
 
     add("plain", values, chunks=[[2, 6, 1], [4, 1, 1, 4]])
     add("turned", values, chunks=[[2, 6, 1], [7, 3]], filters=[zarr.codecs.TransposeCodec(order=(1, 0))])

@@ -1,7 +1,9 @@
 //! Turns [`Results`] into CSV files, plots and one self-contained page.
 
 mod analysis;
+mod answer;
 mod figures;
+mod idea;
 mod page;
 mod plot;
 mod published;

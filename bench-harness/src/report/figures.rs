@@ -2,15 +2,17 @@
 
 use zarrsmith_converter::shape_label;
 
-use super::analysis::{Condition, TradeOff, distinct};
-use super::plot::{Caption, Drawing, Kind, Panel, Point, Scatter, Value, by_layout, small_multiples};
-use super::published::Comparison;
+use super::analysis::{Compromise, Condition, distinct, interval, opposed};
+use super::idea;
+use super::plot::{Caption, Drawing, Kind, Panel, Point, Scatter, Value, by_layout, cuts, small_multiples};
+use super::published::{Comparison, Correlation};
 use super::units::Unit;
-use crate::results::{Dataset, Footprint, Read, Trial, Write};
+use crate::results::{Dataset, Footprint, Read, Trial, Workload, Write};
 
 /// The part of the page that shows a plot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
+    Idea,
     Speed,
     Cause,
     Store,
@@ -29,7 +31,11 @@ pub struct Figure {
 /// Every plot for which `dataset` has figures.
 pub fn all(dataset: &Dataset, comparison: Option<&Comparison<'_>>) -> Vec<Figure> {
     let mut gallery = Gallery { dataset, figures: Vec::new() };
-    for condition in Condition::all(dataset) {
+    let conditions = Condition::all(dataset);
+    if let Some(&first) = conditions.first() {
+        gallery.idea(first);
+    }
+    for condition in conditions {
         gallery.trade_off(condition);
         gallery.latency(condition);
     }
@@ -49,7 +55,12 @@ struct Gallery<'a> {
 }
 
 fn exactly(figure: Option<f64>) -> Option<Value> {
-    figure.map(|figure| Value { figure, upper: None })
+    figure.map(|figure| Value { figure, interval: None })
+}
+
+/// Whether another point is as low on both axes, and lower on one.
+fn is_beaten<T>(at: [f64; 2], points: &[(T, [f64; 2])]) -> bool {
+    points.iter().any(|(_, other)| *other != at && other[0] <= at[0] && other[1] <= at[1])
 }
 
 impl<'a> Gallery<'a> {
@@ -71,29 +82,42 @@ impl<'a> Gallery<'a> {
         self.figures.extend(drawing.map(|drawing| Figure { name: name.into(), topic, drawing }));
     }
 
+    fn idea(&mut self, condition: Condition<'a>) {
+        let slices = idea::slices(self.dataset, condition);
+        if !slices.is_empty() {
+            let note = format!("A slice along two of its axes. The times are those of {condition}.");
+            let drawing =
+                cuts::draw(&self.caption("A query pays for every chunk that it touches", &note), &slices);
+            self.figures.push(Figure { name: "chunks-touched".into(), topic: Topic::Idea, drawing });
+        }
+    }
+
     fn trade_off(&mut self, condition: Condition<'a>) {
-        let Some(trade_off) = TradeOff::new(self.dataset, condition) else { return };
-        let point = |(index, &(trial, at)): (usize, &(&'a Trial, [f64; 2]))| {
+        let Some(workloads @ [first, second]) = opposed(self.dataset, condition) else { return };
+        let times =
+            |trial| Some((trial, [condition.latency(trial, first)?, condition.latency(trial, second)?]));
+        let times: Vec<_> = self.dataset.trials.iter().filter_map(times).collect();
+        if times.len() < 2 {
+            return;
+        }
+        let compromise = Compromise::new(self.dataset, condition);
+        let point = |&(trial, at): &(&'a Trial, [f64; 2])| {
             let kind = match trial.layout.zarr_format {
-                _ if index == trade_off.compromise => Kind::Compromise,
-                _ if trade_off.is_unbeaten(at) => Kind::Unbeaten,
+                _ if compromise.as_ref().is_some_and(|it| std::ptr::eq(it.trial, trial)) => Kind::Compromise,
+                _ if !is_beaten(at, &times) => Kind::Unbeaten,
                 None => Kind::Source,
                 Some(_) => Kind::Other,
             };
-            Point { label: &trial.layout.label, at, kind }
+            let intervals = workloads.map(|it| condition.read(trial, it).map(|read| interval(&read.timing)));
+            Point { label: &trial.layout.label, at, intervals, kind }
         };
-        let [first, second] = trade_off.workloads;
         let caption = self.caption(
-            &format!("{first} against {second} on {condition}"),
-            "Lower left is better. The best compromise lags least behind the fastest at either.",
+            &format!("{first} against {second}: {condition}"),
+            "Lower left is better. The best compromise lags least behind the fastest. Crosses are 95% intervals.",
         );
-        let axes = trade_off.workloads.map(|workload| format!("{workload}, median time"));
-        let drawing = Scatter {
-            axes,
-            units: [Unit::Milliseconds; 2],
-            points: trade_off.points.iter().enumerate().map(point).collect(),
-        }
-        .draw(&caption);
+        let axes = workloads.map(|workload| format!("{workload}, median time"));
+        let points = times.iter().map(point).collect();
+        let drawing = Scatter { axes, units: [Unit::Milliseconds; 2], points }.draw(&caption);
         self.figures.push(Figure {
             name: format!("trade-off-{}", condition.stem()),
             topic: Topic::Speed,
@@ -107,30 +131,33 @@ impl<'a> Gallery<'a> {
                 let timing = &condition.read(trial, workload)?.timing;
                 Some(Value {
                     figure: timing.latency_ms,
-                    upper: (timing.samples > 1).then_some(timing.p95_ms),
+                    interval: timing.ci_low_ms.map(|_| interval(timing)),
                 })
             })
         };
         let panels = condition.workloads(self.dataset).into_iter().map(panel).collect();
-        let caption = self.caption(&format!("Latency on {condition}"), "Median time of one query.");
+        let caption = self.caption(&format!("Latency: {condition}"), "Median time of one query.");
         self.add_rows(&format!("latency-{}", condition.stem()), Topic::Speed, &caption, panels);
     }
 
-    /// Plots of the counts that explain the times. They are the same on every storage, so any read gives them.
+    /// Plots of what explains the times, each under the first condition that has the figure.
     fn causes(&mut self) {
-        let reads = self.dataset.trials.iter().flat_map(|trial| &trial.reads);
-        let workloads = distinct(reads.map(|read| read.workload.as_str()));
+        let dataset = self.dataset;
+        let reads = || {
+            dataset.trials.iter().flat_map(|trial| &trial.reads).filter(|it| it.workload != Workload::OPEN)
+        };
         let mut add = |name, title, note, unit, figure: fn(&Read) -> Option<f64>| {
-            let panel = |workload: &&str| {
-                let first =
-                    |it: &Trial| it.reads.iter().filter(|read| read.workload == *workload).find_map(figure);
-                self.panel(workload, unit, |trial| exactly(first(trial)))
+            let having = reads().filter(|read| figure(read).is_some()).map(Condition::of);
+            let Some(condition) = having.min_by_key(|it| it.client) else { return };
+            let panel = |workload| {
+                self.panel(workload, unit, |trial| exactly(condition.read(trial, workload).and_then(figure)))
             };
+            let panels = condition.queries(dataset).into_iter().map(panel).collect();
             self.add_rows(
                 name,
                 Topic::Cause,
-                &self.caption(title, note),
-                workloads.iter().map(panel).collect(),
+                &self.caption(title, &format!("{note} Of {condition}.")),
+                panels,
             );
         };
         let note = "Bytes decoded over bytes wanted; 1× wastes nothing.";
@@ -169,9 +196,8 @@ impl<'a> Gallery<'a> {
             return;
         }
         let point = |&(label, at): &(&'a str, [f64; 2])| {
-            let is_beaten =
-                rounded.iter().any(|(_, other)| *other != at && other[0] <= at[0] && other[1] <= at[1]);
-            Point { label, at, kind: if is_beaten { Kind::Other } else { Kind::Unbeaten } }
+            let kind = if is_beaten(at, &rounded) { Kind::Other } else { Kind::Unbeaten };
+            Point { label, at, intervals: [None; 2], kind }
         };
         let lossless = exact.iter().map(|(_, at)| at[1]).reduce(f64::min);
         let note = lossless.map(|it| format!("Without any error, it takes {}.", Unit::Bytes.show(it)));
@@ -217,13 +243,12 @@ impl<'a> Gallery<'a> {
     }
 
     fn published(&mut self, comparison: &Comparison<'_>) {
-        let note = "A dot is a layout: their time runs across and ours up, both on log scales.";
+        let note = "A dot is a layout: their time runs across and ours up, both on log scales. ρ is the rank correlation.";
         for condition in distinct(comparison.tasks.iter().map(|task| task.condition)) {
             let tasks = comparison.tasks.iter().filter(|task| task.condition == condition);
-            let remark =
-                |it: Option<f64>| it.map(|it| format!("rank correlation {it:.2}")).unwrap_or_default();
+            let remark = |it: Option<Correlation>| it.map(|it| format!("ρ = {it}")).unwrap_or_default();
             let panels: Vec<_> = tasks.map(|it| (it.name, remark(it.correlation()), &it.pairs[..])).collect();
-            let caption = self.caption(&format!("Ours on {condition} against Nguyen et al. (2023)"), note);
+            let caption = self.caption(&format!("Nguyen et al. (2023) against {condition}"), note);
             let (name, drawing) =
                 (format!("published-{}", condition.stem()), small_multiples(&caption, &panels));
             self.figures.push(Figure { name, topic: Topic::Published, drawing });

@@ -3,7 +3,8 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use zarrsmith_converter::shape_label;
 
-use super::analysis::{Condition, distinct, extremes, findings};
+use super::analysis::{Condition, distinct, extremes, interval};
+use super::answer;
 use super::figures::Topic;
 use super::published::Comparison;
 use super::units::{Unit, duration, significant};
@@ -60,21 +61,23 @@ impl Section<'_> {
         });
         let (noisy, all) = (timings.clone().filter(|timing| timing.noisy).count(), timings.count());
         html! {
-            p {
+            (answer::render(dataset))
+            p.note {
                 (dataset.variable) " holds " (shape_label(&dataset.shape)) " (" (dataset.dimensions.join(", ")) ") values of "
                 (dataset.data_type) ", " (bytes(dataset.raw_bytes)) " before compression. A layout is written as its "
-                "chunk shape in that order of axes, then its shard shape after a slash."
+                "chunk shape in that order of axes, then its shard shape after a slash. Two layouts are tied where the 95% "
+                "confidence intervals of their median times overlap."
             }
-            div.finding { @for paragraph in findings(dataset) { p { (paragraph) } } }
             @if noisy > 0 {
-                p.note { (noisy) " of " (all) " timings varied too much to trust their median. The tables mark them as noisy." }
+                p.note { (noisy) " of " (all) " timings did not reach the wanted interval in their time. The tables mark them as noisy." }
             }
             details {
                 summary { "What each workload does" }
                 dl { @for workload in &dataset.workloads { dt { (workload.name) } dd { (workload.description) } } }
             }
+            (self.topic(Topic::Idea, "Why the layout matters", Markup::default))
             (self.topic(Topic::Speed, "How long queries take", || reads(dataset)))
-            (self.topic(Topic::Cause, "Why, and in how much memory", Markup::default))
+            (self.topic(Topic::Cause, "Waste, requests and memory", Markup::default))
             (self.topic(Topic::Store, "What a layout takes to store and to make", || layouts(dataset)))
             (self.topic(Topic::Writes, "What edits cost", || writes(dataset)))
             @if let Some(comparison) = &self.comparison {
@@ -98,6 +101,9 @@ impl Section<'_> {
 
 fn method(results: &Results) -> Markup {
     let hardware = &results.hardware;
+    let reads = results.datasets.iter().flat_map(|it| &it.trials).flat_map(|it| &it.reads);
+    let clients =
+        distinct(reads.filter(|it| !it.client_version.is_empty()).map(|it| (it.client, &it.client_version)));
     html! {
         pre { (results.command) }
         dl {
@@ -105,6 +111,7 @@ fn method(results: &Results) -> Markup {
             dt { "Memory" } dd { (bytes(hardware.memory_bytes)) }
             dt { "System" } dd { (hardware.os) }
             dt { "Disk" } dd { (hardware.disk) }
+            @for (client, version) in clients { dt { "Client “" (client) "”" } dd { (version) } }
             @for storage in &results.storages { dt { "Storage “" (storage.name) "”" } dd { (storage.description) } }
         }
         @for note in &results.notes { p { (note) } }
@@ -131,6 +138,7 @@ fn reads(dataset: &Dataset) -> Markup {
         "layout",
         "workload",
         "median",
+        "95% interval",
         "95th percentile",
         "chunks touched",
         "requests",
@@ -145,6 +153,9 @@ fn reads(dataset: &Dataset) -> Markup {
             trial.layout.label.clone(),
             read.workload.clone(),
             median(&read.timing),
+            optional(read.timing.ci_low_ms, |_| {
+                interval(&read.timing).map(|it| Unit::Milliseconds.show(it)).join(" to ")
+            }),
             Unit::Milliseconds.show(read.timing.p95_ms),
             Unit::Count.show(read.chunks_touched),
             optional(read.requests, |it| Unit::Count.show(it)),
@@ -159,7 +170,7 @@ fn reads(dataset: &Dataset) -> Markup {
             @let rows = condition.workloads(dataset).into_iter().flat_map(|workload| {
                 dataset.trials.iter().filter_map(move |trial| row(condition, trial, workload))
             });
-            (table(&format!("Table of reads on {condition}"), &header, rows))
+            (table(&format!("Table of reads: {condition}"), &header, rows))
         }
     }
 }
@@ -220,7 +231,7 @@ fn published(comparison: &Comparison<'_>) -> Markup {
             let task = tasks.iter().find(|task| task.name == name && task.condition == *condition);
             optional(
                 task.and_then(|it| Some((it.correlation()?, it.pairs.len()))),
-                |(correlation, layouts)| format!("{correlation:.3} ({layouts} layouts)"),
+                |(correlation, layouts)| format!("{correlation}, {layouts} layouts"),
             )
         });
         [name.to_owned()].into_iter().chain(cells).collect()
@@ -235,7 +246,7 @@ fn published(comparison: &Comparison<'_>) -> Markup {
         vec![trial.layout.label.clone(), their_label, duration(*theirs), duration(*ours)]
     });
     html! {
-        (table("Rank correlation (Spearman) of our times with theirs; 1 is the same order", &header, correlations))
+        (table("Rank correlation (Spearman) of our times with theirs, and its 95% interval; 1 is the same order", &header, correlations))
         @if let (Some(theirs), Some(ours)) = (span(0), span(1)) {
             p {
                 "For these layouts, their conversions took " (theirs) " and ours " (ours) ". Theirs are whole cluster "

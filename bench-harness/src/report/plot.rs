@@ -1,5 +1,6 @@
 //! A plot is laid out once, as marks in pixels, and plotters draws those marks as SVG and as PNG.
 
+pub mod cuts;
 mod heatmap;
 mod rows;
 mod scale;

@@ -1,6 +1,7 @@
 //! Our times beside those of Nguyen et al. (2023), doi:10.1002/essoar.10511054.2.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -98,8 +99,34 @@ impl Published {
 
 impl Task<'_> {
     /// Spearman's rank correlation of their times and ours. It needs three layouts, not all tied.
-    pub fn correlation(&self) -> Option<f64> {
-        rank_correlation(&self.pairs)
+    pub fn correlation(&self) -> Option<Correlation> {
+        rank_correlation(&self.pairs).map(|value| Correlation::of(value, self.pairs.len()))
+    }
+}
+
+/// A rank correlation.
+#[derive(Clone, Copy)]
+pub struct Correlation {
+    pub value: f64,
+    /// Its 95% confidence interval, which needs four layouts.
+    pub interval: Option<[f64; 2]>,
+}
+
+impl Correlation {
+    /// Fisher's transformation, with the standard error of Bonett and Wright (2000).
+    fn of(value: f64, layouts: usize) -> Self {
+        let interval = (layouts > 3).then(|| {
+            let reach = 1.96 * ((1.0 + value * value / 2.0) / (layouts - 3) as f64).sqrt();
+            [-reach, reach].map(|step| (value.clamp(-1.0, 1.0).atanh() + step).tanh())
+        });
+        Self { value, interval }
+    }
+}
+
+impl fmt::Display for Correlation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.2}", self.value)?;
+        self.interval.map_or(Ok(()), |[low, high]| write!(f, " ({low:.2} to {high:.2})"))
     }
 }
 
@@ -126,5 +153,12 @@ mod tests {
         assert!((rank_correlation(&pairs).unwrap() - 0.820_782_681_668_123_3).abs() < 1e-12);
         assert_eq!(rank_correlation(&[[1.0, 90.0], [2.0, 3.0], [70.0, 2.0]]), Some(-1.0));
         assert_eq!(rank_correlation(&[[1.0, 2.0], [2.0, 2.0], [3.0, 2.0]]), None);
+    }
+
+    #[test]
+    fn the_interval_of_a_correlation_narrows_with_more_layouts() {
+        let shown =
+            [(0.9, 3), (0.9, 8), (0.9, 87), (1.0, 87)].map(|(it, n)| Correlation::of(it, n).to_string());
+        assert_eq!(shown, ["0.90", "0.90 (0.41 to 0.99)", "0.90 (0.84 to 0.94)", "1.00 (1.00 to 1.00)"]);
     }
 }

@@ -4,6 +4,7 @@ use std::io;
 
 use zarrsmith_converter::shape_label;
 
+use super::analysis::{Condition, Ranking};
 use super::published::Comparison;
 use super::units::significant;
 use crate::results::{Dataset, Footprint, Layout, Read, Results, Timing, Trial, Write};
@@ -64,13 +65,33 @@ const TIMING: &[Column<Timing>] = &[
     ("spread", |it| number(it.spread)),
     ("noisy", |it| it.noisy.to_string()),
     ("samples", |it| it.samples.to_string()),
+    ("ci_low_ms", |it| number(it.ci_low_ms)),
+    ("ci_high_ms", |it| number(it.ci_high_ms)),
+];
+
+const CLIENT: &[Column<Read>] = &[
+    ("client", |it| it.client.name().into()),
+    ("client_version", |it| text(&it.client_version)),
+    ("simulated", |it| it.simulated.to_string()),
+    ("formula_ms", |it| number(it.formula_ms)),
+    ("server_late_ms", |it| number(it.server_late_ms)),
 ];
 
 /// `reads.csv`.
 pub fn reads(results: &Results) -> io::Result<Vec<u8>> {
-    per_trial(results, [names(READ), names(TIMING)].concat(), |_, trial| {
-        trial.reads.iter().map(|it| [cells(READ, it), cells(TIMING, &it.timing)].concat()).collect()
-    })
+    per_trial(
+        results,
+        [names(READ), names(TIMING), names(CLIENT), vec!["fastest"]].concat(),
+        |dataset, trial| {
+            let row = |read: &Read| {
+                let leads = Ranking::new(dataset, Condition::of(read), &read.workload)
+                    .is_some_and(|it| it.leads(trial));
+                [cells(READ, read), cells(TIMING, &read.timing), cells(CLIENT, read), vec![leads.to_string()]]
+                    .concat()
+            };
+            trial.reads.iter().map(row).collect()
+        },
+    )
 }
 
 /// `writes.csv`.
@@ -82,7 +103,7 @@ pub fn writes(results: &Results) -> io::Result<Vec<u8>> {
 
 /// `layouts.csv`.
 pub fn layouts(results: &Results) -> io::Result<Vec<u8>> {
-    let own = vec!["variable", "shape", "raw_bytes", "compression_ratio", "published_layout"];
+    let own = vec!["variable", "shape", "raw_bytes", "compression_ratio", "published_layout", "kind"];
     per_trial(results, [names(FOOTPRINT), own].concat(), |dataset, trial| {
         let own = vec![
             text(&dataset.variable),
@@ -90,6 +111,7 @@ pub fn layouts(results: &Results) -> io::Result<Vec<u8>> {
             dataset.raw_bytes.to_string(),
             number(dataset.raw_bytes as f64 / trial.footprint.stored_bytes as f64),
             trial.layout.published_layout.as_deref().map(text).unwrap_or_default(),
+            trial.layout.kind.name().into(),
         ];
         vec![[cells(FOOTPRINT, &trial.footprint), own].concat()]
     })
@@ -99,6 +121,8 @@ pub fn layouts(results: &Results) -> io::Result<Vec<u8>> {
 pub fn correlations<'a>(comparisons: impl Iterator<Item = &'a Comparison<'a>>) -> io::Result<Vec<u8>> {
     let rows = comparisons.flat_map(|comparison| {
         comparison.tasks.iter().map(|task| {
+            let correlation = task.correlation();
+            let end = |side: usize| number(correlation.and_then(|it| Some(it.interval?[side])));
             vec![
                 text(&comparison.dataset.name),
                 text(task.name),
@@ -106,11 +130,28 @@ pub fn correlations<'a>(comparisons: impl Iterator<Item = &'a Comparison<'a>>) -
                 task.condition.modelled.to_string(),
                 task.condition.cache.name().into(),
                 task.pairs.len().to_string(),
-                number(task.correlation()),
+                number(correlation.map(|it| it.value)),
+                end(0),
+                end(1),
+                task.condition.client.name().into(),
             ]
         })
     });
-    encode(&["dataset", "workload", "storage", "modelled", "cache", "layouts", "rank_correlation"], rows)
+    encode(
+        &[
+            "dataset",
+            "workload",
+            "storage",
+            "modelled",
+            "cache",
+            "layouts",
+            "rank_correlation",
+            "ci_low",
+            "ci_high",
+            "client",
+        ],
+        rows,
+    )
 }
 
 /// A table whose rows begin with the dataset and the layout.

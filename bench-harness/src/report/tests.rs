@@ -24,7 +24,14 @@ fn trial(chunks: [u64; 3], workloads: &[(String, [u64; 3])]) -> Trial {
             requests: Some(count),
             bytes_wanted: wanted,
             read_amplification: count * chunk_bytes as f64 / wanted,
-            timing: Timing { latency_ms, p95_ms: 1.4 * latency_ms, samples: 5, ..Timing::default() },
+            timing: Timing {
+                latency_ms,
+                ci_low_ms: Some(0.9 * latency_ms),
+                ci_high_ms: Some(1.1 * latency_ms),
+                p95_ms: 1.4 * latency_ms,
+                samples: 5,
+                ..Timing::default()
+            },
             peak_memory_bytes: Some(2 * chunk_bytes),
             ..Read::default()
         }
@@ -33,6 +40,7 @@ fn trial(chunks: [u64; 3], workloads: &[(String, [u64; 3])]) -> Trial {
         label: shape_label(&chunks),
         chunks: chunks.into(),
         zarr_format: Some(3),
+        command: Some(format!("zarrsmith convert a.nc a.zarr --chunks {}", shape_label(&chunks))),
         published_layout: Some(shape_label(&[chunks[0], chunks[2], chunks[1]])),
         ..Layout::default()
     };
@@ -60,12 +68,20 @@ fn trial(chunks: [u64; 3], workloads: &[(String, [u64; 3])]) -> Trial {
 fn study(layouts: &[[u64; 3]], more_workloads: u32) -> Results {
     let mut workloads = vec![("timeseries".to_owned(), [5136, 1, 1]), ("map".to_owned(), [1, 721, 1152])];
     workloads.extend((1..=more_workloads).map(|it| (format!("map_mean_{}", 1 << it), [1 << it, 721, 1152])));
+    let describe = |(name, query): &(String, [u64; 3])| Workload {
+        name: name.clone(),
+        query_start: (0..3).map(|axis| (SHAPE[axis] - query[axis]) / 3).collect(),
+        query_shape: query.into(),
+        ..Workload::default()
+    };
     let dataset = Dataset {
         name: "soot".into(),
         variable: "BCEXTTAU".into(),
         dimensions: ["time", "lat", "lon"].map(String::from).into(),
         shape: SHAPE.into(),
         data_type: "float32".into(),
+        workloads: workloads.iter().map(describe).collect(),
+        trade_off: Some(["timeseries", "map"].map(String::from)),
         trials: layouts.iter().map(|&chunks| trial(chunks, &workloads)).collect(),
         ..Dataset::default()
     };
@@ -105,11 +121,20 @@ fn a_report_holds_its_finding_plots_and_documented_columns() {
     let (results, folder) = (few(), tempfile::tempdir().unwrap());
     let page = write(&results, folder.path(), Some(&published_table(&results, folder.path()))).unwrap();
     let page = fs::read_to_string(page).unwrap();
-    assert!(page.contains("On s3 (modelled), the timeseries query is fastest with 5136x10x10"));
-    assert!(page.contains("The best compromise is 120x100x50: 94.6 ms (46.7× the best) for timeseries"));
-    for plot in
-        ["latency-disk", "trade-off-s3", "objects", "memory", "amplification", "conversion", "published-s3"]
-    {
+    let answer = &page[..page.find("<svg").unwrap()];
+    assert!(answer.contains("<td>5136x10x10<small>2.03 ms</small>"), "{answer}");
+    assert!(answer.contains("<td>120x100x50<small>at worst 85.3× the fastest</small>"), "{answer}");
+    assert!(answer.contains("<pre>zarrsmith convert a.nc a.zarr --chunks 120x100x50</pre>"), "{answer}");
+    for plot in [
+        "chunks-touched",
+        "latency-disk",
+        "trade-off-s3",
+        "objects",
+        "memory",
+        "amplification",
+        "conversion",
+        "published-s3",
+    ] {
         let stem = folder.path().join(format!("plots/soot-{plot}"));
         assert!(page.contains(&fs::read_to_string(stem.with_extension("svg")).unwrap()), "{plot}");
         assert!(fs::read(stem.with_extension("png")).unwrap().starts_with(b"\x89PNG"), "{plot}");
@@ -129,6 +154,31 @@ fn a_report_holds_its_finding_plots_and_documented_columns() {
             assert!(manual.contains(&format!("`{column}`")), "{file}: {column} is not documented");
         }
     }
+}
+
+#[test]
+fn layouts_whose_intervals_overlap_are_tied() {
+    let results = study(&[[5136, 10, 10], [5136, 10, 11], [5136, 10, 14], [1, 721, 1152]], 0);
+    let folder = tempfile::tempdir().unwrap();
+    let page = fs::read_to_string(write(&results, folder.path(), None).unwrap()).unwrap();
+    assert!(page.contains("5136x10x10<small>1.05 ms, tied with 5136x10x11</small>"));
+    let reads = rows(folder.path().join("reads.csv"));
+    let series = reads.iter().filter(|row| row["workload"] == "timeseries" && row["storage"] == "disk");
+    assert_eq!(series.map(|row| &row["fastest"]).collect::<Vec<_>>(), ["true", "true", "false", "false"]);
+}
+
+#[test]
+fn the_picture_slices_the_array_along_the_query_and_across_it() {
+    let dataset = &few().datasets[0];
+    let slices = idea::slices(dataset, analysis::Condition::all(dataset)[0]);
+    let titles: Vec<_> = slices.iter().flatten().map(|it| it.title.as_str()).collect();
+    assert_eq!(
+        titles[..3],
+        ["timeseries, fastest: 5136x10x10", "timeseries, slowest: 1x721x1152", "map, fastest: 1x721x1152"]
+    );
+    let shown = |row: usize| slices[row][0].axes.each_ref().map(|it| (it.name.as_str(), it.query.clone()));
+    assert_eq!(shown(0), [("time", 0..5136), ("lon", 383..384)]);
+    assert_eq!(shown(1), [("time", 1711..1712), ("lon", 0..1152)]);
 }
 
 #[test]

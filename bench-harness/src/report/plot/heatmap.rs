@@ -4,7 +4,7 @@ use plotters::style::text_anchor::HPos;
 use plotters::style::{RGBColor, WHITE};
 
 use super::scale::Scale;
-use super::{BEST, Caption, Drawing, Font, HEADING, INK, MARGIN, Panel, SMALL, TICK, WIDTH};
+use super::{BEST, Caption, Drawing, Font, HEADING, INK, MARGIN, Panel, SMALL, TICK, Value, WIDTH};
 use crate::report::units::Unit;
 
 const CELL_WIDTH: i32 = 66;
@@ -23,8 +23,7 @@ const RAMP: [[f64; 3]; 5] = [
 pub fn draw(caption: &Caption, labels: &[String], left: i32, panels: &[Panel]) -> Drawing {
     let columns = panels.len() as i32;
     let width = ((WIDTH - MARGIN - left) / columns).max(CELL_WIDTH);
-    let key =
-        "A frame marks the lowest of each column, and the colour gives the multiple of it, on a log scale.";
+    let key = "Frames mark the lowest of each column and its ties. The colour gives the multiple of it, on a log scale.";
     let mut drawing = Drawing::new(left + width * columns + MARGIN, caption, key);
     // Workloads differ more than layouts do, so one scale of the figures themselves would hide the layouts.
     let lowest = |panel: &Panel| panel.figures().filter(|it| *it > 0.0).fold(f64::MAX, f64::min);
@@ -55,11 +54,11 @@ pub fn draw(caption: &Caption, labels: &[String], left: i32, panels: &[Panel]) -
         }
         let lowest = lowest(panel);
         for (row, value) in panel.values.iter().enumerate() {
-            let Some(figure) = value.map(|it| it.figure) else { continue };
+            let Some(value @ Value { figure, .. }) = *value else { continue };
             let (y0, y1, share) = (row_top(row), row_top(row + 1), scale.share(figure / lowest));
             drawing.rectangle([(x0, y0), (x1, y1)], colour(share));
             let mut font = Font { colour: if share > 0.68 { WHITE } else { INK }, ..SMALL };
-            if panel.is_best(figure) {
+            if panel.is_best(value) {
                 font.style = HEADING.style;
                 frames.push([(x0, y0), (x1, y0), (x1, y1), (x0, y1), (x0, y0)]);
             }

@@ -28,8 +28,8 @@ pub struct Panel {
 #[derive(Clone, Copy)]
 pub struct Value {
     pub figure: f64,
-    /// The far end of a whisker.
-    pub upper: Option<f64>,
+    /// Its confidence interval, drawn as a whisker.
+    pub interval: Option<[f64; 2]>,
 }
 
 impl Panel {
@@ -38,9 +38,12 @@ impl Panel {
         self.values.iter().flatten().map(|value| value.figure)
     }
 
-    /// Whether `figure` is the lowest, and some other is higher.
-    pub(super) fn is_best(&self, figure: f64) -> bool {
-        self.figures().all(|other| other >= figure) && self.figures().any(|other| other > figure)
+    /// Whether `value` is the lowest or its interval overlaps the lowest one's, and some figure is higher.
+    pub(super) fn is_best(&self, value: Value) -> bool {
+        let ends = |it: &Value| it.interval.unwrap_or([it.figure; 2]);
+        self.values.iter().flatten().min_by(|a, b| a.figure.total_cmp(&b.figure)).is_some_and(|lowest| {
+            ends(&value)[0] <= ends(lowest)[1] && self.figures().any(|other| other > lowest.figure)
+        })
     }
 }
 
@@ -56,10 +59,11 @@ pub fn by_layout(caption: &Caption, layouts: &[&str], mut panels: Vec<Panel>) ->
     }
 
     let values = || panels.iter().flat_map(|panel| panel.values.iter().flatten());
-    let whiskers =
-        if values().any(|it| it.upper.is_some()) { "Whiskers reach the 95th percentile." } else { "" };
-    let mut drawing =
-        Drawing::new(WIDTH, caption, &format!("Log scale; a diamond marks the lowest. {whiskers}"));
+    let key = match values().any(|it| it.interval.is_some()) {
+        true => "Log scale. Whiskers are 95% intervals; diamonds mark the lowest, and those tied with it.",
+        false => "Log scale; a diamond marks the lowest.",
+    };
+    let mut drawing = Drawing::new(WIDTH, caption, key);
     let columns = panels.len().div_ceil(bands);
     let (width, is_tall) = ((WIDTH - MARGIN - left) / columns as i32, labels.len() > MANY_ROWS);
     let (pitch, head) = if is_tall { (16, 40) } else { (22, 22) };
@@ -78,9 +82,9 @@ pub fn by_layout(caption: &Caption, layouts: &[&str], mut panels: Vec<Panel>) ->
             let start = left + width * column as i32;
             let across = start + 10..start + width - FIGURE_WIDTH - 8;
             let alike = panels.iter().filter(|other| other.unit == panel.unit);
-            let ends =
-                alike.flat_map(|it| it.values.iter().flatten()).flat_map(|it| [Some(it.figure), it.upper]);
-            let scale = Scale::around(ends.flatten(), panel.unit);
+            let values = alike.flat_map(|it| it.values.iter().flatten());
+            let scale =
+                Scale::around(values.flat_map(|it| it.interval.unwrap_or([it.figure; 2])), panel.unit);
             drawing.text(
                 &HEADING.fit(&panel.title, width - 16),
                 (across.start, drawing.height + 9),
@@ -92,13 +96,13 @@ pub fn by_layout(caption: &Caption, layouts: &[&str], mut panels: Vec<Panel>) ->
                 scale.label_across(&mut drawing, &across, down.start - 10);
             }
             for (row, value) in panel.values.iter().enumerate() {
-                let Some(Value { figure, upper }) = *value else { continue };
+                let Some(value @ Value { figure, interval }) = *value else { continue };
                 let at = (scale.place(figure, &across), middle(row));
                 drawing.line([(across.start, at.1), at], PALE, 1);
-                if let Some(x) = upper.map(|upper| scale.place(upper, &across)) {
-                    drawing.line([at, (x, at.1)], PLAIN, 2);
+                if let Some(ends) = interval {
+                    drawing.line(ends.map(|end| (scale.place(end, &across), at.1)), PLAIN, 3);
                 }
-                let (mark, font) = match panel.is_best(figure) {
+                let (mark, font) = match panel.is_best(value) {
                     true => {
                         (Mark::Diamond { at, radius: 7, colour: BEST }, super::Font { size: 13, ..HEADING })
                     }

@@ -28,6 +28,8 @@ pub struct Point<'a> {
     pub label: &'a str,
     /// Along x and y.
     pub at: [f64; 2],
+    /// The confidence interval along each, where there is one.
+    pub intervals: [Option<[f64; 2]>; 2],
     pub kind: Kind,
 }
 
@@ -65,6 +67,14 @@ impl Kind {
     }
 }
 
+impl Point<'_> {
+    /// The ends of its interval along x, and of that along y. Without one, both ends are the point.
+    fn bars(&self) -> [[[f64; 2]; 2]; 2] {
+        let ([x, y], [across, up]) = (self.at, self.intervals);
+        [across.unwrap_or([x; 2]).map(|x| [x, y]), up.unwrap_or([y; 2]).map(|y| [x, y])]
+    }
+}
+
 impl Scatter<'_> {
     /// The plot. A name that finds no free place is left out.
     pub fn draw(mut self, caption: &Caption) -> Drawing {
@@ -88,13 +98,9 @@ impl Scatter<'_> {
         );
         let title = HEADING.fit(&format!("{} →", self.axes[0]), room);
         drawing.text(&title, (across.end, down.end + 38), HEADING, HPos::Right);
-        let place = frame(
-            &mut drawing,
-            &self.points.iter().map(|it| it.at).collect::<Vec<_>>(),
-            self.units,
-            &across,
-            &down,
-        );
+        let bars: Vec<_> = self.points.iter().flat_map(Point::bars).collect();
+        let place = frame(&mut drawing, bars.as_flattened(), self.units, &across, &down);
+        bars.iter().for_each(|bar| drawing.line(bar.map(&place), FAINT, 1));
 
         let mut front: Vec<_> =
             self.points.iter().filter(|it| it.kind <= Kind::Unbeaten).map(|it| place(it.at)).collect();
