@@ -3,8 +3,10 @@
 pub mod advise;
 pub mod answer;
 pub mod client;
+pub mod driver;
 pub mod hardware;
 pub mod measure;
+pub mod references;
 pub mod report;
 pub mod request;
 pub mod results;

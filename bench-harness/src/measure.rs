@@ -1,5 +1,6 @@
 //! Times workloads on one contestant, and checks every answer.
 
+mod clients;
 mod memory;
 pub(crate) mod page_cache;
 mod protocol;
@@ -9,6 +10,7 @@ mod writes;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use clients::{ClientSpec, PythonClient};
 pub use memory::PeakMeter;
 pub use protocol::Protocol;
 use protocol::Sample;
@@ -18,10 +20,11 @@ use zarrsmith_converter::{Error, Observer, Result};
 
 use crate::answer::Fingerprint;
 use crate::client::Client;
+use crate::references::References;
 use crate::results::{Cache, Read, Write};
 use crate::storage::{Delayed, Metered, Storage, StorageModel};
 use crate::subject::Subject;
-use crate::workload::{Operations, Placed};
+use crate::workload::{Operations, Placed, Query};
 
 /// A workload with the answers that the source gives.
 pub struct Task {
@@ -34,11 +37,49 @@ pub struct Task {
 pub struct Suite<'a> {
     pub subject: &'a Subject,
     pub tasks: &'a [Task],
+    /// Whether opening is timed too.
+    pub with_opening: bool,
+    /// The native client's share of the reads, if it has one.
+    pub native: Option<&'a ClientSpec>,
     pub protocol: &'a Protocol,
     pub storages: &'a [Storage],
     pub caches: &'a [Cache],
     pub threads: usize,
     pub observer: &'a dyn Observer,
+}
+
+/// A contestant that Zarr clients can read.
+pub struct Target<'a> {
+    pub store: &'a Arc<dyn Store>,
+    /// Where the store is, if on this machine.
+    pub folder: Option<&'a Path>,
+    pub layout: &'a Layout,
+    /// What the store is a view of, if it only points to the source.
+    pub references: Option<&'a References>,
+}
+
+/// The rows of one contestant.
+#[derive(Debug, Default)]
+pub struct Measured {
+    pub reads: Vec<Read>,
+    pub writes: Vec<Write>,
+    /// Says why a client has no rows.
+    pub gaps: Vec<String>,
+}
+
+impl Target<'_> {
+    /// Puts the page cache into the state that `query` is to find. `client` has the contestant open.
+    fn prepare(&self, client: &Client, query: &Query, cache: Cache) -> Result<()> {
+        match (cache, self.references, self.folder) {
+            (Cache::Cold, Some(references), _) => {
+                references.sources().try_for_each(|it| page_cache::evict(it))
+            }
+            (Cache::Cold, None, Some(folder)) => {
+                client.keys(&query.region).iter().try_for_each(|key| page_cache::evict(&folder.join(key)))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// A store with a meter on it, and the storages whose rows come from its runs.
@@ -51,13 +92,9 @@ struct Rig<'a> {
 }
 
 impl Suite<'_> {
-    /// Runs the reads and then the edits, which change the `store`. It has a `folder` if it is on this machine.
-    pub fn run_store(
-        &self,
-        store: &Arc<dyn Store>,
-        folder: Option<&Path>,
-        layout: &Layout,
-    ) -> Result<(Vec<Read>, Vec<Write>)> {
+    /// Runs the reads of every client and then the edits, which change the store. References are only read.
+    pub fn run_store(&self, target: &Target<'_>, python: &mut [PythonClient]) -> Result<Measured> {
+        let Target { store, layout, .. } = *target;
         let edits = self.tasks.iter().flat_map(|task| match &task.placed.operations {
             Operations::Writes(edits) => &edits[..],
             Operations::Reads(_) => &[],
@@ -73,21 +110,25 @@ impl Suite<'_> {
         }
         rigs.retain(|rig| !rig.storages.is_empty());
 
-        let (mut reads, mut writes) = (Vec::new(), Vec::new());
-        for rig in &rigs {
-            reads.extend(rig.pool.install(|| self.read_store(rig, Cache::Warm, folder))?);
+        let mut measured = Measured::default();
+        for client in python {
+            self.read_in_python(target, client, &mut measured)?;
         }
-        for rig in &rigs {
-            reads.extend(rig.pool.install(|| self.read_store(rig, Cache::Cold, folder))?);
+        for cache in [Cache::Warm, Cache::Cold] {
+            for rig in &rigs {
+                measured.reads.extend(rig.pool.install(|| self.read_store(rig, cache, target))?);
+            }
         }
-        for rig in &rigs {
+        for rig in rigs.iter().filter(|_| target.references.is_none()) {
             for task in self.tasks {
                 if let Operations::Writes(edits) = &task.placed.operations {
-                    writes.extend(rig.pool.install(|| self.write_store(rig, &task.placed.name, edits))?);
+                    measured
+                        .writes
+                        .extend(rig.pool.install(|| self.write_store(rig, &task.placed.name, edits))?);
                 }
             }
         }
-        Ok((reads, writes))
+        Ok(measured)
     }
 
     fn rig<'a>(
@@ -108,6 +149,13 @@ impl Suite<'_> {
 
     fn counter<'a>(&self, layout: &'a Layout, shape: &'a [u64]) -> Counter<'a> {
         Counter { layout, shape, element_bytes: self.subject.array().data_type.size() as u64 }
+    }
+
+    fn misread(&self, location: &str, workload: &str, query: &Query) -> Error {
+        self.wrong(
+            location.into(),
+            format!("{workload} read other values in {} than the source holds", query.region),
+        )
     }
 
     fn wrong(&self, location: String, problem: String) -> Error {

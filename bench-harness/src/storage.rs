@@ -3,11 +3,13 @@
 mod delayed;
 mod meter;
 mod model;
+mod server;
 
 pub use delayed::Delayed;
 pub use meter::Metered;
 pub use model::StorageModel;
 use serde::{Deserialize, Serialize};
+pub use server::{Capacity, Server};
 use zarrsmith_converter::{Error, Result};
 
 /// Where reads and writes are timed.

@@ -1,12 +1,17 @@
 //! A whole study: what is to be compared, and the run that measures it.
 
+mod clients;
 mod contestant;
 mod entry;
 mod file;
 mod journal;
+mod method;
 mod run;
 mod sampled;
+mod schedule;
+mod spread;
 mod tables;
+mod trial;
 mod workspace;
 
 use std::path::PathBuf;
@@ -19,8 +24,8 @@ use zarrsmith_converter::{
     AxisNames, Budget, Codec, Error, Observer, RemoteOptions, Result, Selection, Source, ZarrFormat,
 };
 
-use crate::measure::Protocol;
-use crate::results::Cache;
+use crate::measure::{ClientSpec, Protocol};
+use crate::results::{self, Cache};
 use crate::storage::Storage;
 use crate::workload::Workload;
 
@@ -31,6 +36,8 @@ pub struct Study {
     /// Paragraphs for the report.
     pub notes: Vec<String>,
     pub protocol: Protocol,
+    /// Whose reads are timed.
+    pub clients: Vec<ClientSpec>,
     pub storages: Vec<Storage>,
     /// The study's own models, whether or not they are among its storages.
     pub models: Vec<Storage>,
@@ -62,9 +69,13 @@ pub struct DatasetSpec {
     pub axes: AxisNames,
     /// Whether the source itself competes.
     pub with_source: bool,
-    /// If empty, the source's chunks and the automatic ones.
+    /// Whether virtual references to the source compete.
+    pub with_references: bool,
+    /// Whether opening a store is among the workloads.
+    pub with_opening: bool,
+    /// If empty, [`LayoutSpec::usual`].
     pub layouts: Vec<Located<LayoutSpec>>,
-    /// If empty, two that suit the variable's axes.
+    /// If there are none, not even opening, two that suit the variable's axes.
     pub workloads: Vec<Located<Workload>>,
     /// The two read workloads to plot against each other.
     pub trade_off: Option<Located<[String; 2]>>,
@@ -74,6 +85,8 @@ pub struct DatasetSpec {
 #[derive(Clone, Debug)]
 pub struct LayoutSpec {
     pub chunks: Shape,
+    /// In place of `chunks`: a shape for the variable, from maps at 0 to series at 1.
+    pub stretch: Option<f64>,
     pub shards: Shape,
     pub codec: Codec,
     pub format: ZarrFormat,
@@ -94,6 +107,8 @@ pub struct Environment<'a> {
     pub stores: Option<String>,
     /// Whether to forget the trials of an earlier run.
     pub overwrite: bool,
+    /// The Python in which clients run, if not the one on the search path.
+    pub python: Option<PathBuf>,
     pub resources: Resources,
     pub remote: RemoteOptions,
     pub open: &'a Opener<'a>,
@@ -108,6 +123,7 @@ impl Default for Study {
             title: "Chunk layouts compared".into(),
             notes: Vec::new(),
             protocol: Protocol::default(),
+            clients: vec![ClientSpec::default()],
             storages: vec![Storage { name: Storage::DISK.into(), model: None }],
             models: Vec::new(),
             caches: vec![Cache::Warm],
@@ -148,6 +164,7 @@ impl LayoutSpec {
     pub fn new(chunks: Shape, shards: Shape) -> Self {
         Self {
             chunks,
+            stretch: None,
             shards,
             codec: Codec::default(),
             format: ZarrFormat::default(),
@@ -159,9 +176,17 @@ impl LayoutSpec {
 
     /// What is tried when the user names no layout.
     pub fn usual() -> Vec<Self> {
-        [(Shape::Source, Shape::None), (Shape::Auto, Shape::None), (Shape::Auto, Shape::Auto)]
-            .map(|(chunks, shards)| Self::new(chunks, shards))
-            .into()
+        let stretched = |stretch| Self { stretch: Some(stretch), ..Self::new(Shape::Auto, Shape::None) };
+        let named = [(Shape::Source, Shape::None), (Shape::Auto, Shape::None), (Shape::Auto, Shape::Auto)];
+        let named = named.map(|(chunks, shards)| Self::new(chunks, shards));
+        [0.0, 0.25, 0.5, 0.75, 1.0].map(stretched).into_iter().chain(named).collect()
+    }
+}
+
+impl DatasetSpec {
+    /// Whether a workload's `name` stands for opening a store, which needs no box of the array.
+    pub fn is_opening(name: &str) -> bool {
+        name.trim().eq_ignore_ascii_case(results::Workload::OPEN)
     }
 }
 

@@ -4,7 +4,7 @@ mod place;
 
 use std::str::FromStr;
 
-pub use place::Placed;
+pub use place::{Placed, with_guesses};
 use serde::Serialize;
 use zarrsmith_converter::internals::Region;
 use zarrsmith_converter::{Error, IndexRange, Result};

@@ -7,7 +7,7 @@ use zarrsmith_converter::{Codec, ReadPath, ShapeSpec, Source, ZarrFormat};
 
 use super::*;
 use crate::answer::{Answer, Fingerprint, answer};
-use crate::measure::{Protocol, Suite, Task};
+use crate::measure::{ClientSpec, Protocol, Suite, Target, Task};
 use crate::results::Cache;
 use crate::storage::{Metered, Storage};
 use crate::subject::Subject;
@@ -240,18 +240,21 @@ fn a_store_with_one_wrong_value_fails_the_trial() {
                 placed: Placed { name: "all".into(), description: String::new(), operations },
                 expected,
             }],
-            protocol: &Protocol { repeats: 1, ..Protocol::default() },
+            with_opening: false,
+            native: Some(&ClientSpec::default()),
+            protocol: &Protocol { repeats: Some(1), ..Protocol::default() },
             storages: &[Storage::named("disk").unwrap()],
             caches: &[Cache::Warm],
             threads: 2,
             observer: &(),
         };
-        assert_eq!(suite.run_store(&store, None, &case.layout).unwrap().0.len(), 1);
+        let target = Target { store: &store, folder: None, layout: &case.layout, references: None };
+        assert_eq!(suite.run_store(&target, &mut []).unwrap().reads.len(), 1);
 
         let last = Region::from_ranges(whole.shape.iter().map(|&length| length - 1..length));
         let wrong = (case.cube.at(&last.start) ^ 1).to_le_bytes().into();
         case.client.edit(&Edit { regions: vec![last], shape: whole.shape.clone() }, &[wrong]).unwrap();
-        let error = suite.run_store(&store, None, &case.layout).unwrap_err().to_string();
+        let error = suite.run_store(&target, &mut []).unwrap_err().to_string();
         assert!(error.contains("all read other values"), "{error}");
     }
 }

@@ -36,6 +36,7 @@ impl Suite<'_> {
                 position,
                 seconds: started.elapsed().as_secs_f64(),
                 traffic: rig.meter.take(),
+                ..Sample::default()
             });
             if self.fingerprint(rig, &touched_objects(rig, edit), edit)? != expected {
                 return Err(

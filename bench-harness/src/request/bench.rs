@@ -1,16 +1,18 @@
 //! The request for a study.
 
+mod command;
+
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use zarrsmith_converter::internals::{Shape, require_not_both, require_within, size, text};
 use zarrsmith_converter::{
     AxisNames, Budget, Codec, Context, Error, InputOptions, Provenance, Report, Request, ResourceOptions,
-    Result, Selection, Shuffle, ZarrFormat, local_path, redact,
+    Result, Selection, Shuffle, ZarrFormat, local_path,
 };
 
 use crate::report;
-use crate::results::{Cache, Results};
+use crate::results::{Cache, ClientName, Results};
 use crate::storage::Storage;
 use crate::study::{DatasetSpec, Environment, LayoutSpec, Outcome, Study};
 use crate::workload::Workload;
@@ -36,6 +38,9 @@ pub struct BenchRequest {
     /// The table of the published study, to plot ours against.
     #[serde(deserialize_with = "text::one")]
     pub published: Option<PathBuf>,
+    /// The Python in which clients run, if not the `python3` on the search path.
+    #[serde(deserialize_with = "text::one")]
+    pub python: Option<PathBuf>,
     #[serde(flatten)]
     pub contest: ContestOptions,
     #[serde(flatten)]
@@ -46,6 +51,8 @@ pub struct BenchRequest {
     pub resources: ResourceOptions,
     /// This request as arguments of the `zarrsmith` command, which the report shows for readers to repeat it.
     pub arguments: Vec<String>,
+    /// [`Self::input`] as flags, for the suggested commands to repeat.
+    pub input_flags: Vec<String>,
 }
 
 /// What to compare, without a study file. Each layout is tried with each codec, format and precision.
@@ -69,6 +76,8 @@ pub struct ContestOptions {
     pub precision: Vec<Budget>,
     /// Also time the source itself.
     pub with_source: bool,
+    /// Also time virtual references to the source.
+    pub with_references: bool,
     #[serde(deserialize_with = "text::one")]
     pub axes: Option<AxisNames>,
 }
@@ -77,6 +86,9 @@ pub struct ContestOptions {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct MethodOptions {
+    /// Whose reads are timed.
+    #[serde(deserialize_with = "text::list")]
+    pub client: Vec<ClientName>,
     #[serde(deserialize_with = "text::list")]
     pub storage: Vec<String>,
     /// The states of the page cache: `warm` or `cold`.
@@ -85,9 +97,18 @@ pub struct MethodOptions {
     /// Places at which each workload runs.
     #[serde(deserialize_with = "text::one")]
     pub positions: Option<usize>,
-    /// Queries to time for each workload.
+    /// The most queries to time for each workload.
     #[serde(deserialize_with = "text::one")]
     pub repeats: Option<usize>,
+    /// Stop once the median's confidence interval lies within so many percent of it.
+    #[serde(deserialize_with = "text::one")]
+    pub interval: Option<f64>,
+    /// Queries to time for each workload, however long they take.
+    #[serde(deserialize_with = "text::one")]
+    pub min_samples: Option<usize>,
+    /// The time for the whole study.
+    #[serde(deserialize_with = "text::one")]
+    pub total_seconds: Option<f64>,
     #[serde(deserialize_with = "text::one")]
     pub seconds_per_workload: Option<f64>,
     /// Decides the positions.
@@ -110,11 +131,23 @@ pub struct BenchReport {
 
 impl ContestOptions {
     fn is_empty(&self) -> bool {
-        let Self { var, layout, workload, codec, shuffle, zarr_format, precision, with_source, axes } = self;
+        let Self {
+            var,
+            layout,
+            workload,
+            codec,
+            shuffle,
+            zarr_format,
+            precision,
+            with_source,
+            with_references,
+            axes,
+        } = self;
         var.is_none()
             && shuffle.is_none()
             && axes.is_none()
             && !with_source
+            && !with_references
             && layout.len() + workload.len() + codec.len() + zarr_format.len() + precision.len() == 0
     }
 
@@ -142,14 +175,18 @@ impl ContestOptions {
             .workload
             .iter()
             .flat_map(|text| text.split(move |letter| letter == ',' && !text.contains('=')));
+        let (opening, workloads): (Vec<_>, Vec<_>) = workloads.partition(|it| DatasetSpec::is_opening(it));
         Ok(DatasetSpec {
             sources: sources.to_vec(),
             variable: self.var.clone(),
             selection,
             axes: self.axes.clone().unwrap_or_default(),
             with_source: self.with_source,
+            with_references: self.with_references,
+            with_opening: !opening.is_empty(),
             layouts,
             workloads: workloads
+                .into_iter()
                 .map(|text| {
                     text.parse::<Workload>()
                         .map(Into::into)
@@ -165,6 +202,9 @@ impl MethodOptions {
     fn apply(&self, study: &mut Study) -> Result<()> {
         require_within("--positions", self.positions, 1..=1000)?;
         require_within("--repeats", self.repeats, 1..=10_000)?;
+        require_within("--interval", self.interval, 0.1..=100.0)?;
+        require_within("--min-samples", self.min_samples, 1..=10_000)?;
+        require_within("--total-seconds", self.total_seconds, 0.0..=1e7)?;
         require_within("--seconds-per-workload", self.seconds_per_workload, 0.0..=86_400.0)?;
         if let Some(name) = self.cache.iter().find(|it| !["warm", "cold"].contains(&it.as_str())) {
             return Err(Error::Usage(format!("--cache: there is no {name:?}. Choose warm or cold.")));
@@ -179,9 +219,26 @@ impl MethodOptions {
                 .filter(|it| self.cache.contains(&it.name().into()))
                 .collect();
         }
+        if !self.client.is_empty() {
+            // A client that the study file names keeps the share of the work that it has there.
+            let written = std::mem::take(&mut study.clients);
+            for &name in &self.client {
+                if study.clients.iter().all(|it| it.name != name) {
+                    study
+                        .clients
+                        .push(written.iter().find(|it| it.name == name).cloned().unwrap_or(name.into()));
+                }
+            }
+        }
+        if self.min_samples.is_some() {
+            study.clients.iter_mut().for_each(|client| client.min_samples = None);
+        }
         let protocol = &mut study.protocol;
         protocol.positions = self.positions.unwrap_or(protocol.positions);
-        protocol.repeats = self.repeats.unwrap_or(protocol.repeats);
+        protocol.repeats = self.repeats.or(protocol.repeats);
+        protocol.interval = self.interval.or(protocol.interval);
+        protocol.min_samples = self.min_samples.unwrap_or(protocol.min_samples);
+        protocol.total_seconds = self.total_seconds.or(protocol.total_seconds);
         protocol.seconds_per_workload = self.seconds_per_workload.unwrap_or(protocol.seconds_per_workload);
         protocol.seed = self.seed.unwrap_or(protocol.seed);
         Ok(())
@@ -221,6 +278,7 @@ impl Request for BenchRequest {
             out: out.clone(),
             stores: self.stores.clone(),
             overwrite: self.overwrite,
+            python: self.python.clone(),
             resources: resources.clone(),
             remote: self.input.buckets.for_destination(context)?,
             open: &|sources, selection| {
@@ -234,7 +292,13 @@ impl Request for BenchRequest {
         let Outcome { mut results, resumed } = outcome.map_err(|error| {
             if matches!(error, Error::Cancelled) { error.advising(advice) } else { error }
         })?;
-        results.command = command_line(&self.arguments);
+        results.command = command::line(&self.arguments);
+        for (dataset, written) in results.datasets.iter_mut().zip(&study.datasets) {
+            for trial in &mut dataset.trials {
+                trial.layout.command =
+                    command::to_make(&trial.layout, &dataset.variable, written, &self.input_flags);
+            }
+        }
         let page = report::write(&results, &out, self.published.as_deref())?;
 
         let trials = results.datasets.iter().flat_map(|dataset| &dataset.trials);
@@ -258,17 +322,8 @@ impl Report for BenchReport {
         let Self { noisy_timings, timings, .. } = *self;
         Vec::from_iter((noisy_timings > 0).then(|| {
             format!(
-                "{noisy_timings} of {timings} times are noisy or rest on few queries; the report marks them. Close other programs, or raise --repeats and --seconds-per-workload."
+                "{noisy_timings} of {timings} times are noisy or rest on few queries; the report marks them. Close other programs, or raise --seconds-per-workload or --min-samples."
             )
         }))
     }
-}
-
-/// The command as it can be pasted into a shell, but for the secrets in its URLs.
-fn command_line(arguments: &[String]) -> String {
-    let quoted = arguments
-        .iter()
-        .map(|it| redact(it))
-        .map(|it| shlex::try_quote(&it).map(Into::into).unwrap_or(it.clone()));
-    ["zarrsmith".into()].into_iter().chain(quoted).collect::<Vec<_>>().join(" ")
 }

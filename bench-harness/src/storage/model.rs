@@ -116,7 +116,7 @@ impl fmt::Display for StorageModel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "modelled object store, with the waits {}: {} ms to the first byte, {} MB/s a connection, {} requests at once; \
+            "modelled object store, with the native client's waits {}: {} ms to the first byte, {} MB/s a connection, {} requests at once; \
              ${} for 1,000 gets, ${} for 1,000 puts, ${} a GB fetched, ${} a GB put, ${} a GB-month",
             if self.sleep { "slept" } else { "computed" },
             self.first_byte_ms,

@@ -1,15 +1,15 @@
 //! Who competes on one variable, and under which names.
 
-use zarrsmith_converter::internals::{Counter, Layout, LayoutOptions, Periods, Shape};
+use zarrsmith_converter::internals::{Counter, Layout, LayoutOptions, Periods, Shape, is_url};
 use zarrsmith_converter::{
     AxisNames, Budget, Codec, Error, ReadPath, Result, ShapeSpec, Shuffle, ZarrFormat, grid_labels,
 };
 
-use super::{LayoutSpec, Located};
+use super::{LayoutSpec, Located, spread};
 use crate::results::{self, ContestantKind, Footprint};
 use crate::source_reader::slabs;
 use crate::subject::Subject;
-use crate::workload::{Operations, Placed};
+use crate::workload::{Operations, Placed, with_guesses};
 
 /// HDF5's default chunk cache up to version 1.14, and from 2.0.
 const USUAL_CACHES: [u64; 2] = [1 << 20, 8 << 20];
@@ -19,7 +19,7 @@ pub struct Contestant {
     pub described: results::Layout,
     /// The layout as reports show it, as far as that is known before the conversion.
     pub footprint: Footprint,
-    /// None for the source itself.
+    /// None for the source itself, and for references to it.
     pub store: Option<Located<(Layout, LayoutOptions)>>,
 }
 
@@ -30,9 +30,16 @@ pub fn stores(subject: &Subject, specs: &[Located<LayoutSpec>], axes: &AxisNames
     for written @ Located { spec, origin } in specs {
         let for_variable =
             |shape: &Shape| vec![ShapeSpec { array: Some(format!("/{}", array.path)), shape: shape.clone() }];
+        let chunks = match spec.stretch {
+            Some(stretch) => {
+                let lengths = spread::chunks(&array.shape, &with_guesses(array, &subject.roles), stretch);
+                ShapeSpec::exact(&array.path, &lengths).shape
+            }
+            None => spec.chunks.clone(),
+        };
         let options = LayoutOptions {
             format: spec.format,
-            chunks: for_variable(&spec.chunks),
+            chunks: for_variable(&chunks),
             shards: for_variable(&spec.shards),
             codec: spec.codec,
             axes: axes.clone(),
@@ -95,6 +102,27 @@ pub fn stores(subject: &Subject, specs: &[Located<LayoutSpec>], axes: &AxisNames
     Ok(contestants)
 }
 
+/// Virtual references to the source. Their chunks and their size are known once they are written.
+pub fn references(subject: &Subject) -> Result<Contestant> {
+    if subject.source.files().iter().any(|file| is_url(&file.location)) {
+        return Err(Error::Usage(
+            "references compete only for sources on this machine, which the study can put behind its simulated network. Download a few of the files, and pass --storage s3.".into(),
+        ));
+    }
+    let described = results::Layout {
+        label: "references".into(),
+        kind: ContestantKind::References,
+        codec: filters_label(subject),
+        zarr_format: Some(ZarrFormat::V2.into()),
+        ..results::Layout::default()
+    };
+    Ok(Contestant { described, footprint: Footprint::default(), store: None })
+}
+
+fn filters_label(subject: &Subject) -> String {
+    Some(subject.array().storage.filters.join("+")).filter(|it| !it.is_empty()).unwrap_or("none".into())
+}
+
 /// The source itself: with three chunk caches if its library has one, the last tuned within `memory`.
 pub fn sources(subject: &Subject, workloads: &[Placed], memory: u64) -> Result<Vec<Contestant>> {
     let (array, access) = (subject.array(), subject.source.access(subject.index, ReadPath::Library));
@@ -115,7 +143,7 @@ pub fn sources(subject: &Subject, workloads: &[Placed], memory: u64) -> Result<V
             chunks: chunks.clone().unwrap_or_default(),
             shards: array.storage.shards.clone(),
             rectilinear: array.storage.rectilinear.clone(),
-            codec: Some(array.storage.filters.join("+")).filter(|it| !it.is_empty()).unwrap_or("none".into()),
+            codec: filters_label(subject),
             chunk_cache_bytes,
             ..results::Layout::default()
         },
@@ -145,7 +173,7 @@ pub fn sources(subject: &Subject, workloads: &[Placed], memory: u64) -> Result<V
     Ok(usual.into_iter().chain([contestant("source, tuned cache".into(), Some(tuned))]).collect())
 }
 
-fn footprint(subject: &Subject, layout: &Layout) -> Footprint {
+pub fn footprint(subject: &Subject, layout: &Layout) -> Footprint {
     let array = subject.array();
     let counter = Counter { layout, shape: &array.shape, element_bytes: array.bytes_of(1) };
     Footprint { chunk_bytes: counter.chunk_bytes(), edge_waste: counter.edge_waste(), ..Footprint::default() }

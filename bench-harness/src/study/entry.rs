@@ -6,10 +6,9 @@ use zarrsmith_converter::internals::volume;
 use zarrsmith_converter::{Error, Result};
 
 use super::contestant::{self, Contestant};
-use super::{DatasetSpec, LayoutSpec, Located, Opener};
+use super::{DatasetSpec, LayoutSpec, Located, Opener, Study};
 use crate::answer::Reduction;
-use crate::measure::Protocol;
-use crate::results;
+use crate::results::{self, ClientName};
 use crate::subject::Subject;
 use crate::workload::{Operations, Placed, Workload};
 
@@ -21,6 +20,8 @@ pub struct Entry {
     /// Changes whenever the variable's values may have.
     pub identity: Value,
     pub workloads: Vec<Placed>,
+    /// Whether opening a store is timed too.
+    pub with_opening: bool,
     pub contestants: Vec<Contestant>,
     /// The dataset as the results describe it, still without trials.
     pub described: results::Dataset,
@@ -31,10 +32,10 @@ impl Entry {
     pub fn new(
         written: &Located<DatasetSpec>,
         open: &Opener<'_>,
-        protocol: &Protocol,
+        study: &Study,
         memory: u64,
     ) -> Result<Self> {
-        let spec = &written.spec;
+        let (spec, protocol) = (&written.spec, &study.protocol);
         let mut wanted = spec.selection.clone();
         if wanted.vars.is_empty() {
             wanted.vars.extend(spec.variable.as_deref().map(|name| name.trim().into()));
@@ -64,7 +65,9 @@ impl Entry {
                 }
             }
         }
-        if workloads.is_empty() {
+        let mut with_opening = spec.with_opening;
+        if workloads.is_empty() && !with_opening {
+            with_opening = study.clients.iter().any(|client| client.name != ClientName::Native);
             let usual = USUAL_WORKLOADS
                 .map(|names| names.iter().map(|name| place(&name.parse()?)).collect::<Result<_>>());
             workloads = usual
@@ -73,6 +76,17 @@ impl Entry {
                 .transpose()
                 .map_err(|error| written.blame(error))?
                 .unwrap_or_default();
+        }
+        if with_opening && workloads.iter().any(|it| it.name == results::Workload::OPEN) {
+            return Err(written.blame(Error::Usage(
+                "two workloads are called \"open\". Give the selection another name.".into(),
+            )));
+        }
+        if volume(&array.shape) == 0 || array.shape.is_empty() {
+            return Err(written.blame(Error::Usage(format!(
+                "variable {} is a scalar or empty, so it has no layouts. Choose another with --var.",
+                array.path
+            ))));
         }
         let is_read = |name: &String| {
             workloads.iter().any(|it| it.name == *name && matches!(it.operations, Operations::Reads(_)))
@@ -91,9 +105,17 @@ impl Entry {
         };
         let layouts = if spec.layouts.is_empty() { usual() } else { spec.layouts.clone() };
         let mut contestants = contestant::stores(&subject, &layouts, &spec.axes)?;
+        if spec.with_references {
+            contestants.push(contestant::references(&subject).map_err(|error| written.blame(error))?);
+        }
         if spec.with_source {
             contestants.extend(contestant::sources(&subject, &workloads, memory)?);
         }
+        let opening = with_opening.then(|| results::Workload {
+            name: results::Workload::OPEN.into(),
+            description: "open the store, as each session does once".into(),
+            ..results::Workload::default()
+        });
         let described = results::Dataset {
             name: spec.name.clone().unwrap_or_else(|| array.name().into()),
             variable: array.path.clone(),
@@ -101,12 +123,12 @@ impl Entry {
             shape: array.shape.clone(),
             data_type: array.data_type.to_string(),
             raw_bytes: array.bytes(),
-            workloads: workloads.iter().map(describe).collect(),
+            workloads: workloads.iter().map(describe).chain(opening).collect(),
             trade_off: spec.trade_off.clone().map(|names| names.spec),
             trials: Vec::new(),
         };
         let identity = json!([subject.source.files(), subject.source.settings(), spec.selection, array.path]);
-        Ok(Self { subject, identity, workloads, contestants, described })
+        Ok(Self { subject, identity, workloads, with_opening, contestants, described })
     }
 }
 

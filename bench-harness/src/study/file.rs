@@ -9,9 +9,12 @@ use toml::Spanned;
 use zarrsmith_converter::internals::{Shape, argument_in};
 use zarrsmith_converter::{Error, Result, Selection, parse_size};
 
-use super::tables::{DatasetTable, LayoutTable, StudyTable, Text, TextOr, Versioned, WorkloadTable};
+use super::tables::{
+    ClientTable, DatasetTable, LayoutTable, StudyTable, Text, TextOr, Versioned, WorkloadTable,
+};
 use super::{DatasetSpec, LayoutSpec, Located, Study};
-use crate::measure::Protocol;
+use crate::measure::{ClientSpec, Protocol};
+use crate::results::{self, ClientName};
 use crate::storage::Storage;
 use crate::workload::Workload;
 
@@ -70,14 +73,13 @@ impl File<'_> {
         &self,
         number: Option<Spanned<T>>,
         range: RangeInclusive<T>,
-        default: T,
-    ) -> Result<T> {
+    ) -> Result<Option<T>> {
         match number {
             Some(number) if !range.contains(number.get_ref()) => Err(self.error(
                 number.span(),
                 format_args!("give a number from {} to {}", range.start(), range.end()),
             )),
-            number => Ok(number.map_or(default, Spanned::into_inner)),
+            number => Ok(number.map(Spanned::into_inner)),
         }
     }
 
@@ -126,20 +128,24 @@ impl File<'_> {
         let size =
             |text: Text| parse_size(text.get_ref()).map_err(|problem| self.error(text.span(), problem));
         let dataset = |table| self.written(table, |table, _| self.dataset(table));
-        Ok(Study {
+        let mut study = Study {
             title: table.title.unwrap_or(usual.title),
             notes: table.notes,
             protocol: Protocol {
                 seed: table.seed.unwrap_or(usual.protocol.seed),
-                positions: self.within(table.positions, 1..=1000, usual.protocol.positions)?,
-                warm_up: self.within(table.warm_up, 0..=100, usual.protocol.warm_up)?,
-                repeats: self.within(table.repeats, 1..=10_000, usual.protocol.repeats)?,
-                seconds_per_workload: self.within(
-                    table.seconds_per_workload,
-                    0.0..=86_400.0,
-                    usual.protocol.seconds_per_workload,
-                )?,
+                positions: self.within(table.positions, 1..=1000)?.unwrap_or(usual.protocol.positions),
+                warm_up: self.within(table.warm_up, 0..=100)?.unwrap_or(usual.protocol.warm_up),
+                repeats: self.within(table.repeats, 1..=10_000)?,
+                interval: self.within(table.interval, 0.1..=100.0)?,
+                min_samples: self
+                    .within(table.min_samples, 1..=10_000)?
+                    .unwrap_or(usual.protocol.min_samples),
+                seconds_per_workload: self
+                    .within(table.seconds_per_workload, 0.0..=86_400.0)?
+                    .unwrap_or(usual.protocol.seconds_per_workload),
+                total_seconds: self.within(table.total_seconds, 0.0..=1e7)?,
             },
+            clients: usual.clients,
             storages: table
                 .storages
                 .map_or(Ok(usual.storages), |names| self.some(names)?.into_iter().map(storage).collect())?,
@@ -148,6 +154,58 @@ impl File<'_> {
             disk_budget: table.disk_budget.map(size).transpose()?,
             memory: table.memory.map(size).transpose()?,
             datasets: self.some(table.dataset)?.into_iter().map(dataset).collect::<Result<_>>()?,
+        };
+        if let Some(clients) = table.clients {
+            study.clients.clear();
+            for item in self.some(clients)? {
+                let (span, client) = (item.span(), self.client(item, &study)?);
+                if study.clients.iter().any(|other| other.name == client.name) {
+                    return Err(self.error(span, format_args!("{} is named twice. Keep one.", client.name)));
+                }
+                study.clients.push(client);
+            }
+        }
+        Ok(study)
+    }
+
+    /// A client may be kept to some of the storages and workloads of the `study`.
+    fn client(&self, item: Spanned<TextOr<ClientTable>>, study: &Study) -> Result<ClientSpec> {
+        let span = item.span();
+        let table = match item.into_inner() {
+            TextOr::Text(name) => ClientTable { name, ..ClientTable::default() },
+            TextOr::Long(table) => table,
+        };
+        let name: ClientName = table.name.parse().map_err(|error| self.error(span.clone(), error))?;
+        if table.threads.is_some() && name != ClientName::Dask {
+            return Err(self.error(span, "only dask takes `threads`. Leave it out."));
+        }
+        let among = |names: Option<Spanned<Vec<Text>>>, kind: &str, known: Vec<&str>| {
+            let check = |name: Text| match known.contains(&name.get_ref().as_str()) {
+                true => Ok(name.into_inner()),
+                false => Err(self.error(
+                    name.span(),
+                    format_args!(
+                        "the study names no {kind} {:?}. Add it there, or leave it out here.",
+                        name.get_ref()
+                    ),
+                )),
+            };
+            names.map_or(Ok(Vec::new()), |names| self.some(names)?.into_iter().map(check).collect())
+        };
+        let workloads = study.datasets.iter().flat_map(|Located { spec, .. }| {
+            let opening = spec.with_opening.then_some(results::Workload::OPEN);
+            spec.workloads.iter().map(|it| it.spec.name.as_str()).chain(opening)
+        });
+        Ok(ClientSpec {
+            name,
+            storages: among(
+                table.storages,
+                "storage",
+                study.storages.iter().map(|it| it.name.as_str()).collect(),
+            )?,
+            workloads: among(table.workloads, "workload", workloads.collect())?,
+            threads: self.within(table.threads, 1..=1024)?,
+            min_samples: self.within(table.min_samples, 1..=10_000)?,
         })
     }
 
@@ -177,6 +235,10 @@ impl File<'_> {
                 workload.map_err(|error| self.error(span, error))
             })
         };
+        let (opening, workloads): (Vec<_>, Vec<_>) = table
+            .workloads
+            .into_iter()
+            .partition(|it| matches!(it.get_ref(), TextOr::Text(name) if DatasetSpec::is_opening(name)));
         Ok(DatasetSpec {
             name: table.name,
             sources: sources.iter().map(|it| argument_in(folder, it)).collect(),
@@ -188,8 +250,10 @@ impl File<'_> {
             },
             axes: self.parse(table.axes)?.unwrap_or_default(),
             with_source: table.with_source,
+            with_references: table.with_references,
+            with_opening: !opening.is_empty(),
             layouts: table.layouts.into_iter().map(layout).collect::<Result<_>>()?,
-            workloads: table.workloads.into_iter().map(workload).collect::<Result<_>>()?,
+            workloads: workloads.into_iter().map(workload).collect::<Result<_>>()?,
             trade_off: table.trade_off.map(|names| self.written(names, |names, _| Ok(names))).transpose()?,
         })
     }

@@ -1,19 +1,23 @@
 //! Runs a study: checks all of it, then measures one contestant after another.
 
+use std::time::Instant;
+
 use serde_json::{Value, json};
-use zarrsmith_converter::internals::{ConvertOptions, Layout, LayoutOptions, Resources, convert_to, cores};
-use zarrsmith_converter::{ConvertReport, Error, Result};
+use zarrsmith_converter::internals::{Resources, cores};
+use zarrsmith_converter::{Error, Result};
 
 use super::contestant::Contestant;
 use super::entry::Entry;
 use super::journal::Journal;
 use super::sampled::Sampled;
+use super::schedule::Schedule;
+use super::trial::{Recorded, Trials};
 use super::workspace::Workspace;
-use super::{Environment, Study};
+use super::{Environment, Study, clients, method};
 use crate::answer::{fingerprint, go_on};
 use crate::hardware;
-use crate::measure::{PeakMeter, Suite, Task, page_cache};
-use crate::results::{self, Cache, Footprint, Hardware, Results, Trial};
+use crate::measure::{ClientSpec, Protocol, PythonClient, Suite, Task, page_cache};
+use crate::results::{self, Cache, ClientName, ContestantKind, Hardware, Results};
 use crate::source_reader::SourceReader;
 use crate::storage::Storage;
 use crate::subject::Subject;
@@ -38,15 +42,19 @@ struct Run<'a> {
     caches: Vec<Cache>,
     workspace: Workspace,
     hardware: Hardware,
+    clients: Vec<ClientSpec>,
+    /// The versions of those that run in Python, once they have started.
+    versions: Vec<String>,
+    started: Instant,
 }
 
 impl Study {
     /// Measures whatever an earlier run into the same folder has not.
     pub fn run(&self, environment: &Environment<'_>) -> Result<Outcome> {
-        let run = Run::new(self, environment)?;
+        let mut run = Run::new(self, environment)?;
         let mut entries = Vec::<Entry>::new();
         for dataset in &self.datasets {
-            let entry = Entry::new(dataset, environment.open, &self.protocol, run.resources.budget())?;
+            let entry = Entry::new(dataset, environment.open, self, run.resources.budget())?;
             let name = &entry.described.name;
             if entries.iter().any(|other| other.described.name == *name) {
                 return Err(dataset.blame(Error::Usage(format!(
@@ -58,12 +66,24 @@ impl Study {
                     "the source competes on the local disk only. Add the storage disk.".into(),
                 )));
             }
+            for client in &run.clients {
+                clients::require_room(client, &entry, run.resources.budget())
+                    .map_err(|it| dataset.blame(it))?;
+            }
             entries.push(entry);
         }
+        let mut python = clients::start(
+            &run.clients,
+            environment.python.as_deref(),
+            &run.storages,
+            &entries,
+            environment.observer,
+        )?;
+        run.versions = python.iter().map(|client| client.driver.version().into()).collect();
         let mut journal = Journal::open(&environment.out, environment.overwrite)?;
         run.workspace.clear()?;
         entries.iter().try_for_each(|entry| run.check(entry, &journal))?;
-        run.measure(&entries, &mut journal)
+        run.measure(&entries, &mut python, &mut journal)
     }
 }
 
@@ -86,6 +106,11 @@ impl<'a> Run<'a> {
             if storages.iter().any(|storage| storage.model.is_some()) {
                 return Err(Error::Usage("a model needs stores on this machine. Leave out --stores, or pass --storage disk to time the bucket itself.".into()));
             }
+            if study.clients.iter().any(|client| client.name != ClientName::Native)
+                || study.datasets.iter().any(|dataset| dataset.spec.with_references)
+            {
+                return Err(Error::Usage("only the native client times a real bucket, and only on stores. For other clients and for references, leave out --stores and pass --storage s3.".into()));
+            }
             (storages, hardware.disk) =
                 (vec![Storage { name: BUCKET.into(), model: None }], "an object store".into());
         }
@@ -93,7 +118,59 @@ impl<'a> Run<'a> {
             memory: environment.resources.memory.or(study.memory),
             ..environment.resources.clone()
         };
-        Ok(Self { study, environment, resources, storages, caches, workspace, hardware })
+        let threads = |client: &ClientSpec| client.threads.or(resources.threads);
+        let clients =
+            study.clients.iter().map(|it| ClientSpec { threads: threads(it), ..it.clone() }).collect();
+        let (versions, started) = (Vec::new(), Instant::now());
+        Ok(Self {
+            study,
+            environment,
+            resources,
+            storages,
+            caches,
+            workspace,
+            hardware,
+            clients,
+            versions,
+            started,
+        })
+    }
+
+    fn trials<'b>(&'b self, entry: &'b Entry) -> Trials<'b> {
+        Trials {
+            entry,
+            workspace: &self.workspace,
+            resources: &self.resources,
+            observer: self.environment.observer,
+        }
+    }
+
+    /// The entry's contestants that no earlier run has measured.
+    fn pending<'b>(&self, entry: &'b Entry, journal: &Journal) -> Vec<&'b Contestant> {
+        entry
+            .contestants
+            .iter()
+            .filter(|it| journal.recall::<Recorded>(&self.causes(entry, it)).is_none())
+            .collect()
+    }
+
+    /// How many workloads are timed for one contestant, counting each client and each state of the cache.
+    fn timings(&self, entry: &Entry, contestant: &Contestant) -> usize {
+        let reads = entry.workloads.iter().filter(|it| matches!(it.operations, Operations::Reads(_)));
+        if contestant.described.kind == ContestantKind::Source {
+            return reads.count() * self.caches.len();
+        }
+        let opening = entry.with_opening.then_some(results::Workload::OPEN);
+        let names = reads.map(|it| it.name.as_str()).chain(opening);
+        let of_client = |client: &ClientSpec| {
+            let runs = |storage: &Storage| match &storage.model {
+                None => self.caches.len(),
+                Some(model) => usize::from(model.sleep || client.name != ClientName::Native),
+            };
+            let runs: usize = self.storages.iter().filter(|it| client.reads_on(it)).map(runs).sum();
+            runs.max(1) * names.clone().filter(|name| client.runs(name)).count()
+        };
+        self.clients.iter().map(of_client).sum()
     }
 
     fn threads(&self) -> usize {
@@ -103,14 +180,14 @@ impl<'a> Run<'a> {
     /// Refuses a layout that does not fit the memory or the disk.
     fn check(&self, entry: &Entry, journal: &Journal) -> Result<()> {
         let (sampled, free) = (Sampled::new(&entry.subject)?, self.workspace.free_space());
-        for contestant in
-            entry.contestants.iter().filter(|it| journal.recall::<Trial>(&self.causes(entry, it)).is_none())
-        {
+        for contestant in self.pending(entry, journal) {
+            if contestant.described.kind == ContestantKind::References {
+                self.trials(entry).try_references()?;
+            }
             let Some(written) = &contestant.store else { continue };
             let (layout, options) = &written.spec;
-            let plan = self
-                .convert(entry, options, &contestant.described, true)
-                .map_err(|error| written.blame(error))?;
+            let plan = self.trials(entry).convert(options, &contestant.described, true);
+            let plan = plan.map_err(|error| written.blame(error))?;
             let scratch = if self.resources.scratch.is_none() { plan.scratch_bytes } else { 0 };
             self.workspace.require_room(
                 &contestant.described.label,
@@ -122,11 +199,20 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn measure(&self, entries: &[Entry], journal: &mut Journal) -> Result<Outcome> {
+    fn measure(
+        &self,
+        entries: &[Entry],
+        python: &mut [PythonClient],
+        journal: &mut Journal,
+    ) -> Result<Outcome> {
         let total: usize = entries.iter().map(|entry| entry.contestants.len()).sum();
         let (mut datasets, mut done, mut measured) = (Vec::new(), 0, 0);
-        let gaps: Vec<_> = entries.iter().filter_map(|entry| self.cold_source_gap(entry)).collect();
+        let mut gaps: Vec<_> = entries.iter().filter_map(|entry| self.cold_source_gap(entry)).collect();
         gaps.iter().for_each(|gap| (self.environment.announce)(gap));
+        let protocol = &self.study.protocol;
+        let timings = |entry| self.pending(entry, journal).into_iter().map(move |it| self.timings(entry, it));
+        let mut schedule =
+            Schedule::new(self.started, protocol.total_seconds, entries.iter().flat_map(timings).collect());
         for entry in entries {
             let mut dataset = entry.described.clone();
             for contestant in &entry.contestants {
@@ -140,23 +226,29 @@ impl<'a> Run<'a> {
                     .iter()
                     .map(|placed| self.task(&subject, &identity, placed, journal))
                     .collect::<Result<Vec<_>>>()?;
+                let seconds_per_workload = schedule.allowance(protocol.seconds_per_workload);
                 let suite = Suite {
                     subject: &subject,
                     tasks: &tasks,
-                    protocol: &self.study.protocol,
+                    with_opening: entry.with_opening,
+                    native: self.clients.iter().find(|client| client.name == ClientName::Native),
+                    protocol: &Protocol { seconds_per_workload, ..*protocol },
                     storages: &self.storages,
                     caches: &self.caches,
                     threads: self.threads(),
                     observer: self.environment.observer,
                 };
-                dataset.trials.push(journal.once(&self.causes(entry, contestant), || {
+                let heading = format!("{}: {}", dataset.name, contestant.described.label);
+                let recorded = journal.once(&self.causes(entry, contestant), || {
                     measured += 1;
-                    (self.environment.announce)(&format!(
-                        "[{done}/{total}] {}: {}",
-                        dataset.name, contestant.described.label
-                    ));
-                    self.trial(entry, contestant, &suite)
-                })?);
+                    (self.environment.announce)(&format!("[{done}/{total}] {heading}"));
+                    let recorded = self.trials(entry).run(contestant, &suite, python)?;
+                    recorded.gaps.iter().for_each(|gap| (self.environment.announce)(gap));
+                    schedule.finish_trial(recorded.trial.footprint.conversion_s);
+                    Ok(recorded)
+                })?;
+                gaps.extend(recorded.gaps.iter().map(|gap| format!("{heading}: {gap}")));
+                dataset.trials.push(recorded.trial);
             }
             datasets.push(dataset);
         }
@@ -166,11 +258,16 @@ impl<'a> Run<'a> {
                 .as_ref()
                 .map_or_else(|| format!("measured: {}", self.hardware.disk), ToString::to_string),
         };
+        let mut notes = self.study.notes.clone();
+        notes.extend([method::clients(python), method::sampling(protocol, self.threads())]);
+        for storage in &self.storages {
+            notes.extend(method::network(storage, &datasets)?);
+        }
         let results = Results {
             title: self.study.title.clone(),
             command: String::new(),
             hardware: self.hardware.clone(),
-            notes: self.study.notes.iter().cloned().chain([self.method()]).chain(gaps).collect(),
+            notes: [notes, gaps].concat(),
             storages: self.storages.iter().map(describe).collect(),
             datasets,
         };
@@ -223,88 +320,13 @@ impl<'a> Run<'a> {
             env!("CARGO_PKG_VERSION"),
             self.hardware,
             method,
+            self.clients,
+            self.versions,
             entry.identity,
             entry.workloads,
+            entry.with_opening,
             contestant.described
         ])
-    }
-
-    fn trial(&self, entry: &Entry, contestant: &Contestant, suite: &Suite<'_>) -> Result<Trial> {
-        let (layout, footprint) = (contestant.described.clone(), contestant.footprint.clone());
-        let trial = Trial { layout, footprint, ..Trial::default() };
-        let Some(written) = &contestant.store else {
-            return Ok(Trial {
-                reads: suite.run_source(trial.layout.chunk_cache_bytes.unwrap_or(0))?,
-                ..trial
-            });
-        };
-        let measured = self.store_trial(entry, &written.spec, suite, trial);
-        let cleared = self.workspace.clear();
-        measured.and_then(|trial| cleared.map(|()| trial))
-    }
-
-    fn store_trial(
-        &self,
-        entry: &Entry,
-        (layout, options): &(Layout, LayoutOptions),
-        suite: &Suite<'_>,
-        trial: Trial,
-    ) -> Result<Trial> {
-        let watch = PeakMeter::start();
-        let report = self.convert(entry, options, &trial.layout, false)?;
-        let array = &report.arrays[entry.subject.index];
-        let footprint = Footprint {
-            objects: array.objects,
-            stored_bytes: array.stored_bytes.unwrap_or_default(),
-            conversion_s: Some(report.seconds),
-            conversion_peak_memory_bytes: watch.rise(),
-            max_abs_error: report.precision.first().map(|it| it.max_abs_error),
-            rms_error: report.precision.first().map(|it| it.rms_error),
-            ..trial.footprint
-        };
-        self.workspace.require_room(&trial.layout.label, footprint.stored_bytes, u64::MAX)?;
-        let (reads, writes) =
-            suite.run_store(self.workspace.store(), self.workspace.folder.as_deref(), layout)?;
-        Ok(Trial { layout: trial.layout, footprint, reads, writes })
-    }
-
-    fn convert(
-        &self,
-        entry: &Entry,
-        layout: &LayoutOptions,
-        described: &results::Layout,
-        dry_run: bool,
-    ) -> Result<ConvertReport> {
-        let (layout, resources) = (layout.clone(), self.resources.clone());
-        let options = ConvertOptions {
-            layout,
-            resources,
-            dry_run,
-            precision: entry.subject.precision(described.precision),
-            skip_unsupported: true,
-            ..ConvertOptions::default()
-        };
-        convert_to(
-            entry.subject.source.clone(),
-            &self.workspace.destination,
-            &options,
-            self.environment.observer,
-        )
-    }
-
-    fn method(&self) -> String {
-        let protocol = &self.study.protocol;
-        format!(
-            "Each workload ran at up to {} positions (seed {}), the same for every layout, on {} threads. After {} round of \
-             warm-up, {} queries were timed, or fewer once the workload had taken {} s. Every value that was read was checked \
-             against the source. Opening a store is not timed. Conversions include flushing to disk.",
-            protocol.positions,
-            protocol.seed,
-            self.threads(),
-            protocol.warm_up,
-            protocol.repeats,
-            protocol.seconds_per_workload
-        )
     }
 }
 

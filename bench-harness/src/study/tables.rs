@@ -33,7 +33,11 @@ pub struct StudyTable {
     pub positions: Option<Spanned<usize>>,
     pub warm_up: Option<Spanned<usize>>,
     pub repeats: Option<Spanned<usize>>,
+    pub interval: Option<Spanned<f64>>,
+    pub min_samples: Option<Spanned<usize>>,
     pub seconds_per_workload: Option<Spanned<f64>>,
+    pub total_seconds: Option<Spanned<f64>>,
+    pub clients: Option<Spanned<Vec<Spanned<TextOr<ClientTable>>>>>,
     pub storages: Option<Spanned<Vec<Text>>>,
     pub caches: Option<Spanned<Vec<Cache>>>,
     pub disk_budget: Option<Text>,
@@ -54,6 +58,8 @@ pub struct DatasetTable {
     pub axes: Option<Text>,
     #[serde(default)]
     pub with_source: bool,
+    #[serde(default)]
+    pub with_references: bool,
     #[serde(default)]
     pub layouts: Vec<Spanned<TextOr<LayoutTable>>>,
     #[serde(default)]
@@ -85,6 +91,16 @@ pub struct WorkloadTable {
     pub mean: Vec<String>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClientTable {
+    pub name: String,
+    pub storages: Option<Spanned<Vec<Text>>>,
+    pub workloads: Option<Spanned<Vec<Text>>>,
+    pub threads: Option<Spanned<usize>>,
+    pub min_samples: Option<Spanned<usize>>,
+}
+
 /// The long form of a value that may also be text.
 pub trait Long {
     /// Both forms, for messages.
@@ -109,6 +125,11 @@ impl Long for LayoutTable {
 
 impl Long for WorkloadTable {
     const FORMS: &str = r#"a workload such as "map" or { name = "june", select = "time=0:30" }"#;
+    const IS_LIST: bool = false;
+}
+
+impl Long for ClientTable {
+    const FORMS: &str = r#"a client such as "xarray" or { name = "dask", workloads = ["map"] }"#;
     const IS_LIST: bool = false;
 }
 

@@ -180,7 +180,7 @@ impl Workload {
 }
 
 /// Plain HDF5 has no names to go by, so its last two axes are the map, and the first of more is time.
-fn with_guesses(array: &Array, roles: &[Option<Role>]) -> Vec<Option<Role>> {
+pub fn with_guesses(array: &Array, roles: &[Option<Role>]) -> Vec<Option<Role>> {
     let mut roles = roles.to_vec();
     let rank = roles.len();
     let guesses = [(X, rank.checked_sub(1)), (Y, rank.checked_sub(2)), (Time, Some(0))];
