@@ -16,9 +16,9 @@ use crate::print::table::{counted, headings, size, table};
 const EXAMPLES: &str = "\
 Examples:
   zarrsmith bench sst.nc --client xarray,dask --storage disk,s3 --out report
+  zarrsmith bench study.toml --out report
   zarrsmith bench sst.nc --var sst --layout 1x721x1440 --layout 120x10x10/120x360x360 --out report
-  zarrsmith bench sst.nc --layout 20x180x180 --codec zstd:3 --codec blosc-lz4:5 --out report
-  zarrsmith bench study.toml --out report";
+  zarrsmith bench sst.nc --layout 20x180x180 --codec zstd:3 --codec blosc-lz4:5 --with-references --out report";
 
 /// The summary is to fit a terminal; the report has the others.
 const MOST_WORKLOADS_SHOWN: usize = 5;
@@ -68,7 +68,7 @@ struct ContestArgs {
     /// The variable [default: the largest]
     #[arg(long, value_name = "NAME")]
     var: Option<String>,
-    /// A shape to try, as in 20x10x10 or time=20,lat=10,lon=10/auto. Repeatable [default: five from maps to series,
+    /// A shape to try, such as 20x10x10. Or time=20,lat=10,lon=10/auto. Repeatable [default: five from maps to series,
     /// then source, auto and auto/auto]
     #[arg(long, value_name = "CHUNKS[/SHARDS]", allow_hyphen_values = true)]
     layout: Vec<String>,
@@ -89,7 +89,7 @@ struct ContestArgs {
     /// Try each layout rounded to these budgets, as in lossless,bits=10,abs=0.01. Repeatable [default: lossless]
     #[arg(long, value_name = "BUDGET")]
     precision: Vec<String>,
-    /// Also time the source itself, with three sizes of HDF5's chunk cache
+    /// Also time the source itself. It runs with three sizes of HDF5's chunk cache
     #[arg(long)]
     with_source: bool,
     /// Also time virtual references to the source, to see whether converting is worth it
@@ -103,8 +103,8 @@ struct ContestArgs {
 #[derive(clap::Args, Serialize)]
 #[command(next_help_heading = "How to measure; these override a study file")]
 struct MethodArgs {
-    /// Whose reads to time: xarray, dask, zarr, tensorstore or native. All but native run in your Python. Repeatable
-    /// [default: native]
+    /// Whose reads to time, such as xarray. Also dask, zarr, tensorstore and native. All but native run in your Python.
+    /// Repeatable [default: native]
     #[arg(long, value_name = "NAME")]
     client: Vec<String>,
     /// The Python that has those clients [default: python3]
