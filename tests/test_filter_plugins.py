@@ -50,7 +50,10 @@ def no_plugin_folder(monkeypatch):
 def test_blosc2_with_every_compressor_and_filter(convert_exactly, source):
     filters = [Blosc2.NOFILTER, Blosc2.SHUFFLE, Blosc2.BITSHUFFLE, Blosc2.DELTA]
     cases = itertools.product(["blosclz", "lz4", "lz4hc", "zlib", "zstd"], filters)
-    types, shapes = itertools.cycle(["u1", ">i2", "<f4", "<f8", "<i4"]), itertools.cycle([*SHAPES, SHAPES[1]][::-1][:-1])
+    types, shapes = (
+        itertools.cycle(["u1", ">i2", "<f4", "<f8", "<i4"]),
+        itertools.cycle([*SHAPES, SHAPES[1]][::-1][:-1]),
+    )
     with h5py.File(source, "w") as file:
         for (name, kind), dtype, (shape, chunks) in zip(cases, types, shapes, strict=False):
             file.create_dataset(f"{name}{kind}", data=wave(shape, dtype), chunks=chunks, **Blosc2(name, 5, kind))
@@ -81,7 +84,9 @@ def test_zfp_in_every_mode(convert_exactly, source):
 @pytest.mark.parametrize("options", [Blosc2(), Blosc2("zstd", filters=Blosc2.BITSHUFFLE), Zfp(accuracy=0.1)], ids=str)
 def test_a_damaged_chunk_names_its_file_and_never_crashes(zarrsmith, source, options):
     with h5py.File(source, "w") as file:
-        stored = file.create_dataset("v", data=wave((30, 50)), chunks=(30, 50), **options).id.read_direct_chunk((0, 0))[1]
+        stored = file.create_dataset("v", data=wave((30, 50)), chunks=(30, 50), **options).id.read_direct_chunk((0, 0))[
+            1
+        ]
     random = np.random.default_rng(0)
     for trial in range(12):
         damaged = np.frombuffer(stored[: len(stored) // 2] if trial == 0 else stored, "u1").copy()
@@ -106,7 +111,9 @@ def test_a_filter_comes_from_the_plugin_folder(zarrsmith, convert_exactly, sourc
 def test_only_the_variable_says_where_a_plugin_is(zarrsmith, source, store, tmp_path):
     folder, values = tmp_path / "plugins", np.arange(64, dtype="u1")
     folder.mkdir()
-    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-o", folder / "libown.so", "-"], input=OWN_PLUGIN.encode(), check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-o", folder / "libown.so", "-"], input=OWN_PLUGIN.encode(), check=True
+    )
     with h5py.File(source, "w") as file:
         options = {"chunks": (64,), "compression": 400, "allow_unknown_filter": True}
         file.create_dataset("v", (64,), "u1", **options).id.write_direct_chunk((0,), (~values).tobytes())

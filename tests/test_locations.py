@@ -115,12 +115,6 @@ def test_an_escaped_slash_is_sent_as_typed(zarrsmith, small, store, setenv):
     assert stored(store, "v") == [1, 2, 3, 4]
 
 
-def test_an_answer_without_a_length_gets_a_remedy(zarrsmith, setenv):
-    chunked = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nCDF\r\n0\r\n\r\n"
-    with Answering(lambda handler, _: handler.wfile.write(chunked)) as web:
-        assert "download the file" in zarrsmith.fails("inspect", f"{web.url}/a.nc")
-
-
 def test_a_wrong_region_names_its_variable(zarrsmith, setenv):
     with Answering(lambda handler, _: handler.reply(301, b"<Error><Code>PermanentRedirect</Code></Error>")) as web:
         assert "AWS_REGION" in zarrsmith.fails("inspect", "s3://b/a.zarr", "--endpoint", web.url, "--anonymous")

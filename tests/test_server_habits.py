@@ -23,6 +23,13 @@ from support.stores import contents
 from support.web import Proxy, Scripted, Server, s3_error
 
 SPARSE = np.array([1, 2, np.nan, np.nan, 5, 6])
+# Notes each job, and the commands of the first and the last task of an array.
+SBATCH = """#!/bin/sh
+echo "$@" >> jobs
+for word; do case $word in --array=*) last=${word##*-};; esac; done
+for task in ${last:+0 $last}; do SLURM_ARRAY_TASK_ID=$task ZARRSMITH_PROGRAM=echo sh -c "$word" >> parts; done
+echo $(wc -l < jobs)
+"""
 
 
 def write_sparse(path, zarr_format):
@@ -67,7 +74,10 @@ def test_a_plus_in_a_path_stays_a_plus(zarrsmith, www, store, name):
     ("end", "said"),
     [
         ("<IsTruncated>true</IsTruncated>", "cuts its listing short"),
-        ("<IsTruncated>true</IsTruncated><NextContinuationToken>same</NextContinuationToken>", "cuts its listing short"),
+        (
+            "<IsTruncated>true</IsTruncated><NextContinuationToken>same</NextContinuationToken>",
+            "cuts its listing short",
+        ),
         (None, "no listing"),
     ],
 )
@@ -88,7 +98,9 @@ def test_a_refused_chunk_is_fill_only_on_the_users_word(zarrsmith, www, store, u
     zarrsmith.convert(f"s3://b/{name}", store, "--forbidden-is-absent")
     xr.testing.assert_equal(xr.open_zarr(store), xr.Dataset({"v": ("x", SPARSE)}))
     unlistable.script = lambda _, it: s3_error(403, "InvalidAccessKeyId") if "/v/" in it.path else None
-    assert "InvalidAccessKeyId" in zarrsmith.fails("convert", f"{unlistable.url}/b/{name}", "c", "--forbidden-is-absent")
+    assert "InvalidAccessKeyId" in zarrsmith.fails(
+        "convert", f"{unlistable.url}/b/{name}", "c", "--forbidden-is-absent"
+    )
 
 
 @pytest.mark.parametrize(
@@ -180,26 +192,24 @@ def test_the_parts_of_a_huge_shard_are_sized_to_fit(zarrsmith, source, bucket, p
     values = np.random.default_rng(0).integers(0, 255, (16, 1 << 20), "u1")
     with h5py.File(source, "w") as file:
         file.create_dataset("v", data=values, chunks=(1, 1 << 20), maxshape=(None, 1 << 20))
-    zarrsmith.convert(source, f"{bucket.url}/a", "--codec", "none", "--chunks", "1,-1", "--shards", "65536,-1", "--verify")
+    zarrsmith.convert(
+        source, f"{bucket.url}/a", "--codec", "none", "--chunks", "1,-1", "--shards", "65536,-1", "--verify"
+    )
     parts = [int(it.headers["Content-Length"]) for it in proxy.requests if "partNumber" in it.query]
     assert len(parts) > 1 and max(parts) * 10_000 > 64 << 30
 
 
 def test_no_job_array_passes_slurms_limit(zarrsmith, source, tmp_path):
-    """The stand-in for sbatch prints the part of the first and the last task of each array."""
     with h5py.File(source, "w") as file:
-        file["v"] = np.ones((2100, 8), "u1")
-    options = ["--chunks", "1,8", "--parts", 2001, "--memory", "256MiB", "--threads", 1, "--out", "a.plan", "--slurm"]
+        file.create_dataset("v", (2100, 1 << 23), "u1")
+    options = ["--chunks", "1,-1", "--parts", 2001, "--memory", "256MiB", "--threads", 1, "--out", "a.plan", "--slurm"]
     planned = zarrsmith.json("plan", source, "a.zarr", *options)
-    (tmp_path / "sbatch").write_text(
-        '#!/bin/sh\necho "$@" >> jobs\nfor word; do case $word in --array=*) last=${word#*-*-*-};; esac; done\n'
-        'for task in ${last:+0 $last}; do SLURM_ARRAY_TASK_ID=$task ZARRSMITH_PROGRAM=echo sh -c "$word" >> parts; done\n'
-        'echo $(wc -l < jobs)\n'
-    )
+    (tmp_path / "sbatch").write_text(SBATCH)
     (tmp_path / "sbatch").chmod(0o755)
     environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     subprocess.run(["sh", planned["slurm_script"]], check=True, env=environment, cwd=tmp_path)
     jobs = (tmp_path / "jobs").read_text().splitlines()
     assert re.findall(r"--array=(\S+)", "\n".join(jobs)) == ["0-999", "0-999", "0-0"]
-    assert re.findall(r"--part (\d+)/2001", (tmp_path / "parts").read_text()) == "0 999 1000 1999 2000 2000".split()
+    parts = re.findall(r"--part (\d+)/2001", (tmp_path / "parts").read_text())
+    assert list(map(int, parts)) == [0, 999, 1000, 1999, 2000, 2000]
     assert [re.findall(r"afterok\S+", job) for job in jobs] == [[], [], [], ["afterok:1:2:3"]]

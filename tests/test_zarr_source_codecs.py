@@ -27,18 +27,13 @@ def add(group, name, values, **options):
     group.create_array(name, data=values, chunks=(7, 10), **names, **options)
 
 
-def assert_converts(zarrsmith, group, store):
-    zarrsmith.convert("in.zarr", store, "--verify")
-    for name, array in group.arrays():
-        np.testing.assert_array_equal(zarr.open(store)[name][:], array[:], name)
-
-
 def test_lzma(zarrsmith, tmp_path, store, zarr_format):
     group = zarr.open_group(tmp_path / "in.zarr", zarr_format=zarr_format)
     for name, options in CONTAINERS.items():
         add(group, name, noise((20, 30), "i4"), compressors=(LZMA if zarr_format == 3 else numcodecs.LZMA)(**options))
-    assert_converts(zarrsmith, group, store)
+    zarrsmith.convert("in.zarr", store, "--verify")
     for name in CONTAINERS:
+        np.testing.assert_array_equal(zarr.open(store)[name][:], noise((20, 30), "i4"), name)
         chunk = tmp_path / "in.zarr" / name / ("c/0/0" if zarr_format == 3 else "0.0")
         chunk.write_bytes(chunk.read_bytes()[:100])
         assert f"variable {name}" in zarrsmith.fails("convert", "in.zarr", f"{name}.zarr", "--vars", name)
@@ -51,11 +46,20 @@ def test_scale_offset(zarrsmith, tmp_path, store, options):
     group, values = zarr.open_group(tmp_path / "in.zarr"), np.random.default_rng(0).random((20, 30)) * 40 + 5
     values[:7, :10] = 5
     for dtype in ["f2", "f4", "f8", "i1", "u2", "i4", "u8"]:
-        terms = {"scale": 0.3, "offset": 1.1} if dtype[0] == "f" else {"scale": -2 if dtype[0] == "i" else 3, "offset": 5}
-        add(group, dtype, values.astype(dtype), filters=[ScaleOffset(**terms)], fill_value=5, **options)
+        scale, offset = {"f": (0.3, 1.1), "i": (-2, 5), "u": (3, 0)}[dtype[0]]
+        add(
+            group,
+            dtype,
+            values.astype(dtype),
+            filters=[ScaleOffset(scale=scale, offset=offset)],
+            fill_value=5,
+            **options,
+        )
     add(group, "turned", values, filters=[TransposeCodec(order=(1, 0)), ScaleOffset(offset=273.15)], **options)
     add(group, "bare", values, filters=[ScaleOffset()], **options)
-    assert_converts(zarrsmith, group, store)
+    zarrsmith.convert("in.zarr", store, "--verify")
+    for name, array in group.arrays():
+        np.testing.assert_array_equal(zarr.open(store)[name][:], array[:], name)
 
 
 def test_a_number_that_scale_offset_cannot_have_written_is_damage(zarrsmith, tmp_path):

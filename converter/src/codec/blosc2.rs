@@ -110,3 +110,54 @@ pub fn decompress(input: &[u8], out: &mut Vec<u8>, limit: usize) -> Decoded<usiz
     };
     if done == length { Ok(out.len()) } else { Err("it does not decompress".into()) }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::SmallRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    fn compressed(plain: &[u8], compcode: u8, filter: u8) -> Vec<u8> {
+        start_library();
+        let filters = [0, 0, 0, 0, 0, filter];
+        let parameters = blosc2_src::blosc2_cparams {
+            compcode,
+            filters,
+            typesize: 4,
+            blocksize: 512,
+            ..Default::default()
+        };
+        let mut out = vec![0; plain.len() + HEADER_BYTES];
+        // SAFETY: both buffers come with their true lengths.
+        let length = unsafe {
+            let context = blosc2_src::blosc2_create_cctx(parameters);
+            let (from, to) = (plain.as_ptr().cast(), out.as_mut_ptr().cast());
+            let length =
+                blosc2_src::blosc2_compress_ctx(context, from, plain.len() as i32, to, out.len() as i32);
+            blosc2_src::blosc2_free_ctx(context);
+            length
+        };
+        out[..length as usize].to_vec()
+    }
+
+    #[test]
+    fn damage_gives_an_error_or_stays_within_the_limit() {
+        let plain: Vec<u8> = (0..500_u32).flat_map(|at| (at / 9).to_le_bytes()).collect();
+        let (mut random, mut out) = (SmallRng::seed_from_u64(0), Vec::new());
+        for case in 0..8 {
+            let whole = compressed(&plain, case % 2, case / 2);
+            assert_eq!(decompress(&whole, &mut out, 4096), Ok(plain.len()));
+            assert!(out[..plain.len()] == plain);
+            for _ in 0..20_000 {
+                let mut damaged = whole.clone();
+                for _ in 0..random.random_range(1..5) {
+                    let end = if random.random() { HEADER_BYTES } else { whole.len() };
+                    let values = [random.random(), random.random_range(0..5), random.random::<u8>() & 0x70];
+                    damaged[random.random_range(0..end)] = values[random.random_range(0..3)];
+                }
+                assert!(decompress(&damaged, &mut out, 4096).unwrap_or(0) <= 4096);
+            }
+        }
+    }
+}

@@ -3,7 +3,7 @@
 //! The frame is taken apart here, since c-blosc2 trusts the lengths and shapes in it. That library gets the chunks.
 
 use super::{take, take_big_endian};
-use crate::codec::{CUT_OFF, Decoded, blosc2, declared};
+use crate::codec::{CUT_OFF, Decoded, TOO_LARGE, blosc2, declared};
 use crate::model::geometry::{Region, volume};
 
 const MAGIC: &[u8] = b"\xa8b2frame\0";
@@ -116,10 +116,13 @@ pub fn decode(values: &[u32], input: &[u8], out: &mut Vec<u8>, limit: usize) -> 
     let out = declared(out, volume(&shape).saturating_mul(size), limit)?;
     // Each chunk is padded to whole blocks, which can double every side.
     let padded = volume(&zip_with(&chunk_shape, &block_shape, u64::next_multiple_of)).saturating_mul(size);
-    let padded_limit = limit.saturating_mul(8).saturating_add(16 << 20);
+    let all_padded = volume(&zip_with(&shape, &chunk_shape, u64::div_ceil)).saturating_mul(padded);
+    if all_padded > (limit as u64).saturating_mul(8).saturating_add(16 << 20) {
+        return Err(TOO_LARGE.into());
+    }
     let (whole, last, mut blocks) = (Region::whole(&shape), shape.len() - 1, Vec::new());
     for (number, chunk) in cells(&whole, &chunk_shape).enumerate() {
-        frame.chunk(number, padded, &mut blocks, padded_limit)?;
+        frame.chunk(number, padded, &mut blocks, padded as usize)?;
         let (inside, block_bytes) = (chunk.intersect(&whole), (volume(&block_shape) * size) as usize);
         for (block, bytes) in cells(&chunk, &block_shape).zip(blocks.chunks_exact(block_bytes)) {
             let mut rows = block.intersect(&inside);

@@ -168,10 +168,17 @@ pub async fn prepare(
     if request.method() == Method::POST || is_listing(request) {
         let bytes = body.bytes().await?;
         let text = String::from_utf8_lossy(&bytes);
-        // S3 reports an error under status 200 once it has begun to answer.
+        // S3 reports an error under status 200 once it has begun to answer. Azure's deletions go in a batch, whose
+        // answer holds theirs.
         if text.contains("<Error>") {
-            note(Some(Refusal::new(request, &head, &bytes)));
-            return Err(Problem::other("the server reports an error").into());
+            let inner = text.lines().find_map(|it| it.strip_prefix("HTTP/1.1 ")?.get(..3)?.parse().ok());
+            note(Some(Refusal {
+                status: inner.unwrap_or(head.status),
+                ..Refusal::new(request, &head, &bytes)
+            }));
+            if inner.is_none() {
+                return Err(Problem::other("the server reports an error").into());
+            }
         }
         if is_listing(request) {
             check_listing(request, &text)?;
