@@ -198,6 +198,7 @@ fn copy(from: &Site, to: &Site) -> Result<()> {
             return to.store.put(key, &fetch(0)?);
         }
         let mut writer = to.store.create(key)?;
+        writer.limit_to(size);
         (0..size).step_by(COPY_BYTES as usize).try_for_each(|start| writer.append(&fetch(start)?))?;
         writer.finish()
     };

@@ -111,6 +111,7 @@ impl Transfer<'_> {
     fn copy(&self, new: &ArrayManifest, entry: &Entry, pool: &ThreadPool<'_>) -> Result<()> {
         let key = new.key(&entry.index);
         let mut writer = self.job.target().create(&key)?;
+        writer.limit_to(entry.bytes);
         let found = new.scan(&entry.index, Some(entry.bytes), &mut |piece| {
             writer.append(piece)?;
             pool.advance(piece.len() as u64);
