@@ -39,7 +39,7 @@ bench *args: build
 
 # Generate the data of datasets/NAME.toml and run that study; further arguments go to `zarrsmith bench`
 [no-exit-message]
-study name *args: (data "datasets" / name + ".toml")
+study name *args: clients (data "datasets" / name + ".toml")
     @name=$1; shift; target/release/zarrsmith bench "datasets/$name.toml" --out "datasets/generated/$name" "$@"
 
 # Reproduce Nguyen et al. (2023), scaled and at 17 GB; with the path of their CSV file, compare the times
@@ -108,13 +108,19 @@ fuzz seconds="300": tools
 # Run everything that CI does
 check: lint test
 
-# Run rustfmt, ruff, mypy and clippy
+# Run rustfmt, ruff, mypy and clippy, and check the licences
 lint: readers
     cargo fmt --all --check
     ruff format --check
     ruff check
     git ls-files -z '*.py' ':!:*tests/*' | xargs -0 -r mypy --strict --ignore-missing-imports
     cargo clippy {{ cargo_flags }} --all-targets -- --deny warnings
+    cargo deny --locked --workspace check --config packaging/deny.toml --hide-inclusion-graph licenses bans
+    python packaging/notices.py | cmp - NOTICES || { echo "Run ./just notices" >&2; exit 1; }
+
+# Write NOTICES, the licence notices of the libraries that are linked in
+notices: tools
+    python packaging/notices.py > NOTICES
 
 # Format the Rust and Python code
 format: readers
@@ -126,6 +132,12 @@ format: readers
 tools:
     @./just --version >/dev/null
 
+# The readers that studies time, for those who have not installed the tests' Python.
+[private]
+clients: tools
+    @python -c 'import aiohttp, dask, fsspec, xarray, zarr' 2>/dev/null || \
+        python -m pip install --quiet aiohttp dask fsspec xarray zarr
+
 # The tests' Python comes from conda-forge, since Icechunk needs a newer one than some distributions have.
 [private]
 readers: tools
@@ -134,7 +146,8 @@ readers: tools
     home=.tools/readers
     cmp -s tests/requirements.txt $home/requirements.txt && exit
     echo "Installing the tests' Python and its readers in $home" >&2
-    [ -x $home/bin/python ] ||
-        micromamba create --yes --quiet --prefix "$PWD/$home" --override-channels --channel conda-forge python=3.12 pip
+    rm -rf $home
+    micromamba create --yes --quiet --prefix "$PWD/$home" --override-channels --channel conda-forge \
+        python=3.12 pip cargo-deny=0.19
     $home/bin/python -m pip install --quiet --requirement tests/requirements.txt
     cp tests/requirements.txt $home/requirements.txt

@@ -21,6 +21,7 @@ try() {
 python3 -m venv wheel
 wheel/bin/pip wheel --quiet --no-deps --wheel-dir dist ./clone
 wheel/bin/pip install --quiet dist/zarrsmith-*-abi3-*.whl
+ls wheel/lib/*/site-packages/zarrsmith-*.dist-info/licenses/NOTICES >/dev/null
 try wheel wheel/bin/zarrsmith
 wheel/bin/python -c 'import sys, zarrsmith; assert zarrsmith.verify(sys.argv[1], "wheel.zarr")' "$file"
 

@@ -29,9 +29,9 @@ jobs:
         run: |
           rustup update stable
           python -m pip install 'cmake>=3.26,<5'
-          cargo build --release --locked --workspace --exclude zarrsmith-python --target-dir target/binary
+          cargo build --release --locked --workspace --bin zarrsmith --bin zarrsmith-datasets --target-dir target/binary
           mkdir dist
-          tar -czf "dist/zarrsmith-$TARGET.tar.gz" LICENSE-APACHE LICENSE-MIT -C target/binary/release zarrsmith
+          tar -czf "dist/zarrsmith-$TARGET.tar.gz" LICENSE-APACHE LICENSE-MIT NOTICES -C target/binary/release zarrsmith
       - name: Build the wheel
         uses: PyO3/maturin-action@v1
         with:

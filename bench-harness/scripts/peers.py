@@ -1,4 +1,4 @@
-"""Times zarrsmith beside xarray with Dask, and beside netCDF4 with TensorStore, on the same conversions."""
+"""Times zarrsmith beside what people use instead, on the same jobs."""
 
 import importlib.metadata
 import sys
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import archives
 from timing import BINARY, DATA, STORE, best, generated, publish, run, table
 
 REPEATS = 2
@@ -73,15 +74,18 @@ def with_xarray(job: Job) -> None:
 
 
 def with_tensorstore(job: Job) -> None:
+    write_with_tensorstore(read_whole(job), VARIABLE, job.chunks, job.shards)
+
+
+def write_with_tensorstore(values: Any, name: str, chunks: tuple[int, ...], shards: tuple[int, ...] | None) -> None:
     import tensorstore
 
-    values = read_whole(job)
     codecs: list[Any] = ["bytes", CODEC]
-    if job.shards:
-        codecs = [{"name": "sharding_indexed", "configuration": {"chunk_shape": job.chunks, "codecs": codecs}}]
+    if shards:
+        codecs = [{"name": "sharding_indexed", "configuration": {"chunk_shape": chunks, "codecs": codecs}}]
     metadata = {"shape": values.shape, "data_type": "float32", "codecs": codecs}
-    metadata["chunk_grid"] = {"name": "regular", "configuration": {"chunk_shape": job.shards or job.chunks}}
-    spec = {"driver": "zarr3", "kvstore": f"file://{STORE}/{VARIABLE}/", "metadata": metadata}
+    metadata["chunk_grid"] = {"name": "regular", "configuration": {"chunk_shape": shards or chunks}}
+    spec = {"driver": "zarr3", "kvstore": f"file://{STORE}/{name}/", "metadata": metadata}
     tensorstore.open(spec | {"context": {"file_io_sync": False}}, create=True).result().write(values).result()
 
 
@@ -113,8 +117,14 @@ def main() -> None:
             stored = sum(path.stat().st_size for path in (STORE / VARIABLE).rglob("*") if path.is_file())
             seconds.append(timed.seconds)
             figures = [f"{timed.seconds:.2f}", f"{timed.seconds / seconds[0]:.1f}", f"{timed.peak_mib:.0f}"]
-            rows.append([name, f"{chunks} / {shards}", tool, *figures, f"{stored / 1e6:.0f}"])
-    versions = ", ".join(f"{it} {importlib.metadata.version(it)}" for it in ["xarray", "dask", "zarr", "tensorstore"])
+            rows.append([name, f"{chunks} / {shards}", tool, *figures, f"{stored / 1e6:.0f}", f"{timed.busy:.0%}"])
+    in_place = [
+        [job, tool, f"{timed.seconds:.2f}", f"{timed.seconds / runs['zarrsmith'].seconds:.1f}"]
+        for job, runs in archives.timed(REPEATS, JOBS["2,000 small files to blocks"].files()).items()
+        for tool, timed in runs.items()
+    ]
+    packages = ["xarray", "dask", "zarr", "tensorstore", "h5py", "kerchunk", "virtualizarr"]
+    versions = ", ".join(f"{it} {importlib.metadata.version(it)}" for it in packages)
     publish(
         "peers",
         "Against other converters",
@@ -123,8 +133,11 @@ def main() -> None:
         "each map. TensorStore gets NetCDF files through netCDF4. Each tool is a whole process with every core, "
         "a warm page cache, blosc-zstd:1 and no fsync. The best "
         f"of {REPEATS} runs counts, once zarr-python has found the layout and every value right. Only zarrsmith has "
-        "a memory budget. The peak is that of the largest process, so it leaves out zarrsmith's workers.",
-        table(["Job", "Chunks / shards", "Tool", "Seconds", "Times ours", "Peak, MiB", "Stored, MB"], rows),
+        "a memory budget. The peak is that of the largest process, so it leaves out zarrsmith's workers. "
+        "Busy is the share of the cores' time that the tool used; the rest went to waits and to work on one thread.",
+        table(["Job", "Chunks / shards", "Tool", "Seconds", "Times ours", "Peak, MiB", "Stored, MB", "Busy"], rows),
+        archives.METHOD,
+        table(["Job", "Tool", "Seconds", "Times ours"], in_place),
         f"Versions: {versions}.",
     )
 

@@ -54,11 +54,14 @@ def main() -> None:
     copy = best(3, "sh", "-c", 'mkdir "$2" && cp "$1" "$2" && sync -f "$2"', "sh", cube, STORE)
     copied = convert(3, cube, "--chunks", "source", "--codec", "source", "--zarr-format", 2)
     rows.append(pair("`cp` and `sync` / `--chunks source --codec source`", copy, copied))
+    for name, layout in [("chunks", ["--chunks", "20x180x180"]), ("shards", SERIES[:4])]:
+        runs = (convert(5, cube, *layout, *it) for it in ([], ["--icechunk"]))
+        rows.append(pair(f"0.5 GB in {name}, to plain Zarr / to Icechunk", *runs))
     publish(
         "scaling",
         "How time and memory grow",
         "Each row sets two runs of `zarrsmith convert` side by side, with fsync and the manifest on. The sources "
-        "are synthetic NetCDF-4 files in the page cache. Short runs are the best of two or three.",
+        "are synthetic NetCDF-4 files in the page cache. Short runs are the best of two to five.",
         table(["Runs", "Seconds", "Ratio", "Peak, MiB"], rows),
     )
 

@@ -25,6 +25,7 @@ class Run:
     seconds: float
     peak_mib: float
     output: str
+    busy: float
 
     @property
     def report(self) -> Any:
@@ -46,7 +47,9 @@ def run(*command: object) -> Run:
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise RuntimeError(f"{command} has failed")
-    return Run(time.perf_counter() - start, usage.ru_maxrss / 1024, output)
+    seconds = time.perf_counter() - start
+    busy = (usage.ru_utime + usage.ru_stime) / seconds / len(os.sched_getaffinity(0))
+    return Run(seconds, usage.ru_maxrss / 1024, output, busy)
 
 
 def clear() -> None:
