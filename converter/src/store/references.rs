@@ -1,0 +1,60 @@
+//! References: objects whose bytes stay in another file, as kerchunk and Icechunk record them.
+
+mod located;
+mod prefix;
+mod resolver;
+mod table;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use located::{ChunkForm, Located};
+pub use prefix::PrefixChange;
+pub use resolver::{Allowed, Resolver};
+use serde::{Deserialize, Serialize};
+pub use table::{Entry, ReferenceTable};
+
+/// Bytes of another file that stand for one object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reference {
+    pub file: Arc<ReferencedFile>,
+    /// None for the whole file.
+    pub range: Option<Range<u64>>,
+}
+
+/// A file that references point into, with what is known of it from when they were made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReferencedFile {
+    /// An absolute path, or a URL as a user would type it.
+    pub location: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<FileVersion>,
+}
+
+/// What shows that a file has been written to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileVersion {
+    /// The modification time of a local file, in seconds and nanoseconds.
+    Modified(i64, u32),
+    /// A server's entity tag, without its quotes.
+    Tag(String),
+    /// A time in seconds that the file's own must not pass, which is all that Icechunk keeps of one.
+    NotAfter(u32),
+}
+
+impl ReferencedFile {
+    /// A file of which nothing is known, so that no change to it shows.
+    pub fn unchecked(location: String) -> Self {
+        Self { location, bytes: None, version: None }
+    }
+}
+
+impl Reference {
+    /// The length of the object, unless only its file can tell.
+    pub fn length(&self) -> Option<u64> {
+        self.range.as_ref().map(|it| it.end - it.start).or(self.file.bytes)
+    }
+}
