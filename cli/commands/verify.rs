@@ -44,6 +44,12 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
             against_source(&source, &store, &report, output)
         }
         Verification::AgainstManifest { store, report } => against_manifest(&store, &report, output),
+        Verification::OfReferences { store, report } if report.intact => {
+            output.summary(&report, || format!("{store} {report}")).map(|()| Status::Done)
+        }
+        Verification::OfReferences { store, report } => {
+            output.answer(&report, || format!("{store} {report}")).map(|()| Status::Failed)
+        }
     }
 }
 

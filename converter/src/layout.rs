@@ -84,12 +84,15 @@ pub struct Layout {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rectilinear: Option<Rectilinear>,
     pub codec: Codec,
+    /// Set only where references point to chunks of that byte order.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_big_endian: bool,
 }
 
 impl Layout {
     /// A layout whose objects all have one shape.
     pub fn regular(chunks: Vec<u64>, shards: Option<Vec<u64>>, codec: Codec) -> Self {
-        Self { chunks, shards, rectilinear: None, codec }
+        Self { chunks, shards, rectilinear: None, codec, is_big_endian: false }
     }
 
     /// The same layout with its objects cut as `grid` is.

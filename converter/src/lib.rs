@@ -64,9 +64,9 @@ pub use layout::{Codec, ShapeSpec, Shuffle, ZarrFormat};
 pub use model::{AttributeChange, FloatType, Rename, Reshaping, ValueRanges, WrapLon};
 pub use model::{AxisNames, Every, IndexRange, JoinWishes, Label, Overlap, PerVariable, Selection};
 pub use plan::{Part, ReadPath};
-pub use request::CodecChoice;
+pub use request::{CodecChoice, ReferenceOptions};
 pub use source::{Source, serve_as_worker, set_worker_command};
-pub use store::{RemoteOptions, local_path};
+pub use store::{PrefixChange, RemoteOptions, local_path};
 pub use transform::precision::{Budget, PrecisionSpec};
 pub use transform::provenance::Provenance;
 pub use transform::pyramid::{LevelCount, Method, Tile};
@@ -81,6 +81,7 @@ pub use ops::diff::{ArrayDiff, ChunkRange, DiffKind, DiffReport, MetadataDiff};
 pub use ops::edit::{ArrayEdit, EditReport, Outcome};
 pub use ops::inspect::{ArraySummary, GroupSummary, Inspection};
 pub use ops::manifest::AdoptReport;
+pub use ops::references::{ReferenceCheck, ReferenceForm, ReferenceReport, StoredValues};
 pub use ops::sync::SyncReport;
 pub use ops::verify::{Difference, VerifyReport};
 pub use request::{FinishReport, Planned, Report, RunReport, StoreDiff, Verification};
@@ -126,7 +127,8 @@ pub mod internals {
     pub use crate::ops::cluster::ClusterPlan;
     pub use crate::ops::convert::{ConvertOptions, convert, convert_to};
     pub use crate::ops::inspect::inspect;
-    pub use crate::request::{require_not_both, require_within, size};
+    pub use crate::ops::references::{VirtualOptions, write_references};
+    pub use crate::request::{open_references, require_not_both, require_within, size};
     pub use crate::source::{
         Access, ArrayReader, Stamp, ZarrSource, argument_in, open as open_source, read_region,
     };

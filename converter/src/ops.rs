@@ -7,6 +7,7 @@ pub mod diff;
 pub mod edit;
 pub mod inspect;
 pub mod manifest;
+pub mod references;
 pub mod sync;
 pub mod update;
 pub mod verify;

@@ -7,6 +7,7 @@ mod edit;
 mod failure;
 mod inspect;
 mod options;
+mod references;
 mod stores;
 mod verify;
 
@@ -22,6 +23,7 @@ pub use edit::{AppendRequest, EditRequest, UpdateRequest};
 pub use failure::ErrorReport;
 pub use inspect::InspectRequest;
 pub use options::{BucketOptions, InputOptions, ResourceOptions, SelectionOptions, size};
+pub use references::{ReferenceOptions, open_references};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};

@@ -7,6 +7,7 @@ mod local;
 mod location;
 mod memory;
 mod permissions;
+mod references;
 mod remote;
 mod subfolder;
 mod zarrs_adapter;
@@ -22,6 +23,10 @@ pub use guarded::{Guard, Guarded};
 pub use local::LocalStore;
 pub use location::{anywhere, below, local_path, resolved};
 pub use memory::MemoryStore;
+pub use references::{
+    Allowed, ChunkForm, Entry, FileVersion, Located, PrefixChange, Reference, ReferenceTable, ReferencedFile,
+    Resolver,
+};
 pub use remote::{
     Connector, NETWORK_BYTES, Pinned, Probe, RemoteOptions, RemoteStore, Traffic, TrafficMeter, is_url,
     may_hide_absence, part_bytes, redact,
@@ -147,6 +152,21 @@ pub trait Store: Send + Sync {
     /// Writes an object unless it exists, and tells whether it did.
     fn put_new(&self, key: &str, bytes: &[u8]) -> Result<bool> {
         Ok(self.put_if(key, bytes, None)?.is_some())
+    }
+
+    /// Lets each key stand for bytes of another file, in a store that can hold references.
+    fn put_references(&self, _references: &[(String, Reference)]) -> Result<()> {
+        Err(Error::io("write references to", self.location())(io::ErrorKind::Unsupported.into()))
+    }
+
+    /// What an object points to, if it is a reference.
+    fn reference(&self, _key: &str) -> Result<Option<Reference>> {
+        Ok(None)
+    }
+
+    /// The files that its references point into.
+    fn referenced_files(&self) -> Result<Vec<Arc<ReferencedFile>>> {
+        Ok(Vec::new())
     }
 
     /// Starts an object that is written piece by piece, and appears only when finished.

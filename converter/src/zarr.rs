@@ -1,5 +1,6 @@
 //! Zarr's documents and keys, the one writer of chunks and shards, and the manifest.
 
+pub mod kerchunk;
 pub mod keys;
 pub mod manifest;
 pub mod metadata;

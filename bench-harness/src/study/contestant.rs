@@ -132,6 +132,7 @@ pub fn sources(subject: &Subject, workloads: &[Placed], memory: u64) -> Result<V
         shards: None,
         rectilinear: array.storage.rectilinear.clone().filter(|_| array.storage.shards.is_none()),
         codec: Codec::None,
+        is_big_endian: false,
     };
     let of_files = || (subject.source.files().len() as u64, array.storage.stored_bytes);
     let (objects, stored_bytes) =

@@ -5,6 +5,7 @@ use crate::layout::{Codec, Grid, Region};
 use crate::model::Array;
 use crate::model::block::{Scratch, Window};
 use crate::plan::ReadPath;
+use crate::store::Located;
 
 /// Where the first pass over each array begins. Every source is one.
 pub trait Input: Sync {
@@ -27,6 +28,11 @@ pub trait ArrayReader: Send + Sync {
     /// that very chunk in that codec, and `out` has room for it.
     fn copy(&self, _chunk: &ChunkRequest, _out: &mut [u8]) -> Result<Option<usize>> {
         Ok(None)
+    }
+
+    /// Where a file has the chunk that [`Self::copy`] would copy, in whatever codec. It reads none of it.
+    fn locate(&self, _chunk: &ChunkRequest) -> Result<Located> {
+        Ok(Located::Unknown)
     }
 }
 

@@ -11,6 +11,7 @@ use crate::layout::Region;
 use crate::model::block::{Arrangement, Block, Scratch, Window, sized, strides};
 use crate::model::{Number, volume};
 use crate::source::{ArrayReader, ChunkRequest, ReadPath};
+use crate::store::Located;
 use crate::transform::coordinate::show_region;
 use crate::{Error, Result};
 
@@ -36,34 +37,56 @@ impl ArrayReader for JoinedReader {
     }
 
     fn copy(&self, chunk: &ChunkRequest, out: &mut [u8]) -> Result<Option<usize>> {
+        let Ok((file_array, chunk, _)) = self.in_file(chunk) else { return Ok(None) };
+        self.joined.files.with_reader(file_array.file, self.key(file_array), |it| it.copy(&chunk, out))
+    }
+
+    fn locate(&self, chunk: &ChunkRequest) -> Result<Located> {
+        let (file_array, chunk, lacking) = match self.in_file(chunk) {
+            Ok(found) => found,
+            Err(answer) => return Ok(answer),
+        };
+        let located =
+            self.joined.files.with_reader(file_array.file, self.key(file_array), |it| it.locate(&chunk));
+        Ok(located?.with_axes(&lacking))
+    }
+}
+
+impl JoinedReader {
+    /// The one file that has a chunk's elements as they are, the same chunk there, and the axes that the file lacks.
+    /// The error says why there is none.
+    fn in_file(&self, chunk: &ChunkRequest) -> Result<(FileArray, ChunkRequest, Vec<usize>), Located> {
         let (array, wanted) =
             (self.array(), Region { start: chunk.cell.start.clone(), shape: chunk.inside.clone() });
-        let mut cells = array.placement.cells_in(&wanted);
-        let only =
-            cells.next().filter(|_| cells.next().is_none()).and_then(|(cell, _)| array.file_array(cell));
-        let Some(file_array) =
-            only.filter(|&it| !array.needs_buffer(it) && array.coding.renumbered.is_none())
-        else {
-            return Ok(None);
+        let blocked = |reason: &'static str| Err(Located::Blocked(reason.into()));
+        let blank = || Err(Located::Unwritten(array.coding.blank.clone()));
+        let cells = || array.placement.cells_in(&wanted).map(|(cell, _)| cell);
+        let Some(file_array) = cells().find_map(|cell| array.file_array(cell)) else {
+            let is_computed = cells().any(|cell| array.placement.computed(cell).is_some());
+            return if is_computed { blocked("its values are computed") } else { blank() };
         };
+        if array.needs_buffer(file_array) || array.coding.renumbered.is_some() {
+            return blocked("a file has another type, packing, fill value or units");
+        }
+        if cells().nth(1).is_some() {
+            return blocked("a file ends inside a chunk");
+        }
         let header = array.variable.header(file_array);
         let found = array.placement.locate(&self.joined.runs, file_array.file, header, &wanted);
         let cell = Region {
             start: found.without_lacking(&found.start),
             shape: found.without_lacking(&chunk.cell.shape),
         };
-        if found.inside != wanted
-            || cell.shape.len() != header.shape.len()
-            || cell.volume() != chunk.cell.volume()
-        {
-            return Ok(None);
+        if found.inside != wanted {
+            return if found.inside.volume() == 0 { blank() } else { blocked("a file ends inside a chunk") };
+        }
+        if cell.shape.len() != header.shape.len() || cell.volume() != chunk.cell.volume() {
+            return blocked("a file has other dimensions");
         }
         let chunk = ChunkRequest { cell, inside: found.without_lacking(&chunk.inside), ..chunk.clone() };
-        self.joined.files.with_reader(file_array.file, self.key(file_array), |it| it.copy(&chunk, out))
+        Ok((file_array, chunk, found.lacking))
     }
-}
 
-impl JoinedReader {
     fn array(&self) -> &JoinedArray {
         &self.joined.arrays[self.index]
     }

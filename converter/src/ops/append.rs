@@ -24,6 +24,7 @@ use crate::ops::edit::receipts::Deliveries;
 use crate::ops::edit::{
     BitSet, Edit, EditOptions, EditReport, Incoming, Patch, Placement, Sources, steps_of, with_steps,
 };
+use crate::ops::references::ReferenceReport;
 use crate::source::Source;
 use crate::transaction::{ChangeKind, Destination};
 use crate::{Error, Result};
@@ -53,6 +54,9 @@ pub struct AppendReport {
     pub added_variables: Vec<String>,
     /// The dimension's length afterwards.
     pub length: u64,
+    /// Only with `--virtual`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub references: Option<ReferenceReport>,
     #[serde(flatten)]
     pub edit: EditReport,
 }

@@ -19,6 +19,7 @@ mod patch;
 mod provenance;
 pub(crate) mod receipts;
 mod recovery;
+mod references;
 mod report;
 mod rewrite;
 mod sources;
@@ -44,6 +45,7 @@ use crate::join::JoinWishes;
 use crate::layout::{Rectilinear, Region};
 use crate::machine::{MetadataSize, budget};
 use crate::model::Selection;
+use crate::ops::references::Pointer;
 use crate::source::{ReadPath, Source, ZarrSource};
 use crate::store::Store;
 use crate::transaction::{
@@ -73,6 +75,8 @@ pub struct EditOptions {
     pub dry_run: bool,
     /// Do not wait for the disk.
     pub no_sync: bool,
+    /// With `--virtual`: what points to the chunks of the sources.
+    pub pointer: Option<Arc<Pointer>>,
 }
 
 /// What was put into the store.

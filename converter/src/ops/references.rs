@@ -48,7 +48,8 @@ pub fn write_references(
 ) -> Result<ConvertReport> {
     let started = Instant::now();
     // All locations are those of the sources, which the user has named.
-    let resolver = OpenOptions { reach: Reach::Anywhere, ..references.sources.clone() }.resolver(destination)?;
+    let resolver =
+        OpenOptions { reach: Reach::Anywhere, ..references.sources.clone() }.resolver(destination)?;
     let resolver = resolver.undoing(references.pointer.prefixes());
     let Some(site) = KerchunkSite::at(destination, &options.remote)? else {
         let remedy = "End its name in .json or .parq for kerchunk references, or pass --icechunk.";
@@ -97,9 +98,15 @@ impl<'a> VirtualConversion<'a> {
     }
 
     /// The report of a dry run.
-    fn report(&self, destination: &Destination, form: ReferenceForm, references: &VirtualOptions) -> Result<ConvertReport> {
+    fn report(
+        &self,
+        destination: &Destination,
+        form: ReferenceForm,
+        references: &VirtualOptions,
+    ) -> Result<ConvertReport> {
         let Self { conversion, survey, .. } = self;
-        let plan = stored::plan(conversion, survey, &**destination.published(), &stored::scratch(conversion))?;
+        let plan =
+            stored::plan(conversion, survey, &**destination.published(), &stored::scratch(conversion))?;
         let mut report = conversion.report(destination, &plan);
         // The other warnings advise layouts, and these are the files' own.
         let notes = &conversion.source.dataset().notes;
@@ -116,7 +123,9 @@ impl<'a> VirtualConversion<'a> {
 
     /// Puts the references and the real chunks into `store`.
     fn write(&mut self, store: &dyn Store, report: &mut ConvertReport) -> Result<()> {
-        std::mem::take(&mut self.survey.references).into_iter().try_for_each(|it| store.put_references(&it))?;
+        std::mem::take(&mut self.survey.references)
+            .into_iter()
+            .try_for_each(|it| store.put_references(&it))?;
         let written = stored::write(&self.conversion, &self.survey, store, self.observer)?;
         for (array, (objects, bytes)) in report.arrays.iter_mut().zip(written) {
             (array.objects, array.stored_bytes) = (objects, Some(bytes));
@@ -135,7 +144,11 @@ impl<'a> VirtualConversion<'a> {
         let options = VerifyOptions { resources: options.resources.clone(), ..VerifyOptions::default() };
         if let Some(first) = verify(original.clone(), store, &options, self.observer)?.differences.first() {
             let variable = Some(first.path.clone()).filter(|it| !it.is_empty());
-            return Err(Error::Differs { location: report.destination.clone(), variable, first: first.to_string() });
+            return Err(Error::Differs {
+                location: report.destination.clone(),
+                variable,
+                first: first.to_string(),
+            });
         }
         report.verified = true;
         Ok(())

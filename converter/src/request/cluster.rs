@@ -81,6 +81,8 @@ impl Request for PlanRequest {
             let problem = "--slurm needs --memory and --threads for each job, as this machine says nothing of the nodes.";
             return Err(Error::Usage(problem.into()));
         }
+        self.conversion.references.check(sources)?;
+        require_not_both(("--virtual", self.conversion.references.is_virtual), ("a cluster plan", true))?;
         let convert = self.conversion.options(context)?;
         let _budget = convert.resources.enforce();
         let inputs = input.open_options(convert.resources.scratch.as_deref(), context)?;

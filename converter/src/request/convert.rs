@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-use super::{Context, InputOptions, Report, Request, ResourceOptions};
+use super::{Context, InputOptions, ReferenceOptions, Report, Request, ResourceOptions};
 use crate::layout::{Codec, LayoutOptions, ShapeSpec, Shuffle, ZarrFormat};
 use crate::model::{AxisNames, PerVariable};
 use crate::ops::convert::{ConvertOptions, ConvertReport, convert};
@@ -40,6 +40,8 @@ pub struct ConvertRequest {
     pub input: InputOptions,
     #[serde(flatten)]
     pub resources: ResourceOptions,
+    #[serde(flatten)]
+    pub references: ReferenceOptions,
     #[serde(deserialize_with = "text::one")]
     pub zarr_format: Option<ZarrFormat>,
     #[serde(deserialize_with = "text::many")]
@@ -159,10 +161,14 @@ impl Request for ConvertRequest {
     type Report = ConvertReport;
 
     fn run(&self, context: &Context<'_>) -> Result<ConvertReport> {
+        self.check_references()?;
         let options = self.options(context)?;
         let _budget = options.resources.enforce();
         let scratch = options.resources.scratch.as_deref();
         let source = self.input.open(&self.sources, scratch, Provenance::default(), context)?;
+        if self.references.is_virtual {
+            return self.write_references(source, &options, context);
+        }
         if !context.preopened.is_empty() {
             if self.resume {
                 let problem = "nothing tells whether it still has the values of the interrupted run";

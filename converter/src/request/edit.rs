@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Context, InputOptions, Report, Request, ResourceOptions, require_sources};
+use super::{Context, InputOptions, ReferenceOptions, Report, Request, ResourceOptions, require_sources};
 use crate::model::IndexRange;
 use crate::ops::append::{AppendOptions, AppendReport, append};
 use crate::ops::edit::{EditOptions, EditReport, Sources};
@@ -52,6 +52,8 @@ pub struct EditRequest {
 pub struct AppendRequest {
     #[serde(flatten)]
     pub edit: EditRequest,
+    #[serde(flatten)]
+    pub references: ReferenceOptions,
     /// Also replace the steps that the store has with other values.
     pub replace: bool,
     /// Where steps have no label, append files even if the store has files of their names.
@@ -74,6 +76,7 @@ impl EditRequest {
     fn apply<T>(
         &self,
         context: &Context<'_>,
+        opened: Option<Destination>,
         work: impl FnOnce(Sources, &Destination, EditOptions) -> Result<T>,
     ) -> Result<T> {
         require_sources(&self.sources)?;
@@ -89,13 +92,14 @@ impl EditRequest {
             abandon: self.abandon,
             dry_run: self.dry_run,
             no_sync: self.no_sync,
+            pointer: None,
         };
-        let destination =
-            Destination::open(&self.destination, &self.input.buckets.for_destination(context)?)?;
+        let (remote, is_in_memory) = (self.input.buckets.for_destination(context)?, opened.is_some());
+        let destination = opened.map_or_else(|| Destination::open(&self.destination, &remote), Ok)?;
         let sources = Sources { locations: inputs.expand(&self.sources)?, open: inputs.opener() };
         work(sources, &destination, options).map_err(|error| {
             let may_have_begun = matches!(error, Error::Cancelled | Error::Io { .. } | Error::Source { .. });
-            match may_have_begun.then(|| Unfinished::of(&**destination.published())) {
+            match (may_have_begun && !is_in_memory).then(|| Unfinished::of(&**destination.published())) {
                 Some(Ok(Some(it))) => {
                     error.advising(format!("{} has {it}. {}", destination.location(), it.remedy()))
                 }
@@ -109,10 +113,18 @@ impl Request for AppendRequest {
     type Report = AppendReport;
 
     fn run(&self, context: &Context<'_>) -> Result<AppendReport> {
-        self.edit.apply(context, |sources, destination, edit| {
-            let options = AppendOptions { edit, replace: self.replace, allow_repeats: self.allow_repeats };
-            append(sources, destination, &options, context.observer)
-        })
+        let run = |opened, pointer| {
+            self.edit.apply(context, opened, |sources, destination, edit| {
+                let edit = EditOptions { pointer, ..edit };
+                let options =
+                    AppendOptions { edit, replace: self.replace, allow_repeats: self.allow_repeats };
+                append(sources, destination, &options, context.observer)
+            })
+        };
+        let extended = self
+            .edit
+            .append_references(&self.references, context, |it, pointer| run(Some(it), Some(pointer)))?;
+        extended.map_or_else(|| run(None, None), Ok)
     }
 }
 
@@ -120,7 +132,7 @@ impl Request for UpdateRequest {
     type Report = EditReport;
 
     fn run(&self, context: &Context<'_>) -> Result<EditReport> {
-        self.edit.apply(context, |sources, destination, edit| {
+        self.edit.apply(context, None, |sources, destination, edit| {
             let options = UpdateOptions { edit, region: self.region.clone() };
             update(sources, destination, &options, context.observer)
         })

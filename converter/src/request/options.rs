@@ -9,7 +9,7 @@ use super::{Context, require_sources, require_within};
 use crate::join::{JoinWishes, open_all};
 use crate::model::{IndexRange, Selection};
 use crate::source::{Inputs, OpenOptions, Preopened, Reach, Source};
-use crate::store::{RemoteOptions, is_url, local_path};
+use crate::store::{RemoteOptions, anywhere, is_url, local_path};
 use crate::{Error, Provenance, Resources, Result, parse_size, text};
 
 const MOST_THREADS: usize = 1024;
@@ -126,6 +126,9 @@ pub struct InputOptions {
     pub selection: SelectionOptions,
     /// Follow external links, external storage and virtual sources out of the source's folder.
     pub allow_outside: bool,
+    /// Folders and URLs that references may reach, besides the folder that holds them.
+    #[serde(deserialize_with = "text::many")]
+    pub allow_location: Vec<String>,
     /// Read a Zarr source as it is, although another tool has changed it since its manifest was written.
     pub ignore_manifest: bool,
     #[serde(flatten)]
@@ -143,6 +146,7 @@ impl InputOptions {
         self.join.check()?;
         Ok(OpenOptions {
             reach: if self.allow_outside { Reach::Anywhere } else { Reach::Folder },
+            allowed_locations: self.allow_location.iter().map(|it| anywhere(it)).collect::<Result<_>>()?,
             remote: self.buckets.for_sources(context)?,
             scratch: scratch.map(Path::to_owned),
             download_cache: self.download_cache,

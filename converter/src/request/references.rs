@@ -36,7 +36,11 @@ impl ReferenceOptions {
         for argument in sources.iter().filter(|_| self.is_virtual) {
             let is_list = argument.starts_with('@');
             let listed = is_list.then(|| std::fs::read_to_string(&argument[1..]).ok()).flatten();
-            listed.as_ref().unwrap_or(argument).lines().try_for_each(|it| Pointer::require_plain(it.trim()))?;
+            listed
+                .as_ref()
+                .unwrap_or(argument)
+                .lines()
+                .try_for_each(|it| Pointer::require_plain(it.trim()))?;
         }
         Ok(())
     }
@@ -44,7 +48,8 @@ impl ReferenceOptions {
 
 /// The references at `location` as a Zarr store, which may reach any location.
 pub fn open_references(location: &str) -> Result<Arc<dyn Store>> {
-    let table = source::open_table(location, &OpenOptions { reach: Reach::Anywhere, ..OpenOptions::default() })?;
+    let table =
+        source::open_table(location, &OpenOptions { reach: Reach::Anywhere, ..OpenOptions::default() })?;
     Ok(Arc::new(table.ok_or_else(|| Error::Usage("there are no references here.".into()).about(location))?))
 }
 
@@ -65,8 +70,15 @@ impl InputOptions {
     }
 
     /// The kerchunk references at `location`, if that is what is there, for comparing them with `sources`.
-    pub(super) fn open_kerchunk(&self, location: &str, sources: &[String], context: &Context<'_>) -> Result<Option<Arc<dyn Store>>> {
-        let Some(site) = KerchunkSite::at(location, &self.buckets.for_destination(context)?)? else { return Ok(None) };
+    pub(super) fn open_kerchunk(
+        &self,
+        location: &str,
+        sources: &[String],
+        context: &Context<'_>,
+    ) -> Result<Option<Arc<dyn Store>>> {
+        let Some(site) = KerchunkSite::at(location, &self.buckets.for_destination(context)?)? else {
+            return Ok(None);
+        };
         let found = site.read(self.reaching(sources, context)?.resolver(location)?)?;
         Ok(found.map(|it| Arc::new(it.0) as _))
     }
@@ -76,7 +88,8 @@ impl ConvertRequest {
     /// Fails if an option asks for what references cannot be.
     pub(super) fn check_references(&self) -> Result<()> {
         self.references.check(&self.sources)?;
-        let format = if KerchunkForm::of_name(&self.destination).is_some() { ZarrFormat::V2 } else { ZarrFormat::V3 };
+        let format =
+            if KerchunkForm::of_name(&self.destination).is_some() { ZarrFormat::V2 } else { ZarrFormat::V3 };
         let given = [
             ("--chunks", self.chunks.iter().any(|it| it.shape != Shape::Source)),
             ("--shards", self.shards.iter().any(|it| it.shape != Shape::None)),
@@ -96,7 +109,12 @@ impl ConvertRequest {
         }
     }
 
-    pub(super) fn write_references(&self, source: Arc<dyn Source>, options: &ConvertOptions, context: &Context<'_>) -> Result<ConvertReport> {
+    pub(super) fn write_references(
+        &self,
+        source: Arc<dyn Source>,
+        options: &ConvertOptions,
+        context: &Context<'_>,
+    ) -> Result<ConvertReport> {
         let references = VirtualOptions {
             pointer: Pointer::new(self.references.virtual_prefix.clone()),
             sources: self.input.open_options(None, context)?,
@@ -115,7 +133,8 @@ impl EditRequest {
     ) -> Result<Option<AppendReport>> {
         let own = self.input.buckets.for_destination(context)?;
         let site = KerchunkSite::at(&self.destination, &own)?;
-        ReferenceOptions { is_virtual: options.is_virtual || site.is_some(), ..options.clone() }.check(&self.sources)?;
+        ReferenceOptions { is_virtual: options.is_virtual || site.is_some(), ..options.clone() }
+            .check(&self.sources)?;
         let opened = match site {
             Some(site) => {
                 let resolver = self.input.reaching(&self.sources, context)?.resolver(&self.destination)?;
@@ -125,7 +144,11 @@ impl EditRequest {
         };
         let Some((file, table)) = opened else {
             let problem = "there are no references here to extend. Check the path, or leave out --virtual.";
-            return if options.is_virtual { Err(Error::Usage(problem.into()).about(&self.destination)) } else { Ok(None) };
+            return if options.is_virtual {
+                Err(Error::Usage(problem.into()).about(&self.destination))
+            } else {
+                Ok(None)
+            };
         };
         let pointer = Arc::new(Pointer::new(options.virtual_prefix.clone()));
         let earlier = table.referenced_files()?;
@@ -135,9 +158,13 @@ impl EditRequest {
         pointer.require_prefixes_used()?;
         let is_served = !earlier.is_empty() && earlier.iter().all(|it| is_url(&it.location));
         if let Some(local) = tally.files.iter().find(|it| is_served && !is_url(it)) {
-            let (problem, remedy) = ("this file would be named by its path here", "Pass --virtual-prefix, or give its URL.");
+            let (problem, remedy) =
+                ("this file would be named by its path here", "Pass --virtual-prefix, or give its URL.");
             let example = redact(&earlier[0].location);
-            return Err(Error::Usage(format!("{problem}, and the others have URLs such as {example}. {remedy}")).about(local));
+            return Err(Error::Usage(format!(
+                "{problem}, and the others have URLs such as {example}. {remedy}"
+            ))
+            .about(local));
         }
         if table.is_changed() && !self.dry_run {
             file.publish(&table, !self.no_sync)?;

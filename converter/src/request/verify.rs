@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Context, InputOptions, Report, Request, ResourceOptions};
+use crate::ops::references::{ReferenceCheck, check_references};
 use crate::ops::verify::{VerifyOptions, VerifyReport, verify};
 use crate::zarr::manifest::{StoreReport, verify_store};
 use crate::{Error, Provenance, Result, store};
@@ -50,6 +51,12 @@ pub enum Verification {
         #[serde(flatten)]
         report: StoreReport,
     },
+    OfReferences {
+        #[serde(skip)]
+        store: String,
+        #[serde(flatten)]
+        report: ReferenceCheck,
+    },
 }
 
 impl Request for VerifyRequest {
@@ -58,12 +65,20 @@ impl Request for VerifyRequest {
     fn run(&self, context: &Context<'_>) -> Result<Verification> {
         let (selection, resources) = (self.input.selection.if_any(), self.resources.resolve(context)?);
         let _budget = resources.enforce();
-        let stored = store::open(&self.store, &self.input.buckets.for_destination(context)?)?;
+        let references = self.input.open_kerchunk(&self.store, &self.sources, context)?;
+        let (remote, is_kerchunk) = (self.input.buckets.for_destination(context)?, references.is_some());
+        let stored = references.map_or_else(|| store::open(&self.store, &remote), Ok)?;
         let store = stored.location();
         if self.sources.is_empty() {
             if selection.is_some() || !self.input.join.reshape.is_empty() {
                 let problem = "options that select or reshape, such as --vars and --sel, apply to a source. Name it before the store.";
                 return Err(Error::Usage(problem.into()));
+            }
+            let files = stored.referenced_files()?;
+            if is_kerchunk || !files.is_empty() {
+                let resolver = self.input.open_options(None, context)?.resolver(&self.store)?;
+                let report = check_references(&files, &resolver, context.observer)?;
+                return Ok(Verification::OfReferences { store, report });
             }
             let report = verify_store(stored, &resources, context.observer)?;
             return Ok(Verification::AgainstManifest { store, report });

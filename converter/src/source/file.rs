@@ -7,11 +7,13 @@ use std::sync::Arc;
 
 use super::index::{FileIndex, Placement};
 use super::library::{self, LibraryReader, WorkerFile};
+use super::references::Locator;
 use super::{Access, ArrayReader, ChunkRequest, ReadPath, Source, Stamp, parallel};
 use crate::error::Place;
 use crate::layout::{Grid, Region, Written};
 use crate::model::Dataset;
 use crate::model::block::{Scratch, Window};
+use crate::store::Located;
 use crate::{Error, Result};
 
 /// Each read looks whether its files have changed. Of more linked files than this, only the run's end does.
@@ -33,7 +35,7 @@ impl ReadAt for File {
 pub struct FileSource {
     /// The name that messages give.
     pub location: String,
-    pub index: FileIndex,
+    pub index: Arc<FileIndex>,
     /// The file's own, then those of the linked files.
     pub stamps: Vec<Stamp>,
     /// Whether it is our own copy in scratch space, which nobody changes.
@@ -139,7 +141,8 @@ impl Source for FileSource {
             element: variable.padding.clone(),
             is_text: array.data_type.is_variable(),
         });
-        Ok(Box::new(FileReader { stored, padding, stamps: self.checked_stamps(number) }))
+        let locator = Locator::new(&self.index, number, &self.stamps);
+        Ok(Box::new(FileReader { stored, padding, locator, stamps: self.checked_stamps(number) }))
     }
 }
 
@@ -147,6 +150,7 @@ impl Source for FileSource {
 struct FileReader {
     stored: Box<dyn ArrayReader>,
     padding: Option<Padding>,
+    locator: Locator,
     stamps: Vec<Stamp>,
 }
 
@@ -178,6 +182,10 @@ impl ArrayReader for FileReader {
             return Ok(());
         }
         self.unless_changed(self.stored.read(&mut window.part(&stored), scratch))
+    }
+
+    fn locate(&self, chunk: &ChunkRequest) -> Result<Located> {
+        Ok(self.locator.locate(chunk))
     }
 
     fn copy(&self, chunk: &ChunkRequest, out: &mut [u8]) -> Result<Option<usize>> {

@@ -134,7 +134,7 @@ impl Shared {
         let opening = self.openings.fetch_add(1, Ordering::Relaxed);
         Ok(Arc::new(FileSource {
             location,
-            index,
+            index: Arc::new(index),
             stamps: std::iter::once(stamp).chain(linked).collect(),
             is_copy,
             bytes: Arc::new(file),

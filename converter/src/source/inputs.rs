@@ -38,6 +38,9 @@ pub type Opener = Box<dyn Fn(&str) -> Result<Arc<dyn Source>> + Send + Sync>;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct OpenOptions {
     pub reach: Reach,
+    /// The folders and URLs that references may reach, besides their own folder.
+    #[serde(default)]
+    pub allowed_locations: Vec<String>,
     pub remote: RemoteOptions,
     /// Where downloaded and unpacked files go, if not in the temporary folder.
     pub scratch: Option<PathBuf>,
@@ -59,6 +62,7 @@ pub struct Inputs {
     unpacker: Arc<Unpacker>,
     remote: Arc<Remote>,
     preopened: Preopened,
+    options: Arc<OpenOptions>,
 }
 
 impl Inputs {
@@ -72,7 +76,12 @@ impl Inputs {
             copier: Arc::new(Copier { copies: Copies::new(folder, download_cache), cancelled }),
             latest: Default::default(),
         };
-        Self { unpacker: Arc::new(unpacker), remote: Arc::new(Remote::new(remote)), preopened }
+        Self {
+            unpacker: Arc::new(unpacker),
+            remote: Arc::new(Remote::new(remote)),
+            preopened,
+            options: Arc::new(options.clone()),
+        }
     }
 
     /// Opens the one file or store at a path or a URL, which may go on with a member of an archive.
@@ -84,6 +93,8 @@ impl Inputs {
         let path = Path::new(outer);
         if unpacker.copier.cancelled.load(Ordering::Relaxed) {
             Err(Error::Cancelled)
+        } else if let Some(source) = super::references::open(location, &self.options)? {
+            Ok(source)
         } else if is_url(outer) && member.is_none() {
             let open_file = |store: &_| unpacker.open(unpacker.copier.download(outer, store)?, None);
             self.remote.open(outer, unpacker.checks_manifest, open_file)

@@ -71,7 +71,8 @@ impl KerchunkSite {
         };
         // Through a link, it is the file that is replaced, not the link.
         let whole = store::resolved(&path).map_err(crate::Error::io("find", location))?.display().to_string();
-        let (folder, key) = if form == KerchunkForm::Json { split_path(&whole) } else { (&*whole, ZMETADATA) };
+        let (folder, key) =
+            if form == KerchunkForm::Json { split_path(&whole) } else { (&*whole, ZMETADATA) };
         let store = Arc::new(store::LocalStore::new(Path::new("/").join(folder)).flushing_each());
         Ok(Some(Self { form, location: path.display().to_string(), store, key: key.into() }))
     }

@@ -59,6 +59,11 @@ impl ZarrSource {
         Self::assemble(store, tree, description, metadata, Some(guard)).measured()
     }
 
+    /// The same source, known by the `stamp` of the file that holds the store.
+    pub(super) fn stamped(self, stamp: Stamp) -> Self {
+        Self { stamp: stamp.into(), ..self }
+    }
+
     /// [`Self::open`], with these `grids` for the arrays in some folders.
     pub(crate) fn regridded(store: Arc<dyn Store>, grids: &BTreeMap<String, Rectilinear>) -> Result<Self> {
         let mut tree = Tree::read(&*store)?;
@@ -134,6 +139,11 @@ impl ZarrSource {
     /// The layout of an array, if we could have written its chunks, however they are named.
     pub fn layout(&self, array: usize) -> Option<Layout> {
         self.arrays[array].metadata.layout()
+    }
+
+    /// The same, also for big-endian numbers, which a change in place can write.
+    pub(crate) fn layout_in_its_byte_order(&self, array: usize) -> Option<Layout> {
+        self.arrays[array].metadata.layout_in_its_byte_order()
     }
 
     /// The folder of an array's objects, which is empty if it is the whole store.

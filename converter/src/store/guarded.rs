@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ByteRange, ObjectWriter, Store, Tagged, Version, Visitor};
+use super::{ByteRange, ObjectWriter, Reference, Store, Tagged, Version, Visitor};
 use crate::Result;
 
 /// Fails if nothing may be written any more. It may wait until that is known.
@@ -72,6 +72,14 @@ impl Store for Guarded {
 
     fn put_if(&self, key: &str, bytes: &[u8], expected: Option<&Version>) -> Result<Option<Version>> {
         self.write(|store| store.put_if(key, bytes, expected))
+    }
+
+    fn put_references(&self, references: &[(String, Reference)]) -> Result<()> {
+        self.write(|store| store.put_references(references))
+    }
+
+    fn reference(&self, key: &str) -> Result<Option<Reference>> {
+        self.inner.reference(key)
     }
 
     fn create(&self, key: &str) -> Result<Box<dyn ObjectWriter>> {

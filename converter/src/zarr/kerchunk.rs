@@ -36,7 +36,8 @@ struct Extras {
 
 impl Extras {
     fn of(entries: &Entries) -> Self {
-        let files: BTreeMap<_, _> = entries.values().filter_map(Entry::file).map(|it| (&it.location, it)).collect();
+        let files: BTreeMap<_, _> =
+            entries.values().filter_map(Entry::file).map(|it| (&it.location, it)).collect();
         Self { files: files.into_values().map(|it| (**it).clone()).collect() }
     }
 }
@@ -53,7 +54,8 @@ impl Files {
     fn new(top: &Object, location: &str) -> Result<Self> {
         let extras = top.get(EXTRAS).map(|it| serde_json::from_slice::<Extras>(&it.text())).transpose();
         let extras = extras.map_err(|it| malformed(location, format_args!("its member {EXTRAS}: {it}")))?;
-        let known = extras.unwrap_or_default().files.into_iter().map(|it| (it.location.clone(), Arc::new(it)));
+        let known =
+            extras.unwrap_or_default().files.into_iter().map(|it| (it.location.clone(), Arc::new(it)));
         let folder = Path::new(location).parent().filter(|_| !is_url(location)).map(Path::to_owned);
         Ok(Self { known: known.collect(), folder })
     }

@@ -26,7 +26,7 @@ pub use editor::{MetadataEditor, Revision, refresh_copies};
 pub use element::Form;
 pub use extras::EXTRAS;
 pub use fill::fill_value;
-use text::Json;
+pub(super) use text::{Json, Object};
 pub use tree::{Tree, if_listable};
 pub use write::documents;
 

@@ -24,7 +24,7 @@ use crate::{Error, Result};
 pub(crate) struct Conversion<'a> {
     pub original: Arc<dyn Source>,
     /// What was selected of it.
-    view: Arc<View>,
+    pub view: Arc<View>,
     pub source: Derived,
     pub options: &'a ConvertOptions,
     pub provenance: Provenance,
@@ -213,6 +213,7 @@ impl<'a> Conversion<'a> {
             coordinates: coordinate::extents(&*self.view),
             precision: self.source.losses(),
             pyramid: self.source.pyramid().cloned(),
+            references: None,
             skipped: dataset.unsupported.clone(),
             warnings: findings().map(ToString::to_string).collect(),
             remarks: findings().filter(|it| it.is_remark()).map(ToString::to_string).collect(),

@@ -8,6 +8,7 @@ use crate::join::Joining;
 use crate::layout::{Rectilinear, ZarrFormat};
 use crate::machine;
 use crate::model::Finding;
+use crate::ops::references::ReferenceReport;
 use crate::source::ReadPath;
 use crate::transform::coordinate::Extent;
 use crate::transform::precision::Loss;
@@ -29,6 +30,9 @@ pub struct ConvertReport {
     /// The errors in each array that is rounded.
     pub precision: Vec<Loss>,
     pub pyramid: Option<Pyramid>,
+    /// Only with `--virtual`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub references: Option<ReferenceReport>,
     /// Variables that were left out because they have no Zarr form.
     pub skipped: Vec<Finding>,
     pub warnings: Vec<String>,

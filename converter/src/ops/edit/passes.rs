@@ -7,6 +7,7 @@ use super::compare::Comparison;
 use super::documents;
 use super::levels::{LevelDelta, Levels};
 use super::patch::{Job, Placed, steps_of, with_steps};
+use super::references::Duty;
 use super::rewrite::{Rewrite, copy_bytes};
 use super::{ArrayEdit, Delta, Edit, Incoming, Patch, Written};
 use crate::Result;
@@ -87,7 +88,10 @@ impl Edit<'_> {
         let output = Drains(|job: usize| {
             let (live, (number, is_new)) = (self.live(&placed, job)?, owners[job]);
             let (region, encoding) = (&placed.jobs[job].region, Encoding::of(live.array, None));
-            Ok(Box::new(Comparison { live, region, is_new, encoding, delta: &deltas[number] }) as _)
+            let comparison = Box::new(Comparison { live, region, is_new, encoding, delta: &deltas[number] });
+            self.pointing(comparison, if is_new { Duty::CheckNew } else { Duty::Compare }, || {
+                self.live(&placed, job)
+            })
         });
         self.run(&placed, &self.plan(&placed, &[demands], 0)?, &output, "comparing")?;
         Ok(deltas.into_iter().map(|it| it.into_inner().unwrap_or_else(PoisonError::into_inner)).collect())
@@ -143,7 +147,8 @@ impl Edit<'_> {
                 let (live, delta, written) =
                     (self.live(&placed, job)?, all[owners[job]].2, &written[owners[job]]);
                 let live = LiveArray { compared: Some((delta, source.location())), ..live };
-                Ok(Box::new(Rewrite { live, delta, written, shards: OpenShards::default() }) as _)
+                let rewrite = Box::new(Rewrite { live, delta, written, shards: OpenShards::default() });
+                self.pointing(rewrite, Duty::Write, || self.live(&placed, job))
             });
             self.run(&placed, &plan, &output, "writing")?;
         }
@@ -207,10 +212,10 @@ impl Edit<'_> {
     }
 
     fn layout(&self, array: usize) -> Result<Layout> {
-        self.stored.layout(array).ok_or_else(|| {
+        self.stored.layout_in_its_byte_order(array).ok_or_else(|| {
             let array = &self.stored.dataset().arrays[array];
             let problem = format!(
-                "array {} has a type, byte order or codec that zarrsmith reads but does not write ({})",
+                "array {} has a type, order or codec that zarrsmith reads but does not write ({})",
                 array.path,
                 [array.data_type.to_string()]
                     .iter()
@@ -236,7 +241,8 @@ impl Edit<'_> {
             store: &*self.store,
             raw: self.stored.raw_chunks(patch.array),
             old: Region::from_ranges(found.shape.iter().map(|&length| 0..if is_added { 0 } else { length })),
-            packer: ChunkPacker::new(&found.data_type, layout.codec, fill.map(<[u8]>::to_vec), hash),
+            packer: ChunkPacker::new(&found.data_type, layout.codec, fill.map(<[u8]>::to_vec), hash)
+                .big_endian(layout.is_big_endian),
             fill: fill.map(<[u8]>::to_vec),
             patch,
             compared: None,

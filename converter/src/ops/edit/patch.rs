@@ -7,7 +7,8 @@ use crate::layout::{Cuts, Grid, Region};
 use crate::model::block::{Scratch, Window};
 use crate::model::geometry::boxes::hull;
 use crate::model::{Array, Dataset};
-use crate::source::{Access, ArrayReader, ReadPath, Source, Stamp};
+use crate::source::{Access, ArrayReader, ChunkRequest, ReadPath, Source, Stamp};
+use crate::store::Located;
 
 /// A box of a stored array, and the index in the source at which its new values start.
 #[derive(Clone, Debug)]
@@ -227,6 +228,16 @@ struct Moved {
 }
 
 impl ArrayReader for Moved {
+    fn locate(&self, chunk: &ChunkRequest) -> Result<Located> {
+        let wanted = Region { start: chunk.cell.start.clone(), shape: chunk.inside.clone() };
+        let Some(Placement { origin, .. }) = self.patch.placements_in(&wanted).find(|it| it.region == wanted)
+        else {
+            return Ok(Located::Blocked("a file ends inside a chunk".into()));
+        };
+        self.inner
+            .locate(&ChunkRequest { cell: Region { start: origin, ..chunk.cell.clone() }, ..chunk.clone() })
+    }
+
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
         for Placement { region, origin } in self.patch.placements_in(window.region()) {
             self.inner.read(&mut window.part(&region).moved_to(&origin), scratch)?;

@@ -94,7 +94,8 @@ impl Drain for Pointing<'_> {
             self.count(&part, &verdict);
             match verdict {
                 Verdict::Reference(it)
-                    if self.duty != Duty::Compare || store.reference(&raw.key(&index))?.as_ref() == Some(&it) =>
+                    if self.duty != Duty::Compare
+                        || store.reference(&raw.key(&index))?.as_ref() == Some(&it) =>
                 {
                     references.push((raw.key(&index), it));
                     lane.pool().advance(array.bytes_of(part.volume()));

@@ -58,7 +58,10 @@ impl fmt::Display for ReferenceCheck {
         if self.intact {
             writeln!(f, "points into {files}, of which none has moved.")?;
             let unknown = self.files_without_version;
-            return writeln!(f, "Of {unknown} it records no time or tag. To compare values, name the sources too.");
+            return writeln!(
+                f,
+                "Of {unknown} it records no time or tag. To compare values, name the sources too."
+            );
         }
         writeln!(f, "points into {files}, and no longer gives the values of {}:", self.faults.len())?;
         self.faults.iter().take(MOST_NAMED).try_for_each(|it| writeln!(f, "  {it}"))?;

@@ -39,7 +39,8 @@ impl Candidate<'_> {
 
     /// Where the chunk of the shape `chunks` lies that holds the element at `index`.
     fn locate(&self, chunks: &[u64], index: &[u64]) -> Result<Located> {
-        let (grid, element) = (Grid::regular(chunks), Region { start: index.into(), shape: vec![1; index.len()] });
+        let (grid, element) =
+            (Grid::regular(chunks), Region { start: index.into(), shape: vec![1; index.len()] });
         self.reader.locate(&request(grid.cell(&grid.cells(&element).start), &self.array().shape))
     }
 
@@ -65,9 +66,11 @@ impl Candidate<'_> {
         let Some((form, index)) = forms.iter().min_by_key(|it| std::cmp::Reverse(votes(&it.0))) else {
             return Ok(Err(reason.unwrap_or("little or none of it was written".into())));
         };
-        let chunks = if form.is_contiguous { self.cut_run(&form.chunks, index)? } else { form.chunks.clone() };
+        let chunks =
+            if form.is_contiguous { self.cut_run(&form.chunks, index)? } else { form.chunks.clone() };
         let bytes = array.bytes_of(volume(&chunks));
-        let layout = Layout { is_big_endian: form.is_big_endian, ..Layout::regular(chunks, None, form.codec) };
+        let layout =
+            Layout { is_big_endian: form.is_big_endian, ..Layout::regular(chunks, None, form.codec) };
         Ok(if bytes > LARGEST_CHUNK_BYTES {
             Err("its chunks are larger than readers take".into())
         } else if bytes < SMALLEST_CHUNK_BYTES && layout.objects(&array.shape) > MOST_SMALL_CHUNKS {
@@ -88,10 +91,12 @@ impl Candidate<'_> {
                 continue;
             }
             // One step suits whatever number of steps later files have.
-            let is_growing = self.growing == Some(&array.dimensions[axis].name) && step_bytes >= SMALLEST_CHUNK_BYTES;
+            let is_growing =
+                self.growing == Some(&array.dimensions[axis].name) && step_bytes >= SMALLEST_CHUNK_BYTES;
             let seams = self.source.seams(self.number, axis);
             let unit = seams.iter().fold(length, |unit, &seam| gcd(unit, seam));
-            let most = if is_growing { 1 } else { (LONGEST_RUN_BYTES / step_bytes.max(1)).min(unit).min(run[axis]) };
+            let most =
+                if is_growing { 1 } else { (LONGEST_RUN_BYTES / step_bytes.max(1)).min(unit).min(run[axis]) };
             let even = (1..=most).rev().find(|it| unit.is_multiple_of(*it)).unwrap_or(1);
             // Only the last chunk is then incomplete, and has to be stored.
             let steps = if seams.is_empty() && even * SHORTEST_SHARE < most { most } else { even };

@@ -33,7 +33,8 @@ impl KerchunkDestination {
             true => json::are_references(bytes.into()),
             false => parquet::head(bytes.into()).is_some(),
         };
-        let (is_ours, version) = found.map_or((!is_other_kind, None), |it| (are_references(it.0), Some(it.1)));
+        let (is_ours, version) =
+            found.map_or((!is_other_kind, None), |it| (are_references(it.0), Some(it.1)));
         if !is_ours {
             return Err(it.refusal(
                 "something exists here that is no kerchunk references, and --overwrite replaces only those",
@@ -65,7 +66,11 @@ impl KerchunkDestination {
     }
 
     fn refusal(&self, problem: impl Into<String>, remedy: &str) -> Error {
-        Error::Destination { location: self.location().into(), problem: problem.into(), remedy: remedy.into() }
+        Error::Destination {
+            location: self.location().into(),
+            problem: problem.into(),
+            remedy: remedy.into(),
+        }
     }
 
     fn overtaken(&self) -> Error {
@@ -80,7 +85,9 @@ impl KerchunkDestination {
 
     fn require_writable(&self) -> Result<()> {
         match self.path().is_none() && self.location().starts_with("http") {
-            true => Err(self.refusal("a web address can only be read", "Give a path, or the URL of a bucket.")),
+            true => {
+                Err(self.refusal("a web address can only be read", "Give a path, or the URL of a bucket."))
+            }
             false => Ok(()),
         }
     }
@@ -149,7 +156,8 @@ impl KerchunkDestination {
         let temporary = builder.tempdir_in(parent).map_err(failed())?;
         let new = temporary.path().join("new");
         let store = LocalStore::new(&new);
-        let head = table.with_entries(|it| parquet::write(it, self.location(), &|it| store.put(&it.0, &it.1)))?;
+        let head =
+            table.with_entries(|it| parquet::write(it, self.location(), &|it| store.put(&it.0, &it.1)))?;
         store.put(ZMETADATA, &head)?;
         sync.then(|| store.sync()).transpose()?;
 

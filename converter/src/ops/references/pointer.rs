@@ -42,7 +42,8 @@ pub struct Pointer {
 
 /// One codec for all that the same decoder reads. Levels only steer an encoder, and Blosc's frames describe themselves.
 pub(super) fn decoder_of(codec: Codec) -> Codec {
-    let piped = |shuffle: Option<u32>, packer| Codec::Piped { shuffle: shuffle.filter(|size| *size > 1), packer };
+    let piped =
+        |shuffle: Option<u32>, packer| Codec::Piped { shuffle: shuffle.filter(|size| *size > 1), packer };
     match codec {
         Codec::None => piped(None, Packer::None),
         Codec::Gzip { .. } => Codec::Gzip { level: 0 },
@@ -66,7 +67,9 @@ pub(super) fn obstacle(located: Located) -> Cow<'static, str> {
         Located::Blocked(reason) => reason,
         Located::Unwritten(_) => "what was never written does not read as its fill value".into(),
         Located::Unknown => "it is computed, or its file is packed, downloaded whole or a Zarr store".into(),
-        Located::Stored(..) | Located::Misaligned(_) => "a file's chunks do not line up with the array's".into(),
+        Located::Stored(..) | Located::Misaligned(_) => {
+            "a file's chunks do not line up with the array's".into()
+        }
     }
 }
 
@@ -85,14 +88,17 @@ impl Pointer {
         let Some((plain, query)) = url.split_once('?').filter(|_| is_url(url)) else { return Ok(()) };
         let signs = |pair: &str| {
             let name = pair.split('=').next().unwrap_or_default().to_lowercase();
-            name.starts_with("x-amz-") || name.starts_with("x-goog-") || SIGNING_NAMES.split(' ').any(|it| it == name)
+            name.starts_with("x-amz-")
+                || name.starts_with("x-goog-")
+                || SIGNING_NAMES.split(' ').any(|it| it == name)
         };
         // In a bucket, a question mark without a value after it is a wildcard.
         if query.split('&').all(signs) || !(plain.starts_with("http") || query.contains('=')) {
             return Ok(());
         }
         let problem = "its URL has a query, which a reference cannot hold, since it may be a secret";
-        Err(Error::Usage(format!("{problem}. Give the file's plain URL, or leave out --virtual.")).about(&redact(plain)))
+        Err(Error::Usage(format!("{problem}. Give the file's plain URL, or leave out --virtual."))
+            .about(&redact(plain)))
     }
 
     /// What becomes of the chunk at `cell`, in an array of `shape` whose absent chunks read as `fill`.
@@ -109,7 +115,9 @@ impl Pointer {
             Located::Stored(_, form) if form.is_big_endian != layout.is_big_endian => {
                 Verdict::Stored("a file has another byte order".into())
             }
-            Located::Stored(Reference { file, range }, _) => Verdict::Reference(Reference { file: self.serve(file)?, range }),
+            Located::Stored(Reference { file, range }, _) => {
+                Verdict::Reference(Reference { file: self.serve(file)?, range })
+            }
             Located::Misaligned(form) if !form.is_contiguous && form.chunks != layout.chunks => {
                 Verdict::Stored("a file has other chunks".into())
             }
@@ -129,9 +137,12 @@ impl Pointer {
         let named = match self.prefixes.iter().find_map(|it| it.apply(&plain)) {
             // The copy that is served has a time and a tag of its own.
             Some(location) => ReferencedFile { location, bytes: file.bytes, version: None },
-            None if self.prefixes.is_empty() || is_url(&plain) => ReferencedFile { location: plain, ..(*file).clone() },
+            None if self.prefixes.is_empty() || is_url(&plain) => {
+                ReferencedFile { location: plain, ..(*file).clone() }
+            }
             None => {
-                let problem = "no --virtual-prefix covers this file, so references would name it by its path here";
+                let problem =
+                    "no --virtual-prefix covers this file, so references would name it by its path here";
                 return Err(Error::Usage(format!("{problem}. Give one for its folder.")).about(&plain));
             }
         };
@@ -143,11 +154,13 @@ impl Pointer {
         let served = lock(&self.served);
         let is_used = |prefix: &PrefixChange| served.keys().any(|it| prefix.apply(it).is_some());
         match (self.prefixes.first(), served.keys().min()) {
-            (Some(prefix), Some(example)) if !self.prefixes.iter().any(is_used) => Err(Error::Usage(format!(
-                "--virtual-prefix: no source lies below {}. Give the start of a location such as {}.",
-                prefix.old(),
-                redact(example)
-            ))),
+            (Some(prefix), Some(example)) if !self.prefixes.iter().any(is_used) => {
+                Err(Error::Usage(format!(
+                    "--virtual-prefix: no source lies below {}. Give the start of a location such as {}.",
+                    prefix.old(),
+                    redact(example)
+                )))
+            }
             _ => Ok(()),
         }
     }
@@ -201,8 +214,9 @@ impl Tally {
         }
         let mut largest: Vec<_> = self.stored.iter().collect();
         largest.sort_by_key(|(_, bytes)| std::cmp::Reverse(**bytes));
-        let lines = (largest.iter().take(MOST_NAMED))
-            .map(|((path, reason), bytes)| format!("  {}: {}, as {reason}\n", shown(path), ByteSize(**bytes)));
+        let lines = (largest.iter().take(MOST_NAMED)).map(|((path, reason), bytes)| {
+            format!("  {}: {}, as {reason}\n", shown(path), ByteSize(**bytes))
+        });
         Err(Error::Usage(format!(
             "references would copy most of the data, {} of {}, which cannot be pointed to:\n{}Leave out --virtual to convert it to a store, or leave those variables out with --drop.",
             ByteSize(stored),

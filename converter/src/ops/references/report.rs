@@ -58,7 +58,8 @@ fn quoted(text: &str) -> String {
 fn fsspec_options(scheme: &str, remote: &RemoteOptions) -> Option<String> {
     let anonymous = if scheme == "gs" { "\"token\": \"anon\"" } else { "\"anon\": True" };
     let endpoint = remote.endpoint.as_ref().map(|it| format!("\"endpoint_url\": {}", quoted(&redact(it))));
-    let keywords: Vec<_> = remote.anonymous.then(|| anonymous.to_owned()).into_iter().chain(endpoint).collect();
+    let keywords: Vec<_> =
+        remote.anonymous.then(|| anonymous.to_owned()).into_iter().chain(endpoint).collect();
     (!scheme.starts_with("http") && !keywords.is_empty()).then(|| format!("{{{}}}", keywords.join(", ")))
 }
 
@@ -66,7 +67,12 @@ fn scheme(location: &str) -> Option<&str> {
     Some(location.split_once("://")?.0)
 }
 
-fn kerchunk_lines(files: &BTreeSet<String>, location: &str, own: &RemoteOptions, sources: &RemoteOptions) -> String {
+fn kerchunk_lines(
+    files: &BTreeSet<String>,
+    location: &str,
+    own: &RemoteOptions,
+    sources: &RemoteOptions,
+) -> String {
     let mut options = Vec::new();
     if let Some(scheme) = files.iter().find_map(|it| scheme(it)) {
         options.push(format!("\"remote_protocol\": {}", quoted(scheme)));
@@ -80,7 +86,13 @@ fn kerchunk_lines(files: &BTreeSet<String>, location: &str, own: &RemoteOptions,
 
 impl Tally {
     /// The report on references at `location`, which we reach with the options `own`, and their files with `sources`.
-    pub fn report(&self, form: ReferenceForm, location: &str, own: &RemoteOptions, sources: &RemoteOptions) -> ReferenceReport {
+    pub fn report(
+        &self,
+        form: ReferenceForm,
+        location: &str,
+        own: &RemoteOptions,
+        sources: &RemoteOptions,
+    ) -> ReferenceReport {
         let location = anywhere(location).unwrap_or_else(|_| location.into());
         let stored = self.stored.iter().map(|((path, reason), &bytes)| StoredValues {
             path: path.clone(),
@@ -108,7 +120,8 @@ impl fmt::Display for ReferenceReport {
             writeln!(f, "Stored as real chunks:")?;
         }
         for (reason, arrays) in by_reason {
-            let mut names: Vec<_> = arrays.iter().take(MOST_NAMED).map(|it| shown(&it.path).to_string()).collect();
+            let mut names: Vec<_> =
+                arrays.iter().take(MOST_NAMED).map(|it| shown(&it.path).to_string()).collect();
             names.extend((arrays.len() > MOST_NAMED).then(|| format!("{} more", arrays.len() - MOST_NAMED)));
             let bytes = ByteSize(arrays.iter().map(|it| it.bytes).sum());
             writeln!(f, "  {} ({bytes}): {reason}", names.join(", "))?;

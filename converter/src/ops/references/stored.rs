@@ -16,14 +16,22 @@ use crate::{Result, lock};
 /// Space that no other run uses. Python can run several at once in one process.
 pub(super) fn scratch(conversion: &Conversion<'_>) -> ScratchSpace {
     static STARTED: AtomicU64 = AtomicU64::new(0);
-    let name = format!("zarrsmith-virtual-{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
+    let name =
+        format!("zarrsmith-virtual-{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
     conversion.options.resources.scratch_space(&std::env::temp_dir(), &name)
 }
 
 /// A plan for the arrays that have chunks to store.
-pub(super) fn plan(conversion: &Conversion<'_>, survey: &Survey, store: &dyn Store, scratch: &ScratchSpace) -> Result<Plan> {
+pub(super) fn plan(
+    conversion: &Conversion<'_>,
+    survey: &Survey,
+    store: &dyn Store,
+    scratch: &ScratchSpace,
+) -> Result<Plan> {
     let (source, mut demands) = (&conversion.source, Vec::new());
-    for (number, stored) in survey.stored.iter().enumerate().filter(|it| it.1.as_ref().is_none_or(|it| !it.is_empty())) {
+    for (number, stored) in
+        survey.stored.iter().enumerate().filter(|it| it.1.as_ref().is_none_or(|it| !it.is_empty()))
+    {
         let target = conversion.target(number, store);
         let wanted = || {
             let Some(positions) = stored else { return written(conversion, number) };
@@ -34,7 +42,8 @@ pub(super) fn plan(conversion: &Conversion<'_>, survey: &Survey, store: &dyn Sto
             Ok(Written::of_chunks(&grid, shape, positions.iter().map(|it| cells.index_at(*it)), fill))
         };
         let mut demand = target.demand(source.access(number, ReadPath::Parallel)).skipping(wanted)?;
-        demand.shares_files = conversion.original.joining().is_some() && demand.access.path == ReadPath::Parallel;
+        demand.shares_files =
+            conversion.original.joining().is_some() && demand.access.path == ReadPath::Parallel;
         demands.push(demand);
     }
     let is_remote = store.is_remote() || conversion.original.is_remote();
@@ -51,7 +60,13 @@ pub(super) fn write(
     let scratch = scratch(conversion);
     let plan = plan(conversion, survey, store, &scratch)?;
     let output = Storing { conversion, survey, store, sizes: vec![(0, 0); survey.stored.len()].into() };
-    let engine = Engine { source: &conversion.source, reader: ReadPath::Parallel, scratch: &scratch, output: &output, observer };
+    let engine = Engine {
+        source: &conversion.source,
+        reader: ReadPath::Parallel,
+        scratch: &scratch,
+        output: &output,
+        observer,
+    };
     engine.run(&plan, "storing").and(scratch.clear())?;
     Ok(std::mem::take(&mut *lock(&output.sizes)))
 }

@@ -10,8 +10,8 @@ use crate::engine::{Observer, ThreadPool};
 use crate::join::likeliest_dimension;
 use crate::layout::{Grid, Layout, Region, Written};
 use crate::machine::{self, MetadataSize, budget};
-use crate::model::references::referred;
 use crate::model::Array;
+use crate::model::references::referred;
 use crate::ops::convert::Conversion;
 use crate::source::{ArrayReader, ReadPath, Source};
 use crate::store::{Reference, ReferenceTable};
@@ -86,12 +86,15 @@ impl Survey {
                         let index = it.cells.index_at(position);
                         let cell = it.grid.cell(&index);
                         let bytes = array.bytes_of(cell.intersect(&Region::whole(&array.shape)).volume());
-                        let verdict = pointer.judge(&*it.reader, cell, (&array.shape, layout, it.fill.as_deref()))?;
+                        let verdict =
+                            pointer.judge(&*it.reader, cell, (&array.shape, layout, it.fill.as_deref()))?;
                         tally.add(&array.path, bytes, &verdict);
                         lane.pool().advance(bytes);
                         match verdict {
-                            Verdict::Reference(reference) => references
-                                .push((chunk_key(&array.path, &index, conversion.options.layout.format), reference)),
+                            Verdict::Reference(reference) => references.push((
+                                chunk_key(&array.path, &index, conversion.options.layout.format),
+                                reference,
+                            )),
                             Verdict::Stored(_) => stored.push((it.number, position)),
                             Verdict::Absent => {}
                         }
@@ -100,7 +103,9 @@ impl Survey {
                 let (survey, by_array) = &mut *lock(&shared);
                 survey.references.push(references);
                 survey.tally.merge(tally);
-                stored.into_iter().for_each(|(array, position)| by_array.entry(array).or_default().push(position));
+                stored
+                    .into_iter()
+                    .for_each(|(array, position)| by_array.entry(array).or_default().push(position));
             }
             Ok(())
         })?;
@@ -129,7 +134,8 @@ impl Survey {
                 self.tally.add(&array.path, array.bytes(), &Verdict::Stored("it is a coordinate".into()));
                 continue;
             }
-            let (reader, written) = (source.open(number, ReadPath::Parallel, 0)?, written(conversion, number)?);
+            let (reader, written) =
+                (source.open(number, ReadPath::Parallel, 0)?, written(conversion, number)?);
             let candidate = Candidate { source, number, reader: &*reader, growing: growing.as_deref() };
             match candidate.layout()? {
                 Ok(layout) => {

@@ -27,7 +27,8 @@ pub struct Locator {
 /// that is asked for. What it has beyond that lies outside the array that points to it.
 pub fn index_within(chunk: &ChunkRequest, grid: &Grid, whole: &Region) -> Option<Vec<u64>> {
     let index = grid.cells(&chunk.cell).start;
-    let has_all = chunk.cell.intersect(whole).shape.iter().zip(&chunk.inside).all(|(has, asked)| has >= asked);
+    let has_all =
+        chunk.cell.intersect(whole).shape.iter().zip(&chunk.inside).all(|(has, asked)| has >= asked);
     (has_all && grid.cell(&index) == chunk.cell).then_some(index)
 }
 
@@ -57,18 +58,34 @@ impl Locator {
             _ if variable.swap.is_some() && !array.data_type.is_numeric() => {
                 Located::Blocked("it has big-endian records".into())
             }
-            (_, Placement::Strided { start, strides }) => self.in_run(array, variable, *start, strides, chunk),
-            (_, Placement::Chunked(chunking, Some(table))) => self.in_table(array, variable, chunking, table, chunk),
-            (_, Placement::Unallocated) if !variable.is_padded(array) => Located::Unwritten(variable.fill.clone()),
+            (_, Placement::Strided { start, strides }) => {
+                self.in_run(array, variable, *start, strides, chunk)
+            }
+            (_, Placement::Chunked(chunking, Some(table))) => {
+                self.in_table(array, variable, chunking, table, chunk)
+            }
+            (_, Placement::Unallocated) if !variable.is_padded(array) => {
+                Located::Unwritten(variable.fill.clone())
+            }
             _ => Located::Blocked("it was never written".into()),
         }
     }
 
     fn reference(&self, range: Range<u64>) -> Reference {
-        Reference { file: self.file.get_or_init(|| Arc::new(described(&self.stamp))).clone(), range: Some(range) }
+        Reference {
+            file: self.file.get_or_init(|| Arc::new(described(&self.stamp))).clone(),
+            range: Some(range),
+        }
     }
 
-    fn in_run(&self, array: &Array, variable: &Variable, start: u64, strides: &[usize], chunk: &ChunkRequest) -> Located {
+    fn in_run(
+        &self,
+        array: &Array,
+        variable: &Variable,
+        start: u64,
+        strides: &[usize],
+        chunk: &ChunkRequest,
+    ) -> Located {
         // The part of a box that lies in one run of bytes from its first element on, and the length of that run.
         let run_of = |shape: &[u64]| {
             let (mut run, mut bytes) = (vec![1; shape.len()], array.data_type.size() as u64);
@@ -87,7 +104,8 @@ impl Locator {
         if run != cell.shape || cell.intersect(&stored) != *cell {
             return Located::Misaligned(form);
         }
-        let first = start + cell.start.iter().zip(strides).map(|(index, &stride)| index * stride as u64).sum::<u64>();
+        let first =
+            start + cell.start.iter().zip(strides).map(|(index, &stride)| index * stride as u64).sum::<u64>();
         Located::Stored(self.reference(first..first + bytes), form)
     }
 
@@ -115,7 +133,8 @@ impl Locator {
             return Located::Unwritten(variable.fill.clone());
         };
         let ChunkAddress { offset, bytes, skipped_filters } = all[found].1;
-        let is_raw = chunking.raw_edges && !chunking.filters.is_empty() && chunk.cell.intersect(&stored) != chunk.cell;
+        let is_raw =
+            chunking.raw_edges && !chunking.filters.is_empty() && chunk.cell.intersect(&stored) != chunk.cell;
         if skipped_filters != 0 || is_raw {
             return Located::Blocked("a chunk skipped a filter".into());
         }

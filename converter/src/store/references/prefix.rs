@@ -85,12 +85,15 @@ impl FromStr for PrefixChange {
         let starts_location = |at: &usize| is_url(&text[at + 1..]) || text[at + 1..].starts_with('/');
         let signs = || text.match_indices('=').map(|(at, _)| at);
         let at = signs().find(starts_location).or_else(|| signs().next());
-        let pair = at.map(|at| (&text[..at], &text[at + 1..])).filter(|it| !it.0.is_empty() && !it.1.is_empty());
+        let pair =
+            at.map(|at| (&text[..at], &text[at + 1..])).filter(|it| !it.0.is_empty() && !it.1.is_empty());
         let Some((old, new)) = pair else {
             return Err(Error::Usage("give OLD=NEW, as in /data=https://example.org/data".into()));
         };
         if is_url(new) && (redact(new) != new || new.contains('?')) {
-            return Err(Error::Usage("a reference holds no password or query. Leave that out of the URL".into()));
+            return Err(Error::Usage(
+                "a reference holds no password or query. Leave that out of the URL".into(),
+            ));
         }
         // A folder of another machine must not be resolved through the links of this one.
         let new = if new.starts_with('/') { new.trim_end_matches('/').to_owned() } else { normalised(new)? };

@@ -133,7 +133,9 @@ impl Resolver {
         if !is_url(&file.location) {
             return match std::fs::metadata(&file.location) {
                 Ok(found) => Ok((!found.is_file() || has_changed(file, &found)).then_some(CHANGED)),
-                Err(it) if matches!(it.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(Some(GONE)),
+                Err(it) if matches!(it.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                    Ok(Some(GONE))
+                }
                 Err(cause) => Err(Error::io("read", &file.location)(cause)),
             };
         }
@@ -146,7 +148,9 @@ impl Resolver {
             let found = store.get_many_tagged(&[(String::new(), ByteRange::Range(0..0))])?.pop().flatten();
             return Ok(found.map_or(Some(GONE), |it| has_other_tag(file, it.1.as_deref()).then_some(CHANGED)));
         }
-        Ok(store.size("")?.map_or(Some(GONE), |now| file.bytes.is_some_and(|it| it != now).then_some(CHANGED)))
+        Ok(store
+            .size("")?
+            .map_or(Some(GONE), |now| file.bytes.is_some_and(|it| it != now).then_some(CHANGED)))
     }
 
     /// Where to read `file`. Fails if that is not allowed.
@@ -182,7 +186,9 @@ impl Resolver {
         let quoted = shlex::try_quote(folder).unwrap_or_default();
         Err(Place::file(&plain).error(
             "references point here, outside the folder that holds them",
-            &format!("If you trust them, pass --allow-location {quoted}, or --allow-outside for any location."),
+            &format!(
+                "If you trust them, pass --allow-location {quoted}, or --allow-outside for any location."
+            ),
         ))
     }
 }

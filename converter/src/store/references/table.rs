@@ -56,7 +56,13 @@ impl ReferenceTable {
     /// The table that messages call `location`.
     pub fn new(location: String, entries: BTreeMap<String, Entry>, resolver: Resolver) -> Self {
         let is_remote = entries.values().filter_map(Entry::file).any(|it| is_url(&it.location)).into();
-        Self(Arc::new(Shared { location, entries: entries.into(), resolver, is_remote, is_changed: false.into() }))
+        Self(Arc::new(Shared {
+            location,
+            entries: entries.into(),
+            resolver,
+            is_remote,
+            is_changed: false.into(),
+        }))
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Entry>> {
@@ -151,7 +157,9 @@ impl Store for ReferenceTable {
     fn put_references(&self, references: &[(String, Reference)]) -> Result<()> {
         self.0.is_remote.fetch_or(references.iter().any(|it| is_url(&it.1.file.location)), Ordering::Relaxed);
         let mut entries = self.lock();
-        references.iter().for_each(|(key, it)| self.set(&mut entries, key, Some(Entry::Reference(it.clone()))));
+        references
+            .iter()
+            .for_each(|(key, it)| self.set(&mut entries, key, Some(Entry::Reference(it.clone()))));
         Ok(())
     }
 
@@ -161,7 +169,8 @@ impl Store for ReferenceTable {
 
     fn referenced_files(&self) -> Result<Vec<Arc<ReferencedFile>>> {
         let entries = self.lock();
-        let files: HashMap<_, _> = entries.values().filter_map(Entry::file).map(|it| (&it.location, it)).collect();
+        let files: HashMap<_, _> =
+            entries.values().filter_map(Entry::file).map(|it| (&it.location, it)).collect();
         let mut files: Vec<_> = files.into_values().cloned().collect();
         files.sort_by(|a, b| a.location.cmp(&b.location));
         Ok(files)
@@ -188,7 +197,8 @@ impl Store for ReferenceTable {
             let inside = entries.range((from, Bound::Unbounded)).take_while(|it| it.0.starts_with(&prefix));
             let mut page: Vec<_> = inside.take(KEYS_PER_PAGE).map(describe).collect();
             drop(entries);
-            let mut listed = page.iter().map(|(key, bytes)| Listed { key, bytes: *bytes, modified: None, tag: None });
+            let mut listed =
+                page.iter().map(|(key, bytes)| Listed { key, bytes: *bytes, modified: None, tag: None });
             let is_ended = listed.any(|it| visit(&it).is_break());
             match page.pop() {
                 Some((last, _)) if !is_ended => from = Bound::Excluded(last),

@@ -9,6 +9,7 @@ use crate::Result;
 use crate::layout::{Cuts, Grid, Region};
 use crate::model::block::{Arrangement, Block, Scratch, Window, sized};
 use crate::source::{Access, ArrayReader, ChunkRequest};
+use crate::store::Located;
 
 /// What reading `axes` takes, given what reading the inner array of `shape` and element `size` does.
 pub(super) fn access(mut inner: Access, axes: &[Option<Arc<Indices>>], shape: &[u64], size: usize) -> Access {
@@ -142,12 +143,24 @@ impl ArrayReader for GatheringReader {
     }
 
     fn copy(&self, chunk: &ChunkRequest, out: &mut [u8]) -> Result<Option<usize>> {
+        self.inner_chunk(chunk).map_or(Ok(None), |chunk| self.inner.copy(&chunk, out))
+    }
+
+    fn locate(&self, chunk: &ChunkRequest) -> Result<Located> {
+        let is_cut = || Ok(Located::Blocked("the selection cuts or reorders its chunks".into()));
+        self.inner_chunk(chunk).map_or_else(is_cut, |chunk| self.inner.locate(&chunk))
+    }
+}
+
+impl GatheringReader {
+    /// The same chunk in the inner array, if its indices lie together there.
+    fn inner_chunk(&self, chunk: &ChunkRequest) -> Option<ChunkRequest> {
         let mut chunk = chunk.clone();
         for (axis, (start, length)) in chunk.cell.start.iter_mut().zip(&chunk.inside).enumerate() {
-            let [(_, run)] = &self.runs(axis, *start..*start + length)[..] else { return Ok(None) };
+            let [(_, run)] = &self.runs(axis, *start..*start + length)[..] else { return None };
             *start = run.start;
         }
-        self.inner.copy(&chunk, out)
+        Some(chunk)
     }
 }
 

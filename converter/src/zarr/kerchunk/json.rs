@@ -68,14 +68,21 @@ impl Generator {
         self.dimensions.values().map(Dimension::count).fold(1, u64::saturating_mul)
     }
 
-    fn make(&self, mut position: u64, templates: &Templates, files: &mut Files) -> Result<(String, Entry), String> {
+    fn make(
+        &self,
+        mut position: u64,
+        templates: &Templates,
+        files: &mut Files,
+    ) -> Result<(String, Entry), String> {
         let mut variables = Variables::new();
         for (name, dimension) in &self.dimensions {
             variables.insert(name, dimension.value(position % dimension.count()));
             position /= dimension.count();
         }
         let number = |value: &Value| {
-            let text = value.as_str().map_or_else(|| Ok(value.to_string()), |it| templates.render(it, &variables))?;
+            let text = value
+                .as_str()
+                .map_or_else(|| Ok(value.to_string()), |it| templates.render(it, &variables))?;
             text.trim().parse::<u64>().map_err(|_| format!("{text:?} is no offset or length"))
         };
         let span = match (&self.offset, &self.length) {
@@ -133,7 +140,8 @@ pub fn parse(bytes: Bytes, location: &str) -> Result<Entries> {
     budget::require(location, count * ReferenceTable::ENTRY_BYTES, &MetadataSize::default())?;
     for generator in &generators {
         for position in 0..generator.count() {
-            let (key, entry) = generator.make(position, &templates, &mut files).map_err(|it| fault("gen", &it))?;
+            let (key, entry) =
+                generator.make(position, &templates, &mut files).map_err(|it| fault("gen", &it))?;
             entries.insert(key, entry);
         }
     }
@@ -149,7 +157,8 @@ fn parse_entry(text: Bytes, templates: &Templates, files: &mut Files) -> Result<
             inline(value.into()).ok_or_else(|| "its base64 is damaged".into())
         }
         _ => {
-            let ranged = serde_json::from_slice(&text).map(|(url, offset, length)| (url, Some((offset, length))));
+            let ranged =
+                serde_json::from_slice(&text).map(|(url, offset, length)| (url, Some((offset, length))));
             let whole = |_| serde_json::from_slice(&text).map(|[url]: [String; 1]| (url, None));
             let (url, span): (String, _) = ranged.or_else(whole).map_err(|_| EXPECTED)?;
             let url: Cow<'_, str> = match templates.is_empty() {
@@ -186,7 +195,9 @@ fn write_to(entries: &Entries, out: &mut Vec<u8>) -> std::io::Result<()> {
                 serde_json::to_writer(&mut *out, &String::from_utf8_lossy(&compact))?;
             }
             Entry::Inline(bytes) => write!(out, "\"{BASE64}{}\"", BASE64_STANDARD.encode(bytes))?,
-            Entry::Reference(Reference { file, range: None }) => serde_json::to_writer(&mut *out, &[&file.location])?,
+            Entry::Reference(Reference { file, range: None }) => {
+                serde_json::to_writer(&mut *out, &[&file.location])?
+            }
             Entry::Reference(Reference { file, range: Some(range) }) => {
                 serde_json::to_writer(&mut *out, &(&file.location, range.start, range.end - range.start))?;
             }

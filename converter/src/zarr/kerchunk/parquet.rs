@@ -83,9 +83,10 @@ pub fn read(store: &dyn Store, head: &Object) -> Result<Entries> {
         entries.insert(key.clone(), Entry::Inline(text.clone()));
         let (array, ZARRAY) = split_path(&key) else { continue };
         let keys = Json::document(text).ok().as_ref().and_then(ChunkKeys::of);
-        let keys = keys.filter(|it| it.0.volume() / rows < MOST_FILES && !array.split('/').any(|it| it == ".."));
-        let (cells, style) =
-            keys.ok_or_else(|| malformed(location, format_args!("{key} has no usable name, shape and chunks")))?;
+        let keys =
+            keys.filter(|it| it.0.volume() / rows < MOST_FILES && !array.split('/').any(|it| it == ".."));
+        let (cells, style) = keys
+            .ok_or_else(|| malformed(location, format_args!("{key} has no usable name, shape and chunks")))?;
         let count = cells.volume().div_ceil(rows);
         for first in (0..count).step_by(FILES_PER_FETCH as usize) {
             let numbers = first..count.min(first + FILES_PER_FETCH);
@@ -135,7 +136,8 @@ fn read_rows(bytes: Bytes, count: u64, files: &mut Files) -> ParquetResult<Vec<O
                 (Some(raw), _) => Some(inline(raw).ok_or_else(|| fault("a row's base64 is damaged"))?),
                 (None, Some(path)) => {
                     let span = u64::try_from(offset).ok().zip(u64::try_from(size).ok());
-                    let entry = span.and_then(|span| files.reference(&path, Some(span).filter(|it| *it != (0, 0))));
+                    let entry =
+                        span.and_then(|span| files.reference(&path, Some(span).filter(|it| *it != (0, 0))));
                     Some(entry.ok_or_else(|| fault("a row has no usable offset and size"))?)
                 }
                 (None, None) => None,
@@ -144,7 +146,8 @@ fn read_rows(bytes: Bytes, count: u64, files: &mut Files) -> ParquetResult<Vec<O
         if (entries.len() as u64) < count { Err(fault("it has too few rows")) } else { Ok(entries) }
     };
     // The library asserts some things of a file that it does not check.
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(read)).unwrap_or_else(|_| Err(fault("it is damaged")))
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(read))
+        .unwrap_or_else(|_| Err(fault("it is damaged")))
 }
 
 /// Negative for anything else.
@@ -161,14 +164,19 @@ fn whole_number(field: &Field) -> i64 {
 /// Hands each file of rows to `put`, and gives the `.zmetadata` that makes them open.
 pub fn write(entries: &Entries, location: &str, put: &dyn Fn(Document) -> Result<()>) -> Result<Vec<u8>> {
     let mut documents = Object::default();
-    for (key, entry) in entries.iter().filter(|it| DOCUMENTS.contains(&split_path(it.0).1) && it.0 != ZMETADATA) {
+    for (key, entry) in
+        entries.iter().filter(|it| DOCUMENTS.contains(&split_path(it.0).1) && it.0 != ZMETADATA)
+    {
         let Entry::Inline(bytes) = entry else { continue };
         let document = Json::Text(bytes.clone());
         if let ((array, ZARRAY), Some((cells, style))) = (split_path(key), ChunkKeys::of(&document)) {
             let prefix = join_path(array, "");
-            let inside = entries.range(prefix.clone()..).map_while(|(key, it)| Some((key.strip_prefix(&prefix)?, it)));
+            let inside =
+                entries.range(prefix.clone()..).map_while(|(key, it)| Some((key.strip_prefix(&prefix)?, it)));
             let by_position: BTreeMap<_, _> = inside
-                .filter_map(|(name, it)| Some((cells.position_of(&style.index(name, cells.shape.len())?), it)))
+                .filter_map(|(name, it)| {
+                    Some((cells.position_of(&style.index(name, cells.shape.len())?), it))
+                })
                 .collect();
             for number in 0..cells.volume().div_ceil(ROWS_PER_FILE) {
                 let positions = number * ROWS_PER_FILE..cells.volume().min((number + 1) * ROWS_PER_FILE);
@@ -195,7 +203,8 @@ fn write_rows(rows: &[Option<&Entry>]) -> ParquetResult<Vec<u8>> {
     let mut writer = SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties.build()))?;
     let (mut paths, mut offsets, mut sizes, mut raws) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for row in rows {
-        let range = if let Some(Entry::Reference(it)) = row { it.range.clone() } else { None }.unwrap_or(0..0);
+        let range =
+            if let Some(Entry::Reference(it)) = row { it.range.clone() } else { None }.unwrap_or(0..0);
         offsets.push(Some(range.start as i64));
         sizes.push(Some((range.end - range.start) as i64));
         paths.push(row.and_then(Entry::file).map(|it| ByteArray::from(it.location.as_str())));
@@ -222,8 +231,13 @@ fn write_column<T: DataType>(
     group: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
     values: Vec<Option<T::T>>,
 ) -> ParquetResult<()> {
-    let mut column = group.next_column()?.ok_or_else(|| ParquetError::General("a column is missing".into()))?;
+    let mut column =
+        group.next_column()?.ok_or_else(|| ParquetError::General("a column is missing".into()))?;
     let levels: Vec<_> = values.iter().map(|it| i16::from(it.is_some())).collect();
-    column.typed::<T>().write_batch(&values.into_iter().flatten().collect::<Vec<_>>(), Some(&levels), None)?;
+    column.typed::<T>().write_batch(
+        &values.into_iter().flatten().collect::<Vec<_>>(),
+        Some(&levels),
+        None,
+    )?;
     column.close()
 }

@@ -31,7 +31,7 @@ impl Templates {
         rendered.ok_or_else(|| format!("zarrsmith cannot work out the template {text:?}"))
     }
 
-    fn try_render(&self, mut text: &str, variables: &Variables<'_>) -> Option<String> {
+    fn try_render<'a>(&'a self, mut text: &'a str, variables: &'a Variables<'a>) -> Option<String> {
         let mut out = String::new();
         while let Some((before, rest)) = text.split_once("{{") {
             let mut parser = Parser { rest, templates: self, variables, depth: 0 };
@@ -55,7 +55,9 @@ fn formatted(pattern: &str, value: &Value) -> Option<String> {
     let (kind, after) = rest.split_at_checked(1).filter(|(_, after)| !after.contains('%'))?;
     let text = match kind {
         "s" | "d" if width.is_empty() => shown(value).filter(|_| kind == "s" || value.is_i64())?,
-        "d" if width.starts_with('0') => format!("{:01$}", value.as_i64()?, usize::from(width.parse::<u8>().ok()?)),
+        "d" if width.starts_with('0') => {
+            format!("{:01$}", value.as_i64()?, usize::from(width.parse::<u8>().ok()?))
+        }
         _ => return None,
     };
     Some(format!("{before}{text}{after}"))
@@ -92,7 +94,8 @@ impl<'a> Parser<'a> {
     fn word(&mut self) -> &'a str {
         let text = self.rest.trim_start();
         let word;
-        (word, self.rest) = text.split_at(text.find(|it: char| !it.is_alphanumeric() && it != '_').unwrap_or(text.len()));
+        (word, self.rest) =
+            text.split_at(text.find(|it: char| !it.is_alphanumeric() && it != '_').unwrap_or(text.len()));
         word
     }
 
@@ -132,7 +135,9 @@ impl<'a> Parser<'a> {
             return Some(text.into());
         }
         let name = self.word();
-        if let Some(value) = name.parse::<i64>().ok().map(Value::from).or_else(|| self.variables.get(name).cloned()) {
+        if let Some(value) =
+            name.parse::<i64>().ok().map(Value::from).or_else(|| self.variables.get(name).cloned())
+        {
             return Some(value);
         }
         let (template, mut arguments) = (self.templates.0.get(name)?, Variables::new());
@@ -165,7 +170,9 @@ mod tests {
         ] {
             assert_eq!(templates.render(text, &variables).unwrap(), expected);
         }
-        for text in ["{{j}}", "{{i / 2}}", "{{i ** 2}}", "{{i // 0}}", "{{own()}}", "{{i", "{% if i %}", "{{1.5}}"] {
+        for text in
+            ["{{j}}", "{{i / 2}}", "{{i ** 2}}", "{{i // 0}}", "{{own()}}", "{{i", "{% if i %}", "{{1.5}}"]
+        {
             assert!(templates.render(text, &variables).is_err(), "{text}");
         }
         assert!(templates.render(&format!("{{{{{}", "(".repeat(100_000)), &variables).is_err());

@@ -53,12 +53,17 @@ pub struct ArrayMetadata {
 /// The document that we write.
 pub(super) fn fields(array: &Array, layout: &Layout, format: ZarrFormat) -> Value {
     let fill_value = fill::field(array, format);
+    let (mut dtype, mut codecs) = (type_v2(&array.data_type), codecs_v3(&array.data_type, layout));
+    if layout.is_big_endian {
+        dtype = dtype.as_str().map(|it| it.replace('<', ">")).into();
+        codecs[0] = extension("bytes", json!({"endian": "big"}));
+    }
     match format {
         ZarrFormat::V2 => json!({
             "zarr_format": 2,
             "shape": array.shape,
             "chunks": layout.chunks,
-            "dtype": type_v2(&array.data_type),
+            "dtype": dtype,
             "fill_value": fill_value,
             "order": "C",
             "filters": filters_v2(&array.data_type, layout.codec),
@@ -76,7 +81,7 @@ pub(super) fn fields(array: &Array, layout: &Layout, format: ZarrFormat) -> Valu
             },
             "chunk_key_encoding": extension("default", json!({"separator": "/"})),
             "fill_value": fill_value,
-            "codecs": codecs_v3(&array.data_type, layout),
+            "codecs": codecs,
             "dimension_names": array.dimension_names(),
         }),
     }
@@ -230,8 +235,18 @@ impl ArrayMetadata {
 
     /// The layout under which we would write objects that this array can read.
     pub fn layout(&self) -> Option<Layout> {
-        let (codec, is_ours) = (self.codec()?, self.sharding.as_ref().is_none_or(Sharding::is_ours));
-        let Storage { shards, rectilinear, .. } = self.storage();
-        is_ours.then(|| Layout { chunks: self.chunks.clone(), shards, rectilinear, codec })
+        self.layout_in_its_byte_order().filter(|it| !it.is_big_endian)
+    }
+
+    /// The same, also for big-endian numbers.
+    pub fn layout_in_its_byte_order(&self) -> Option<Layout> {
+        let Element { data_type, form, swaps } = &self.element;
+        let is_big_endian = !swaps.is_empty();
+        let is_ours = self.order.is_sorted()
+            && *form == Form::Same
+            && (!is_big_endian || data_type.is_numeric())
+            && self.sharding.as_ref().is_none_or(Sharding::is_ours);
+        let (codec, Storage { shards, rectilinear, .. }) = (self.written_as?, self.storage());
+        is_ours.then(|| Layout { chunks: self.chunks.clone(), shards, rectilinear, codec, is_big_endian })
     }
 }

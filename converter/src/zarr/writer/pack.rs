@@ -18,6 +18,9 @@ pub struct ChunkPacker {
     codec: Codec,
     element_size: usize,
     has_strings: bool,
+    /// The width of the numbers, and whether their bytes are reversed before they are encoded.
+    number_size: usize,
+    swaps: bool,
     /// What an absent chunk reads as, if chunks may be absent.
     fill: Option<Vec<u8>>,
     pub(crate) hash: HashKind,
@@ -28,7 +31,23 @@ impl ChunkPacker {
     /// Chunks of nothing but `fill` are omitted.
     pub fn new(data_type: &DataType, codec: Codec, fill: Option<Vec<u8>>, hash: HashKind) -> Self {
         let (element_size, has_strings) = (data_type.size(), data_type.is_variable());
-        Self { codec, element_size, has_strings, fill, hash, idle: Mutex::default() }
+        let number_size = if let DataType::Complex(part) = data_type { part.size() } else { element_size };
+        Self {
+            codec,
+            element_size,
+            has_strings,
+            number_size,
+            swaps: false,
+            fill,
+            hash,
+            idle: Mutex::default(),
+        }
+    }
+
+    /// The same packer, storing numbers big-endian, or not.
+    #[must_use]
+    pub fn big_endian(self, swaps: bool) -> Self {
+        Self { swaps, ..self }
     }
 
     /// The start of `buffer`, for the chunk at `region`. What `block` lacks of it is filled in.
@@ -57,7 +76,8 @@ impl ChunkPacker {
             return self.pack(block.bytes(), block.heap(), out);
         }
         let bytes = self.padded(region, block, buffer);
-        if ChunkEncoder::takes_planes(self.codec, self.element_size, bytes.len())
+        if !self.swaps
+            && ChunkEncoder::takes_planes(self.codec, self.element_size, bytes.len())
             && block.copy_planes_to(region, bytes)
         {
             return self.pack_planes(bytes, out);
@@ -73,6 +93,11 @@ impl ChunkPacker {
         }
         self.encode(out, |encoder, out| match self.has_strings {
             true => encoder.encode_into(&join_strings(elements, self.element_size, heap), out),
+            false if self.swaps => {
+                let mut swapped = elements.to_vec();
+                block::swap(&mut swapped, self.number_size);
+                encoder.encode_into(&swapped, out)
+            }
             false => encoder.encode_into(elements, out),
         })
     }

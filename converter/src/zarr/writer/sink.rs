@@ -61,7 +61,8 @@ impl<'a> ArraySink<'a> {
                 layout.codec,
                 metadata::fill_value(array, format),
                 hash,
-            ),
+            )
+            .big_endian(layout.is_big_endian),
             shards: OpenShards::default(),
             copies: false,
         }

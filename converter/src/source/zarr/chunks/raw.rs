@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::{ReaderState, StoredArray};
 use crate::Result;
-use crate::layout::{Grid, Region};
+use crate::layout::{Grid, Layout, Region};
 use crate::model::block::{Scratch, Window};
+use crate::source::references::index_within;
 use crate::source::zarr::place::Placer;
 use crate::source::{ArrayReader, ChunkRequest};
-use crate::store::ByteRange;
+use crate::store::{ByteRange, ChunkForm, Located};
 
 /// The stored chunks of one array, by their index in the grid of chunks.
 pub struct RawChunks {
@@ -101,6 +102,21 @@ impl ArrayReader for RawChunks {
         self.array.visit_chunks(&region, &self.state, scratch, &mut |chunk, bytes| {
             self.placer.place(window, chunk, bytes)
         })
+    }
+
+    fn locate(&self, chunk: &ChunkRequest) -> Result<Located> {
+        let metadata = &self.array.metadata;
+        let layout = metadata.layout_in_its_byte_order().filter(|it| it.shards.is_none());
+        let Some(Layout { chunks, codec, is_big_endian, .. }) = layout else { return Ok(Located::Unknown) };
+        let form = ChunkForm { chunks, is_contiguous: false, codec, is_big_endian };
+        let Some(index) = index_within(chunk, &self.chunks, &Region::whole(&metadata.shape)) else {
+            return Ok(Located::Misaligned(form));
+        };
+        Ok(self
+            .array
+            .store
+            .reference(&self.key(&index))?
+            .map_or(Located::Unknown, |it| Located::Stored(it, form)))
     }
 
     fn copy(&self, chunk: &ChunkRequest, out: &mut [u8]) -> Result<Option<usize>> {
