@@ -161,17 +161,29 @@ impl StoredArray {
         self.place.damaged(format_args!("cannot read {key}: {problem}"))
     }
 
-    /// Every read of an object goes through this.
-    fn fetch(&self, requests: &[(String, ByteRange)]) -> Result<Vec<Option<Vec<u8>>>> {
+    /// Every read of an object goes through this. One that is refused is absent only if `hashes` lack it.
+    fn fetch(
+        &self,
+        requests: &[(String, ByteRange)],
+        hashes: Option<&ChunkHashes>,
+    ) -> Result<Vec<Option<Vec<u8>>>> {
         let Some(guard) = &self.guard else { return self.store.get_many(requests) };
         let check = |((key, _), found): (&(String, ByteRange), Option<_>)| {
             guard.require_as_listed(key, found.as_ref(), &self.place).map(|()| found.map(|it| it.0))
         };
-        requests.iter().zip(self.store.get_many_tagged(requests)?).map(check).collect()
+        let is_absent = |key: &str| match hashes.zip(self.index_of(key)) {
+            Some((hashes, object)) => hashes.lacks_object(&object).map_err(as_source),
+            None => Ok(false),
+        };
+        requests.iter().zip(self.store.get_many_sparse(requests, &is_absent)?).map(check).collect()
     }
 
-    fn fetch_one(&self, key: &str, part: ByteRange) -> Result<Option<Vec<u8>>> {
-        Ok(self.fetch(&[(key.to_owned(), part)]).map_err(|it| self.if_cut_off(key, it))?.pop().flatten())
+    fn fetch_one(&self, key: &str, part: ByteRange, state: &ReaderState) -> Result<Option<Vec<u8>>> {
+        Ok(self
+            .fetch(&[(key.to_owned(), part)], state.hashes.as_ref())
+            .map_err(|it| self.if_cut_off(key, it))?
+            .pop()
+            .flatten())
     }
 
     /// Fails unless a chunk of the object at `key` has the stored `bytes` that the manifest records.
@@ -249,7 +261,9 @@ impl StoredArray {
         while indices.peek().is_some() {
             let batch: Vec<_> = indices.by_ref().take(self.chunks_per_fetch() as usize).collect();
             let requests: Vec<_> = batch.iter().map(|index| (self.key(index), ByteRange::Whole)).collect();
-            for ((index, (key, _)), bytes) in batch.iter().zip(&requests).zip(self.fetch(&requests)?) {
+            for ((index, (key, _)), bytes) in
+                batch.iter().zip(&requests).zip(self.fetch(&requests, state.hashes.as_ref())?)
+            {
                 take(key, index, bytes.as_deref())?;
             }
         }
@@ -261,11 +275,11 @@ impl StoredArray {
         &self,
         sharding: &Sharding,
         shard: &[u64],
-        cache: &IndexCache,
+        state: &ReaderState,
     ) -> Result<Option<Arc<Index>>> {
         let key = self.key(shard);
-        cache.get(sharding, &key, || {
-            let bytes = self.fetch_one(&key, sharding.index_part(shard))?;
+        state.indexes.get(sharding, &key, || {
+            let bytes = self.fetch_one(&key, sharding.index_part(shard), state)?;
             let index = bytes.map(|bytes| sharding.decode_index(bytes)).transpose();
             index.map_err(|problem| self.damaged(&format!("the index of {key}"), problem))
         })
@@ -291,7 +305,7 @@ impl StoredArray {
         take: &mut Take<'_>,
     ) -> Result<()> {
         let (key, slots) = (self.key(shard), sharding.slots.cell(shard));
-        let index = self.shard_index(sharding, shard, &state.indexes)?;
+        let index = self.shard_index(sharding, shard, state)?;
         let wanted = wanted.intersect(&slots);
         let mut chunks = wanted.indices().peekable();
         while chunks.peek().is_some() {
@@ -317,7 +331,9 @@ impl StoredArray {
             (key.to_owned(), ByteRange::Range(run[0].0.start..run[run.len() - 1].0.end))
         };
         let requests: Vec<_> = runs.iter().map(request).collect();
-        for (run, bytes) in runs.iter().zip(self.fetch(&requests).map_err(|it| self.if_cut_off(key, it))?) {
+        for (run, bytes) in
+            runs.iter().zip(self.fetch(&requests, None).map_err(|it| self.if_cut_off(key, it))?)
+        {
             let bytes = bytes.ok_or_else(|| self.damaged(key, "it vanished while it was read"))?;
             let first = run[0].0.start;
             for (range, chunk) in *run {

@@ -46,14 +46,14 @@ impl RawChunks {
         let Some(sharding) = &self.array.metadata.sharding else { return Ok(None) };
         let shard = self.object_of(chunk);
         let (key, slots) = (self.key(&shard), self.chunks.cells(&self.objects.cell(&shard)));
-        let index = self.array.shard_index(sharding, &shard, &self.state.indexes)?;
+        let index = self.array.shard_index(sharding, &shard, &self.state)?;
         self.array.range_in(&key, index.as_deref(), slots.position_of(chunk))
     }
 
     /// Fetches bytes of the shard that holds `chunk`.
     pub fn fetch_range(&self, chunk: &[u64], range: Range<u64>) -> Result<Vec<u8>> {
         let (array, key) = (&self.array, self.key(&self.object_of(chunk)));
-        let bytes = array.fetch_one(&key, ByteRange::Range(range))?;
+        let bytes = array.fetch_one(&key, ByteRange::Range(range), &self.state)?;
         bytes.ok_or_else(|| array.damaged(&key, "it vanished while it was read"))
     }
 
@@ -67,7 +67,7 @@ impl RawChunks {
         let wanted = chunks.iter().enumerate().filter(|(_, chunk)| is_wanted(chunk));
         if self.array.metadata.sharding.is_none() {
             for (position, chunk) in wanted {
-                found[position] = self.array.fetch_one(&self.key(chunk), ByteRange::Whole)?;
+                found[position] = self.array.fetch_one(&self.key(chunk), ByteRange::Whole, &self.state)?;
             }
             return Ok(found);
         }
