@@ -197,7 +197,8 @@ pub fn write(entries: &Entries, location: &str, put: &dyn Fn(Document) -> Result
 fn write_rows(rows: &[Option<&Entry>]) -> ParquetResult<Vec<u8>> {
     let properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
-        .set_statistics_enabled(EnabledStatistics::None)
+        // Without a count of nulls, fastparquet reads whole numbers as floats, which fsspec cannot seek to.
+        .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_dictionary_enabled(false);
     let schema = Arc::new(parse_message_type(SCHEMA)?);
     let mut writer = SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties.build()))?;
