@@ -1,5 +1,6 @@
 //! Runs a plan: fills blocks from a source or a scratch file, and hands them to a drain.
 
+mod look_ahead;
 mod pool;
 mod queue;
 mod reader;
@@ -8,6 +9,7 @@ mod scratch;
 
 use std::sync::{Mutex, Once};
 
+use look_ahead::LookAhead;
 use memmap2::MmapMut;
 pub use pool::{Lane, ThreadPool};
 use queue::Queue;
@@ -92,6 +94,8 @@ struct OpenPass<'a> {
     /// The cells that the reader decodes.
     cells: Grid,
     drain: Box<dyn Drain + 'a>,
+    /// None unless the reader fetches from a network.
+    look_ahead: Option<LookAhead>,
 }
 
 impl Engine<'_> {
@@ -161,7 +165,8 @@ impl Engine<'_> {
         buffer: &mut [u8],
         lane: &mut Lane<'_>,
     ) -> Result<()> {
-        let OpenPass { pass, reader, cells, drain } = open;
+        let OpenPass { pass, reader, cells, drain, look_ahead } = open;
+        look_ahead.iter().for_each(|it| it.advance(pass, &**reader, &**drain));
         if (!pass.is_written(&region) && drain.omit(&region, lane)?)
             || (pass.from.is_none() && drain.copy(&region, &**reader, lane)?)
         {
@@ -192,7 +197,8 @@ impl Engine<'_> {
             Some(staging) => staging,
             None => self.output.open(pass.array)?,
         };
-        Ok(Some(OpenPass { pass, reader, cells, drain }))
+        let look_ahead = (pass.from.is_none() && self.source.gains_by_prefetch()).then(LookAhead::default);
+        Ok(Some(OpenPass { pass, reader, cells, drain, look_ahead }))
     }
 }
 

@@ -122,6 +122,10 @@ impl<S: Source> Input for S {
     fn reader(&self, array: usize, path: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>> {
         self.open(array, path, cache_bytes)
     }
+
+    fn gains_by_prefetch(&self) -> bool {
+        self.is_remote()
+    }
 }
 
 /// The size of the pieces in which readers move data that has no chunks. They stay in a core's cache.

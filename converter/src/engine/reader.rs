@@ -17,12 +17,21 @@ pub trait Input: Sync {
 
     /// Its reader, with a chunk cache of `cache_bytes` on the library path.
     fn reader(&self, array: usize, path: ReadPath, cache_bytes: u64) -> Result<Box<dyn ArrayReader>>;
+
+    /// Whether to call [`ArrayReader::prefetch`].
+    fn gains_by_prefetch(&self) -> bool {
+        false
+    }
 }
 
 /// Reads one array, from any number of threads at once.
 pub trait ArrayReader: Send + Sync {
     /// Sets every element of `window`, which lies inside the array.
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()>;
+
+    /// Starts to fetch what reading `region` will need from a network, and returns at once. A failure is left for
+    /// that read to meet. A reader that wraps another passes this on.
+    fn prefetch(&self, _region: &Region) {}
 
     /// Puts a chunk into the start of `out` without decoding it, and gives its length. None unless the source has
     /// that very chunk in that codec, and `out` has room for it.

@@ -46,7 +46,7 @@ impl Resources {
 
     /// Holds the budget, also while sources are opened, until the result is dropped. Each command begins with this.
     pub fn enforce(&self) -> budget::BudgetGuard {
-        budget::enforce(self.budget(), self.host_bytes)
+        budget::enforce(self.budget(), self.host_bytes, self.threads)
     }
 
     /// The folder called `name` inside the user's scratch folder, or else inside `default`.

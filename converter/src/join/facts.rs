@@ -1,4 +1,4 @@
-//! Reads what a join needs of each file, on every core.
+//! Reads what a join needs of each file, many files at a time.
 
 use std::sync::{Arc, mpsc};
 
@@ -7,9 +7,11 @@ use super::likelihood::likeliest_dimension;
 use super::roles::Roles;
 use super::variable::{Content, accesses, slabs};
 use crate::layout::Region;
+use crate::machine::budget;
 use crate::model::references::is_count;
 use crate::model::{Array, Encoding, volume};
 use crate::source::{Access, ReadPath, Source};
+use crate::store::is_url;
 use crate::{Error, Result};
 
 /// Larger arrays are compared later, piece by piece.
@@ -18,6 +20,9 @@ const DIGEST_BYTES: u64 = 4 << 20;
 const KEPT_ELEMENTS: u64 = 1 << 14;
 /// How many files a thread may be ahead of those that have been taken in.
 const FILES_AHEAD: usize = 2;
+const MOST_REMOTE_FILES: u64 = 64;
+/// The budget that each of those needs, for its description and for the arrays that are compared.
+const BYTES_PER_REMOTE_FILE: u64 = 2 * DIGEST_BYTES;
 
 /// One selected array of a file.
 pub(super) struct ArrayFacts {
@@ -103,6 +108,15 @@ fn digest(source: &dyn Source, index: usize, access: &Access) -> Result<Content>
         add_to(&mut hasher, &elements);
     }
     Ok(finished(&hasher))
+}
+
+/// How many of these files to open at once. Remote ones mostly wait for their server.
+pub(super) fn files_at_once(locations: &[String], most_open: usize) -> usize {
+    let local = budget::threads().min(most_open);
+    match locations.iter().all(|it| is_url(it)) {
+        true => (budget::room() / BYTES_PER_REMOTE_FILE).min(MOST_REMOTE_FILES).max(local as u64) as usize,
+        false => local,
+    }
 }
 
 /// Calls `look` for each item on up to `threads` threads, and `take` with the results in order, on this one.

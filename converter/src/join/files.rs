@@ -181,6 +181,16 @@ impl Files {
         work(&*reader)
     }
 
+    /// Whether a file is remote, and read where it is.
+    pub fn is_read_by_ranges(&self, file: u32) -> bool {
+        self.inputs.get(file as usize).is_some_and(|it| it.stamps.iter().any(Stamp::is_ranged))
+    }
+
+    /// Whether opening a file takes a request, because this process has its stamp from a saved plan only.
+    pub fn is_unseen(&self, file: u32) -> bool {
+        self.reopened.as_ref().is_some_and(|it| !lock(it).contains_key(&file))
+    }
+
     /// Frees the indexes and caches of the readers of one [`ReaderKey::user`].
     pub fn drop_readers(&self, user: Option<usize>) {
         let open: Vec<_> = lock(&self.slots).by_file.values().map(|slot| Arc::clone(&slot.open)).collect();

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::facts::in_order;
+use super::facts::{files_at_once, in_order};
 use super::label::{explicit_label, inferred_label};
 use super::labelled::Labelled;
 use crate::error::Place;
 use crate::model::{JoinOptions, Reshaping};
 use crate::source::{Opener, Source, Stamp};
 use crate::transform::Reshaper;
-use crate::{Error, Result, machine};
+use crate::{Error, Result};
 
 /// One file after its preparation.
 pub(super) enum Prepared {
@@ -60,7 +60,7 @@ impl Preparation {
         }
         let mut selected = Vec::new();
         let look = |it: &String| Ok(matches!(self.prepare(it, open(it)?)?, Prepared::Source(_)));
-        in_order(&locations, machine::cores(), look, |location, is_selected| {
+        in_order(&locations, files_at_once(&locations, usize::MAX), look, |location, is_selected| {
             selected.extend(is_selected.then(|| location.clone()));
             Ok(())
         })?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Joined;
 use super::array::{BATCH_ELEMENTS, JoinedArray};
 use super::elements::Elements;
+use super::facts::in_order;
 use super::files::ReaderKey;
 use super::variable::FileArray;
 use crate::layout::Region;
@@ -15,6 +16,9 @@ use crate::store::Located;
 use crate::transform::coordinate::show_region;
 use crate::{Error, Result};
 
+/// How many files of a saved plan are opened at once, each with a request.
+const MOST_OPENINGS: usize = 32;
+
 pub(super) struct JoinedReader {
     pub joined: Arc<Joined>,
     pub index: usize,
@@ -23,6 +27,34 @@ pub(super) struct JoinedReader {
 }
 
 impl ArrayReader for JoinedReader {
+    fn prefetch(&self, region: &Region) {
+        let (array, files) = (self.array(), &self.joined.files);
+        let in_file = |(cell, whole): (usize, Region)| {
+            let file_array = array.file_array(cell).filter(|it| files.is_read_by_ranges(it.file))?;
+            let is_known = self.path == ReadPath::Parallel && array.variable.kept(file_array).is_some();
+            let header = array.variable.header(file_array);
+            let found =
+                array.placement.locate(&self.joined.runs, file_array.file, header, &whole.intersect(region));
+            let is_read = !is_known && array.placement.computed(cell).is_none() && found.inside.volume() > 0;
+            is_read.then(|| (file_array, found.in_file(header)))
+        };
+        let parts: Vec<_> = array.placement.cells_in(region).filter_map(in_file).collect();
+        let threads = parts
+            .iter()
+            .filter(|(it, _)| files.is_unseen(it.file))
+            .count()
+            .min(files.capacity)
+            .min(MOST_OPENINGS);
+        let tell = |(file_array, part): &(FileArray, Region)| {
+            files.with_reader(file_array.file, self.key(*file_array), |it| {
+                it.prefetch(part);
+                Ok(())
+            })
+        };
+        // A file that cannot be opened fails its read.
+        let _ = in_order(&parts, threads, tell, |_, ()| Ok(()));
+    }
+
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
         let array = self.array();
         for (cell, region) in array.placement.cells_in(window.region()) {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 
 use super::attributes::MergedAttributes;
-use super::facts::{ArrayFacts, array_facts, digest_of, in_order};
+use super::facts::{ArrayFacts, array_facts, digest_of, files_at_once, in_order};
 use super::files::{Files, InputFile};
 use super::likelihood::DimensionScores;
 use super::prepare::{Prepared, PreparedOpener};
 use super::roles::{self, Roles};
 use super::variable::{Content, Variable};
-use crate::machine::{self, MetadataSize, budget};
+use crate::machine::{MetadataSize, budget};
 use crate::model::coverage::is_coverage;
 use crate::model::{Dataset, Finding, Selection};
 use crate::source::{Source, Stamp, natural_order};
@@ -75,7 +75,7 @@ impl Survey {
             kept_bytes: 0,
         };
         let (threads, stays_open) =
-            (machine::cores().min(survey.files.capacity), locations.len() <= survey.files.capacity);
+            (files_at_once(locations, survey.files.capacity), locations.len() <= survey.files.capacity);
         // `only` replaces the selection for files that have none of the selected data.
         let look =
             |argument: usize, only: Option<&HashSet<String>>| -> Result<Result<FileFacts, Vec<Stamp>>> {

@@ -38,6 +38,7 @@ struct Budget {
     /// What the checks allow.
     allowed: u64,
     host_bytes: u64,
+    threads: Option<usize>,
 }
 
 /// Keeps a budget in force until it is dropped.
@@ -45,12 +46,12 @@ struct Budget {
 pub struct BudgetGuard(Budget);
 
 /// Puts a budget in force. `host_bytes` of the process belong to the program that calls us.
-pub(crate) fn enforce(given: u64, host_bytes: u64) -> BudgetGuard {
+pub(crate) fn enforce(given: u64, host_bytes: u64, threads: Option<usize>) -> BudgetGuard {
     // A budget that the bare program exceeds cannot be kept. Going on to the plan finds the exact one to advise.
     let is_hopeless = given < super::total_resident_bytes().saturating_sub(host_bytes) + MARGIN_BYTES;
     let mut state = lock(&STATE);
     let allowed = if is_hopeless && state.budgets.is_empty() { super::memory_limit() / 2 } else { given };
-    let budget = Budget { given, allowed, host_bytes };
+    let budget = Budget { given, allowed, host_bytes, threads };
     state.budgets.push(budget);
     state.measured = None;
     BudgetGuard(budget)
@@ -87,6 +88,12 @@ impl State {
         let needed = command_bytes.max(wanted.saturating_add(wanted / 4)).saturating_add(USUAL_BYTES);
         Error::Budget { file: file.into(), variable: String::new(), budget, needed }
     }
+}
+
+/// How many threads may compute where no plan decides it: as many as the user gave, or one for each core.
+pub fn threads() -> usize {
+    let given = lock(&STATE).budgets.iter().map(|it| it.threads).max().flatten();
+    given.unwrap_or_else(super::cores)
 }
 
 /// The bytes that all our processes may still take. Without a budget in force there is no limit.

@@ -1,14 +1,16 @@
 //! A NetCDF or HDF5 file as a source, served from its index.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::index::{FileIndex, Placement};
 use super::library::{self, LibraryReader, WorkerFile};
 use super::references::Locator;
-use super::{Access, ArrayReader, ChunkRequest, ReadPath, Source, Stamp, parallel};
+use super::remote::RemoteFile;
+use super::{Access, ArrayReader, ChunkRequest, PIECE_BYTES, ReadPath, Source, Stamp, parallel, strided};
 use crate::error::Place;
 use crate::layout::{Grid, Region, Written};
 use crate::model::Dataset;
@@ -23,6 +25,24 @@ const MOST_CHECKED_FILES: usize = 16;
 pub trait ReadAt: Send + Sync {
     /// Fills `buffer` with the bytes from `offset` on. It fails with `UnexpectedEof` if there are too few.
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+
+    /// Starts to fetch these ranges, if that takes a network.
+    fn prefetch(&self, _ranges: Vec<Range<u64>>) {}
+}
+
+/// Reads the `unread` bytes of a file in order.
+pub struct InOrder<'a> {
+    pub file: &'a dyn ReadAt,
+    pub unread: Range<u64>,
+}
+
+impl Read for InOrder<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = (self.unread.end - self.unread.start).min(buffer.len() as u64);
+        self.file.read_exact_at(&mut buffer[..length as usize], self.unread.start)?;
+        self.unread.start += length;
+        Ok(length as usize)
+    }
 }
 
 impl ReadAt for File {
@@ -75,7 +95,8 @@ impl FileSource {
     fn checked_stamps(&self, array: usize) -> Vec<Stamp> {
         let variable = &self.index.variables[array];
         match variable.placement {
-            _ if self.is_copy => Vec::new(),
+            // Each range of a remote file is checked as it arrives.
+            _ if self.is_copy || self.in_workers.remote.is_some() => Vec::new(),
             Placement::External { .. } | Placement::Virtual(_) if self.stamps.len() <= MOST_CHECKED_FILES => {
                 self.stamps.clone()
             }
@@ -99,7 +120,17 @@ impl Source for FileSource {
 
     fn access(&self, array: usize, preferred: ReadPath) -> Access {
         let access = if self.is_parallel(array, preferred) { parallel::access } else { library::access };
-        access(&self.index.dataset.arrays[array], &self.index.variables[array])
+        let (array, variable) = (&self.index.dataset.arrays[array], &self.index.variables[array]);
+        let mut access = access(array, variable);
+        if self.in_workers.remote.is_some() {
+            access.cost += Access::NETWORK_COST;
+            access.index_bytes = parallel::access(array, variable).index_bytes;
+            // A request for less takes no less time.
+            if let Placement::Strided { .. } = variable.placement {
+                access.grid = strided::cells(array, PIECE_BYTES, PIECE_BYTES);
+            }
+        }
+        access
     }
 
     fn written(&self, number: usize, path: ReadPath) -> Result<Option<Written>> {
@@ -142,7 +173,17 @@ impl Source for FileSource {
             is_text: array.data_type.is_variable(),
         });
         let locator = Locator::new(&self.index, number, &self.stamps);
-        Ok(Box::new(FileReader { stored, padding, locator, stamps: self.checked_stamps(number) }))
+        let remote = self.in_workers.remote.clone();
+        let needs_guide = remote.is_some() && !self.is_parallel(number, preferred);
+        let guide = needs_guide.then(|| self.parallel_reader(number).ok()).flatten();
+        Ok(Box::new(FileReader {
+            stored,
+            padding,
+            locator,
+            stamps: self.checked_stamps(number),
+            remote,
+            guide,
+        }))
     }
 }
 
@@ -152,6 +193,9 @@ struct FileReader {
     padding: Option<Padding>,
     locator: Locator,
     stamps: Vec<Stamp>,
+    remote: Option<Arc<RemoteFile>>,
+    /// Tells by our index what the library will read of a remote file. It decides when bytes come, and never which.
+    guide: Option<Box<dyn ArrayReader>>,
 }
 
 /// The end of a NetCDF variable that is shorter than its unlimited dimension.
@@ -164,12 +208,27 @@ struct Padding {
 impl FileReader {
     /// A change comes first, as it is the cause of whatever looks like damage.
     fn unless_changed<T>(&self, result: Result<T>) -> Result<T> {
-        self.stamps.iter().try_for_each(Stamp::require_unchanged).and(result)
+        match &self.remote {
+            Some(remote) => remote.explain(result),
+            None => self.stamps.iter().try_for_each(Stamp::require_unchanged).and(result),
+        }
     }
 }
 
 impl ArrayReader for FileReader {
+    fn prefetch(&self, region: &Region) {
+        if self.remote.is_some() {
+            let stored =
+                self.padding.as_ref().map_or_else(|| region.clone(), |it| region.intersect(&it.stored));
+            if stored.volume() > 0 {
+                self.guide.as_ref().unwrap_or(&self.stored).prefetch(&stored);
+            }
+        }
+    }
+
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
+        // Otherwise each chunk that nobody has announced would be a request of its own.
+        self.prefetch(window.region());
         let Some(Padding { stored, element, is_text }) = &self.padding else {
             return self.unless_changed(self.stored.read(window, scratch));
         };

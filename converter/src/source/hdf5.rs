@@ -22,6 +22,7 @@ use allowed::AllowedFolders;
 use attributes::AttributeReader;
 use dimensions::{Hints, Scale};
 use estimate::Estimate;
+use ffi::driver::{REMOTE_PATH, set_remote_size};
 pub use ffi::release_free_lists;
 use ffi::{Hdf5Result, Kind, Object};
 use indexmap::IndexSet;
@@ -30,10 +31,28 @@ use variable::Described;
 use walk::{Node, Tree};
 
 use super::index::{FileIndex, Flavour, Format, LinkedFile, Variable};
-use super::workers::protocol::Failure;
+use super::workers::protocol::{Failure, FileAddress};
 use super::{Reach, Stamp, watchdog};
 use crate::machine::MetadataSize;
 use crate::model::{Dataset, Finding, Group, Rounding, split_path, volume};
+
+/// Why a variable of a remote file cannot be converted.
+const NOT_FETCHED: &str = "its data lies in another file, which is not fetched from a URL; download them all, and convert the local copy";
+
+/// The path at which HDF5 opens `file`, until this is next called.
+pub fn path_of(file: &FileAddress) -> &Path {
+    match file {
+        FileAddress::Path(path) => path.as_ref(),
+        FileAddress::Remote { bytes, .. } => {
+            set_remote_size(*bytes);
+            REMOTE_PATH.as_ref()
+        }
+    }
+}
+
+fn is_remote(path: &Path) -> bool {
+    path == Path::new(REMOTE_PATH)
+}
 
 /// The index of the file at `path`. Before each step that may take much memory, `tell` learns how much metadata the
 /// file seems to have.
@@ -41,6 +60,9 @@ pub fn index(path: &Path, reach: Reach, tell: &mut dyn FnMut(MetadataSize)) -> R
     let root = Object::open_file(path).map_err(open_failure)?;
     let (allowed, mut estimate) = (AllowedFolders::around(path, reach), Estimate::new(tell));
     let mut tree = Tree::walk(&root, &allowed, &mut estimate)?;
+    // The target of a remote file's external link may well exist, so leaving it out would lose data.
+    let unfetched = tree.notes.extract_if(.., |it| is_remote(path) && it.reason.contains("can't open file"));
+    tree.unreachable.extend(unfetched.map(|it| Finding::new(&it.path, NOT_FETCHED)));
     let flavour = flavour(&root, &tree)?;
     let dataset = Dataset {
         format: if flavour == Flavour::NetCdf { "NetCDF-4" } else { "HDF5" }.into(),
@@ -132,7 +154,8 @@ impl IndexBuilder<'_> {
 
     /// The number of a file among `files`.
     fn add_file(&mut self, path: &Path) -> Result<usize, Failure> {
-        let real = path.canonicalize().map_err(|error| vanished(path, error))?;
+        let real = if is_remote(path) { Ok(path.into()) } else { path.canonicalize() };
+        let real = real.map_err(|error| vanished(path, error))?;
         Ok(self.files.insert_full(real).0)
     }
 

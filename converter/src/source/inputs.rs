@@ -18,17 +18,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use copies::Copies;
 pub use find::argument_in;
 use find::{expand_locally, split_member};
-use kind::{Packing, has_data_name, has_extension};
+use kind::{Packing, has_data_name, has_extension, has_packed_name, is_leftover};
 pub(crate) use order::natural_order;
 use serde::{Deserialize, Serialize};
 use unpack::{Copier, LocalFile, Unpacked, Unpacker};
 
+use super::indexer::Permits;
 use super::pattern::is_pattern;
-use super::remote::Remote;
+use super::remote::{DataTest, Found, Remote};
 use super::stamp::member_location;
 use super::{Indexer, Preopened, Reach, Source, ZarrSource};
 use crate::error::Place;
-use crate::store::{LocalStore, RemoteOptions, is_url};
+use crate::machine::budget;
+use crate::store::{LocalStore, RemoteOptions, RemoteStore, is_url};
 use crate::{Error, Result};
 
 /// Opens the input at a path or URL.
@@ -44,7 +46,7 @@ pub struct OpenOptions {
     pub remote: RemoteOptions,
     /// Where downloaded and unpacked files go, if not in the temporary folder.
     pub scratch: Option<PathBuf>,
-    /// The disk space for copies that are not in use, if not half of what is free.
+    /// The disk space for copies that are not in use, and for fetched ranges. By default it follows what is free.
     pub download_cache: Option<u64>,
     /// Read a Zarr store as it is, although another tool has changed it since its manifest was written.
     #[serde(default)]
@@ -56,11 +58,20 @@ pub struct OpenOptions {
     pub preopened: Preopened,
 }
 
+impl OpenOptions {
+    /// The folder on this machine for copies, fetched ranges and indexes.
+    pub(super) fn scratch_folder(&self) -> PathBuf {
+        self.scratch.clone().filter(|it| !is_url(&it.to_string_lossy())).unwrap_or_else(std::env::temp_dir)
+    }
+}
+
 /// Finds and opens sources, on this machine and at URLs.
 #[derive(Clone)]
 pub struct Inputs {
     unpacker: Arc<Unpacker>,
     remote: Arc<Remote>,
+    /// Many remote files are opened at once, but few of those that take scratch space for a whole copy.
+    downloads: Arc<Permits>,
     preopened: Preopened,
     options: Arc<OpenOptions>,
 }
@@ -68,17 +79,20 @@ pub struct Inputs {
 impl Inputs {
     /// Makes no request.
     pub fn new(options: &OpenOptions) -> Self {
-        let OpenOptions { remote, scratch, download_cache, cancelled, preopened, .. } = options.clone();
-        let folder = scratch.filter(|it| !is_url(&it.to_string_lossy())).unwrap_or_else(std::env::temp_dir);
+        let OpenOptions { download_cache, cancelled, preopened, .. } = options.clone();
+        let folder = options.scratch_folder();
+        let remote = Arc::new(Remote::new(options, folder.clone()));
         let unpacker = Unpacker {
             indexer: Indexer::new(options),
             checks_manifest: !options.ignore_manifest,
             copier: Arc::new(Copier { copies: Copies::new(folder, download_cache), cancelled }),
             latest: Default::default(),
         };
+        let downloads = Arc::new(Permits::new(budget::threads() as u64));
         Self {
             unpacker: Arc::new(unpacker),
-            remote: Arc::new(Remote::new(remote)),
+            remote,
+            downloads,
             preopened,
             options: Arc::new(options.clone()),
         }
@@ -90,26 +104,49 @@ impl Inputs {
             return Ok(source);
         }
         let (unpacker, (outer, member)) = (&self.unpacker, split_member(location));
-        let path = Path::new(outer);
         if unpacker.copier.cancelled.load(Ordering::Relaxed) {
             Err(Error::Cancelled)
+        } else if let Some(file) = self.remote.known_file(location) {
+            unpacker.indexer.open_remote(&file)
         } else if let Some(source) = super::references::open(location, &self.options)? {
             Ok(source)
         } else if is_url(outer) && member.is_none() {
-            let open_file = |store: &_| unpacker.open(unpacker.copier.download(outer, store)?, None);
-            self.remote.open(outer, unpacker.checks_manifest, open_file)
-        } else if member.is_some() || packing(path).is_some() {
+            self.remote.open(outer, unpacker.checks_manifest, |store| {
+                match self.remote_file(outer, store)? {
+                    Found::Ranged(file) => unpacker.indexer.open_remote(&file),
+                    Found::Whole(probe) => {
+                        let _turn = self.downloads.take(1);
+                        unpacker.open(unpacker.copier.download(outer, store, probe)?, None)
+                    }
+                }
+            })
+        } else if member.is_some() || packing(outer.as_ref()).is_some() {
+            let _turn = is_url(outer).then(|| self.downloads.take(1));
             unpacker.open(self.fetch(outer)?, member)
-        } else if path.is_dir() {
-            Ok(Arc::new(ZarrSource::guarded(Arc::new(LocalStore::new(path)), unpacker.checks_manifest)?))
         } else {
-            unpacker.indexer.open(path)
+            self.open_path(outer.as_ref())
+        }
+    }
+
+    /// Opens the store or the plain file at a path.
+    pub(super) fn open_path(&self, path: &Path) -> Result<Arc<dyn Source>> {
+        if !path.is_dir() {
+            return self.unpacker.indexer.open(path);
+        }
+        Ok(Arc::new(ZarrSource::guarded(Arc::new(LocalStore::new(path)), self.unpacker.checks_manifest)?))
+    }
+
+    /// The file at `url`, which is `store`'s own.
+    fn remote_file(&self, url: &str, store: &RemoteStore) -> Result<Found> {
+        match has_packed_name(url_path(url)) {
+            true => Ok(Found::Whole(None)),
+            false => self.remote.file(url, store, |start| Packing::of_start(start).is_some()),
         }
     }
 
     fn fetch(&self, location: &str) -> Result<LocalFile> {
         match is_url(location) {
-            true => self.unpacker.copier.download(location, &self.remote.store(location)?),
+            true => self.unpacker.copier.download(location, &self.remote.store(location)?, None),
             false if Path::new(location).is_file() || !Path::new(location).exists() => {
                 LocalFile::at(location)
             }
@@ -145,10 +182,8 @@ impl Inputs {
             }
             for name in expand_locally(argument)? {
                 let (outer, member) = split_member(&name);
-                let is_data =
-                    |name: &str| has_data_name(name.as_ref()) || has_extension(name.as_ref(), &["zip"]);
                 let mut found =
-                    if is_url(outer) { self.remote.expand(outer, &is_data)? } else { vec![outer.into()] };
+                    if is_url(outer) { self.remote.expand(outer, &DATA_TEST)? } else { vec![outer.into()] };
                 found.sort_by(|a, b| natural_order(a, b));
                 for location in found {
                     locations.extend(self.members(location, member)?);
@@ -163,10 +198,15 @@ impl Inputs {
         }
     }
 
-    /// The members of a remote file if it turns out to be an archive. Opening it would download it anyway.
+    /// The members of a remote file if it turns out to be an archive. Opening it would make the same requests.
     fn members_of_download(&self, url: &str) -> Result<Vec<String>> {
-        match self.fetch(url) {
-            Ok(file) if packing(&file.path) == Some(Packing::Zip) => self.archive_members(url, None),
+        let is_archive = || {
+            let store = self.remote.store(url)?;
+            let Found::Whole(probe) = self.remote_file(url, &store)? else { return Ok(false) };
+            Ok(packing(&self.unpacker.copier.download(url, &store, probe)?.path) == Some(Packing::Zip))
+        };
+        match is_archive() {
+            Ok(true) => self.archive_members(url, None),
             // It may be the folder of a store, which opening it finds out.
             Err(Error::Io { cause, .. })
                 if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) =>
@@ -210,6 +250,14 @@ impl Inputs {
         Ok(found)
     }
 }
+
+const DATA_TEST: DataTest = DataTest {
+    by_name: |name| match name.as_ref() {
+        name if is_leftover(name) => Some(false),
+        name => (has_data_name(name) || has_extension(name, &["zip"])).then_some(true),
+    },
+    by_first_bytes: kind::is_start_of_data,
+};
 
 fn url_path(url: &str) -> &Path {
     Path::new(url.split('?').next().unwrap_or_default())

@@ -5,8 +5,10 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use super::index::{ChunkTable, FileIndex, Placement, Variable};
-use super::workers::protocol::{ArrayAddress, Batching, Failure, Reply, Request, receive_bytes};
+use super::index::{ChunkTable, FileIndex, Format, Placement, Variable};
+use super::remote::RemoteFile;
+use super::strided::Strides;
+use super::workers::protocol::{ArrayAddress, Batching, Failure, FileAddress, Reply, Request, receive_bytes};
 use super::workers::{Worker, WorkerPool, unexpected_reply};
 use super::{Access, ArrayReader, PIECE_BYTES, ReadPath, pieces, strided};
 use crate::Result;
@@ -62,6 +64,8 @@ pub fn access(array: &Array, variable: &Variable) -> Access {
         cell_bytes.max(PIECE_BYTES).saturating_mul(CHUNK_COPIES).saturating_add(fixed_bytes);
     match &variable.placement {
         Placement::Chunked(chunking, _) => {
+            let copies = chunking.filters.iter().map(|it| it.own_copies()).max().unwrap_or(0);
+            access.scratch_bytes = access.scratch_bytes.saturating_add(cell_bytes.saturating_mul(copies));
             access.cost = if chunking.filters.is_empty() { Access::DECODE_COST } else { DECODE_COST };
             (access.grid, access.cached_chunk_bytes) = (Grid::regular(&cell), Some(cell_bytes));
         }
@@ -76,14 +80,30 @@ pub fn access(array: &Array, variable: &Variable) -> Access {
 /// A file as workers find it.
 pub struct WorkerFile {
     pub workers: Arc<WorkerPool>,
-    pub path: std::path::PathBuf,
+    pub address: FileAddress,
+    /// What serves the workers, if the file is remote.
+    pub remote: Option<Arc<RemoteFile>>,
     /// See [`ArrayAddress::opening`].
     pub opening: u64,
+}
+
+/// See [`ArrayAddress::excerpt`].
+fn excerpt(index: &FileIndex, number: usize) -> Option<(u64, Strides)> {
+    let strides = |(array, variable): (&Array, &Variable)| match &variable.placement {
+        Placement::Strided { start, strides } if index.format == Format::Classic && array.bytes() > 0 => {
+            Some(Strides { start: *start, strides: strides.clone(), element_size: array.data_type.size() })
+        }
+        _ => None,
+    };
+    let own = strides((&index.dataset.arrays[number], &index.variables[number]))?;
+    let starts = index.dataset.arrays.iter().zip(&index.variables).filter_map(strides).map(|it| it.start);
+    Some((starts.min()?, own))
 }
 
 /// Reads one array through workers.
 pub struct LibraryReader {
     workers: Arc<WorkerPool>,
+    remote: Option<Arc<RemoteFile>>,
     number: u64,
     address: ArrayAddress,
     inner: Vec<u64>,
@@ -101,7 +121,8 @@ impl LibraryReader {
             _ => (0, 0),
         };
         let address = ArrayAddress {
-            path: file.path.clone().into(),
+            file: file.address.clone(),
+            excerpt: file.remote.as_ref().and_then(|_| excerpt(index, number)),
             opening: file.opening,
             format: index.format,
             number,
@@ -119,13 +140,13 @@ impl LibraryReader {
                 0
             },
         };
-        let workers = file.workers.clone();
-        Self { number: workers.open_reader(), workers, address, inner: variable.inner.clone(), place }
+        let (workers, remote) = (file.workers.clone(), file.remote.clone());
+        Self { number: workers.open_reader(), workers, remote, address, inner: variable.inner.clone(), place }
     }
 
     /// The stored chunks, as the library lists them now.
     pub fn chunks(&self) -> Result<ChunkTable> {
-        self.ask(&Request::ListChunks, |worker| match worker.receive()? {
+        self.ask(&Request::ListChunks, |worker| match worker.receive_serving(self.remote.as_deref())? {
             Reply::Chunks(table) => Ok(Ok(table)),
             Reply::Failed(failure) => Ok(Err(failure)),
             _ => Err(unexpected_reply()),
@@ -139,7 +160,12 @@ impl LibraryReader {
     ) -> Result<T> {
         let talk = |worker: &mut Worker| worker.send(request).and_then(|()| listen(worker));
         let answer = self.workers.with_worker(Some((self.number, &self.address)), talk);
-        answer.map_err(|it| it.into_error(&self.place))?.map_err(|it| it.into_error(&self.place))
+        let answer = answer.map_err(|it| it.into_error(&self.place));
+        let answer = answer.and_then(|it| it.map_err(|it| it.into_error(&self.place)));
+        match &self.remote {
+            Some(remote) => remote.explain(answer),
+            None => answer,
+        }
     }
 
     /// Takes the elements of `piece` from a worker, and keeps those that lie in `window`.
@@ -193,7 +219,7 @@ impl ArrayReader for LibraryReader {
         self.ask(&Request::Read(outer.clone()), |worker| {
             let mut received = 0;
             loop {
-                match worker.receive()? {
+                match worker.receive_serving(self.remote.as_deref())? {
                     Reply::Piece(piece)
                         if piece.shape.len() == outer.shape.len() && piece.intersect(&outer) == piece =>
                     {

@@ -1,13 +1,13 @@
 //! Tells a file's format from its content.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Indexer, OpenOptions, Source};
+use super::file::ReadAt;
+use super::{Inputs, OpenOptions, Source};
 use crate::Result;
 use crate::error::Place;
 
@@ -23,7 +23,7 @@ pub enum Reach {
 
 /// Opens one local file or Zarr store, with the default options and worker processes of its own.
 pub fn open(path: &Path) -> Result<Arc<dyn Source>> {
-    Indexer::new(&OpenOptions::default()).open(path)
+    Inputs::new(&OpenOptions::default()).open_path(path)
 }
 
 /// The kinds of file that can be indexed.
@@ -33,11 +33,11 @@ pub(super) enum Signature {
 }
 
 /// Tells a file's kind from its content. For any other kind, the error says what it is.
-pub(super) fn signature(file: &File, place: &Place) -> Result<Signature> {
+pub(super) fn signature(file: &dyn ReadAt, length: u64, place: &Place) -> Result<Signature> {
     if holds_at(file, 0, b"CDF") {
         return Ok(Signature::Classic);
     }
-    if has_hdf5_signature(file) {
+    if is_hdf5(file, length) {
         return Ok(Signature::Hdf5);
     }
     let lookalikes: [(&[u8], _, _); 10] = [
@@ -55,19 +55,22 @@ pub(super) fn signature(file: &File, place: &Place) -> Result<Signature> {
     Err(match lookalikes.iter().find(|(magic, ..)| holds_at(file, 0, magic)) {
         Some((_, problem, remedy)) => place.error(problem, remedy),
         None if holds_at(file, 257, b"ustar") => place.error("is a tar archive", "Unpack it first."),
-        None if file.metadata().is_ok_and(|it| it.len() == 0) => place.error("is empty", "Get a fresh copy."),
+        None if length == 0 => place.error("is empty", "Get a fresh copy."),
         None => place.error("is neither NetCDF nor HDF5", "Check that it is the right file, and complete."),
     })
 }
 
-pub(super) fn holds_at(file: &File, offset: u64, magic: &[u8]) -> bool {
+pub(super) fn holds_at(file: &dyn ReadAt, offset: u64, magic: &[u8]) -> bool {
     let mut found = vec![0; magic.len()];
     file.read_exact_at(&mut found, offset).is_ok() && found == magic
 }
 
-/// A user block puts the signature at 512 bytes or any doubling of that.
 pub(super) fn has_hdf5_signature(file: &File) -> bool {
-    let length = file.metadata().map_or(0, |it| it.len());
+    is_hdf5(file, file.metadata().map_or(0, |it| it.len()))
+}
+
+/// A user block puts the signature at 512 bytes or any doubling of that.
+fn is_hdf5(file: &dyn ReadAt, length: u64) -> bool {
     let offsets = std::iter::once(0).chain((9..63).map(|power| 1 << power));
     offsets.take_while(|&it| it < length).any(|offset| holds_at(file, offset, b"\x89HDF\r\n\x1a\n"))
 }

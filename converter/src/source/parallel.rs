@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::file::ReadAt;
 use super::index::{ChunkAddress, Chunking, Placement, Variable};
-use super::strided::{self, StridedReader};
+use super::strided::{self, StridedReader, Strides};
 use super::{Access, ArrayReader, ChunkRequest, ReadPath};
 use crate::Result;
 use crate::codec::filters::{self, SHUFFLE};
@@ -22,15 +22,13 @@ pub fn access(array: &Array, variable: &Variable) -> Access {
     let step = array.bytes_of(volume(&chunking.shape)).max(chunking.largest_stored);
     let (cost, buffers) =
         if chunking.filters.is_empty() { (Access::COPY_COST, 1) } else { (Access::DECODE_COST, 2) };
-    // These decoders make a copy of their own.
-    let extra =
-        chunking.filters.iter().any(|it| matches!(it.id, filters::SZIP | filters::LZF | filters::BZIP2));
+    let extra = chunking.filters.iter().map(filters::Filter::own_copies).max().unwrap_or(0);
     Access {
         path: ReadPath::Parallel,
         reason: None,
         grid: Grid::regular(&chunking.shape),
         cost,
-        scratch_bytes: step.saturating_mul(buffers + u64::from(extra)).saturating_add(1 << 20),
+        scratch_bytes: step.saturating_mul(buffers + extra).saturating_add(1 << 20),
         index_bytes: array.storage.objects.saturating_mul(size_of::<IndexEntry>() as u64),
         cached_chunk_bytes: None,
     }
@@ -48,8 +46,9 @@ pub fn open(
     let (chunking, table) = match &variable.placement {
         Placement::Chunked(chunking, Some(table)) => (chunking.clone(), table),
         Placement::Strided { start, strides } => {
-            let (start, strides, element_size) = (*start, strides.clone(), array.data_type.size());
-            return Ok(Box::new(StridedReader { file, place, start, strides, element_size, swap }));
+            let layout =
+                Strides { start: *start, strides: strides.clone(), element_size: array.data_type.size() };
+            return Ok(Box::new(StridedReader { file, place, layout, swap }));
         }
         // Any other placement needs the library, unless the array is empty.
         _ => return Ok(Box::new(Unwritten(fill))),
@@ -120,6 +119,12 @@ impl ChunkReader {
 }
 
 impl ArrayReader for ChunkReader {
+    fn prefetch(&self, region: &Region) {
+        let cells = self.grid.cells(region);
+        let chunks = cells.indices().filter_map(|cell| self.find(&cell));
+        self.file.prefetch(chunks.map(|it| it.offset..it.offset + it.bytes).collect());
+    }
+
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
         for cell in self.grid.cells(window.region()).indices() {
             let region = self.grid.cell(&cell);

@@ -1,31 +1,72 @@
-//! Sources at URLs. A Zarr store is read where it is. A NetCDF or HDF5 file is copied to scratch space, since
-//! its library needs a file, and then reads as fast as any local one.
+//! Sources at URLs. Zarr stores, NetCDF files and HDF5 files are all read where they are, by ranges.
 
-use std::io::ErrorKind;
-use std::sync::Arc;
+mod file;
+mod folder;
+mod guess;
+mod spool;
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+pub use file::{NEIGHBOUR_BYTES, RemoteFile};
+pub use guess::Trail;
+use spool::Spool;
 
 use super::pattern::{self, Listing, is_pattern};
-use super::{Source, ZarrSource};
+use super::{OpenOptions, Source, ZarrSource};
 use crate::error::Place;
-use crate::model::join_path;
-use crate::store::{ByteRange, Connector, MARK, ROOT_KEYS, RemoteOptions, RemoteStore, Store};
-use crate::{Error, Result};
+use crate::store::{Connector, MARK, Probe, ROOT_KEYS, RemoteStore, Store};
+use crate::{Error, Result, lock};
+
+/// The first request for a file, which holds the header and the coordinates of most.
+const FIRST_BYTES: u64 = 64 << 10;
+/// Enough of a file to tell its kind, unless it has an unusually large user block.
+const SNIFFED_BYTES: u64 = 8 << 10;
 
 /// Opens sources at URLs.
 pub struct Remote {
     connector: Connector,
+    spool: Arc<Spool>,
+    /// The version of each file that was seen first, so that opening it again takes no request. None for one that
+    /// must be downloaded whole.
+    files: Mutex<HashMap<String, Option<Arc<RemoteFile>>>>,
 }
 
-/// Whether a Zarr store, finished or not, is there. A GET, since only its answer tells of a missing bucket.
+/// How a remote file is to be read.
+pub enum Found {
+    Ranged(Arc<RemoteFile>),
+    /// From a copy. With the answer to a first request, if one was just made.
+    Whole(Option<Probe>),
+}
+
+/// Tells data files from others in a folder.
+pub struct DataTest {
+    /// None if the name leaves it open.
+    pub by_name: fn(&str) -> Option<bool>,
+    pub by_first_bytes: fn(&[u8]) -> bool,
+}
+
+/// Whether a Zarr store, finished or not, is there.
 fn holds_zarr(store: &RemoteStore) -> Result<bool> {
-    let requests =
-        ROOT_KEYS.into_iter().chain([MARK]).map(|key| (key.to_owned(), ByteRange::Whole)).collect::<Vec<_>>();
-    Ok(store.get_many(&requests)?.iter().any(Option::is_some))
+    store.holds_any(&[&ROOT_KEYS[..], &[MARK]].concat())
+}
+
+fn is_refusal(error: &Error) -> bool {
+    matches!(error, Error::Io { cause, .. } if cause.kind() == ErrorKind::PermissionDenied)
+}
+
+/// The error for a file that is absent. It is no error of the source, for which a conversion would give up its finished work.
+pub fn missing(store: &RemoteStore) -> Error {
+    Error::io("read", store.location())(io::Error::new(ErrorKind::NotFound, "it does not exist"))
 }
 
 impl Remote {
-    pub fn new(options: RemoteOptions) -> Self {
-        Self { connector: Connector::new(options) }
+    /// Fetched ranges wait in the folder `scratch`.
+    pub fn new(options: &OpenOptions, scratch: PathBuf) -> Self {
+        let spool = Arc::new(Spool::new(scratch, options.download_cache, options.cancelled.clone()));
+        Self { connector: Connector::new(options.remote.clone()), spool, files: Mutex::default() }
     }
 
     /// The objects at and below `url`. Makes no request.
@@ -33,7 +74,31 @@ impl Remote {
         self.connector.open(url)
     }
 
-    /// Opens the Zarr store at `url`, or has `open_file` download and open the object there.
+    /// The file at `url`, if [`Self::file`] has found that it can be read by ranges.
+    pub fn known_file(&self, url: &str) -> Option<Arc<RemoteFile>> {
+        lock(&self.files).get(url).cloned().flatten()
+    }
+
+    /// The file at `url`, which is `store`'s own. It must be downloaded whole if it `is_packed` by its first bytes, the
+    /// server has no ranges, or nothing would show that two ranges are of one version.
+    pub fn file(&self, url: &str, store: &RemoteStore, is_packed: fn(&[u8]) -> bool) -> Result<Found> {
+        if let Some(known) = lock(&self.files).get(url) {
+            return Ok(known.clone().map_or(Found::Whole(None), Found::Ranged));
+        }
+        let probe = store.probe(FIRST_BYTES)?.ok_or_else(|| missing(store))?;
+        let mut file = None;
+        if let Probe::Ranges(pinned, bytes) = &probe
+            && let Some(version) = pinned.version.clone()
+            && !is_packed(bytes)
+        {
+            let object = self.spool.add(Arc::new(store.clone()), pinned.clone(), bytes)?;
+            file = Some(Arc::new(RemoteFile::new(url, version, self.spool.clone(), object)));
+        }
+        let known = lock(&self.files).entry(url.into()).or_insert(file).clone();
+        Ok(known.map_or(Found::Whole(Some(probe)), Found::Ranged))
+    }
+
+    /// Opens the Zarr store at `url`, or has `open_file` open the object there.
     pub fn open(
         &self,
         url: &str,
@@ -61,9 +126,9 @@ impl Remote {
         Ok(Arc::new(ZarrSource::guarded(Arc::new(store), checks_manifest)?))
     }
 
-    /// The URLs that `url` stands for in a bucket: those that match its wildcards, or the objects directly in
-    /// its folder whose names are `is_wanted`. Any other URL stands for itself.
-    pub fn expand(&self, url: &str, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
+    /// The URLs that `url` stands for in a bucket: those that match its wildcards, and for a folder the data files at
+    /// any depth. Any other URL stands for itself.
+    pub fn expand(&self, url: &str, test: &DataTest) -> Result<Vec<String>> {
         let store = self.connector.open(url)?;
         if !store.is_bucket() {
             return Ok(vec![url.into()]);
@@ -71,26 +136,67 @@ impl Remote {
         let (path, shown) = (store.prefix(), store.location());
         let bucket = shown[..shown.len() - path.len()].trim_end_matches('/');
         let query = store.signature().map(|it| format!("?{it}")).unwrap_or_default();
-        let url_of = |key: &String| format!("{bucket}/{key}{query}");
-        if is_pattern(path) && !store.size("").is_ok_and(|it| it.is_some()) {
-            let top = self.connector.open(&url_of(&String::new()))?;
-            let list = |folder: &str| {
-                let (mut entries, folders) = top.entries(folder)?;
-                entries.extend(folders.iter().filter(|it| it.ends_with(".zarr")).cloned());
-                Ok(Listing { entries, folders: folders.into_iter().collect() })
-            };
-            let keys = pattern::matches("", path, &list)?;
+        let url_of = |key: &str| format!("{bucket}/{key}{query}");
+        let top = self.connector.open(&url_of(""))?;
+        let is_data = |key: &str| match (test.by_name)(key) {
+            Some(is_data) => Ok(is_data),
+            None => self.starts_as_data(&url_of(key), test),
+        };
+        let keys = if is_pattern(path) && !store.size("").is_ok_and(|it| it.is_some()) {
+            let (mut keys, folders) = matches(&top, path)?;
+            let found = folder::walk(&top, folders, &is_data)?;
+            keys.extend(found.files.into_iter().chain(found.stores));
             if keys.is_empty() {
                 return Err(Place::file(shown).error("matches nothing", "Check the pattern."));
             }
-
-            return Ok(keys.iter().map(url_of).collect());
-        }
-        if shown.ends_with(".zarr") || is_wanted(path) || holds_zarr(&store)? {
+            keys
+        } else if shown.ends_with(".zarr") || (test.by_name)(path) == Some(true) {
             return Ok(vec![url.into()]);
-        }
-        let names = store.entries("")?.0.into_iter().filter(|name| !name.starts_with('.') && is_wanted(name));
-        let urls: Vec<_> = names.map(|name| url_of(&join_path(path, &name))).collect();
-        Ok(if urls.is_empty() { vec![url.into()] } else { urls })
+        } else {
+            let walk = || folder::walk(&top, vec![path.into()], &is_data).map(Some);
+            match holds_zarr(&store).and_then(|is_store| if is_store { Ok(None) } else { walk() }) {
+                Ok(Some(found)) if !found.files.is_empty() => found.files.into_iter().collect(),
+                Ok(Some(_)) if store.entries("")? != Default::default() => {
+                    let remedy = "Check the path. To join the stores in a folder, name them, or give a pattern such as '*.zarr'.";
+                    return Err(Place::file(shown)
+                        .error("is not a Zarr store, and holds no NetCDF or HDF5 file", remedy));
+                }
+                // A file of any name can be read without the right to list.
+                Err(error) if !is_refusal(&error) || !matches!(store.size(""), Ok(Some(1..))) => {
+                    return Err(error);
+                }
+                _ => return Ok(vec![url.into()]),
+            }
+        };
+        Ok(keys.iter().map(|key| url_of(key)).collect())
     }
+
+    fn starts_as_data(&self, url: &str, test: &DataTest) -> Result<bool> {
+        Ok(match self.connector.open(url)?.probe(SNIFFED_BYTES)? {
+            Some(Probe::Ranges(_, bytes)) => (test.by_first_bytes)(&bytes),
+            _ => false,
+        })
+    }
+}
+
+/// The keys of the objects and stores that match `pattern`, and those of the other folders that do.
+fn matches(bucket: &RemoteStore, pattern: &str) -> Result<(BTreeSet<String>, Vec<String>)> {
+    // A folder stands for all below it anyway.
+    let pattern = match pattern.strip_suffix("**").filter(|it| it.is_empty() || it.ends_with('/')) {
+        Some(folders) if !is_pattern(folders) => {
+            return Ok((BTreeSet::new(), vec![folders.trim_end_matches('/').into()]));
+        }
+        folders => folders.unwrap_or(pattern),
+    };
+    let all_folders = Mutex::new(BTreeSet::new());
+    let list = |folder: &str| {
+        let (mut entries, folders) = bucket.entries(folder)?;
+        let others = folders.iter().filter(|it| !it.ends_with(".zarr"));
+        lock(&all_folders).extend(others.map(|name| crate::model::join_path(folder, name)));
+        entries.extend(folders.iter().cloned());
+        Ok(Listing { entries, folders: folders.into_iter().collect() })
+    };
+    let keys = pattern::matches("", pattern, &list)?;
+    let (folders, keys): (BTreeSet<_>, _) = keys.into_iter().partition(|it| lock(&all_folders).contains(it));
+    Ok((keys, folders.into_iter().collect()))
 }

@@ -24,7 +24,7 @@ use crate::{Error, Result};
 pub(super) const MEMBER_SEPARATOR: &str = "!/";
 /// Listing more of a bucket would take longer than many a conversion of a part of the store.
 pub(super) const MOST_LISTED_IN_A_BUCKET: u64 = 100_000;
-const PARALLEL_REQUESTS: usize = 16;
+const PARALLEL_REQUESTS: usize = 64;
 
 /// One input as it was when it was opened.
 #[derive(Clone, Serialize, Deserialize)]
@@ -109,7 +109,7 @@ impl Stamp {
         })
     }
 
-    /// The stamp of the file that was downloaded from the `store`'s own URL.
+    /// The stamp of the file at the `store`'s own URL.
     pub(super) fn of_object(store: Arc<dyn Store>, bytes: u64, version: String) -> Self {
         Self { location: store.location(), bytes, version, origin: Origin::Object(store), is_copied: false }
     }
@@ -168,6 +168,13 @@ impl Stamp {
         self.is_copied
     }
 
+    /// Whether it is that of a remote file which is read by ranges. Of a saved stamp, only the text tells: the
+    /// version of a store, or of a file without a tag, is a hash.
+    pub fn is_ranged(&self) -> bool {
+        let is_hash = self.version.bytes().all(|it| it.is_ascii_hexdigit());
+        is_url(&self.location) && !self.is_copied && !is_hash && !self.location.contains(MEMBER_SEPARATOR)
+    }
+
     /// The local file or the archive as it is now, unless it is gone.
     fn file(&self) -> Option<Metadata> {
         let archives = self.location.match_indices(MEMBER_SEPARATOR).map(|(end, _)| &self.location[..end]);
@@ -223,7 +230,7 @@ impl Stamp {
                 let (now, _) = Self::of_store(then.0.clone(), &mut |_| ())?;
                 now == *self && matches!(now.origin, Origin::Store(now) if now.1 == then.1)
             }
-            // The copy is whole, so a server that no longer answers, as for an expired URL, does no harm.
+            // All that was read is of one version, so a server that no longer answers, as for an expired URL, does no harm.
             Origin::Object(store) => {
                 match store.get_many_tagged(&[(String::new(), ByteRange::Range(0..0))]).as_deref() {
                     Ok([Some((_, Some(tag)))]) => self.version.trim_matches('"') == tag,

@@ -3,11 +3,12 @@
 //! HDF5 has one lock for the whole process, and a damaged file can crash it or make it loop for ever. With a process
 //! for each calling thread it uses every core, and its failures become errors.
 
+mod parent;
 pub(super) mod protocol;
 mod server;
 
 use std::ffi::OsString;
-use std::io::{self, BufReader, ErrorKind, Read};
+use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -16,9 +17,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+pub(super) use parent::ParentFile;
 use protocol::{ArrayAddress, Reply, Request};
 pub use server::serve_as_worker;
 
+use super::remote::RemoteFile;
 use super::watchdog;
 use crate::error::Place;
 use crate::machine::CountedProcess;
@@ -27,7 +30,7 @@ use crate::{Error, lock};
 /// How often a thread that waits for a worker looks whether the run is cancelled.
 const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
 /// How many workers stay when no array is being read. A plan's reserve covers them.
-const SPARE_WORKERS: usize = 4;
+pub(super) const SPARE_WORKERS: usize = 4;
 
 static COMMAND: OnceLock<(OsString, Vec<OsString>)> = OnceLock::new();
 
@@ -176,6 +179,24 @@ impl Worker {
 
     pub fn receive(&mut self) -> io::Result<Reply> {
         protocol::receive(self)
+    }
+
+    /// The next reply that does not ask for bytes of `remote`.
+    pub fn receive_serving(&mut self, remote: Option<&RemoteFile>) -> io::Result<Reply> {
+        loop {
+            match (self.receive()?, remote) {
+                (Reply::Fetch { offset, length, .. }, Some(remote)) => {
+                    remote
+                        .serve(offset..offset.saturating_add(length), &mut || (), &mut |it| self.give(it))?;
+                }
+                (reply, _) => return Ok(reply),
+            }
+        }
+    }
+
+    /// Sends bytes that the worker has asked for.
+    pub fn give(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.socket.get_mut().write_all(bytes)
     }
 
     fn end(&mut self) -> io::Result<std::process::ExitStatus> {

@@ -38,12 +38,7 @@ impl ZarrSource {
     }
 
     /// [`Self::open`] for a store to convert. It is read as its writer meant it, and a read fails if the store has
-    /// changed since it was opened, or departs from its manifest.
-    pub(super) fn open_input(store: Arc<dyn Store>) -> Result<Self> {
-        Self::guarded(store, true)
-    }
-
-    /// [`Self::open_input`], with a say in whether the manifest is checked.
+    /// changed since it was opened, or, with `checks_manifest`, departs from its manifest.
     pub(super) fn guarded(store: Arc<dyn Store>, checks_manifest: bool) -> Result<Self> {
         let mut tree = Tree::read(&*store)?;
         let found = tree.regularise(&*store)?;

@@ -238,6 +238,12 @@ impl ArrayReader for Moved {
             .locate(&ChunkRequest { cell: Region { start: origin, ..chunk.cell.clone() }, ..chunk.clone() })
     }
 
+    fn prefetch(&self, block: &Region) {
+        for Placement { region, origin } in self.patch.placements_in(block) {
+            self.inner.prefetch(&Region { start: origin, shape: region.shape });
+        }
+    }
+
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
         for Placement { region, origin } in self.patch.placements_in(window.region()) {
             self.inner.read(&mut window.part(&region).moved_to(&origin), scratch)?;

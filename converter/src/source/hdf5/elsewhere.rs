@@ -10,6 +10,7 @@ use hdf5_sys::h5d::H5D_layout_t;
 
 use super::ffi::{Creation, Hdf5Result, Mapping, Object};
 use super::privacy::{file_name, without_folders};
+use super::{NOT_FETCHED, is_remote};
 use crate::model::volume;
 use crate::source::index::VirtualSources;
 
@@ -39,6 +40,9 @@ pub fn check_external(
     creation: &Creation,
     file: &Path,
 ) -> Hdf5Result<Result<External, String>> {
+    if is_remote(file) {
+        return Ok(Err(NOT_FETCHED.into()));
+    }
     let parts = creation.external_parts()?;
     let total = volume(&object.extent()?.0).saturating_mul(object.datatype()?.size() as u64);
     let check = |folder: &Path, beside: bool| {
@@ -71,6 +75,7 @@ pub fn check_external(
 pub fn check_virtual(object: &Object, creation: &Creation) -> Hdf5Result<Result<Sources, String>> {
     let (mut sources, mappings) = (Sources::default(), creation.mappings()?);
     let checked = sources.add_all(&object.file()?, &mappings, 0, &mut HashSet::new());
+    sources.files.retain(|file| !is_remote(file));
     Ok(checked.map(|()| sources))
 }
 
@@ -89,6 +94,9 @@ impl Sources {
             return Err("its virtual sources refer to each other".into());
         }
         for mapping in mappings {
+            if is_remote(referrer) && mapping.file != b"." {
+                return Err(NOT_FETCHED.into());
+            }
             let names = |block| (expand(&mapping.file, block), expand(mapping.dataset.to_bytes(), block));
             let locate = |block| {
                 let (file, dataset) = names(block);

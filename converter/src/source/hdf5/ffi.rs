@@ -19,6 +19,7 @@ macro_rules! call {
 }
 
 mod datatype;
+pub(super) mod driver;
 mod object;
 mod plugins;
 mod shuffle;

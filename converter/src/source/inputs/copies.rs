@@ -5,6 +5,7 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use tempfile::TempDir;
@@ -14,6 +15,7 @@ use crate::source::Stamp;
 use crate::{Error, Result, machine};
 
 const FOLDER_PREFIX: &str = "zarrsmith-downloads-";
+const LONGEST_IDLE: Duration = Duration::from_secs(30 * 24 * 3600);
 /// Passes through scratch files need the rest.
 const DEFAULT_SHARE_OF_FREE_SPACE: u64 = 2;
 /// A file of unknown size gets room in steps of an eighth of what it has, and at least this.
@@ -30,7 +32,8 @@ pub struct ScratchCopy {
     _folder: Arc<Folder>,
 }
 
-/// Locked for as long as its process lives, so that a later one can tell what a killed one left.
+/// Locked for as long as its process lives, so that a later one can tell what a killed one left. On NFS, other machines
+/// do not see the lock of a folder. So its name tells the machine and its boot, and each machine clears only its own.
 struct Folder {
     path: TempDir,
     _lock: File,
@@ -52,20 +55,36 @@ pub struct Copies {
     state: Mutex<State>,
 }
 
+fn tag(text: &str) -> String {
+    blake3::hash(text.as_bytes()).to_hex()[..8].into()
+}
+
+/// Whether the process that made a folder, on a machine of this one's name, has ended.
+fn is_abandoned(folder: &Path, is_of_this_boot: bool) -> bool {
+    if !is_of_this_boot {
+        // Containers on two machines may have one name, and a long run may make no copy for days.
+        let age = folder.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
+        return age.is_some_and(|it| it > LONGEST_IDLE);
+    }
+    // An empty one may be just about to be locked.
+    let is_used = fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
+    is_used && File::open(folder).is_ok_and(|it| it.try_lock().is_ok())
+}
+
 impl Folder {
     fn new(parent: &Path) -> std::io::Result<Self> {
         fs::create_dir_all(parent)?;
-        let entries = fs::read_dir(parent)?.flatten();
-        for entry in entries.filter(|it| it.file_name().to_string_lossy().starts_with(FOLDER_PREFIX)) {
-            // An empty one may be just about to be locked.
-            let is_used = fs::read_dir(entry.path()).is_ok_and(|mut it| it.next().is_some());
-            if is_used && File::open(entry.path()).is_ok_and(|it| it.try_lock().is_ok()) {
+        let (host, boot) = (format!("{FOLDER_PREFIX}{}-", tag(&machine::host())), tag(&machine::boot()));
+        let prefix = format!("{host}{boot}-");
+        for entry in fs::read_dir(parent)?.flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.starts_with(&host) && is_abandoned(&entry.path(), name.starts_with(&prefix)) {
                 let _ = fs::remove_dir_all(entry.path());
             }
         }
         // The data may be private, and the temporary folder is not.
         let private = Permissions::from_mode(0o700);
-        let path = tempfile::Builder::new().prefix(FOLDER_PREFIX).permissions(private).tempdir_in(parent)?;
+        let path = tempfile::Builder::new().prefix(&prefix).permissions(private).tempdir_in(parent)?;
         let lock = File::open(&path)?;
         // Where the file system has no locks, nobody else gets one either.
         let _ = lock.lock();

@@ -28,7 +28,7 @@ impl Packing {
         file.read_exact_at(&mut start, 0).ok().and_then(|()| Self::of_start(&start))
     }
 
-    fn of_start(start: &[u8]) -> Option<Self> {
+    pub fn of_start(start: &[u8]) -> Option<Self> {
         match start {
             [0x1f, 0x8b, 8, ..] => Some(Self::Gzip),
             [b'B', b'Z', b'h', b'1'..=b'9', ..] => Some(Self::Bzip2),
@@ -51,10 +51,16 @@ pub fn has_extension(path: &Path, among: &[&str]) -> bool {
     path.extension().is_some_and(|found| among.iter().any(|it| found.eq_ignore_ascii_case(it)))
 }
 
+pub fn has_packed_name(path: &Path) -> bool {
+    has_extension(path, &PACKING_EXTENSIONS)
+}
+
 /// Whether the name is that of a data file, packed or not.
 pub fn has_data_name(path: &Path) -> bool {
-    let is_packed = has_extension(path, &PACKING_EXTENSIONS);
-    has_extension(&if is_packed { path.with_extension("") } else { path.to_owned() }, &DATA_EXTENSIONS)
+    has_extension(
+        &if has_packed_name(path) { path.with_extension("") } else { path.to_owned() },
+        &DATA_EXTENSIONS,
+    )
 }
 
 pub fn is_leftover(path: &Path) -> bool {
@@ -69,6 +75,12 @@ pub fn has_signature(file: &File) -> bool {
 /// Whether it is one, or may hold one.
 pub fn may_be_data(file: &File) -> bool {
     has_signature(file) || Packing::of(file).is_some()
+}
+
+/// [`starts_as_data`] for the first kilobytes of a file, which also show a signature behind a user block.
+pub fn is_start_of_data(bytes: &[u8]) -> bool {
+    let mut offsets = std::iter::once(0).chain((9..usize::BITS).map(|power| 1 << power));
+    offsets.any(|offset| bytes.get(offset..).is_some_and(|mut rest| starts_as_data(&mut rest)))
 }
 
 /// Whether a stream starts as a NetCDF or HDF5 file does, or as a compressed one.

@@ -12,9 +12,10 @@ use super::copies::{Copies, ScratchCopy};
 use super::kind::{Packing, may_be_data};
 use super::zip_store::ZipStore;
 use crate::error::Place;
+use crate::source::remote::missing;
 use crate::source::stamp::{MEMBER_SEPARATOR, member_location};
 use crate::source::{Indexer, Source, Stamp, ZarrSource};
-use crate::store::{RemoteStore, Store};
+use crate::store::{Probe, RemoteStore, Store};
 use crate::{Error, Result, lock};
 
 /// Room for a `.nc.gz` in a zip that a server has compressed again. An archive can hold itself.
@@ -79,15 +80,13 @@ pub struct Copier {
 }
 
 impl Copier {
-    /// A copy of the object at `url`, which is `store`'s own.
-    pub fn download(&self, url: &str, store: &RemoteStore) -> Result<LocalFile> {
+    /// A copy of the object at `url`, which is `store`'s own. It goes on from the `probe`, if there was one.
+    pub fn download(&self, url: &str, store: &RemoteStore, probe: Option<Probe>) -> Result<LocalFile> {
         let name = store.location();
         let copy = self.copies.get(url, &name, |file, room| {
-            // Not an error of the source, for which a conversion would give up its finished work.
-            let missing =
-                || Error::io("download", &name)(io::Error::new(ErrorKind::NotFound, "it does not exist"));
-            let (bytes, version) =
-                store.download(file, &self.cancelled, |it| room.reserve(it))?.ok_or_else(missing)?;
+            let (bytes, version) = store
+                .download(file, probe, &self.cancelled, |it| room.reserve(it))?
+                .ok_or_else(|| missing(store))?;
             // The location has no query, so otherwise nothing would tell `get?f=a.nc` from `get?f=b.nc`.
             let hash = || Ok(blake3::Hasher::new().update_reader(file)?.finalize().to_string());
             let version = version.map_or_else(hash, Ok).map_err(Error::io("download", &name))?;

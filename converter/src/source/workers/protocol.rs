@@ -13,12 +13,13 @@ use crate::machine::MetadataSize;
 use crate::model::DataType;
 use crate::source::Reach;
 use crate::source::index::{ChunkTable, Format, PackedIndex};
+use crate::source::strided::Strides;
 
 /// From the parent.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// Index an HDF5 file, within this much memory.
-    Index { path: OsString, reach: Reach, memory_bytes: u64 },
+    Index { file: FileAddress, reach: Reach, memory_bytes: u64 },
     /// Make this the open array. There is no reply: a failure shows when it is used.
     Open(Box<ArrayAddress>),
     /// Read a box of the open array, without its inner axes.
@@ -35,6 +36,13 @@ pub enum Reply {
     /// How much metadata the file seems to have, in case the worker runs out of memory. More replies follow.
     Estimate(MetadataSize),
     Index(PackedIndex),
+    /// Asks for bytes of a remote file, whose own addresses count from `base`. The parent sends them outside any
+    /// message, and more replies follow.
+    Fetch {
+        offset: u64,
+        length: u64,
+        base: u64,
+    },
     /// The elements of this box follow in C order, outside any message, and then more replies. A string of
     /// varying length comes behind its length in four bytes.
     Piece(Region),
@@ -44,10 +52,21 @@ pub enum Reply {
     Failed(Failure),
 }
 
+/// Where a worker finds a file.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum FileAddress {
+    Path(OsString),
+    /// With its parent. The worker may keep parts of it in the folder `scratch`.
+    Remote {
+        bytes: u64,
+        scratch: OsString,
+    },
+}
+
 /// How a library finds and reads one array.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ArrayAddress {
-    pub path: OsString,
+    pub file: FileAddress,
     /// A number for this opening of the file. The worker keeps the file open for as long as it stays the same.
     pub opening: u64,
     pub format: Format,
@@ -63,6 +82,8 @@ pub struct ArrayAddress {
     /// Whether its external storage lies beside the file.
     pub looks_beside: bool,
     pub virtual_sources: usize,
+    /// Of a remote classic file: the length of its header, and where the array lies.
+    pub excerpt: Option<(u64, Strides)>,
 }
 
 /// The boxes of a dataset, without inner axes, that one call of the library reads.

@@ -3,10 +3,9 @@
 use std::io::{self, BufReader, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::protocol::{ArrayAddress, Failure, Reply, Request, receive, send};
+use super::protocol::{ArrayAddress, Failure, FileAddress, Reply, Request, receive, send};
 use crate::layout::Region;
 use crate::source::classic::NetCdfReader;
 use crate::source::hdf5::{self, DatasetReader, Elements, OpenFile};
@@ -70,6 +69,9 @@ fn serve() -> io::Result<()> {
 struct Server {
     /// The file that was read last, with the number of its opening.
     file: Option<(u64, OpenFile)>,
+    /// An array is opened when it is first used. Opening may ask for bytes of a remote file, and until then the
+    /// parent's next request would be taken for them.
+    unopened: Option<ArrayAddress>,
     array: Option<Result<OpenArray, Failure>>,
     holds_much_memory: bool,
 }
@@ -86,16 +88,16 @@ impl Server {
     /// Fails only if the parent cannot be reached.
     fn answer(&mut self, request: Request, out: &mut impl Write) -> io::Result<Answer> {
         Ok(match request {
-            Request::Index { path, reach, memory_bytes } => {
+            Request::Index { file, reach, memory_bytes } => {
                 self.file = None;
                 self.close();
-                index(path.as_ref(), reach, memory_bytes, out)?
+                index(&file, reach, memory_bytes, out)?
             }
             Request::Open(address) => {
                 // HDF5 shares a dataset that is open twice, with the cache and the type that it has already.
                 self.array = None;
                 self.holds_much_memory |= address.cache_bytes > SMALL_READ_BYTES;
-                self.array = Some(self.open(*address));
+                self.unopened = Some(*address);
                 Ok(None)
             }
             Request::Read(region) => self.read(&region, out)?,
@@ -118,18 +120,21 @@ impl Server {
         };
         let (_, file) = self.file.insert(match kept {
             Some(kept) => kept,
-            None => (address.opening, OpenFile::open(address.path.as_ref())?),
+            None => (address.opening, OpenFile::open(hdf5::path_of(&address.file))?),
         });
         DatasetReader::open(file, address, flavour).map(OpenArray::Hdf5)
     }
 
     fn array(&mut self) -> Result<&mut OpenArray, Failure> {
+        if let Some(address) = self.unopened.take() {
+            self.array = Some(self.open(address));
+        }
         let array = self.array.as_mut().ok_or_else(|| "it is not open".to_owned())?;
         array.as_mut().map_err(|failure| failure.clone())
     }
 
     fn close(&mut self) {
-        self.array = None;
+        (self.unopened, self.array) = (None, None);
         if std::mem::take(&mut self.holds_much_memory) {
             // The file's cache may hold long strings.
             self.file = None;
@@ -142,8 +147,10 @@ impl Server {
         let mut send_piece = |piece: &Region, elements: Elements<'_>| {
             watchdog::note_progress();
             if sent.is_ok() {
-                sent =
-                    write_piece(out, piece, elements).map(|bytes| largest_piece = largest_piece.max(bytes));
+                // Nothing may stay in the buffer, as a request for bytes of a remote file would overtake it.
+                sent = write_piece(out, piece, elements)
+                    .map(|bytes| largest_piece = largest_piece.max(bytes))
+                    .and_then(|()| out.flush());
             }
         };
         let read = self.array().and_then(|array| match array {
@@ -169,12 +176,12 @@ fn write_piece(out: &mut impl Write, piece: &Region, elements: Elements<'_>) -> 
     }
 }
 
-fn index(path: &Path, reach: Reach, memory_bytes: u64, out: &mut impl Write) -> io::Result<Answer> {
+fn index(file: &FileAddress, reach: Reach, memory_bytes: u64, out: &mut impl Write) -> io::Result<Answer> {
     let started = Instant::now();
     // If the parent is gone, the last reply finds that out.
     let mut tell = |size| drop(send(&mut *out, &Reply::Estimate(size)).and_then(|()| out.flush()));
     let packed = watchdog::with_memory_limit(memory_bytes, || {
-        hdf5::index(path, reach, &mut tell).map(|index| watchdog::exempt(|| index.pack()))
+        hdf5::index(hdf5::path_of(file), reach, &mut tell).map(|index| watchdog::exempt(|| index.pack()))
     })?;
     watchdog::exit_if_out_of_memory();
     if started.elapsed() > QUICK_INDEXING {

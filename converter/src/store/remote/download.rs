@@ -10,9 +10,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta};
 
-use super::RemoteStore;
 use super::client::unless_absent;
 use super::failure::Failure;
+use super::{Pinned, Probe, RemoteStore};
 use crate::Result;
 
 const PIECE_BYTES: u64 = 8 << 20;
@@ -27,38 +27,47 @@ pub fn version(object: &ObjectMeta) -> Option<String> {
 }
 
 impl RemoteStore {
-    /// Copies the object at the store's own URL to `file`, and gives its size and any version. `make_room` hears
-    /// the size once a first piece has told it. There is no HEAD request, which a presigned URL would refuse.
+    /// Copies the object at the store's own URL to `file`, and gives its size and any version. It goes on from the
+    /// `probe`, if there was one. `make_room` hears the size once a first piece has told it. There is no HEAD request,
+    /// which a presigned URL would refuse.
     pub fn download(
         &self,
         file: &File,
+        probe: Option<Probe>,
         cancelled: &AtomicBool,
         make_room: impl FnOnce(u64) -> Result<()>,
     ) -> Result<Option<(u64, Option<String>)>> {
         let first = self.run("download", "", async {
             let path = self.path("")?;
-            let first = match self.copy_piece(&path, Some(0..PIECE_BYTES), file, cancelled).await {
-                // The server has no ranges, or the object no bytes.
-                Err(it) if matches!(it.kind(), ErrorKind::Unsupported | ErrorKind::UnexpectedEof) => {
-                    self.copy_piece(&path, None, file, cancelled).await
+            let first = match probe {
+                Some(Probe::Ranges(Pinned { size, version }, bytes)) => {
+                    return file
+                        .write_all_at(&bytes, 0)
+                        .map(|()| Some(((size, version), bytes.len() as u64)));
                 }
-                other => other,
+                Some(Probe::NoRanges) => self.copy_piece(&path, None, file, cancelled).await,
+                None => match self.copy_piece(&path, Some(0..PIECE_BYTES), file, cancelled).await {
+                    // The server has no ranges, or the object no bytes.
+                    Err(it) if matches!(it.kind(), ErrorKind::Unsupported | ErrorKind::UnexpectedEof) => {
+                        self.copy_piece(&path, None, file, cancelled).await
+                    }
+                    other => other,
+                },
             };
-            unless_absent(first)?.transpose()
+            Ok(unless_absent(first)?.transpose()?.map(|(it, copied)| ((it.size, version(&it)), copied)))
         })?;
         let Some((object, copied)) = first else { return Ok(None) };
-        make_room(object.size)?;
-        let (object, path) = (&object, &object.location);
+        let (size, expected) = (object.0, &object);
+        make_room(size)?;
         let copy = |start: u64| async move {
-            let (now, _) = self
-                .copy_piece(path, Some(start..object.size.min(start + PIECE_BYTES)), file, cancelled)
-                .await??;
-            let is_same = (now.size, version(&now)) == (object.size, version(object));
+            let range = start..size.min(start + PIECE_BYTES);
+            let (now, _) = self.copy_piece(&self.path("")?, Some(range), file, cancelled).await??;
+            let is_same = (now.size, version(&now)) == *expected;
             if is_same { Ok(()) } else { Err(io::Error::other("it changed during the download")) }
         };
-        let pieces = stream::iter((copied..object.size).step_by(PIECE_BYTES as usize)).map(copy);
+        let pieces = stream::iter((copied..size).step_by(PIECE_BYTES as usize)).map(copy);
         self.run("download", "", pieces.buffer_unordered(PIECES_AT_ONCE).try_collect::<()>())?;
-        Ok(Some((object.size, version(object))))
+        Ok(Some(object))
     }
 
     /// Gives the object and the end of what was copied. The inner error is the file's, and is not retried.
@@ -83,7 +92,9 @@ impl RemoteStore {
                 }
                 start += bytes.len() as u64;
             }
-            Ok(if start == end {
+            Ok(if object.size == super::UNKNOWN_SIZE {
+                Ok((ObjectMeta { size: start, ..object }, start))
+            } else if start == end {
                 Ok((object, end))
             } else {
                 Err(io::Error::other("the answer has a wrong length"))

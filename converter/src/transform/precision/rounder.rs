@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::budget::{Budget, Rule};
 use crate::Result;
 use crate::error::Place;
+use crate::layout::Region;
 use crate::lock;
 use crate::model::block::{Scratch, Window, strides};
 use crate::model::element::{Element, Validity};
@@ -207,6 +208,10 @@ struct RoundingReader {
 }
 
 impl ArrayReader for RoundingReader {
+    fn prefetch(&self, region: &Region) {
+        self.inner.prefetch(region);
+    }
+
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
         self.inner.read(window, scratch)?;
         self.rounder.round(window)
@@ -216,7 +221,6 @@ impl ArrayReader for RoundingReader {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layout::Region;
     use crate::model::block::Block;
 
     #[test]

@@ -122,6 +122,10 @@ struct ComputingReader {
 }
 
 impl ArrayReader for ComputingReader {
+    fn prefetch(&self, region: &Region) {
+        self.inner.prefetch(region);
+    }
+
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
         let (batches, mut buffer) = (self.grid.batches(window.region(), BATCH_ELEMENTS), Vec::new());
         for region in (0..batches.count()).map(|it| batches.region(it)) {

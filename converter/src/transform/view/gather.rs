@@ -57,6 +57,11 @@ pub(super) struct GatheringReader {
 /// A run of inner indices along one axis, and the position of its first.
 type Run = (u64, Range<u64>);
 
+/// The least range of inner indices that holds a group of runs.
+fn hull(group: &[Run]) -> Range<u64> {
+    group.iter().fold(group[0].1.clone(), |hull, (_, run)| hull.start.min(run.start)..hull.end.max(run.end))
+}
+
 impl GatheringReader {
     pub fn new(
         inner: Box<dyn ArrayReader>,
@@ -111,12 +116,8 @@ impl GatheringReader {
             let (shown, start) = place(&choices.start);
             return self.inner.read(&mut window.part(&shown).moved_to(&start), scratch);
         }
-        let hull = |group: &&[Run]| {
-            group
-                .iter()
-                .fold(group[0].1.clone(), |hull, (_, run)| hull.start.min(run.start)..hull.end.max(run.end))
-        };
-        let batches = self.inner_grid.batches(&Region::from_ranges(groups.iter().map(hull)), BATCH_ELEMENTS);
+        let batches =
+            self.inner_grid.batches(&Region::from_ranges(groups.iter().map(|it| hull(it))), BATCH_ELEMENTS);
         let size = window.element_size();
         for batch in (0..batches.count()).map(|it| batches.region(it)) {
             let bytes = sized(buffer, batch.volume() as usize * size);
@@ -130,6 +131,18 @@ impl GatheringReader {
 }
 
 impl ArrayReader for GatheringReader {
+    fn prefetch(&self, region: &Region) {
+        let hulls =
+            |(axis, positions)| self.groups(axis, positions).iter().map(|it| hull(it)).collect::<Vec<_>>();
+        let hulls: Vec<_> = region.ranges().enumerate().map(hulls).collect();
+        let boxes = Region::whole(&hulls.iter().map(|it| it.len() as u64).collect::<Vec<_>>());
+        for index in boxes.indices() {
+            self.inner.prefetch(&Region::from_ranges(
+                hulls.iter().zip(index).map(|(all, it)| all[it as usize].clone()),
+            ));
+        }
+    }
+
     fn read(&self, window: &mut Window<'_>, scratch: &mut Scratch) -> Result<()> {
         let groups: Vec<_> =
             window.region().ranges().enumerate().map(|(axis, it)| self.groups(axis, it)).collect();

@@ -84,6 +84,7 @@ impl Object {
         cache.max_size = 8 * METADATA_CACHE_BYTES;
         cache.lower_hr_threshold = 0.0;
         call!(H5Pset_mdc_config(access.0, &cache))?;
+        super::driver::select(&access, path)?;
         let name = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
         let file = Id(call!(H5Fopen(name.as_ptr(), H5F_ACC_RDONLY, access.0))?);
         Self::from_id(Id(call!(H5Oopen(file.0, c"/".as_ptr(), H5P_DEFAULT))?))

@@ -1,0 +1,395 @@
+//! Fetches ranges of remote files, many at a time, and keeps them in scratch space until they are read.
+//!
+//! An answer goes straight to a file, so neither the requests under way nor the lead over the decoders take memory.
+//! Those files have no names and are only appended to. The oldest is dropped whole, and lasts while anyone reads it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::store::{Pinned, RemoteStore, Store};
+use crate::{Error, lock, machine};
+
+/// Sending this much takes longer than the wait for an answer, and longer ranges gain by sharing several connections.
+const LONGEST_REQUEST_BYTES: u64 = 4 << 20;
+const DEFAULT_ROOM_BYTES: u64 = 1 << 30;
+const LEAST_ROOM_BYTES: u64 = 16 << 20;
+/// The room is divided among so many files.
+const SEGMENTS: usize = 4;
+/// A shorter span counts as this long, which bounds how many are remembered.
+const LEAST_CHARGE_BYTES: u64 = 64 << 10;
+/// Beyond so many waiting spans, no more are fetched ahead.
+const MOST_QUEUED: usize = 1 << 15;
+
+/// One version of a remote file.
+pub struct Object {
+    number: u64,
+    pub store: Arc<RemoteStore>,
+    pub pinned: Pinned,
+}
+
+/// Why a span could not be fetched. All who wait for it get a copy.
+#[derive(Clone)]
+pub enum Fault {
+    Changed,
+    Cancelled,
+    Io { action: &'static str, location: String, kind: ErrorKind, cause: String },
+}
+
+/// Why bytes are fetched.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// They will be read, but others may come first.
+    Values,
+    /// They may hold metadata that is about to be read.
+    Guess,
+}
+
+/// The bytes of one request.
+pub struct Span {
+    object: Arc<Object>,
+    pub range: Range<u64>,
+    purpose: Purpose,
+    is_started: AtomicBool,
+    /// Whether it counts towards [`State::unread_bytes`].
+    is_unread: AtomicBool,
+    /// The file that holds it, and where.
+    outcome: OnceLock<Result<(Arc<File>, u64), Fault>>,
+}
+
+struct Segment {
+    file: Arc<File>,
+    length: u64,
+    charge: u64,
+    spans: Vec<Arc<Span>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By object and start. They never overlap.
+    spans: BTreeMap<(u64, u64), Arc<Span>>,
+    queue: VecDeque<Arc<Span>>,
+    segments: VecDeque<Segment>,
+    fetchers: usize,
+    /// How far fetching is ahead of reading.
+    unread_bytes: u64,
+}
+
+struct Shared {
+    folder: PathBuf,
+    room: u64,
+    cancelled: Arc<AtomicBool>,
+    objects: AtomicU64,
+    state: Mutex<State>,
+}
+
+/// The ranges of all remote files of a run. Once it is dropped, no more requests begin.
+pub struct Spool(Arc<Shared>);
+
+impl Object {
+    pub fn size(&self) -> u64 {
+        self.pinned.size
+    }
+}
+
+impl Span {
+    fn key(&self) -> (u64, u64) {
+        (self.object.number, self.range.start)
+    }
+
+    fn length(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    fn charge(&self) -> u64 {
+        self.length().max(LEAST_CHARGE_BYTES)
+    }
+
+    pub fn has_arrived(&self) -> bool {
+        self.outcome.get().is_some()
+    }
+}
+
+impl State {
+    /// The last span of an object that starts at or before `offset`.
+    fn span_before(&self, object: &Object, offset: u64) -> Option<&Arc<Span>> {
+        self.spans.range((object.number, 0)..=(object.number, offset)).next_back().map(|(_, span)| span)
+    }
+
+    /// The spans that hold `range`, in order. Those that were missing are also added to `new`.
+    fn cover(
+        &mut self,
+        object: &Arc<Object>,
+        range: Range<u64>,
+        purpose: Purpose,
+        new: &mut Vec<Arc<Span>>,
+    ) -> Vec<Arc<Span>> {
+        let (mut start, mut spans) = (range.start, Vec::new());
+        while start < range.end {
+            let span = self.span_before(object, start).filter(|it| it.range.end > start).cloned();
+            let span = span.unwrap_or_else(|| {
+                let gap = self.next_start(object, start).min(range.end) - start;
+                let span = Arc::new(Span {
+                    object: object.clone(),
+                    range: start..start + gap.div_ceil(gap.div_ceil(LONGEST_REQUEST_BYTES)),
+                    purpose,
+                    is_started: AtomicBool::new(false),
+                    is_unread: AtomicBool::new(false),
+                    outcome: OnceLock::new(),
+                });
+                self.spans.insert(span.key(), span.clone());
+                new.push(span.clone());
+                span
+            });
+            start = span.range.end;
+            spans.push(span);
+        }
+        spans
+    }
+
+    /// Where the first span at or after `offset` starts, or else the object ends.
+    fn next_start(&self, object: &Object, offset: u64) -> u64 {
+        let mut later = self.spans.range((object.number, offset)..=(object.number, u64::MAX));
+        later.next().map_or(object.size(), |(key, _)| key.1)
+    }
+
+    /// `range` with what is likely to be read next, as far as that takes no further request.
+    fn widened(&self, object: &Object, range: Range<u64>) -> Range<u64> {
+        let before = self.span_before(object, range.start);
+        let guess = before.filter(|it| it.purpose == Purpose::Guess).map(|it| it.range.clone());
+        let (wide, free) = (super::guess::around(&range, guess), before.map_or(0, |it| it.range.end));
+        let is_end_held = self.span_before(object, range.end - 1).is_some_and(|it| it.range.end >= range.end);
+        let limit = if is_end_held { range.end } else { self.next_start(object, range.end) };
+        wide.start.max(free).min(range.start)..wide.end.min(limit)
+    }
+
+    fn note_read(&mut self, span: &Span) {
+        if span.is_unread.swap(false, Relaxed) {
+            self.unread_bytes -= span.charge();
+        }
+    }
+
+    fn forget(&mut self, span: &Arc<Span>) {
+        self.note_read(span);
+        if self.spans.get(&span.key()).is_some_and(|it| Arc::ptr_eq(it, span)) {
+            self.spans.remove(&span.key());
+        }
+    }
+}
+
+impl Spool {
+    /// Its files go into `folder`, and take about `room` bytes.
+    pub fn new(folder: PathBuf, room: Option<u64>, cancelled: Arc<AtomicBool>) -> Self {
+        let room =
+            room.unwrap_or(DEFAULT_ROOM_BYTES).min(machine::free_space(&folder) / 2).max(LEAST_ROOM_BYTES);
+        Self(Arc::new(Shared {
+            folder,
+            room,
+            cancelled,
+            objects: AtomicU64::new(0),
+            state: Mutex::default(),
+        }))
+    }
+
+    /// Takes in an object, whose first bytes are known.
+    pub fn add(
+        &self,
+        store: Arc<RemoteStore>,
+        pinned: Pinned,
+        first_bytes: &[u8],
+    ) -> crate::Result<Arc<Object>> {
+        let object = Arc::new(Object { number: self.0.objects.fetch_add(1, Relaxed), store, pinned });
+        let range = 0..object.size().min(first_bytes.len() as u64);
+        let spans = lock(&self.0.state).cover(&object, range, Purpose::Guess, &mut Vec::new());
+        for span in spans {
+            let bytes = &first_bytes[span.range.start as usize..span.range.end as usize];
+            let kept = self
+                .0
+                .allocate(&span)
+                .and_then(|(file, at)| file.write_all_at(bytes, at).map(|()| (file, at)));
+            let _ = span.outcome.set(Ok(kept.map_err(|cause| self.0.unwritable(cause))?));
+        }
+        Ok(object)
+    }
+
+    /// Starts to fetch `ranges`, which lie inside the object, and gives their spans.
+    pub fn prefetch(&self, object: &Arc<Object>, ranges: &[Range<u64>], purpose: Purpose) -> Vec<Arc<Span>> {
+        let (mut state, mut spans, mut new) = (lock(&self.0.state), Vec::new(), Vec::new());
+        for range in ranges {
+            if state.queue.len() + new.len() < MOST_QUEUED {
+                spans.extend(state.cover(object, range.clone(), purpose, &mut new));
+            }
+        }
+        match purpose {
+            Purpose::Values => state.queue.extend(new),
+            Purpose::Guess => new.into_iter().rev().for_each(|span| state.queue.push_front(span)),
+        }
+        self.0.start_fetchers(&mut state);
+        spans
+    }
+
+    /// The spans that hold `range`, which is not empty, lies inside the object, and is about to be read.
+    pub fn spans(&self, object: &Arc<Object>, range: Range<u64>, purpose: Purpose) -> Vec<Arc<Span>> {
+        let (mut state, mut new) = (lock(&self.0.state), Vec::new());
+        let wanted =
+            if purpose == Purpose::Guess { state.widened(object, range.clone()) } else { range.clone() };
+        let mut spans = state.cover(object, wanted, purpose, &mut new);
+        spans.retain(|it| it.range.start < range.end && range.start < it.range.end);
+        spans.iter().for_each(|span| state.note_read(span));
+        // The caller fetches the first itself.
+        new.into_iter().skip(1).rev().for_each(|span| state.queue.push_front(span));
+        self.0.start_fetchers(&mut state);
+        spans
+    }
+
+    /// Waits for a span, or fetches it if nobody has begun to.
+    pub fn wait(&self, span: &Arc<Span>) -> Result<(Arc<File>, u64), Fault> {
+        let outcome = self.0.fetch(span);
+        if span.is_unread.load(Relaxed) {
+            let mut state = lock(&self.0.state);
+            state.note_read(span);
+            self.0.start_fetchers(&mut state);
+        }
+        outcome
+    }
+
+    /// Fills `buffer` with the bytes of a span from `offset` in its object on.
+    pub fn read(&self, span: &Arc<Span>, buffer: &mut [u8], offset: u64) -> Result<(), Fault> {
+        let (file, at) = self.wait(span)?;
+        let read = file.read_exact_at(buffer, at + (offset - span.range.start));
+        read.map_err(|cause| Error::io("read fetched data in", self.0.folder.display())(cause).into())
+    }
+}
+
+impl Drop for Spool {
+    fn drop(&mut self) {
+        lock(&self.0.state).queue.clear();
+    }
+}
+
+impl Shared {
+    fn unwritable(&self, cause: io::Error) -> Error {
+        Error::io("keep fetched data in", self.folder.display())(cause)
+    }
+
+    /// The next span to fetch. None while fetching is so far ahead that it would push out what is still unread.
+    fn next(&self, state: &mut State) -> Option<Arc<Span>> {
+        while let Some(span) = state.queue.pop_front() {
+            if span.is_started.load(Relaxed) {
+                continue;
+            }
+            if span.purpose == Purpose::Values {
+                if state.unread_bytes >= self.room / 2 {
+                    state.queue.push_front(span);
+                    return None;
+                }
+                span.is_unread.store(true, Relaxed);
+                state.unread_bytes += span.charge();
+            }
+            return Some(span);
+        }
+        None
+    }
+
+    /// A fetcher ends when it finds nothing to do.
+    fn start_fetchers(self: &Arc<Self>, state: &mut State) {
+        while state.queue.front().is_some_and(|it| state.fetchers < it.object.store.concurrency())
+            && let Some(first) = self.next(state)
+        {
+            let shared = self.clone();
+            let fetch_all = move || {
+                let mut next = Some(first);
+                while let Some(span) = next {
+                    let has_failed = shared.fetch(&span).is_err();
+                    let mut state = lock(&shared.state);
+                    next = if has_failed { None } else { shared.next(&mut state) };
+                    state.fetchers -= usize::from(next.is_none());
+                }
+            };
+            // If the system refuses, the reader fetches the span.
+            if std::thread::Builder::new().spawn(fetch_all).is_err() {
+                return;
+            }
+            state.fetchers += 1;
+        }
+    }
+
+    fn fetch(&self, span: &Arc<Span>) -> Result<(Arc<File>, u64), Fault> {
+        span.is_started.store(true, Relaxed);
+        // A span that has failed is asked for anew by whoever needs it later.
+        let outcome = || self.download(span).inspect_err(|_| lock(&self.state).forget(span));
+        span.outcome.get_or_init(outcome).clone()
+    }
+
+    fn download(&self, span: &Arc<Span>) -> Result<(Arc<File>, u64), Fault> {
+        if self.cancelled.load(Relaxed) {
+            return Err(Fault::Cancelled);
+        }
+        let (file, at) = self.allocate(span).map_err(|cause| self.unwritable(cause))?;
+        let is_unwritable = AtomicBool::new(false);
+        let keep = |offset: u64, bytes: &[u8]| match offset + bytes.len() as u64 {
+            _ if self.cancelled.load(Relaxed) => Err(ErrorKind::Interrupted.into()),
+            // What follows in the file belongs to another span.
+            end if end > span.length() => Err(io::Error::other("the answer is longer than the range")),
+            _ => file.write_all_at(bytes, at + offset).inspect_err(|_| is_unwritable.store(true, Relaxed)),
+        };
+        let Object { store, pinned, .. } = &*span.object;
+        match store.read_pinned(pinned, span.range.clone(), &keep) {
+            Ok(true) => Ok((file, at)),
+            // A file that is away for a while is no reason to give up finished work.
+            Ok(false) if matches!(store.probe(1), Ok(None)) => Err(super::missing(store).into()),
+            Ok(false) => Err(Fault::Changed),
+            Err(_) if self.cancelled.load(Relaxed) => Err(Fault::Cancelled),
+            Err(Error::Io { cause, .. }) if is_unwritable.load(Relaxed) => Err(self.unwritable(cause).into()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Room for a span, which may be made by dropping the oldest ones.
+    fn allocate(&self, span: &Arc<Span>) -> io::Result<(Arc<File>, u64)> {
+        // Declared first, so that its file is closed only after the lock is released.
+        let mut _oldest = None;
+        let state = &mut *lock(&self.state);
+        let open = state.segments.pop_back_if(|it| it.charge + span.charge() <= self.room / SEGMENTS as u64);
+        let mut segment = match open {
+            Some(segment) => segment,
+            None => {
+                std::fs::create_dir_all(&self.folder)?;
+                let file = Arc::new(tempfile::tempfile_in(&self.folder)?);
+                if state.segments.len() == SEGMENTS {
+                    _oldest = state.segments.pop_front();
+                    _oldest.iter().flat_map(|it| &it.spans).for_each(|span| state.forget(span));
+                }
+                Segment { file, length: 0, charge: 0, spans: Vec::new() }
+            }
+        };
+        let place = (segment.file.clone(), segment.length);
+        (segment.length, segment.charge) = (segment.length + span.length(), segment.charge + span.charge());
+        segment.spans.push(span.clone());
+        state.segments.push_back(segment);
+        Ok(place)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Cancelled => Self::Cancelled,
+            Error::Io { action, location, cause } => {
+                Self::Io { action, location, kind: cause.kind(), cause: cause.to_string() }
+            }
+            other => Self::Io {
+                action: "read",
+                location: "a remote file".into(),
+                kind: ErrorKind::Other,
+                cause: other.to_string(),
+            },
+        }
+    }
+}
