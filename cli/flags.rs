@@ -3,6 +3,7 @@
 //! A flag keeps the text that was typed, under the name of the request's field. The library parses it, as it does
 //! Python's keywords. `-h` shows only the first sentence of a flag's help, which must therefore stand alone.
 
+pub mod commit;
 pub mod conversion;
 pub mod input;
 pub mod options;

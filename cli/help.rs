@@ -7,7 +7,7 @@ const COMMON: &[(&str, &str)] = &[
     ("inspect", "attributes vars sel concat label anonymous json"),
     (
         "convert",
-        "chunks shards codec zarr-format vars sel concat label memory verify dry-run resume overwrite",
+        "chunks shards codec zarr-format vars sel concat label icechunk virtual memory verify dry-run resume overwrite",
     ),
     ("verify", "vars memory anonymous json"),
     ("append", "replace dry-run vars drop concat memory quiet"),
@@ -16,7 +16,7 @@ const COMMON: &[(&str, &str)] = &[
     ("bench", "out var layout workload client storage codec with-source"),
     ("advise", "mix var client storage max-objects"),
     ("plan", "out parts slurm memory threads chunks shards dry-run resume overwrite"),
-    ("diff", "anonymous json"),
+    ("diff", "at anonymous json"),
     ("sync", "dry-run verify overwrite endpoint json"),
 ];
 const MOST_EXAMPLES: usize = 2;

@@ -31,6 +31,10 @@ pub struct Args {
     /// The store to compare it with
     #[arg(value_name = "OTHER")]
     second: String,
+    /// The version of an Icechunk repository. It is a branch, tag or snapshot of STORE, and given again, of OTHER
+    /// [default: main]
+    #[arg(long, value_name = "REF")]
+    at: Vec<String>,
     #[command(flatten)]
     #[serde(flatten)]
     buckets: BucketArgs,

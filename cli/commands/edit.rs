@@ -3,6 +3,7 @@
 use serde::Serialize;
 use zarrsmith_converter::{AppendRequest, EditReport, EditRequest, Outcome, Result, shown};
 
+use crate::flags::commit::CommitArgs;
 use crate::flags::input::InputArgs;
 use crate::flags::options::ResourceArgs;
 use crate::flags::request;
@@ -30,6 +31,9 @@ pub struct EditArgs {
     /// library has HDF5 or netCDF-C read every array, which is slower and gives the same bytes [default: auto]
     #[arg(long, value_name = "auto|library")]
     reader: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    commit: CommitArgs,
     #[command(flatten)]
     #[serde(flatten)]
     input: InputArgs,

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use zarrsmith_converter::{ManifestRequest, Result};
 
+use crate::flags::commit::CommitArgs;
 use crate::flags::options::ResourceArgs;
 use crate::flags::remote::BucketArgs;
 use crate::flags::request;
@@ -31,6 +32,9 @@ pub struct Args {
     /// Do not wait for the disk
     #[arg(long)]
     no_sync: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    commit: CommitArgs,
     #[command(flatten)]
     #[serde(flatten)]
     buckets: BucketArgs,

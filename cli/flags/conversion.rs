@@ -3,6 +3,7 @@
 use serde::Serialize;
 use zarrsmith_converter::{ConvertRequest, Result};
 
+use crate::flags::commit::CommitArgs;
 use crate::flags::input::InputArgs;
 use crate::flags::options::ResourceArgs;
 use crate::flags::references::ReferenceArgs;
@@ -44,6 +45,12 @@ pub struct ConversionArgs {
     #[command(flatten)]
     #[serde(flatten)]
     pyramid: PyramidArgs,
+    /// Make an Icechunk repository. One that exists needs no flag
+    #[arg(long, help_heading = "Icechunk")]
+    icechunk: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    commit: CommitArgs,
     #[command(flatten)]
     #[serde(flatten)]
     references: ReferenceArgs,

@@ -53,6 +53,9 @@ struct SelectionArgs {
     /// Only these indices, as in Python: time=0:24, time=-3: or time=7. The axis stays. Repeatable
     #[arg(long, value_name = "DIM=START:STOP")]
     select: Vec<String>,
+    /// The branch, tag or snapshot of an Icechunk repository to read [default: main]
+    #[arg(long, value_name = "REF")]
+    at: Option<String>,
     /// Follow external links, external storage, virtual datasets and references out of the source's folder
     #[arg(long)]
     allow_outside: bool,

@@ -5,7 +5,7 @@ use serde::Serialize;
 #[derive(clap::Args, Serialize)]
 #[command(next_help_heading = "Virtual references")]
 pub struct ReferenceArgs {
-    /// Point to the sources' chunks instead of copying them. This works in Icechunk, or as kerchunk references
+    /// Point to the sources' chunks, without a copy. This works in Icechunk, or as kerchunk references
     /// where DEST ends in .json or .parq
     #[arg(long = "virtual")]
     #[serde(rename = "virtual")]

@@ -1,6 +1,7 @@
 """The public functions. Each runs the request of its name, without the GIL."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, get_type_hints
@@ -31,6 +32,12 @@ STORE = "The store, as a path or a URL."
 
 def _route(inputs: Inputs, destination: Location) -> dict[str, Any]:
     return {"sources": inputs.locations, "destination": os.fsdecode(destination)}
+
+
+def _input_flags(fields: Mapping[str, Any], *others: str) -> list[str]:
+    """The flags that a suggested `convert` command has to repeat."""
+    shared = {*get_type_hints(keywords.InputOptions), *others}
+    return flags({name: value for name, value in fields.items() if name in shared})
 
 
 def _edit(session: Session, operation: str, fields: dict[str, Any], inputs: Inputs, store: Location) -> Any:
@@ -167,11 +174,11 @@ def diff(
     *,
     storage_options: StorageOptions = None,
     progress: bool | None = None,
-    **options: Unpack[keywords.StoreOptions],
+    **options: Unpack[keywords.DiffOptions],
 ) -> results.Diff:
     """Lists the metadata and chunks in which two stores differ, from their manifests."""
     with Session(storage_options, progress) as session:
-        fields = session.fields("diff", keywords.StoreOptions, options)
+        fields = session.fields("diff", keywords.DiffOptions, options)
         fields |= {"first": os.fsdecode(first), "second": os.fsdecode(second)}
         return results.Diff.from_json(session.run("diff", fields))
 
@@ -224,9 +231,10 @@ def advise(
     """
     with Session(storage_options, progress) as session:
         fields = session.fields("advise", keywords.AdviseOptions, options)
-        shared = {*get_type_hints(keywords.InputOptions), "axes"}
-        repeated = flags({name: value for name, value in fields.items() if name in shared})
-        fields |= {"sources": gather(sources, takes_xarray=False).locations, "input_flags": repeated}
+        fields |= {
+            "sources": gather(sources, takes_xarray=False).locations,
+            "input_flags": _input_flags(fields, "axes"),
+        }
         return results.Advice.from_json(session.run("advise", fields))
 
 
@@ -247,5 +255,10 @@ def bench(
         fields = session.fields("bench", keywords.BenchOptions, options)
         paths = gather(sources, takes_xarray=False).locations
         arguments = ["bench", *flags(fields), f"--out={os.fsdecode(out)}", "--", *paths]
-        fields |= {"sources": paths, "out": os.fsdecode(out), "arguments": arguments}
-        return results.Benchmark.from_json(session.run("bench", fields))
+        fields |= {
+            "sources": paths,
+            "out": os.fsdecode(out),
+            "arguments": arguments,
+            "input_flags": _input_flags(fields),
+        }
+        return results.Benchmark.from_json(session.run("bench", {"python": sys.executable} | fields))

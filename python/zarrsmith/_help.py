@@ -39,6 +39,12 @@ def explained(**own: str) -> Callable[[Function], Function]:
 def keywords(kind: Any) -> Iterator[tuple[str, str]]:
     """The names and meanings in a typed dictionary. Those that many functions share come last."""
     hints = get_type_hints(kind, include_extras=True)
-    shared = (options.BucketOptions, options.ResourceOptions, options.InputOptions, options.ReferenceOptions)
+    shared = (
+        options.BucketOptions,
+        options.ResourceOptions,
+        options.InputOptions,
+        options.ReferenceOptions,
+        options.CommitOptions,
+    )
     names = sorted(hints, key=lambda name: [name in it.__annotations__ for it in shared])
     return ((name, hints[name].__metadata__[0]) for name in names)

@@ -111,6 +111,7 @@ class InputOptions(BucketOptions, total=False):
     wrap_lon: Annotated[
         Literal[180, 360] | None, "Longitudes from -180 (180) or from 0 (360), with the data rolled to match."
     ]
+    at: Annotated[str | None, "The branch, tag or snapshot of an Icechunk repository to read. The default is main."]
     allow_outside: Annotated[
         bool, "Follow external links, external storage, virtual datasets and references out of the source's folder."
     ]
@@ -141,7 +142,20 @@ class ResourceOptions(TypedDict, total=False):
 
 
 class StoreOptions(BucketOptions, ResourceOptions, total=False):
+    """What the functions on whole stores share."""
+
+
+class DiffOptions(StoreOptions, total=False):
     """For `diff`."""
+
+    at: Annotated[Names | None, "The branch, tag or snapshot of the first repository, or a pair of them for both."]
+
+
+class CommitOptions(TypedDict, total=False):
+    """The commit that a change to an Icechunk repository makes."""
+
+    branch: Annotated[str | None, "The branch of an Icechunk repository to commit to. The default is main."]
+    message: Annotated[str | None, "The commit's message. The default names the sources."]
 
 
 class VerifyOptions(InputOptions, ResourceOptions, total=False):
@@ -162,7 +176,7 @@ class ReferenceOptions(TypedDict, total=False):
     ]
 
 
-class ConvertOptions(ReferenceOptions, VerifyOptions, total=False):
+class ConvertOptions(CommitOptions, ReferenceOptions, VerifyOptions, total=False):
     """For `convert` and `plan`."""
 
     chunks: Annotated[
@@ -200,6 +214,7 @@ class ConvertOptions(ReferenceOptions, VerifyOptions, total=False):
         "How a pyramid's levels are made: 'mean', 'mode', 'nearest', 'sum', or `{'landcover': 'mode'}`. The default "
         "follows from the metadata.",
     ]
+    icechunk: Annotated[bool, "Make an Icechunk repository. One that exists is known by its content."]
     verify: Annotated[bool, "Compare every value and attribute with the source afterwards."]
     dry_run: Annotated[bool, "Report the layout, objects and memory, and write nothing."]
     resume: Annotated[bool, "Finish an interrupted conversion. With nothing at the destination it starts afresh."]
@@ -216,7 +231,7 @@ class PlanOptions(ConvertOptions, total=False):
     parts: Annotated[int | None, "How many parts each stage is to have. The default is one for 16 GiB, from 4 to 1000."]
 
 
-class EditOptions(VerifyOptions, total=False):
+class EditOptions(CommitOptions, VerifyOptions, total=False):
     """What `append` and `update` share."""
 
     dry_run: Annotated[bool, "Make every check and report what would change, and write nothing."]
@@ -261,7 +276,7 @@ class SyncOptions(StoreOptions, total=False):
     no_sync: _NoSync
 
 
-class ManifestOptions(StoreOptions, total=False):
+class ManifestOptions(CommitOptions, StoreOptions, total=False):
     """For `manifest`."""
 
     overwrite: Annotated[bool, "Replace the manifest, accepting whatever the store holds."]

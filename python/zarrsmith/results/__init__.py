@@ -3,6 +3,7 @@
 from zarrsmith.results._base import Result, Shape, Table
 from zarrsmith.results._conversion import (
     Array,
+    Committed,
     Conversion,
     ConvertedArray,
     Difference,
@@ -45,6 +46,7 @@ __all__ = [
     "ChangedArray",
     "ChunkChanges",
     "CodecTrial",
+    "Committed",
     "Conversion",
     "ConvertedArray",
     "Diff",

@@ -38,6 +38,15 @@ class Traffic(Result):
 
 
 @dataclass(frozen=True)
+class Committed(Result):
+    """Where a change has left a branch of an Icechunk repository. `committed` is false if nothing changed."""
+
+    branch: str
+    snapshot: str
+    committed: bool
+
+
+@dataclass(frozen=True)
 class StoredChunks(Finding):
     """The chunks of one array that references could not point to, and why."""
 
@@ -156,6 +165,7 @@ class Conversion(Result):
     peak_memory_bytes: int
     fetched: Traffic | None
     references: References | None
+    icechunk: Committed | None
 
 
 @dataclass(frozen=True)

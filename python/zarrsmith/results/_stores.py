@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from zarrsmith.results._base import Result, Shape, Table
-from zarrsmith.results._conversion import Loss, References, Traffic
+from zarrsmith.results._conversion import Committed, Loss, References, Traffic
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Manifest(Result):
     arrays: int
     objects: int
     stored_bytes: int
+    icechunk: Committed | None
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Update(Rewrite):
     notes: tuple[str, ...]
     seconds: float
     fetched: Traffic | None
+    icechunk: Committed | None
 
 
 @dataclass(frozen=True)
