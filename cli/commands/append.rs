@@ -37,7 +37,8 @@ pub struct Args {
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
     let report = output.run(&AppendRequest { edit: args.edit.request()?, ..request(&args)? })?;
-    output.summary(&report, || edit::summary(&report.edit, &headline(&report)))?;
+    let references = report.references.as_ref().map(ToString::to_string).unwrap_or_default();
+    output.summary(&report, || edit::summary(&report.edit, &headline(&report)) + &references)?;
     Ok(Status::Done)
 }
 

@@ -60,6 +60,10 @@ pub fn summary(report: &ConvertReport) -> String {
     let (arrays, objects) = (counted(report.arrays.len() as u64, "array"), counted(report.objects, "object"));
     let (bytes, budget) = (size(report.bytes), size(report.memory_budget_bytes));
     let mut lines = match report.stored_bytes {
+        // Most of the data stays in the sources, so the stored size says nothing of compression.
+        Some(_) if report.references.is_some() => {
+            vec![format!("Wrote {destination} (Zarr v{zarr_format}) in {seconds:.2} s: {arrays}, {bytes}.")]
+        }
         Some(stored) => vec![
             format!(
                 "Wrote {destination} (Zarr v{zarr_format}): {arrays}, {bytes} stored as {} in {objects}.",
@@ -115,6 +119,7 @@ pub fn summary(report: &ConvertReport) -> String {
             precision::proviso(&report.precision)
         ));
     }
+    lines.extend(report.references.as_ref().map(|it| it.to_string().trim_end().to_owned()));
     let coordinates = listed(report.coordinates.iter());
     let coordinates =
         if coordinates.is_empty() { coordinates } else { format!("Coordinates:\n{coordinates}\n") };

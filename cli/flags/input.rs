@@ -26,10 +26,6 @@ impl InputArgs {
     pub fn parsed(&self) -> Result<InputOptions> {
         request(self).map(|it: InspectRequest| it.input)
     }
-
-    pub fn options(&self) -> InputOptions {
-        self.parsed().unwrap_or_default()
-    }
 }
 
 #[derive(clap::Args, Serialize)]

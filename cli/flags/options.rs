@@ -1,9 +1,6 @@
 //! The flags that bound what a run takes from the machine.
 
 use serde::Serialize;
-use zarrsmith_converter::{DiffRequest, ResourceOptions, Result};
-
-use crate::flags::request;
 
 #[derive(clap::Args, Serialize)]
 #[command(next_help_heading = "Resources")]
@@ -22,14 +19,4 @@ pub struct ResourceArgs {
     /// HDF5's chunk cache, for the arrays that HDF5 reads [default: sized from the chunks and the order of reads]
     #[arg(long, value_name = "SIZE")]
     chunk_cache: Option<String>,
-}
-
-impl ResourceArgs {
-    pub fn parsed(&self) -> Result<ResourceOptions> {
-        request(self).map(|it: DiffRequest| it.resources)
-    }
-
-    pub fn options(&self) -> ResourceOptions {
-        self.parsed().unwrap_or_default()
-    }
 }

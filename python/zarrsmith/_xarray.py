@@ -7,7 +7,7 @@ import pickle
 import sys
 from collections.abc import Hashable, Mapping
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -15,6 +15,9 @@ from xarray.backends.zarr import encode_zarr_variable
 from xarray.conventions import encode_dataset_coordinates
 
 from zarrsmith.errors import SourceError
+
+# Quoted, since older versions of xarray take no type arguments.
+Variable: TypeAlias = "xr.Variable[Any, Any, Any]"
 
 # What to_zarr calls a DataArray that has no name of its own, and the attribute in which it keeps one that is taken.
 UNNAMED = "__xarray_dataarray_variable__"
@@ -81,7 +84,7 @@ class ZarrFinder(pickle.Pickler):
 class EncodedVariable:
     """One variable. Numbers are encoded box by box; times and strings, whose encoding depends on all, at once."""
 
-    def __init__(self, name: Hashable, variable: xr.Variable) -> None:
+    def __init__(self, name: Hashable, variable: Variable) -> None:
         if not isinstance(name, str) or not name or "/" in name:
             raise ValueError("its name must be a text without slashes; rename it")
         if not isinstance(variable.dtype, np.dtype):
@@ -98,8 +101,8 @@ class EncodedVariable:
             self.sample = self.encode(corner if is_chunked else loaded(corner))
         self.is_text = self.sample.dtype.kind in "OTU"
 
-    def encode(self, variable: xr.Variable) -> xr.Variable:
-        encoded: xr.Variable = encode_zarr_variable(variable.copy(deep=False), name=self.name)
+    def encode(self, variable: Variable) -> Variable:
+        encoded: Variable = encode_zarr_variable(variable.copy(deep=False), name=self.name)
         return encoded
 
     def describe(self, unlimited: set[Hashable]) -> dict[str, Any]:
@@ -160,7 +163,7 @@ def as_dataset(data: xr.Dataset | xr.DataArray) -> xr.Dataset:
     return data.to_dataset()
 
 
-def loaded(variable: xr.Variable) -> xr.Variable:
+def loaded(variable: Variable) -> Variable:
     """Dask computes on the calling thread, whose memory the plan counts, unless the user has chosen a scheduler."""
     dask = sys.modules.get("dask")
     if dask and dask.is_dask_collection(variable) and dask.config.get("scheduler", None) is None:

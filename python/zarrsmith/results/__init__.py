@@ -18,7 +18,7 @@ from zarrsmith.results._conversion import (
     ReferenceCheck,
     References,
     Stage,
-    StoredChunks,
+    StoredValues,
     Traffic,
     Verification,
 )
@@ -69,7 +69,7 @@ __all__ = [
     "Rewrite",
     "Shape",
     "Stage",
-    "StoredChunks",
+    "StoredValues",
     "Sync",
     "Table",
     "Traffic",

@@ -47,10 +47,9 @@ class Committed(Result):
 
 
 @dataclass(frozen=True)
-class StoredChunks(Finding):
-    """The chunks of one array that references could not point to, and why."""
+class StoredValues(Finding):
+    """The values of one array that references could not point to, and why. `bytes` is without compression."""
 
-    chunks: int
     bytes: int
 
 
@@ -62,9 +61,7 @@ class References(Result):
     files: int
     referenced_chunks: int
     referenced_bytes: int
-    stored_chunks: int
-    stored_bytes: int
-    stored: Table[StoredChunks]
+    stored: Table[StoredValues]
     python: str
 
 
@@ -229,6 +226,7 @@ class ReferenceCheck(Result):
 
     intact: bool
     files: int
+    files_without_version: int
     faults: tuple[str, ...]
 
     def __bool__(self) -> bool:
