@@ -71,9 +71,9 @@ def test_an_attribute_that_cannot_be_kept_as_it_is_gets_a_warning(zarrsmith, sou
     with h5py.File(source, "w") as file:
         dataset = file.create_dataset("v", data=[1, 2])
         dataset.attrs["units"] = np.bytes_(b"\xb0C")
-        dataset.attrs["region"] = dataset.regionref[:1]
+        dataset.attrs["precise"] = np.longdouble(1) / 3
     warnings = zarrsmith.run("convert", source, store, "--verify").stderr
-    assert "units" in warnings and "region" in warnings
+    assert "units" in warnings and "precise" in warnings
     assert "xb0C" in str(zarr.open_group(store).attrs["zarrsmith_notes"])
 
 

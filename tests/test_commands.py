@@ -39,10 +39,10 @@ def test_inspect_describes_a_store(zarrsmith, climate, store, options, shards):
 
 def test_inspect_lists_what_cannot_be_converted(zarrsmith, source):
     with h5py.File(source, "w") as file:
-        file.create_dataset("g/ragged", (1,), h5py.vlen_dtype("i4"))
-    assert [item["path"] for item in zarrsmith.json("inspect", source)["unsupported"]] == ["g/ragged"]
+        file.create_dataset("g/precise", (1,), "longdouble")
+    assert [item["path"] for item in zarrsmith.json("inspect", source)["unsupported"]] == ["g/precise"]
     done = zarrsmith.run("inspect", source)
-    assert "ragged" in done.stdout + done.stderr
+    assert "precise" in done.stdout + done.stderr
 
 
 def test_the_report_counts_what_was_written(zarrsmith, climate, store):

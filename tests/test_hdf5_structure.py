@@ -96,13 +96,19 @@ def test_odim_nexus_and_keras(convert_exactly, source, zarr_format):
     convert_exactly(source, "--zarr-format", zarr_format)
 
 
-def test_matlab_7_3(convert_exactly, source):
+def test_matlab_7_3(zarrsmith, source, store):
     with h5py.File(source, "w", userblock_size=512) as file:
         file.create_dataset("matrix", data=wave((4, 3), "f8")).attrs["MATLAB_class"] = np.bytes_("double")
         file["#refs#/a"] = np.frombuffer("text".encode("utf-16-le"), "u2")[:, None]
         file.create_dataset("cell", data=[[file["#refs#/a"].ref]], dtype=h5py.ref_dtype)
     overwrite_bytes(source, 0, b"MATLAB 7.3 MAT-file, Platform: GLNXA64")
-    convert_exactly(source, skipped=["cell"])
+    zarrsmith.convert(source, store, "--verify")
+    root = zarr.open_group(store)
+    assert root[root["cell"][...].item()][...].tobytes().decode("utf-16-le") == "text"
+    assert (root["matrix"].attrs["MATLAB_class"], root["matrix"][...].tolist()) == (
+        "double",
+        wave((4, 3), "f8").tolist(),
+    )
 
 
 def test_anndata(convert_exactly, source, zarr_format):

@@ -207,10 +207,10 @@ def test_h5py_with_tracked_order_and_a_scale_is_no_netcdf(zarrsmith, source, sto
     assert zarr.open_array(store / "v")[...].tolist() == [0, 1, 2]
 
 
-def test_a_variable_that_is_left_out_still_lengthens_its_dimension(zarrsmith, source, store):
+def test_a_ragged_variable_that_is_dropped_still_lengthens_its_dimension(zarrsmith, source, store):
     with netCDF4.Dataset(source, "w") as file:
         file.createDimension("t", None)
         file.createVariable("ragged", file.createVLType("i4", "row"), "t")[3] = np.arange(2, dtype="i4")
         file.createVariable("v", "i2", "t", fill_value=-5)[:2] = 1
-    zarrsmith.convert(source, store, "--skip-unsupported", "--verify")
+    zarrsmith.convert(source, store, "--drop", "ragged", "--verify")
     assert zarr.open_array(store / "v")[...].tolist() == [1, 1, -5, -5]

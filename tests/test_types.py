@@ -3,13 +3,12 @@
 import ctypes
 
 import h5py
-import netCDF4
 import numpy as np
 import pytest
 import zarr
 
 from support.judge import assert_same_bits
-from support.sources import LIBHDF5, add_variable, create_typed, noise, wave
+from support.sources import LIBHDF5, create_typed, noise, wave
 from support.stores import document, open_seen
 
 NUMBERS = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
@@ -141,19 +140,15 @@ def test_the_complex_type_of_hdf5_2(zarrsmith, source, store, name, dtype):
     assert_same_bits(values, zarr.open_array(store / "z")[...])
 
 
-UNSUPPORTED = ["references", "regions", "ragged", "opaque", "g/nested", "text_field", "unknown_filter"]
+UNSUPPORTED = ["long_double", "g/in_a_record", "unknown_filter"]
 
 
 @pytest.fixture
 def awkward(source):
     with h5py.File(source, "w") as file:
         file["good"] = wave(5)
-        file.create_dataset("references", data=[file["good"].ref], dtype=h5py.ref_dtype)
-        file.create_dataset("regions", data=[file["good"].regionref[1:3]], dtype=h5py.regionref_dtype)
-        file.create_dataset("ragged", (2,), h5py.vlen_dtype("i4"))[0] = [1, 2, 3]
-        file["opaque"] = np.void(b"\x01\x02")
-        file["g/nested"] = np.zeros(2, [("outer", [("inner", "i4")])])
-        file["text_field"] = np.array([(1, "a")], [("id", "i4"), ("name", h5py.string_dtype())])
+        file["long_double"] = np.longdouble([1, 2]) / 3
+        file["g/in_a_record"] = np.zeros(2, [("outer", [("inner", np.longdouble)])])
         unknown = file.create_dataset("unknown_filter", (4,), "u1", compression=40_000, allow_unknown_filter=True)
         unknown.id.write_direct_chunk((0,), b"????")
     return source
@@ -178,10 +173,3 @@ def test_skipped_variables_are_announced_and_recorded(zarrsmith, awkward, store,
 
 def test_a_selection_that_avoids_them_needs_no_flag(zarrsmith, awkward, store):
     assert zarrsmith.convert(awkward, store, "--vars", "good")["skipped"] == []
-
-
-def test_a_ragged_netcdf_variable_is_skipped(convert_exactly, source):
-    with netCDF4.Dataset(source, "w") as file:
-        add_variable(file, "good", wave(2), ["x"])
-        file.createVariable("ragged", file.createVLType("i4", "row"), ["x"])[0] = np.int32([1, 2])
-    convert_exactly(source, skipped=["ragged"])

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | Prepare | `prepare`, `label`, `dates`, `labelled` | Each file reshaped, with its labels as coordinates |
 //! | Survey | `facts`, `roles`, `survey`, `variable`, `attributes` | Every variable as it is in every file |
-//! | Arrange | `arrange`, `order`, `keys`, `axis`, `regular`, `ragged` | The steps of each joined dimension, in order |
+//! | Arrange | `frames`, `arrange`, `order`, `keys`, `axis`, `regular`, `ragged`, `rows` | The steps of each joined dimension, in order |
 //! | Assemble | `assembly`, `varying`, `repeats`, `cover`, `place` | The file that gives each cell of each variable |
 //! | Describe | `outputs`, `unify`, `computed`, `describe` | One encoding and one description for each array |
 //! | Read | `array`, `placement`, `reader`, `files` | Any box of any array |
@@ -27,6 +27,7 @@ mod elements;
 mod facts;
 mod files;
 mod fit;
+mod frames;
 mod gaps;
 mod keys;
 mod label;
@@ -43,6 +44,7 @@ mod reader;
 mod regular;
 mod repeats;
 mod roles;
+mod rows;
 mod runs;
 mod saved;
 mod stacked;
@@ -58,6 +60,7 @@ use assembly::Assembly;
 pub use describe::is_about_blanks;
 use files::Files;
 pub use fit::{Fit, Fitted};
+pub use frames::frame_dimension;
 pub use likelihood::likeliest_dimension;
 pub use open::{Opened, open_all};
 use outputs::Output;
@@ -103,14 +106,27 @@ impl Series {
         selection: &Selection,
         options: &JoinOptions,
     ) -> Result<Self> {
+        Self::join_shared(locations, &Arc::new(open), selection, options)
+    }
+
+    fn join_shared(
+        locations: &[String],
+        opener: &Arc<Opener>,
+        selection: &Selection,
+        options: &JoinOptions,
+    ) -> Result<Self> {
         let (preparation, mut names) =
             (Preparation::new(options, selection.group.as_deref()), options.dimensions());
-        let shared = Arc::clone(&preparation);
+        let (shared, open) = (Arc::clone(&preparation), Arc::clone(opener));
         let open = Arc::new(move |location: &str| shared.prepare(location, open(location)?));
         let survey = Survey::take(locations, open, &Query { selection, optional: &[], joined: &names })?;
         preparation.require_used(&options.reshape)?;
         if survey.files.inputs.is_empty() {
             return Err(preparation.nothing_selected());
+        }
+        if let Some(options) = frames::options_for_frames(&survey, options)? {
+            drop(survey);
+            return Self::join_shared(locations, opener, selection, &options);
         }
         let likeliest =
             survey.likeliest_dimension().filter(|_| locations.len() > 1 || options.orders_steps());
@@ -161,11 +177,11 @@ impl Assembly<'_> {
     /// What is reported and recorded of the join.
     fn joining(&self, outputs: &[Output]) -> Joining {
         let Survey { files, groups, variables, .. } = self.survey;
-        let used = (0..self.axes.len()).filter(|axis| self.spans.iter().any(|it| it.axes.contains(axis)));
+        let used = (0..self.own_axes).filter(|axis| self.spans.iter().any(|it| it.axes.contains(axis)));
         let names: Vec<_> = used.map(|it| self.axes[it].name()).collect();
         let nodes = groups.iter().chain(variables.iter().map(|(path, it)| (path, &it.attributes)));
         let differing = nodes.map(|(path, it)| (path.clone(), it.differing())).filter(|it| !it.1.is_empty());
-        let stacked = stacked::stacked_files(files, &self.axes);
+        let stacked = stacked::stacked_files(files, &self.axes[..self.own_axes]);
         Joining {
             files: files.inputs.len(),
             dimension: (!names.is_empty()).then(|| names.join(",")),

@@ -12,6 +12,7 @@ pub(crate) mod element;
 mod encoding;
 pub(crate) mod geometry;
 mod joining;
+mod mapping;
 mod mask;
 mod names;
 mod number;
@@ -30,7 +31,8 @@ pub use calendar::Calendar;
 pub use data_type::{DataType, Field, Scalar};
 pub use encoding::{ENCODING_ATTRIBUTES, Encoding, VALID_RANGE_ATTRIBUTES};
 pub use joining::*;
-pub use mask::{FILL_VALUE, Rounding, SOURCE_FILL_VALUE};
+pub use mapping::{Holds, MAPPING, Mapping};
+pub use mask::{FILL_VALUE, Rounding, SOURCE_FILL_VALUE, source_fill_value};
 pub use names::ORIGINAL_NAME;
 pub use number::Number;
 pub(crate) use number::nearest_half;
@@ -48,6 +50,14 @@ pub use crate::model::geometry::volume;
 
 /// How many groups may lie inside each other.
 pub const DEEPEST_NESTING: usize = 100;
+
+/// How the name starts that is invented for an axis without one, as in netCDF-C. A number follows.
+pub const UNNAMED: &str = "phony_dim_";
+
+/// Whether the name of a dimension is an invented one.
+pub fn is_unnamed(dimension: &str) -> bool {
+    dimension.starts_with(UNNAMED)
+}
 
 /// A tree of groups and arrays. Paths have no leading slash, and the root's is empty.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ use super::axis::{Axis, Ties};
 use super::compare::{check_attributes, check_headers};
 use super::ragged::{self, Link};
 use super::repeats::{Repeats, VariableSets};
+use super::rows;
 use super::survey::Survey;
 use super::varying::{Span, Varying};
 use crate::model::{Finding, JoinOptions, Overlap};
@@ -23,6 +24,8 @@ pub(super) struct Assembly<'a> {
     /// The store that the files are added to, if any.
     pub store: Option<&'a dyn Source>,
     pub axes: Vec<Axis>,
+    /// How many of them the files are joined along. The rest count the samples of HDF5's ragged rows.
+    pub own_axes: usize,
     /// With a store: the axis that holds only the files' steps. The others are the store's.
     pub growing: Option<usize>,
     /// Whether the steps are observations, which may share a time without being repeats.
@@ -88,12 +91,14 @@ impl<'a> Assembly<'a> {
                 return Err(Error::unknown_name("dimension", name, "--pad", known));
             }
         }
+        let rows = rows::find(survey, options, names)?;
+        let free: Vec<_> = dimensions.iter().chain(rows.iter().map(|it| &it.samples)).collect();
         for variable in survey.variables.values() {
             check_attributes(&survey.files, variable)?;
-            check_headers(&survey.files, variable, &dimensions.iter().collect::<Vec<_>>(), &options.pad)?;
+            check_headers(&survey.files, variable, &free, &options.pad)?;
         }
 
-        let (Arrangement { axes, growing, observations }, (spans, varying)) = if links.is_empty() {
+        let (Arrangement { axes, growing, observations }, (mut spans, varying)) = if links.is_empty() {
             let arrangement = arranger.arrange(dimensions, &mut notes)?;
             let spans = Varying { survey, axes: &arrangement.axes, options, store }.spans()?;
             (arrangement, spans)
@@ -102,12 +107,14 @@ impl<'a> Assembly<'a> {
             let spans = survey.variables.values().map(|it| Span::own(it, &axes)).collect();
             (Arrangement { axes, ..Arrangement::default() }, (spans, BTreeMap::new()))
         };
+        rows::pass_spans_to_counts(&rows, &mut spans);
         let (sets, ranks) = (VariableSets::new(survey, &spans), ranks(survey, &axes));
         let losses = Vec::new();
         let mut assembly = Self {
             survey,
             options,
             store,
+            own_axes: axes.len(),
             axes,
             growing,
             has_observations: observations.is_some(),
@@ -122,7 +129,8 @@ impl<'a> Assembly<'a> {
         };
         // Where grids differ, they are the cause of whatever else does.
         for (index, variable) in survey.variables.values().enumerate() {
-            if !variable.is_data && assembly.spans[index].axes.is_empty() {
+            let is_sample = || rows.iter().any(|it| it.members.contains(&index));
+            if !variable.is_data && assembly.spans[index].axes.is_empty() && !is_sample() {
                 assembly.choose_files(index)?;
                 assembly.spans[index].is_constant = true;
             }
@@ -142,6 +150,7 @@ impl<'a> Assembly<'a> {
         if assembly.links.is_empty() {
             assembly.settle_repeats()?;
         }
+        rows.into_iter().try_for_each(|it| assembly.follow_rows(it))?;
         Ok(assembly)
     }
 

@@ -62,6 +62,7 @@ impl Fit<'_> {
         let mut survey = Survey::take(locations, open, &query)?;
         survey.files.store = Some(Arc::clone(&self.store));
         let (mut notes, mut losses) = (survey.notes.clone(), Vec::new());
+        self.refuse_new_rows(&survey)?;
         self.refuse_ragged(&survey, &names)?;
         if self.is_partial {
             self.remove_unknown(&mut survey, &mut losses);
@@ -204,6 +205,21 @@ impl Fit<'_> {
                 return Err(Place::file(self.store.location()).variable(&array.path).error(
                     "counts the samples of a contiguous ragged array, which cannot grow at its end",
                     "Convert the store and the files together to a new store.",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// An update would change the counts of HDF5's ragged rows in one region, and their samples in another or not at all.
+    fn refuse_new_rows(&self, survey: &Survey) -> Result<()> {
+        for counts in self.store.dataset().arrays.iter().filter(|it| self.is_partial && it.counts_rows()) {
+            let samples = counts.text_attribute("sample_dimension").unwrap_or_default();
+            if survey.variables.values().any(|it| it.path() == counts.path || it.has_dimension(samples)) {
+                let path = counts.split_from().unwrap_or_default();
+                return Err(Place::file(self.store.location()).variable(&path).error(
+                    "has ragged rows, which an update cannot replace",
+                    "Convert the files to a new store, or update the other variables by naming them in --vars.",
                 ));
             }
         }

@@ -110,7 +110,7 @@ impl Assembly<'_> {
         let tolerance = if variable.is_data { 0.0 } else { self.options.tolerance };
         let has_all_axes = |file: u32| {
             let lacks = |axis: usize| self.axes[axis].dimension.lengths[file as usize].is_none();
-            !span.axes.is_empty() && (0..self.axes.len()).all(|it| span.axes.contains(&it) || lacks(it))
+            !span.axes.is_empty() && (0..self.own_axes).all(|it| span.axes.contains(&it) || lacks(it))
         };
         let depth = |it: FileArray| {
             let header = variable.header(it);

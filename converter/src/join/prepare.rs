@@ -7,9 +7,9 @@ use super::facts::{files_at_once, in_order};
 use super::label::{explicit_label, inferred_label};
 use super::labelled::Labelled;
 use crate::error::Place;
-use crate::model::{JoinOptions, Reshaping};
+use crate::model::{JoinOptions, Reshaping, is_unnamed};
 use crate::source::{Opener, Source, Stamp};
-use crate::transform::Reshaper;
+use crate::transform::{Reshaper, View};
 use crate::{Error, Result};
 
 /// One file after its preparation.
@@ -82,9 +82,26 @@ impl Preparation {
         self.has_inferred_label.load(Ordering::Relaxed)
     }
 
+    /// Gives unnamed axes the names that all files of the series share.
+    fn name_axes(&self, file: Arc<dyn Source>) -> Result<Arc<dyn Source>> {
+        if self.options.axes.is_empty() {
+            return Ok(file);
+        }
+        let mut view = View::editable(file)?;
+        view.describe_anew(|array| {
+            let names = self.options.axes.get(&array.path).filter(|it| it.len() == array.shape.len());
+            for (own, name) in array.dimensions.iter_mut().zip(names.into_iter().flatten()) {
+                if is_unnamed(&own.name) {
+                    own.name.clone_from(name);
+                }
+            }
+        });
+        Ok(Arc::new(view))
+    }
+
     /// `location` is the file's path as the user gave it, in which labels are searched.
     pub(super) fn prepare(&self, location: &str, file: Arc<dyn Source>) -> Result<Prepared> {
-        let renamed = self.reshaper.before_labels(Arc::clone(&file))?;
+        let renamed = self.name_axes(self.reshaper.before_labels(Arc::clone(&file))?)?;
         let mut labels = Vec::new();
         for label in &self.options.label {
             labels.push(explicit_label(label, location, &*renamed, &self.group)?);

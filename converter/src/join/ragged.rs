@@ -10,6 +10,7 @@ use super::axis::{Axis, Steps};
 use super::compare::first_difference;
 use super::dimension::JoinedDimension;
 use super::keys::{Keys, key};
+use super::rows;
 use super::runs::{Run, RunsBuilder};
 use super::survey::Survey;
 use crate::Result;
@@ -27,7 +28,7 @@ pub(super) struct Link {
 /// The links whose two dimensions are both in use.
 pub(super) fn links(survey: &Survey) -> Vec<Link> {
     let mut links = Vec::new();
-    for (index, variable) in survey.variables.values().enumerate() {
+    for (index, variable) in survey.variables.values().enumerate().filter(|(_, it)| !rows::is_count(it)) {
         let [own] = &variable.array.dimensions[..] else { continue };
         let named = |attribute| {
             let name = variable.attributes.text(attribute)?.trim().rsplit('/').next()?;

@@ -56,11 +56,17 @@ impl Roles {
         let (vars, drop) = (present(&selection.vars), present(&selection.drop));
         let mut arrays = if vars.is_empty() && !selection.vars.is_empty() {
             Vec::new()
-        } else if vars.is_empty() && drop.is_empty() && root.is_empty() {
+        } else if vars.is_empty() && drop.is_empty() && root.is_empty() && selection.skipped.is_empty() {
             (0..dataset.arrays.len()).collect()
         } else {
-            let here = Selection { group: selection.group.clone(), vars, drop, ..Selection::default() };
-            here.apply(dataset)?.1.into_iter().map(|origin| origin.array).collect()
+            let here = Selection { vars, drop, ranges: Vec::new(), ..selection.clone() };
+            let (selected, origins) = here.apply(dataset)?;
+            let links = if selection.ranges.is_empty() {
+                Vec::new()
+            } else {
+                here.dropped_links(dataset, &selected)?
+            };
+            origins.into_iter().chain(links.into_iter().map(|it| it.1)).map(|origin| origin.array).collect()
         };
         let ((mut is_data, parents), lookup) = (relations(dataset), Lookup::new(dataset));
         for label in joined.iter().filter_map(|name| lookup.find(root, name)) {

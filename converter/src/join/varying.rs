@@ -7,10 +7,13 @@ use super::axis::Axis;
 use super::compare::{MAKE_ALIKE, first_difference};
 use super::roles::is_grid_mapping;
 use super::survey::Survey;
-use super::variable::Variable;
+use super::variable::{Header, Variable};
 use crate::Result;
-use crate::model::{Array, JoinOptions};
+use crate::model::{Array, JoinOptions, is_unnamed, volume};
 use crate::source::Source;
+
+/// A 4 by 4 matrix, or two.
+const MOST_FILE_VALUES: u64 = 32;
 
 /// The joined dimensions of one variable.
 #[derive(Clone, Default)]
@@ -32,7 +35,7 @@ impl Span {
         }
     }
 
-    fn add(&mut self, axis: usize) {
+    pub fn add(&mut self, axis: usize) {
         if let Err(position) = self.axes.binary_search(&axis) {
             self.axes.insert(position, axis);
         }
@@ -114,7 +117,7 @@ impl Varying<'_> {
         for dimension in axes.iter().map(|&it| &self.axes[it].dimension) {
             for &file_array in &variable.file_arrays {
                 let (header, steps) = (variable.header(file_array), dimension.steps(file_array.file));
-                let stands_for_steps = steps == 1 || (steps > 1 && header.has_one_value());
+                let stands_for_steps = steps == 1 || (steps > 1 && describes_file(header, &dimension.name));
                 if header.axis_of(&dimension.name).is_none() && !stands_for_steps {
                     let store = self.store.map(|it| it.location()).unwrap_or_default();
                     let problem = format!("lacks the dimension {}, which it has in {store}", dimension.name);
@@ -191,7 +194,8 @@ impl Varying<'_> {
             return has_one_value && users.nth(1).is_none();
         }
         let is_padded = self.options.pad.iter().any(|name| variable.has_dimension(name));
-        has_one_value
+        variable.headers().iter().all(|it| describes_file(it, axis.name()))
+            && (has_one_value || variable.is_data)
             || (has_one_step(variable, axis) && (variable.is_data || variable.time().is_some() || is_padded))
     }
 
@@ -218,6 +222,12 @@ impl Varying<'_> {
         }
         Ok(true)
     }
+}
+
+/// Whether an array that lacks the joined `dimension` can stand for all steps of its file. Beside a stack of frames, that
+/// may be a few values, such as a motor's position.
+fn describes_file(header: &Header, dimension: &str) -> bool {
+    header.has_one_value() || (is_unnamed(dimension) && volume(&header.shape) <= MOST_FILE_VALUES)
 }
 
 /// Whether each file of a variable lies along `axis`, and has at most one step of it.

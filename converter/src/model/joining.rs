@@ -49,6 +49,9 @@ pub struct JoinOptions {
     /// did, so that a store without labels is not held against labels later.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub infers_labels: bool,
+    /// By path, the names for axes that the files leave unnamed, and each number in their own way. The join fills it in.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub axes: BTreeMap<String, Vec<String>>,
     /// The files in the order of their steps, if no coordinate tells them apart. The join fills it in.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stacked: Vec<StackedFile>,
@@ -172,6 +175,7 @@ impl JoinWishes {
             reshape: self.reshape.over(&recorded.reshape),
             reserves_fill,
             varying: recorded.varying,
+            axes: recorded.axes,
             stacked: recorded.stacked,
         }
     }

@@ -38,7 +38,7 @@ impl Array {
                 return;
             }
         }
-        self.attributes.insert(SOURCE_FILL_VALUE.into(), fill);
+        self.attributes.insert(SOURCE_FILL_VALUE.into(), source_fill_value(fill));
         self.declare_missing_text();
     }
 
@@ -105,6 +105,13 @@ impl Array {
         self.attributes.insert(MISSING_VALUE.into(), Attribute::of(values, scalar));
         true
     }
+}
+
+/// A `_FillValue` as [`SOURCE_FILL_VALUE`] keeps it. That of a record or a ragged row becomes a text that holds its
+/// JSON, since xarray cannot write an object or nested lists to NetCDF.
+pub fn source_fill_value(fill: Attribute) -> Attribute {
+    let is_flat = fill.items().iter().all(|it| !it.is_object() && !it.is_array());
+    if is_flat { fill } else { Attribute::untyped(fill.value.to_string()) }
 }
 
 /// The `NC_FILL_*` constants of netcdf.h. Those of bytes are left out, as readers take them for values.

@@ -21,6 +21,10 @@ pub struct Selection {
     /// Variables or groups to leave out.
     pub drop: Vec<String>,
     pub ranges: Vec<IndexRange>,
+    /// The paths of variables that a store lacks, since they could not be converted when it was made. They are left
+    /// out, and the source need not have them.
+    #[serde(skip)]
+    pub skipped: Vec<String>,
 }
 
 /// A half-open range of indices along a dimension, as in Python: `time=0:24`, `time=-3:`, `time=7`.
@@ -127,6 +131,35 @@ impl Selection {
         Ok((dataset, origins))
     }
 
+    /// The arrays that are dropped although they tie what is `selected` to other dimensions: the counts and indices of
+    /// ragged arrays, and the lists of gathered ones. A cut of those dimensions must still follow them.
+    pub(crate) fn dropped_links(
+        &self,
+        source: &Dataset,
+        selected: &Dataset,
+    ) -> Result<Vec<(Array, SelectedArray)>> {
+        let is_list = |it: &Array| it.attributes.contains_key("compress") && it.shape.len() == 1;
+        let is_link = |it: &Array| is_count(it) || is_index(it) || is_list(it);
+        if self.drop.is_empty() || !source.arrays.iter().any(is_link) {
+            return Ok(Vec::new());
+        }
+        let (all, origins) = Self { drop: Vec::new(), ranges: Vec::new(), ..self.clone() }.apply(source)?;
+        let is_dropped = |it: &Array| is_link(it) && selected.arrays.iter().all(|kept| kept.path != it.path);
+        let mut dropped: Vec<_> =
+            all.arrays.into_iter().zip(origins).filter(|(it, _)| is_dropped(it)).collect();
+        let mut links = Vec::<(Array, _)>::new();
+        let ties = |link: &Array, array: &Array| match is_list(link) {
+            true => array.axis_of(&link.dimensions[0].name).is_some(),
+            false => is_needed_by(link, array),
+        };
+        while let Some(position) = dropped.iter().position(|(link, _)| {
+            selected.arrays.iter().chain(links.iter().map(|it| &it.0)).any(|array| ties(link, array))
+        }) {
+            links.push(dropped.remove(position));
+        }
+        Ok(links)
+    }
+
     /// Fails if a range names a dimension that `dataset` lacks, or one that another range names.
     pub(crate) fn check_ranges(&self, dataset: &Dataset) -> Result<()> {
         for (position, IndexRange { dimension, .. }) in self.ranges.iter().enumerate() {
@@ -174,8 +207,20 @@ impl Chooser<'_> {
     }
 
     fn wants(&self, path: &str) -> bool {
-        let Selection { vars, drop, .. } = self.selection;
-        (vars.is_empty() || self.is_listed(vars, path)) && !self.is_listed(drop, path)
+        self.wants_part(path, path)
+    }
+
+    /// Whether the array at `path` is wanted, which is also named by the path of the dataset that it is a part of.
+    fn wants_part(&self, path: &str, whole: &str) -> bool {
+        let vars = &self.selection.vars;
+        (vars.is_empty() || [path, whole].iter().any(|it| self.is_listed(vars, it)))
+            && !self.is_dropped(path)
+            && (whole == path || !self.is_dropped(whole))
+    }
+
+    fn is_dropped(&self, path: &str) -> bool {
+        let Selection { drop, skipped, .. } = self.selection;
+        self.is_listed(drop, path) || ancestors(path).any(|node| skipped.iter().any(|it| it == node))
     }
 
     fn check_names(&self, source: &Dataset) -> Result<()> {
@@ -199,7 +244,11 @@ impl Chooser<'_> {
             source.arrays.iter().map(|it| (it.path.as_str(), Some(it))).chain(unsupported).collect();
         let nodes = all.keys().copied().chain(source.groups.iter().map(|it| it.path.as_str()));
         let mut taken: HashSet<_> = nodes.filter_map(|path| self.relative(path)).collect();
-        let wanted = |path: &'s str| Some((path, self.relative(path).filter(|it| self.wants(it))?));
+        let wanted = |path: &'s str| {
+            let (inside, whole) = (self.relative(path)?, all[path].and_then(Array::split_from));
+            let whole = whole.as_deref().and_then(|it| self.relative(it)).unwrap_or(inside);
+            self.wants_part(inside, whole).then_some((path, inside))
+        };
         let mut paths: HashMap<_, _> = all.keys().copied().filter_map(wanted).collect();
         let mut pending: Vec<_> = source.arrays.iter().filter(|it| paths.contains_key(&*it.path)).collect();
         let is_structural =
@@ -222,7 +271,7 @@ impl Chooser<'_> {
                 // A coordinate from above the new root moves into it.
                 let inherited = || Some(split_path(old_path).1).filter(|name| taken.insert(name));
                 let path = self.relative(old_path).or_else(inherited);
-                if let Some(path) = path.filter(|it| !self.is_listed(&self.selection.drop, it)) {
+                if let Some(path) = path.filter(|it| !self.is_dropped(it)) {
                     paths.insert(old_path, path);
                     pending.extend(other);
                 }

@@ -78,7 +78,8 @@ fn append_to(
     destination: &Destination,
     options: &AppendOptions,
 ) -> Result<AppendReport> {
-    let (mut base, join) = (edit.base(), edit.join_options());
+    let (mut base, mut join) = (edit.base(), edit.join_options());
+    join.concat = join.concat.or_else(|| crate::join::frame_dimension(base.dataset()));
     if join.concat.is_none() {
         let problem = "no one unlimited or time dimension was found to append along";
         return Err(Error::Usage(format!("{problem}. Name it with --concat.")).about(destination.location()));

@@ -79,7 +79,8 @@ pub fn verify(
     let is_remote = store.is_remote() || source.is_remote();
     let stored = Arc::new(ZarrSource::open(store.clone())?);
     let recorded = Provenance::of(&stored)?;
-    let selection = options.selection.as_ref().unwrap_or(&recorded.selection);
+    let asked = options.selection.as_ref().unwrap_or(&recorded.selection);
+    let selection = &Selection { skipped: recorded.selection.skipped.clone(), ..asked.clone() };
     let series = source.joining().map(|it| SeriesLeeway::new(it, selection, recorded.pyramid.is_some()));
     let view = View::new(source, selection)?;
     let source = Derived::new(Arc::new(view), &recorded)?;

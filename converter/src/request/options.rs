@@ -45,7 +45,13 @@ impl SelectionOptions {
         };
         // `--vars "$UNSET"` must not mean all variables, so an only name that is blank stays, and is refused.
         let vars = Some(trimmed(&self.vars)).filter(|it| !it.is_empty()).unwrap_or_else(|| self.vars.clone());
-        Selection { group: self.group.clone(), vars, drop: trimmed(&self.drop), ranges: self.select.clone() }
+        Selection {
+            group: self.group.clone(),
+            vars,
+            drop: trimmed(&self.drop),
+            ranges: self.select.clone(),
+            skipped: Vec::new(),
+        }
     }
 
     /// The selection, unless it takes everything.

@@ -11,8 +11,11 @@ mod elsewhere;
 mod estimate;
 mod ffi;
 mod open_files;
+mod part;
 mod privacy;
 mod read;
+mod split;
+mod split_names;
 mod variable;
 mod walk;
 
@@ -26,7 +29,10 @@ use ffi::driver::{REMOTE_PATH, set_remote_size};
 pub use ffi::release_free_lists;
 use ffi::{Hdf5Result, Kind, Object};
 use indexmap::IndexSet;
+pub use part::Part;
 pub use read::{DatasetReader, Elements, OpenFile};
+use split::Splitter;
+use split_names::Splits;
 use variable::Described;
 use walk::{Node, Tree};
 
@@ -81,6 +87,7 @@ pub fn index(path: &Path, reach: Reach, tell: &mut dyn FnMut(MetadataSize)) -> R
         hints: Vec::new(),
         scales: Vec::new(),
         left_out: Vec::new(),
+        splits: Splits::new(),
         files: IndexSet::new(),
     };
     for node in &tree.nodes {
@@ -103,6 +110,7 @@ struct IndexBuilder<'a> {
     scales: Vec<Scale>,
     /// The path, shape and hints of each variable that cannot be converted.
     left_out: Vec<(String, Vec<u64>, Hints)>,
+    splits: Splits,
     /// The real path of every file that is read. The first is the indexed file's own.
     files: IndexSet<PathBuf>,
 }
@@ -123,14 +131,25 @@ impl IndexBuilder<'_> {
             self.dataset.groups.push(Group { path: node.path.clone(), attributes });
             return Ok(());
         }
-        let hints = Hints::take(&mut attributes, split_path(&node.path).1, flavour);
+        let mut hints = Hints::take(&mut attributes, split_path(&node.path).1, flavour);
         let (extent, unlimited) = object.extent()?;
         self.scales.extend(hints.scale(&node.path, &extent, &unlimited));
         if hints.is_placeholder {
             return Ok(());
         }
         let path = dimensions::variable_path(&node.path, flavour);
-        match variable::describe(&object, node, path.clone(), flavour, &self.allowed)? {
+        hints.is_split = split::is_needed(&object, flavour)?;
+        let described = if hints.is_split {
+            let splitter = Splitter { dataset: &object, node, tree, flavour, allowed: &self.allowed };
+            let split = self.estimate.while_measuring_strings(&node.file, || splitter.split(path.clone()))?;
+            split.map(|(whole, leaves)| {
+                self.splits.insert(self.variables.len(), leaves);
+                whole
+            })
+        } else {
+            variable::describe(&object, node, path.clone(), flavour, &self.allowed)?
+        };
+        match described {
             Ok(Described { mut array, variable, memory, data_files }) => {
                 if array.data_type.is_variable() {
                     let measure = || read::measure_strings(&object, &memory, &variable, &mut array);
@@ -170,6 +189,7 @@ impl IndexBuilder<'_> {
             &groups,
             flavour,
         );
+        split_names::insert(self.splits, &mut dataset, &mut variables);
         let rounding = if flavour == Flavour::NetCdf { Rounding::Exact } else { Rounding::Nearest };
         for (array, variable) in dataset.arrays.iter_mut().zip(&mut variables) {
             array.take_mask(rounding, &mut dataset.notes);

@@ -107,8 +107,14 @@ impl ZarrSource {
     }
 
     /// [`Self::provenance`], from the metadata alone.
-    pub(crate) fn read_provenance(store: &dyn Store) -> Result<Option<Value>> {
-        Tree::read(store)?.provenance(&store.location())
+    pub(crate) fn read_provenance(store: &dyn Store) -> Result<(Option<Value>, Vec<String>)> {
+        let tree = Tree::read(store)?;
+        Ok((tree.provenance(&store.location())?, tree.once_unsupported()))
+    }
+
+    /// The variables that we left out for their type or their filter, and that the store still lacks.
+    pub(crate) fn once_unsupported(&self) -> Vec<String> {
+        self.tree.once_unsupported()
     }
 
     /// The version of Zarr.

@@ -40,17 +40,20 @@ pub struct Provenance {
 impl Provenance {
     /// What `stored` records. Another tool's store counts as a plain copy.
     pub fn of(stored: &ZarrSource) -> Result<Self> {
-        Self::parse(stored.provenance(), &stored.location())
+        Self::parse(stored.provenance(), stored.once_unsupported(), &stored.location())
     }
 
     /// [`Self::of`], from the metadata alone.
     pub fn read(store: &dyn Store) -> Result<Self> {
-        Self::parse(ZarrSource::read_provenance(store)?.as_ref(), &store.location())
+        let (record, skipped) = ZarrSource::read_provenance(store)?;
+        Self::parse(record.as_ref(), skipped, &store.location())
     }
 
-    fn parse(record: Option<&Value>, location: &str) -> Result<Self> {
-        record.map_or(Ok(Self::default()), Self::deserialize).map_err(|error| {
+    fn parse(record: Option<&Value>, skipped: Vec<String>, location: &str) -> Result<Self> {
+        let mut parsed = record.map_or(Ok(Self::default()), Self::deserialize).map_err(|error| {
             Place::file(location).damaged(format_args!("attribute {EXTRAS} of group /: {error}"))
-        })
+        })?;
+        parsed.selection.skipped = skipped;
+        Ok(parsed)
     }
 }

@@ -74,8 +74,15 @@ impl View {
     }
 
     fn select(inner: Arc<dyn Source>, selection: &Selection) -> Result<Self> {
-        let (dataset, origins) =
-            Selection { ranges: Vec::new(), ..selection.clone() }.apply(inner.dataset())?;
+        let names = Selection { ranges: Vec::new(), ..selection.clone() };
+        let (mut dataset, mut origins) = names.apply(inner.dataset())?;
+        let selected = origins.len();
+        if !selection.ranges.is_empty() {
+            for (link, origin) in names.dropped_links(inner.dataset(), &dataset)? {
+                dataset.arrays.push(link);
+                origins.push(origin);
+            }
+        }
         selection.check_ranges(&dataset)?;
         let dimensions = Dimensions::new(&dataset);
         let mut kept = Kept::new();
@@ -88,6 +95,8 @@ impl View {
         let origins = origins.iter().map(|it| Origin::whole(it.array)).collect();
         let mut view = Self { inner, dataset: Some(dataset), origins };
         view.cut(&dimensions, kept)?;
+        view.dataset_mut().arrays.truncate(selected);
+        view.origins.truncate(selected);
         view.restate_attributes()?;
         view.dataset_mut().make_names_safe();
         Ok(view)
@@ -99,7 +108,7 @@ impl View {
     }
 
     /// All of `inner`, for the caller to change.
-    pub(super) fn editable(inner: Arc<dyn Source>) -> Result<Self> {
+    pub(crate) fn editable(inner: Arc<dyn Source>) -> Result<Self> {
         require_room(&*inner, 1)?;
         Ok(Self::whole(inner))
     }

@@ -94,7 +94,10 @@ impl Edit<'_> {
         let vars = inside(&[if asked.vars.is_empty() { &recorded.vars } else { &asked.vars }]);
         // Asking for a variable that the conversion has dropped adds it.
         let dropped = recorded.drop.iter().filter(|it| !asked.vars.contains(it)).cloned().collect();
-        let names = Selection { vars, drop: inside(&[&asked.drop, &dropped]), ..Selection::default() };
+        let is_asked_for = |path: &&String| asked.vars.iter().any(|name| is_named(path, name));
+        let skipped = recorded.skipped.iter().filter(|it| !is_asked_for(it)).cloned().collect();
+        let names =
+            Selection { vars, drop: inside(&[&asked.drop, &dropped]), skipped, ..Selection::default() };
         (names, inside(&[&recorded.vars, &recorded.drop]))
     }
 

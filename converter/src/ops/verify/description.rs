@@ -6,7 +6,9 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::Difference;
-use crate::model::{Array, Attribute, Attributes, DataType, Dataset, Joining, Selection};
+use crate::model::{
+    Array, Attribute, Attributes, DataType, Dataset, Joining, SOURCE_FILL_VALUE, Selection, source_fill_value,
+};
 use crate::source::{Source, ZarrSource};
 
 /// Where a store may depart from a series of files, because it depends on the order in which they were appended.
@@ -39,16 +41,17 @@ pub fn compare(
     series: Option<&SeriesLeeway>,
 ) -> (Vec<Difference>, Vec<Option<usize>>) {
     let (found, mut differences) = (stored.dataset(), Vec::new());
+    let left_out = left_out_attributes(stored);
     let mut differ = |path: &str, detail: String| differences.push(Difference::new(path, detail));
+    let unsettled = |path: &str| {
+        let differing = series.map_or(&[][..], |it| it.attributes_of(path)).iter().cloned();
+        differing.chain(left_out.get(path).into_iter().flatten().cloned()).collect::<Vec<_>>()
+    };
     let groups: HashMap<_, _> = found.groups.iter().map(|group| (&group.path, &group.attributes)).collect();
     for group in &wanted.groups {
         match groups.get(&group.path) {
-            Some(attributes) => attribute_faults(
-                &group.attributes,
-                attributes,
-                series.map_or(&[], |it| it.attributes_of(&group.path)),
-            )
-            .for_each(|it| differ(&group.path, it)),
+            Some(attributes) => attribute_faults(&group.attributes, attributes, &unsettled(&group.path))
+                .for_each(|it| differ(&group.path, it)),
             None => differ(&group.path, "the group is missing from the store".into()),
         }
     }
@@ -58,9 +61,9 @@ pub fn compare(
     for array in &wanted.arrays {
         let twin = arrays.get(&array.path).copied();
         match twin.map(|twin| &found.arrays[twin]) {
-            Some(twin) => {
-                array_faults(array, twin, series).into_iter().for_each(|it| differ(&array.path, it))
-            }
+            Some(twin) => array_faults(array, twin, series, &unsettled(&array.path))
+                .into_iter()
+                .for_each(|it| differ(&array.path, it)),
             None => match found.unsupported.iter().find(|it| it.path == array.path) {
                 Some(unreadable) => {
                     differ(&array.path, format!("the stored array cannot be read: {}", unreadable.reason))
@@ -87,12 +90,30 @@ pub fn compare(
     (differences, twins)
 }
 
+/// By path, the attributes that the store records as left out, since their type could not be read when it was made.
+fn left_out_attributes(stored: &ZarrSource) -> HashMap<&str, Vec<String>> {
+    let mut left_out = HashMap::<_, Vec<_>>::new();
+    for note in stored.notes() {
+        if let Some((name, _)) =
+            note.reason.strip_prefix("attribute ").and_then(|it| it.split_once(" is left out: "))
+        {
+            left_out.entry(note.path.as_str()).or_default().push(name.to_owned());
+        }
+    }
+    left_out
+}
+
 fn paths(dataset: &Dataset) -> impl Iterator<Item = &String> {
     let nodes = dataset.groups.iter().map(|it| &it.path).chain(dataset.arrays.iter().map(|it| &it.path));
     nodes.chain(dataset.unsupported.iter().map(|it| &it.path))
 }
 
-fn array_faults(wanted: &Array, found: &Array, series: Option<&SeriesLeeway>) -> Vec<String> {
+fn array_faults(
+    wanted: &Array,
+    found: &Array,
+    series: Option<&SeriesLeeway>,
+    unsettled: &[String],
+) -> Vec<String> {
     // Masks of other types are attributes.
     let mask = |array: &Array| match (&array.mask, &array.data_type) {
         // A series gets this mask for its gaps, which a later file may have filled.
@@ -115,7 +136,6 @@ fn array_faults(wanted: &Array, found: &Array, series: Option<&SeriesLeeway>) ->
     let faults = pairs.map(|((name, wanted), (_, found))| {
         format!("{name} is {found} in the store and {wanted} in the source")
     });
-    let unsettled = series.map_or(&[][..], |it| it.attributes_of(&wanted.path));
     faults.chain(attribute_faults(&wanted.attributes, &found.attributes, unsettled)).collect()
 }
 
@@ -129,6 +149,14 @@ fn attribute_faults<'a>(
     let changed = wanted.iter().filter(move |(name, _)| !unsettled.contains(*name)).filter_map(
         move |(name, wanted)| match found.get(name) {
             None => Some(format!("attribute {name} is missing from the store")),
+            // A store of version 0.1 has a record's fill value as an object.
+            Some(found)
+                if name == SOURCE_FILL_VALUE
+                    && found.value.is_object()
+                    && source_fill_value(found.clone()) == *wanted =>
+            {
+                None
+            }
             Some(found) if !is_same(&wanted.value, &found.value) => Some(format!(
                 "attribute {name} is {} in the store and {} in the source",
                 shown(found),

@@ -114,6 +114,18 @@ impl AttributeReader<'_> {
         }
     }
 
+    /// The path of the node at `address`, which is 0 for a null reference, and absent for one into another file.
+    fn target(&mut self, address: Option<u64>, name: &str) -> Option<String> {
+        let found = address.and_then(|it| self.tree.referent(self.node, it));
+        if found.is_none() && address != Some(0) {
+            let reason = format!(
+                "attribute {name} refers to something that is no group or dataset here, and has null for it"
+            );
+            self.notes.push(Finding::new(&self.node.path, reason));
+        }
+        found
+    }
+
     fn value(&mut self, form: &Form, cursor: &mut Cursor<'_>, name: &str) -> Value {
         let mut number = |scalar: &Scalar| scalar.to_json(cursor.take(scalar.size()));
         match form {
@@ -124,16 +136,12 @@ impl AttributeReader<'_> {
             }
             Form::String => Attribute::decode_text(cursor.string(), &self.node.path, name, self.notes).into(),
             Form::Opaque(length) => cursor.take(*length).into(),
+            Form::Address => self.target(Some(cursor.address()), name).into(),
             Form::Reference => {
-                let address = cursor.take(8).first_chunk().map_or(0, |bytes| u64::from_ne_bytes(*bytes));
-                let found = self.tree.referent(self.node, address);
-                if found.is_none() && address != 0 {
-                    let reason = format!(
-                        "attribute {name} refers to something that is no group or dataset here, and has null for it"
-                    );
-                    self.notes.push(Finding::new(&self.node.path, reason));
-                }
-                found.map(|node| format!("/{}", self.tree.nodes[node].path)).into()
+                let (reference, file) = (cursor.reference(), &self.node.file);
+                let selection = reference.selection(file);
+                let address = reference.address(file).ok().flatten().filter(|_| selection.is_ok());
+                self.target(address, name).map(|path| path + &selection.unwrap_or_default()).into()
             }
             Form::Record(fields) => {
                 fields.iter().map(|(key, form)| (key.clone(), self.value(form, cursor, name))).collect()

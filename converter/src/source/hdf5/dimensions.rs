@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::model::{Array, Attribute, Attributes, Dimension, split_path};
+use crate::model::{Array, Attribute, Attributes, Dimension, UNNAMED, split_path};
 use crate::source::index::Flavour;
 
 /// How netCDF-C starts the `NAME` of a dataset that stands for a dimension without values.
@@ -17,6 +17,8 @@ const NOT_A_COORDINATE: &str = "_nc4_non_coord_";
 pub struct Hints {
     pub is_scale: bool,
     pub is_placeholder: bool,
+    /// Whether the dataset is split into arrays of other types.
+    pub is_split: bool,
     /// NetCDF's number for the dimension that this scale stands for.
     number: Option<u64>,
     /// For each axis: the path of its scale, NetCDF's number for its dimension, and its label.
@@ -55,7 +57,15 @@ impl Hints {
         // that list itself, as an attribute of one element is unwrapped.
         let scales =
             take("DIMENSION_LIST").into_iter().map(|all| all.get(0).cloned().unwrap_or(all)).collect();
-        Self { is_scale, is_placeholder, number, scales, numbers: take("_Netcdf4Coordinates"), labels }
+        Self {
+            is_scale,
+            is_placeholder,
+            is_split: false,
+            number,
+            scales,
+            numbers: take("_Netcdf4Coordinates"),
+            labels,
+        }
     }
 
     /// The scale that this dataset is, if it is one.
@@ -73,6 +83,15 @@ pub fn variable_path(path: &str, flavour: Flavour) -> String {
         }
         _ => path.to_owned(),
     }
+}
+
+/// The dimensions of one group.
+#[derive(Default)]
+struct GroupNames {
+    /// The length that each name stands for. That of a scalar stands for none.
+    taken: HashMap<String, Option<u64>>,
+    /// The invented names, by length and by whether they are unlimited.
+    phony: HashMap<(u64, bool), Vec<String>>,
 }
 
 /// Names every axis of `arrays`, whose names are still empty. `groups` has parents first.
@@ -111,18 +130,22 @@ pub fn name_axes(
         }
     }
 
-    let mut members: HashMap<String, Vec<usize>> = HashMap::new();
+    let mut members: HashMap<_, Vec<usize>> = HashMap::new();
     for (index, array) in arrays.iter().enumerate() {
-        members.entry(array.group().to_owned()).or_default().push(index);
+        members.entry((hints[index].is_split, array.group().to_owned())).or_default().push(index);
     }
-    let mut invented = 0;
-    for group in children_first(groups) {
-        let members = members.remove(group).unwrap_or_default();
+    let (mut invented, mut names) = (0, HashMap::<&str, GroupNames>::new());
+    // Split datasets come last, so that the other arrays have the same names in a store that lacks them.
+    let groups = children_first(groups);
+    for (is_split, &group) in
+        [false, true].into_iter().flat_map(|it| groups.iter().map(move |group| (it, group)))
+    {
+        let Some(members) = members.remove(&(is_split, group.to_owned())) else { continue };
+        let GroupNames { taken, phony } = names.entry(group).or_default();
         // xarray refuses a group in which a name has two lengths, or is that of a scalar.
         let scalars =
             members.iter().filter(|&&index| arrays[index].shape.is_empty() && flavour == Flavour::Plain);
-        let mut taken: HashMap<_, _> =
-            scalars.map(|&index| (arrays[index].name().to_owned(), None)).collect();
+        taken.extend(scalars.map(|&index| (arrays[index].name().to_owned(), None)));
         for &index in &members {
             let (array, hints) = (&mut arrays[index], &hints[index]);
             for axis in 0..array.shape.len() {
@@ -148,7 +171,6 @@ pub fn name_axes(
                 array.attributes.shift_remove("DIMENSION_LABELS");
             }
         }
-        let mut phony: HashMap<(u64, bool), Vec<String>> = HashMap::new();
         for &index in &members {
             let Array { shape, dimensions, .. } = &mut arrays[index];
             for axis in 0..shape.len() {
@@ -160,7 +182,7 @@ pub fn name_axes(
                 dimensions[axis].name = known.iter().find(is_free).cloned().unwrap_or_else(|| {
                     let mut name = String::new();
                     while name.is_empty() || taken.contains_key(&name) {
-                        (name, invented) = (format!("phony_dim_{invented}"), invented + 1);
+                        (name, invented) = (format!("{UNNAMED}{invented}"), invented + 1);
                     }
                     known.push(name.clone());
                     name

@@ -17,6 +17,9 @@ pub enum Form {
     FixedString(usize),
     String,
     Opaque(usize),
+    /// The oldest kind of reference, which leads to an object.
+    Address,
+    /// Any other kind.
     Reference,
     Record(Vec<(String, Form)>),
     Array(Vec<u64>, Box<Form>),
@@ -60,9 +63,7 @@ impl Element {
                 new(Form::FixedString(stored.size()), stored.zero_padded()?, layout)
             }
             H5T_OPAQUE => new(Form::Opaque(stored.size()), stored.copy()?, ByteLayout::Same),
-            H5T_REFERENCE if !stored.is_object_reference() => {
-                Err("references to regions, attributes or other files have no Zarr form".into())
-            }
+            H5T_REFERENCE if stored.is_address() => new(Form::Address, Type::address()?, ByteLayout::Other),
             H5T_REFERENCE => new(Form::Reference, Type::reference()?, ByteLayout::Other),
             H5T_ARRAY => {
                 let (item, shape) = (Self::of(&stored.base()?, flavour)?, stored.array_shape()?);
@@ -209,27 +210,23 @@ impl Form {
         }
     }
 
-    /// The type in a store, or why there is none.
-    pub fn data_type(&self) -> Result<DataType, String> {
-        Ok(match self {
+    /// The type in a store, if Zarr has it.
+    pub fn data_type(&self) -> Option<DataType> {
+        Some(match self {
             Self::Number(scalar) | Self::Enum(scalar, _) => DataType::Number(*scalar),
             Self::Complex(part) => DataType::Complex(*part),
             Self::FixedString(length) => DataType::FixedBytes(*length),
             Self::String => DataType::Text,
             Self::Record(fields) => {
-                let field = |(name, form): &(String, Self)| match form.data_type() {
-                    Ok(
-                        data_type @ (DataType::Number(_) | DataType::Complex(_) | DataType::FixedBytes(_)),
-                    ) => Ok(Field { name: name.clone(), data_type }),
-                    _ => Err(format!(
-                        "a record whose field {name} is no plain number or fixed string has no Zarr form"
-                    )),
+                let field = |(name, form): &(String, Self)| {
+                    let is_plain = |it: &DataType| it.is_numeric() || matches!(it, DataType::FixedBytes(_));
+                    Some(Field { name: name.clone(), data_type: form.data_type().filter(is_plain)? })
                 };
-                DataType::Record(fields.iter().map(field).collect::<Result<_, _>>()?)
+                DataType::Record(fields.iter().map(field).collect::<Option<_>>()?)
             }
-            Self::Opaque(_) => return Err("opaque data has no Zarr form".into()),
-            Self::Reference => return Err("references have no Zarr form".into()),
-            Self::Ragged(..) | Self::Array(..) => return Err("ragged arrays have no Zarr form".into()),
+            Self::Opaque(_) | Self::Address | Self::Reference | Self::Ragged(..) | Self::Array(..) => {
+                return None;
+            }
         })
     }
 }

@@ -163,9 +163,7 @@ impl Sources {
                 }
             },
         }
-        if let Some(filter) = creation.filters()?.iter().find(|filter| !filter.is_known()) {
-            return Err(format!("it needs the unknown filter {}", filter.label()));
-        }
+        creation.filters()?.iter().try_for_each(super::ffi::require_filter)?;
         self.files.insert(file);
         seen.insert(identity);
         Ok(())

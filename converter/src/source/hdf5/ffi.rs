@@ -18,16 +18,19 @@ macro_rules! call {
     };
 }
 
+mod bounded;
 mod datatype;
 pub(super) mod driver;
 mod object;
 mod plugins;
+mod reference;
 mod shuffle;
 mod storage;
 mod values;
 
 pub use datatype::{FloatFields, Type};
 pub use object::{Kind, Object};
+pub use plugins::require_filter;
 pub use storage::{Creation, Mapping};
 pub use values::{Cursor, Values};
 

@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use super::element::Element;
-use super::ffi::{Cursor, Hdf5Result, Mapping, Object, Type};
+use super::element::{Element, Form};
+use super::ffi::{Hdf5Result, Mapping, Object, Type};
 use super::open_files::{self, MOST_OPEN_SOURCES, require_spare_files};
+use super::part::{PartReader, TYPE_CHANGED};
 use super::{open_failure, variable};
 use crate::layout::Region;
-use crate::model::{Array, DataType, volume};
+use crate::model::{Array, DataType, Scalar, volume};
 use crate::source::index::{ChunkTable, Flavour, Placement, Variable};
 use crate::source::workers::protocol::{ArrayAddress, Failure};
 use crate::source::{library, pieces};
@@ -21,22 +22,8 @@ const PARTS_PER_BATCH: u64 = 16;
 /// The elements of a box, in C order.
 pub enum Elements<'a> {
     Fixed(&'a [u8]),
-    Strings(Strings<'a>),
-}
-
-/// Strings of varying length.
-pub struct Strings<'a> {
-    cursor: Cursor<'a>,
-    count: u64,
-}
-
-impl<'a> Iterator for Strings<'a> {
-    type Item = &'a [u8];
-
-    fn next(&mut self) -> Option<&'a [u8]> {
-        self.count = self.count.checked_sub(1)?;
-        Some(self.cursor.string())
-    }
+    /// Of varying length.
+    Strings(Box<dyn Iterator<Item = &'a [u8]> + 'a>),
 }
 
 /// A file that is open for reading.
@@ -52,32 +39,33 @@ impl OpenFile {
 pub struct DatasetReader {
     root: Rc<Object>,
     address: ArrayAddress,
-    /// What HDF5 is to convert elements to.
-    memory: Type,
+    content: Content,
     /// None for a virtual dataset of many sources, which stay open for as long as it does.
     kept: Option<Object>,
     /// The mappings of such a dataset.
     mappings: Vec<Mapping>,
-    buffer: Vec<u8>,
+}
+
+/// What is read of each element.
+enum Content {
+    /// All of it, converted to this type in this buffer.
+    Whole(Type, Vec<u8>),
+    Part(PartReader),
 }
 
 impl DatasetReader {
     /// No other dataset may be open: a read sorts the fields of a record, for all who share its type.
     pub fn open(OpenFile(root): &OpenFile, address: ArrayAddress, flavour: Flavour) -> Result<Self, Failure> {
         let dataset = open_dataset(root, &address)?;
-        let Element { form, memory, .. } = Element::of(&dataset.datatype()?, flavour)?;
-        let (item, inner) = form.flattened();
-        let found = item.data_type()?;
-        let is_same_type =
-            found == address.data_type || (found.is_variable() && address.data_type.is_variable());
-        if !is_same_type || volume(&inner) != address.items_per_element {
-            return Err("its type changed while it was read".to_owned().into());
-        }
+        let content = match &address.part {
+            Some(part) => Content::Part(PartReader::new(&dataset, part, flavour)?),
+            None => Content::Whole(memory_type(&dataset, &address, flavour)?, Vec::new()),
+        };
         let (kept, mappings) = match address.virtual_sources > MOST_OPEN_SOURCES {
             true => (None, dataset.creation()?.mappings()?),
             false => (Some(dataset), Vec::new()),
         };
-        Ok(Self { root: root.clone(), address, memory, kept, mappings, buffer: Vec::new() })
+        Ok(Self { root: root.clone(), address, content, kept, mappings })
     }
 
     /// Calls `take` with disjoint boxes that cover `region`, which has no inner axes.
@@ -86,9 +74,17 @@ impl DatasetReader {
         region: &Region,
         mut take: impl FnMut(&Region, Elements<'_>),
     ) -> Result<(), Failure> {
-        let Self { root, address, memory, kept, mappings, buffer } = self;
+        let Self { root, address, content, kept, mappings } = self;
         let mappings: Vec<_> = mappings.iter().collect();
-        for piece in address.batching.over(region).flat_map(|batch| open_files::parts(batch, &mappings)) {
+        // Boxes of the dataset. Where the array runs along samples, each has the number of its first.
+        let pieces: Box<dyn Iterator<Item = _>> = match address.part.as_ref().filter(|it| it.depth > 0) {
+            Some(part) => Box::new(part.batches_of(region).map(|(rows, first)| (rows.clone(), Some(first)))),
+            None => {
+                let pieces = address.batching.over(region).flat_map(|it| open_files::parts(it, &mappings));
+                Box::new(pieces.map(|it| (it, None)))
+            }
+        };
+        for (piece, mut next_sample) in pieces {
             let reopened;
             let dataset = match kept {
                 Some(dataset) => &*dataset,
@@ -97,15 +93,32 @@ impl DatasetReader {
                     &reopened
                 }
             };
-            let values = dataset.read(&piece, memory, address.batching.chunk_bytes, buffer);
-            let values = values.map_err(|problem| format!("cannot read {piece}: {problem}"))?;
+            match (&mut *content, &address.part) {
+                (Content::Part(reader), Some(part)) => reader.read(dataset, &piece, &mut |rows, items| {
+                    let Some(first) = &mut next_sample else {
+                        return take(rows, items.elements(part, 0, items.count));
+                    };
+                    let wanted = Region { start: vec![*first], shape: vec![items.count] }.intersect(region);
+                    if wanted.volume() > 0 {
+                        take(&wanted, items.elements(part, wanted.start[0] - *first, wanted.volume()));
+                    }
+                    *first += items.count;
+                })?,
+                (Content::Whole(memory, buffer), _) => {
+                    let values = dataset.read(&piece, memory, address.batching.chunk_bytes, buffer);
+                    let values = values.map_err(|problem| format!("cannot read {piece}: {problem}"))?;
+                    let (mut cursor, count) = (values.cursor(), piece.volume() * address.items_per_element);
+                    match address.data_type.is_variable() {
+                        true => {
+                            take(&piece, Elements::Strings(Box::new((0..count).map(|_| cursor.string()))))
+                        }
+                        false => take(&piece, Elements::Fixed(values.bytes())),
+                    }
+                }
+                (Content::Part(_), None) => return Err(TYPE_CHANGED.to_owned().into()),
+            }
             if address.virtual_sources > 0 {
                 require_spare_files().map_err(|problem| Failure::new(problem, "Raise that limit."))?;
-            }
-            let count = piece.volume() * address.items_per_element;
-            match address.data_type.is_variable() {
-                true => take(&piece, Elements::Strings(Strings { cursor: values.cursor(), count })),
-                false => take(&piece, Elements::Fixed(values.bytes())),
             }
         }
         Ok(())
@@ -118,13 +131,31 @@ impl DatasetReader {
     }
 }
 
+/// What HDF5 is to convert whole elements to.
+fn memory_type(dataset: &Object, address: &ArrayAddress, flavour: Flavour) -> Hdf5Result<Type> {
+    let Element { form, memory, .. } = Element::of(&dataset.datatype()?, flavour)?;
+    let (found, items) = match form.flattened() {
+        (Form::Opaque(length), inner) => {
+            (Some(DataType::Number(Scalar::U8)), volume(&inner) * *length as u64)
+        }
+        (item, inner) => (item.data_type(), volume(&inner)),
+    };
+    let is_same =
+        |it: DataType| it == address.data_type || (it.is_variable() && address.data_type.is_variable());
+    if found.is_some_and(is_same) && items == address.items_per_element {
+        Ok(memory)
+    } else {
+        Err(TYPE_CHANGED.into())
+    }
+}
+
 fn open_dataset(root: &Object, address: &ArrayAddress) -> Hdf5Result<Object> {
     // HDF5 cannot open a dataset twice with different prefixes, and takes such a virtual source for missing. So it
     // is told to look beside the file only where it must.
     root.open_for_reading(
         &address.link,
         address.cache_slots,
-        address.cache_bytes as usize,
+        address.cache_bytes.max(address.part.as_ref().map_or(0, |it| it.cache_bytes())) as usize,
         address.looks_beside,
     )
 }
@@ -141,14 +172,17 @@ pub fn measure_strings(
     let parts = |batch: Region| pieces(&batch, batch.volume().div_ceil(PARTS_PER_BATCH));
     for region in batching.over(&Region::whole(&variable.extent)).flat_map(parts) {
         let values = dataset.read(&region, memory, batching.chunk_bytes, &mut buffer)?;
-        for text in (Strings { cursor: values.cursor(), count: region.volume() * volume(&variable.inner) }) {
-            let size = &mut array.text_size;
-            (size.longest, size.total) =
-                (size.longest.max(text.len() as u64), size.total + text.len() as u64);
-            if str::from_utf8(text).is_err() {
-                array.data_type = DataType::Bytes;
-            }
-        }
+        let mut cursor = values.cursor();
+        (0..region.volume() * volume(&variable.inner)).for_each(|_| allow_for_string(array, cursor.string()));
     }
     if let Placement::Virtual(_) = variable.placement { require_spare_files() } else { Ok(()) }
+}
+
+/// Makes the sizes and the type of an array of strings allow for `text`.
+pub fn allow_for_string(array: &mut Array, text: &[u8]) {
+    let size = &mut array.text_size;
+    (size.longest, size.total) = (size.longest.max(text.len() as u64), size.total + text.len() as u64);
+    if str::from_utf8(text).is_err() {
+        array.data_type = DataType::Bytes;
+    }
 }

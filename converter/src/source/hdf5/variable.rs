@@ -38,12 +38,24 @@ pub fn describe(
     flavour: Flavour,
     allowed: &AllowedFolders,
 ) -> Supported<Described> {
-    let element = Element::of(&object.datatype()?, flavour);
-    let (data_type, element) = match element.and_then(|it| Ok((it.form.flattened().0.data_type()?, it))) {
-        Ok(understood) => understood,
-        Err(reason) => return Ok(Err(reason)),
-    };
+    match Element::of(&object.datatype()?, flavour) {
+        Ok(element) => describe_as(element, object, node, path, allowed),
+        Err(reason) => Ok(Err(reason)),
+    }
+}
+
+/// The array that a dataset gives if it is read as `element`, which may be a part of its own.
+pub fn describe_as(
+    element: Element,
+    object: &Object,
+    node: &Node,
+    path: String,
+    allowed: &AllowedFolders,
+) -> Supported<Described> {
     let (item, inner) = element.form.flattened();
+    let Some(data_type) = item.data_type() else {
+        return Ok(Err("arrays of no elements have no Zarr form".into()));
+    };
     let (extent, unlimited) = object.extent()?;
     let unlimited = unlimited.into_iter().chain(inner.iter().map(|_| false));
     let dimensions = unlimited.map(|unlimited| Dimension { name: String::new(), unlimited }).collect();
@@ -66,7 +78,8 @@ pub fn describe(
         return Ok(Err("it has no values: it was never written, and its fill value is undefined".into()));
     }
     let size = array.data_type.size();
-    let chosen = if array.data_type.is_variable() { None } else { creation.chosen_fill(&element.memory)? };
+    let has_no_fill = array.data_type.is_variable() || element.memory.holds_pointers();
+    let chosen = if has_no_fill { None } else { creation.chosen_fill(&element.memory)? };
     let is_uniform = chosen.as_ref().is_none_or(|it| is_filled_with(it, &it[..size]));
     let chosen = chosen.map(|bytes| bytes[..size].to_vec());
     let fill = if creation.never_fills()? { None } else { chosen.clone() }.unwrap_or_else(|| vec![0; size]);
@@ -110,6 +123,7 @@ pub fn describe(
         needs_library,
         fill,
         has_mixed_fill: !is_uniform,
+        part: None,
     };
     Ok(Ok(Described { array, variable, memory: element.memory, data_files }))
 }
@@ -169,14 +183,9 @@ fn place(
             // unlimited dimension is the first.
             let is_misreported = !array.dimensions[0].unlimited && object.has_extensible_index()?;
             let table = (!is_misreported && !array.data_type.is_variable()).then_some(table);
-            match filters
-                .iter()
-                .enumerate()
-                .find(|(index, filter)| !filter.is_known() && applied >> index & 1 == 1)
-            {
-                Some((_, filter)) => {
-                    Err(format!("it needs the unknown filter {}; h5repack can remove that", filter.label()))
-                }
+            let mut used = filters.iter().enumerate().filter(|(index, _)| applied >> index & 1 == 1);
+            match used.find_map(|(_, filter)| super::ffi::require_filter(filter).err()) {
+                Some(reason) => Err(reason),
                 None => Ok(Placement::Chunked(
                     Chunking {
                         shape,
@@ -209,8 +218,9 @@ fn place(
         }
         _ => match object.contiguous_bytes()? {
             Some((start, length)) => {
-                if length < volume(&object.extent()?.0).saturating_mul(object.datatype()?.size() as u64)
-                    && !array.data_type.is_variable()
+                let stored = object.datatype()?;
+                if length < volume(&object.extent()?.0).saturating_mul(stored.size() as u64)
+                    && !stored.holds_pointers()
                 {
                     return Err("its storage is shorter than its shape".into());
                 }

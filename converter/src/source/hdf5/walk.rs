@@ -146,9 +146,9 @@ impl Tree {
         Ok(())
     }
 
-    /// The node that a reference in an attribute of `from` points to.
-    pub fn referent(&self, from: &Node, address: u64) -> Option<usize> {
-        self.by_address.get(&(from.file.clone(), address)).copied()
+    /// The absolute path of the node that a reference in `from` leads to.
+    pub fn referent(&self, from: &Node, address: u64) -> Option<String> {
+        self.by_address.get(&(from.file.clone(), address)).map(|&node| format!("/{}", self.nodes[node].path))
     }
 }
 

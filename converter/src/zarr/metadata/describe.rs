@@ -83,6 +83,20 @@ impl Tree {
         Ok((describer.description, arrays))
     }
 
+    /// The variables that the store lacks for their type or their filter, which may since have become readable.
+    pub fn once_unsupported(&self) -> Vec<String> {
+        let skipped = self.nodes.get("").map(|root| extras::parse_findings(&root.attribute(extras::SKIPPED)));
+        let is_lacking =
+            |path: &str| !self.nodes.contains_key(path) && !self.nodes.contains_key(&format!("0/{path}"));
+        let is_meant = |it: &Finding| it.reason.ends_with("no Zarr form") || it.reason.contains("filter");
+        skipped
+            .into_iter()
+            .flatten()
+            .filter(|it| is_meant(it) && is_lacking(&it.path))
+            .map(|it| it.path)
+            .collect()
+    }
+
     /// How the store was made, if we wrote it.
     pub fn provenance(&self, location: &str) -> Result<Option<Value>> {
         let Some(root) = self.nodes.get("").filter(|root| !root.is_array) else { return Ok(None) };

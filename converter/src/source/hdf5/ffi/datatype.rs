@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString};
 
 use hdf5::globals::{
-    H5T_IEEE_F32LE, H5T_IEEE_F64LE, H5T_STD_B8LE, H5T_STD_I8LE, H5T_STD_REF_OBJ, H5T_STD_U8LE,
+    H5T_IEEE_F32LE, H5T_IEEE_F64LE, H5T_STD_B8LE, H5T_STD_I8LE, H5T_STD_REF, H5T_STD_REF_OBJ, H5T_STD_U8LE,
 };
 use hdf5_sys::h5::H5free_memory;
 use hdf5_sys::h5i::hid_t;
@@ -82,9 +82,25 @@ impl Type {
         property!(H5Tis_variable_str(self.id())) > 0
     }
 
-    /// Whether this is the plain address of an object, the only reference that HDF5 converts to one.
-    pub fn is_object_reference(&self) -> bool {
+    /// Whether this is the oldest kind of reference, the plain address of an object.
+    pub fn is_address(&self) -> bool {
         property!(H5Tequal(self.id(), *H5T_STD_REF_OBJ)) > 0
+    }
+
+    /// Whether this is any other reference. In memory, such a one keeps its file open.
+    pub(super) fn is_open_reference(&self) -> bool {
+        self.class() == H5T_class_t::H5T_REFERENCE && !self.is_address()
+    }
+
+    /// What the writer says that an opaque type holds.
+    pub fn opaque_tag(&self) -> String {
+        // SAFETY: the lock is held; the tag is null or a C string that we own, and is copied before it is freed.
+        hdf5::sync::sync(|| unsafe {
+            let pointer = H5Tget_tag(self.id());
+            let tag = super::text(pointer);
+            H5free_memory(pointer.cast());
+            tag
+        })
     }
 
     /// Whether the mantissa has a leading 1 that is not stored.
@@ -176,8 +192,13 @@ impl Type {
     }
 
     /// The address of an object.
-    pub fn reference() -> Hdf5Result<Self> {
+    pub fn address() -> Hdf5Result<Self> {
         Self::copy_of(*H5T_STD_REF_OBJ)
+    }
+
+    /// A reference of any kind.
+    pub fn reference() -> Hdf5Result<Self> {
+        Self::copy_of(*H5T_STD_REF)
     }
 
     /// A record without padding.

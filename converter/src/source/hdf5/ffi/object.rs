@@ -90,7 +90,7 @@ impl Object {
         Self::from_id(Id(call!(H5Oopen(file.0, c"/".as_ptr(), H5P_DEFAULT))?))
     }
 
-    fn from_id(id: Id) -> Hdf5Result<Self> {
+    pub(super) fn from_id(id: Id) -> Hdf5Result<Self> {
         let mut info = MaybeUninit::<H5O_info2_t>::zeroed();
         call!(H5Oget_info3(id.0, info.as_mut_ptr(), H5O_INFO_BASIC))?;
         // SAFETY: the struct was zeroed and then filled. A native token starts with the object's address.
@@ -205,6 +205,19 @@ impl Object {
         chunk_bytes: u64,
         buffer: &'a mut Vec<u8>,
     ) -> Hdf5Result<Values<'a>> {
+        let (bytes, space) = self.read_with(H5P_DEFAULT, region, memory, chunk_bytes, buffer)?;
+        Ok(Values::new(bytes, memory, space))
+    }
+
+    /// The same with a `transfer` property list. The caller frees what the elements point to, by their dataspace.
+    pub(super) fn read_with<'a>(
+        &self,
+        transfer: hid_t,
+        region: &Region,
+        memory: &Type,
+        chunk_bytes: u64,
+        buffer: &'a mut Vec<u8>,
+    ) -> Hdf5Result<(&'a mut [u8], Id)> {
         let Region { start, shape } = region;
         let stored = Id(call!(H5Dget_space(self.id()))?);
         if call!(H5Sget_simple_extent_ndims(stored.0))? as usize != shape.len() {
@@ -217,9 +230,9 @@ impl Object {
         let space = Id(call!(H5Screate_simple(shape.len() as i32, shape.as_ptr(), null()))?);
         let bytes = zeroed(buffer, shape, memory)?;
         super::plugins::within(chunk_bytes, || {
-            call!(H5Dread(self.id(), memory.id(), space.0, stored.0, H5P_DEFAULT, bytes.as_mut_ptr().cast()))
+            call!(H5Dread(self.id(), memory.id(), space.0, stored.0, transfer, bytes.as_mut_ptr().cast()))
         })?;
-        Ok(Values::new(bytes, memory, space))
+        Ok((bytes, space))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char};
 
 use hdf5_sys::h5p::H5P_DEFAULT;
+use hdf5_sys::h5t::H5T_class_t::{H5T_ARRAY, H5T_COMPOUND, H5T_STRING, H5T_VLEN};
 use hdf5_sys::h5t::{H5Treclaim, hvl_t};
 
 use super::{Id, Type};
@@ -47,21 +48,33 @@ impl Drop for Values<'_> {
 }
 
 impl Type {
-    pub(super) fn holds_pointers(&self) -> bool {
-        use hdf5_sys::h5t::H5T_class_t::*;
-        match self.class() {
+    /// Whether an element in memory points to more, which must be freed.
+    pub fn holds_pointers(&self) -> bool {
+        self.contains(&|it| match it.class() {
             H5T_VLEN => true,
-            H5T_STRING => self.is_variable_string(),
-            H5T_ARRAY => self.base().is_ok_and(|base| base.holds_pointers()),
-            H5T_COMPOUND => {
-                (0..).map_while(|index| self.field(index).ok()).any(|(_, it)| it.holds_pointers())
+            H5T_STRING => it.is_variable_string(),
+            _ => it.is_open_reference(),
+        })
+    }
+
+    /// Whether this type, or any that it is made of, passes `test`.
+    pub(super) fn contains(&self, test: &dyn Fn(&Self) -> bool) -> bool {
+        test(self)
+            || match self.class() {
+                H5T_ARRAY | H5T_VLEN => self.base().is_ok_and(|base| base.contains(test)),
+                H5T_COMPOUND => {
+                    (0..).map_while(|index| self.field(index).ok()).any(|(_, it)| it.contains(test))
+                }
+                _ => false,
             }
-            _ => false,
-        }
     }
 }
 
 impl<'a> Cursor<'a> {
+    pub(super) fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
     /// The next `length` bytes.
     pub fn take(&mut self, length: usize) -> &'a [u8] {
         let (taken, rest) = self.0.split_at(length);
