@@ -57,6 +57,8 @@ pub use request::{
     InputOptions, InspectRequest, ManifestRequest, PlanRequest, Request, ResourceOptions, RunRequest,
     SelectionOptions, SlurmOptions, SyncRequest, UpdateRequest, VerifyRequest,
 };
+pub use request::{LogRequest, ResetRequest};
+pub use transaction::CommitOptions;
 
 // The values in requests.
 pub use engine::resources::parse_size;
@@ -85,7 +87,10 @@ pub use ops::references::{ReferenceCheck, ReferenceForm, ReferenceReport, Stored
 pub use ops::sync::SyncReport;
 pub use ops::verify::{Difference, VerifyReport};
 pub use request::{FinishReport, Planned, Report, RunReport, StoreDiff, Verification};
+pub use request::{History, ResetReport};
+pub use store::icechunk::Commit;
 pub use store::{Traffic, TrafficMeter};
+pub use transaction::CommitReport;
 pub use transform::coordinate::Extent;
 pub use transform::precision::Loss;
 pub use transform::pyramid::Pyramid;

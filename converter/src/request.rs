@@ -5,6 +5,7 @@ mod cluster;
 mod convert;
 mod edit;
 mod failure;
+mod history;
 mod inspect;
 mod options;
 mod references;
@@ -21,6 +22,7 @@ pub use cluster::{FinishReport, FinishRequest, PlanRequest, Planned, RunReport, 
 pub use convert::{CodecChoice, ConvertRequest};
 pub use edit::{AppendRequest, EditRequest, UpdateRequest};
 pub use failure::ErrorReport;
+pub use history::{History, LogRequest, ResetReport, ResetRequest};
 pub use inspect::InspectRequest;
 pub use options::{BucketOptions, InputOptions, ResourceOptions, SelectionOptions, size};
 pub use references::{ReferenceOptions, open_references};
@@ -32,6 +34,7 @@ pub use verify::{Verification, VerifyRequest};
 
 use crate::engine::Observer;
 use crate::source::Source;
+use crate::store::TrafficMeter;
 use crate::{Error, Result, machine};
 
 /// Something to do.
@@ -92,6 +95,8 @@ pub struct Context<'a> {
     pub host_bytes: u64,
     /// Sources that the caller has opened itself. A request names each by its location.
     pub preopened: Vec<Arc<dyn Source>>,
+    /// Counts the requests for sources, and the bytes that they bring.
+    pub traffic: Arc<TrafficMeter>,
 }
 
 impl Default for Context<'_> {
@@ -103,6 +108,7 @@ impl Default for Context<'_> {
             variables: BTreeMap::new(),
             host_bytes: 0,
             preopened: Vec::new(),
+            traffic: Arc::default(),
         }
     }
 }

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod faulty;
 mod guarded;
+pub mod icechunk;
 mod local;
 mod location;
 mod memory;
@@ -201,6 +202,11 @@ pub trait Store: Send + Sync {
 
     /// The same store, if it queues or repeats requests, made to ask `guard` before each attempt at a write.
     fn guarding_attempts(&self, _guard: &Guard) -> Option<Arc<dyn Store>> {
+        None
+    }
+
+    /// The id of the snapshot that it shows, if it is a version of an Icechunk repository.
+    fn snapshot(&self) -> Option<String> {
         None
     }
 

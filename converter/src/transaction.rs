@@ -8,8 +8,10 @@
 
 mod conversion;
 mod destination;
+mod enclosing;
 mod footprint;
 mod holder;
+mod icechunk;
 pub mod journal;
 mod lease;
 mod participant;
@@ -21,9 +23,10 @@ mod site;
 use std::fs;
 use std::sync::Arc;
 
+pub use self::icechunk::{CommitOptions, CommitReport};
 pub use conversion::Blueprint;
-use destination::Enclosing;
-pub use destination::{Destination, Permission};
+pub use destination::{Destination, DestinationOptions, Permission};
+use enclosing::Enclosing;
 pub use footprint::Footprint;
 use lease::Lease;
 pub use participant::Participant;
@@ -33,6 +36,7 @@ use serde::{Deserialize, Serialize};
 use site::{Holding, Site};
 
 use crate::Result;
+use crate::store::icechunk::Staging;
 use crate::store::{Guard, LocalStore, OWN_FOLDER, Store};
 use crate::zarr::metadata::Document;
 use crate::zarr::unfinished::RECORD;
@@ -49,6 +53,9 @@ pub enum Backend {
     InPlace,
     /// In a new store, which takes the destination's place at the commit.
     Replace,
+    /// In a commit that replaces all that a branch of an Icechunk repository holds. Any other change to a
+    /// repository counts as in place, and is a commit too.
+    Icechunk,
 }
 
 /// What a transaction is for.
@@ -76,11 +83,13 @@ pub struct Transaction<'a> {
     removes_empty_folder: bool,
     /// The stores around the destination, with their leases.
     enclosing: Vec<(Enclosing, Lease)>,
+    /// Only in a repository.
+    commit: Option<self::icechunk::Commit>,
 }
 
 impl<'a> Transaction<'a> {
     /// Takes the lease, and checks under it that the command may go on. Without `sync`, the transaction never waits
-    /// for the disk.
+    /// for the disk. [`Self::recover`] comes before it.
     pub fn begin(destination: &'a Destination, purpose: Purpose, sync: bool) -> Result<Self> {
         match purpose {
             Purpose::Convert(blueprint) => Self::begin_conversion(destination, blueprint, sync),
@@ -89,9 +98,11 @@ impl<'a> Transaction<'a> {
     }
 
     fn begin_change(destination: &'a Destination, kind: ChangeKind, sync: bool) -> Result<Self> {
-        Self::recover(destination, sync)?;
         destination.admit(kind)?;
         let (mut transaction, holding) = Self::lock(destination, Backend::InPlace, sync)?;
+        if let Some(branch) = &destination.branch {
+            return Self::begin_edit_of(branch, transaction, kind);
+        }
         destination.admit_given(holding, kind)?;
         transaction.lock_enclosing()?;
         transaction.earlier = transaction.record.clone();
@@ -105,7 +116,8 @@ impl<'a> Transaction<'a> {
     /// Takes the lease where `backend` writes, and tells what is there.
     fn lock(destination: &'a Destination, backend: Backend, sync: bool) -> Result<(Self, Holding)> {
         let (site, location) = (destination.site_of(backend), destination.location());
-        let removes_empty_folder = site.folder.as_ref().is_some_and(|folder| !folder.exists());
+        let removes_empty_folder =
+            destination.branch.is_some() || site.folder.as_ref().is_some_and(|folder| !folder.exists());
         let lease = Lease::acquire(site.store.clone(), location)?;
         let mut it = Self {
             destination,
@@ -118,27 +130,30 @@ impl<'a> Transaction<'a> {
             lease,
             removes_empty_folder,
             enclosing: Vec::new(),
+            commit: None,
         };
         let holding = it.site.holding_given(it.lease.is_inherited)?;
         it.is_unfinished = matches!(holding, Holding::Unfinished(_));
         it.record = Record::read(&*it.site.store, location)?.filter(|_| it.is_unfinished);
         // Each writer takes its own lease first, so of two that start together, at least one sees the other.
-        let other = if backend == Backend::InPlace { Backend::Replace } else { Backend::InPlace };
-        let other = destination.workplace(other);
+        let other = if backend == Backend::InPlace { destination.replacing() } else { Backend::InPlace };
+        let other = destination.site_of(other).store;
         if other.size(crate::store::MARK).is_ok_and(|size| size.is_some()) {
             lease::revoke(&*other, location)?;
         }
         if it.lease.is_inherited || it.is_unfinished {
             participant::revoke_all(&it.site.store, location)?;
-            it.site.store.abort_uploads()?;
-            it.site.remove_temporary_files("")?;
+            match &destination.branch {
+                Some(branch) => branch.sweep()?,
+                None => it.site.store.abort_uploads().and_then(|()| it.site.remove_temporary_files(""))?,
+            }
         }
         Ok((it, holding))
     }
 
     /// A change to a node is also one to the stores that list it.
     fn lock_enclosing(&mut self) -> Result<()> {
-        for outer in self.destination.enclosing()? {
+        for outer in self.destination.enclosing()?.iter().cloned() {
             let location = outer.store.location();
             let lease = Lease::acquire(outer.store.clone(), &location)?;
             if let Some(unfinished) = Unfinished::given(&*outer.store, lease.is_inherited)? {
@@ -151,7 +166,7 @@ impl<'a> Transaction<'a> {
 
     /// The store to read and write. It refuses every write once the lease is lost.
     pub fn store(&self) -> &Arc<dyn Store> {
-        &self.site.store
+        self.commit.as_ref().map_or(&self.site.store, |it| &it.store)
     }
 
     fn flushing_store(&self) -> Arc<dyn Store> {
@@ -181,6 +196,9 @@ impl<'a> Transaction<'a> {
 
     /// Records, durably, what is about to be written. What was announced as touched before stays so.
     pub fn announce(&mut self, mut record: Record) -> Result<()> {
+        if self.commit.is_some() && record.conversion().is_none() {
+            return self.with_staging(|it| it.start(false));
+        }
         self.record.take().into_iter().for_each(|earlier| record.keep_touched(earlier));
         self.is_unfinished = true;
         self.flushing_store().put(RECORD, &self.record.insert(record).bytes())?;
@@ -190,12 +208,16 @@ impl<'a> Transaction<'a> {
     /// Makes all that was written durable, and fails if another writer has taken over.
     pub fn flush(&self) -> Result<()> {
         self.lease.confirm()?;
-        if self.sync { self.site.store.sync() } else { Ok(()) }
+        if self.sync { self.store().sync() } else { Ok(()) }
     }
 
     /// Writes metadata in the order that keeps a store whole: the data is made durable, then the documents of the
     /// `nodes`, and then those of the `root`, in their order.
     pub fn describe(&self, nodes: &[Document], root: &[Document]) -> Result<()> {
+        if self.commit.is_some() {
+            nodes.iter().chain(root).try_for_each(|(key, bytes)| self.store().put(key, bytes))?;
+            return self.with_staging(Staging::prepare);
+        }
         for documents in [nodes, root].into_iter().filter(|it| !it.is_empty()) {
             self.flush()?;
             documents.iter().try_for_each(|(key, bytes)| self.site.store.put(key, bytes))?;
@@ -217,6 +239,9 @@ impl<'a> Transaction<'a> {
 
     /// Makes the transaction durable and visible, and removes every trace of the work.
     pub fn commit(mut self) -> Result<()> {
+        if let Some(branch) = &self.destination.branch {
+            return self.commit_to(branch);
+        }
         if self.is_unfinished {
             self.flush()?;
             if self.backend == Backend::Replace {
@@ -240,6 +265,9 @@ impl<'a> Transaction<'a> {
     /// Gives the transaction up. A conversion's objects are removed. A change in place cannot be undone, so it
     /// stays unfinished if it has announced anything.
     pub fn abort(mut self) -> Result<()> {
+        if self.commit.is_some() {
+            return self.discard_commit().and_then(|()| self.close());
+        }
         let Some(footprint) = self.record.as_ref().and_then(|it| it.conversion()?.footprint.clone()) else {
             return Ok(());
         };
@@ -258,6 +286,9 @@ impl<'a> Transaction<'a> {
     /// Completes a commit that was interrupted, which needs no source. Every writing command calls it before it looks
     /// at the destination.
     pub fn recover(destination: &Destination, sync: bool) -> Result<()> {
+        if let Some(branch) = &destination.branch {
+            return self::icechunk::recover(destination, branch, sync);
+        }
         replace::recover(destination, sync)?;
         // The last step of a commit removes the lease, as does dropping a transaction that has announced nothing.
         if destination.published().size(crate::store::MARK)?.is_some()
@@ -296,6 +327,9 @@ fn release(site: &Site, lease: &mut Lease) -> Result<()> {
 impl Drop for Transaction<'_> {
     /// A lease that cannot be removed is no obstacle to the next writer, so failures are passed over.
     fn drop(&mut self) {
+        if !self.is_unfinished {
+            let _ = self.discard_commit();
+        }
         if !self.is_unfinished && !self.lease.has_ended() {
             let _ = self.close();
         }

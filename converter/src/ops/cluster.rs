@@ -76,8 +76,8 @@ pub fn plan(
     let (location, mut options) = (anywhere(destination)?, options.clone());
     let scratch = options.resources.scratch.as_ref().map(|it| anywhere(&it.to_string_lossy())).transpose()?;
     options.resources.scratch = scratch.map(PathBuf::from);
-    let destination = Destination::open(&location, &options.remote)?;
-    let conversion = Conversion::new(opened.source(), &options)?;
+    let destination = options.open_destination(&location)?;
+    let conversion = Conversion::new(opened.source(), &options)?.suited_to(&destination)?;
     (!options.dry_run).then(|| Transaction::recover(&destination, !options.no_sync)).transpose()?;
     let backend =
         destination.admit_conversion(&conversion.source.files(), options.permission())?.ok_or_else(|| {
@@ -112,6 +112,7 @@ pub fn plan(
         hash: options.hash,
         verify: options.verify,
         no_sync: options.no_sync,
+        commit: options.commit.clone(),
         provenance: conversion.provenance.clone(),
         layouts: conversion.layouts.clone(),
         plan,

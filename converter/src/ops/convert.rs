@@ -15,7 +15,7 @@ use crate::layout::LayoutOptions;
 use crate::model::Selection;
 use crate::source::{ReadPath, Source};
 use crate::store::RemoteOptions;
-use crate::transaction::{Destination, Permission, Transaction};
+use crate::transaction::{CommitOptions, Destination, DestinationOptions, Permission, Transaction};
 use crate::transform::derived::Derivation;
 use crate::transform::precision::PrecisionSpec;
 use crate::transform::pyramid::PyramidOptions;
@@ -48,9 +48,22 @@ pub struct ConvertOptions {
     pub verify: bool,
     /// Do not wait for the disk.
     pub no_sync: bool,
+    /// Make an Icechunk repository, unless there is one.
+    pub icechunk: bool,
+    pub commit: CommitOptions,
 }
 
 impl ConvertOptions {
+    /// The destination at a path or a URL.
+    pub(crate) fn open_destination(&self, location: &str) -> Result<Destination> {
+        let options = DestinationOptions {
+            icechunk: self.icechunk,
+            commit: self.commit.clone(),
+            no_sync: self.no_sync,
+        };
+        Destination::open(location, &self.remote, &options)
+    }
+
     pub(crate) fn permission(&self) -> Permission {
         Permission { overwrite: self.overwrite, resume: self.resume }
     }
@@ -68,7 +81,7 @@ pub fn convert(
     options: &ConvertOptions,
     observer: &dyn Observer,
 ) -> Result<ConvertReport> {
-    convert_to(source, &Destination::open(destination, &options.remote)?, options, observer)
+    convert_to(source, &options.open_destination(destination)?, options, observer)
 }
 
 /// [`convert`], to a destination that is open already.
@@ -79,13 +92,16 @@ pub fn convert_to(
     observer: &dyn Observer,
 ) -> Result<ConvertReport> {
     let started = Instant::now();
-    let conversion = Conversion::new(source, options)?;
+    let conversion = Conversion::new(source, options)?.suited_to(destination)?;
     (!options.dry_run).then(|| Transaction::recover(destination, !options.no_sync)).transpose()?;
     let report = match destination.admit_conversion(&conversion.source.files(), options.permission())? {
         Some(backend) => conversion.run(destination, backend, observer)?,
         None => conversion.confirm_finished(destination, observer)?,
     };
-    Ok(report.timed(started))
+    Ok(ConvertReport {
+        icechunk: destination.outcome().filter(|_| !options.dry_run),
+        ..report.timed(started)
+    })
 }
 
 #[cfg(test)]

@@ -123,6 +123,7 @@ impl<'a> Edit<'a> {
         options: &'a EditOptions,
         observer: &'a dyn Observer,
     ) -> Result<Self> {
+        (!options.dry_run).then(|| Transaction::recover(destination, !options.no_sync)).transpose()?;
         let mut edit = Self::lock(destination, kind, options, observer)?;
         let Some(outcome) = edit.recover()? else { return Ok(edit) };
         let started = edit.started;
@@ -333,7 +334,10 @@ impl<'a> Edit<'a> {
         source.require_unchanged()?;
         let stale = self.take_over(deltas)?;
         let levels = self.follow(deltas, &stale)?;
-        if !self.options.dry_run && deltas.iter().any(|it| it.conflict.is_some()) {
+        // A repository keeps no time for a chunk, by which the receipts would be found void.
+        let is_voiding =
+            |it: &Delta| it.conflict.is_some() || (self.destination.is_repository() && it.has_dirty_chunks());
+        if !self.options.dry_run && deltas.iter().any(is_voiding) {
             receipts::discard(&*self.store, self.stored.dataset())?;
         }
         self.write(source, deltas, levels.as_ref())?;
@@ -367,7 +371,11 @@ impl<'a> Edit<'a> {
             transaction.describe(revision.changed_arrays(), revision.changed_groups())?;
         }
         receipts.map(|it| it.save(&*self.store, !self.touched.is_empty())).transpose()?;
+        let options =
+            self.intent.amendments.provenance.clone().unwrap_or_else(|| serde_json::json!(self.provenance));
+        transaction.explain(&self.kind.to_string(), &self.report.sources, options);
         transaction.commit()?;
+        self.report.icechunk = self.destination.outcome();
         Ok(self.report.finish(self.started))
     }
 }

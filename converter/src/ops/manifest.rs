@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::engine::Observer;
 use crate::model::{join_path, shown};
-use crate::transaction::{ChangeKind, Destination, Intent, Purpose, Record, Transaction};
+use crate::transaction::{ChangeKind, CommitReport, Destination, Intent, Purpose, Record, Transaction};
 use crate::zarr::keys::{ARRAY_DOCUMENTS, GROUP_DOCUMENTS};
 use crate::zarr::manifest::{
     Allowance, ArrayManifest, Discrepancy, HEAD, HashKind, OUTLINE, ObjectCheck, Outline, Totals, Trust,
@@ -31,6 +31,8 @@ pub struct AdoptOptions {
 pub struct AdoptReport {
     pub store: String,
     pub hash: HashKind,
+    /// The commit, in a repository.
+    pub icechunk: Option<CommitReport>,
     pub arrays: usize,
     /// The chunks or shards that were hashed, and their size.
     pub objects: u64,
@@ -44,6 +46,7 @@ pub fn adopt(
     observer: &dyn Observer,
 ) -> Result<AdoptReport> {
     let allowance = Allowance::new(&options.resources, &[&**destination.published()], observer)?;
+    Transaction::recover(destination, !options.no_sync)?;
     let mut transaction =
         Transaction::begin(destination, Purpose::Change(ChangeKind::Manifest), !options.no_sync)?;
     let store = &transaction.store().clone();
@@ -95,11 +98,13 @@ pub fn adopt(
         outline.add(&fetch_documents(&**store, group, &GROUP_DOCUMENTS)?);
     }
     outline.write(&**store)?;
+    transaction.explain("manifest", &[], serde_json::json!({"hash": options.hash}));
     transaction.commit()?;
     let Totals { objects, bytes } = *lock(&totals);
     Ok(AdoptReport {
         store: destination.location().into(),
         hash: options.hash,
+        icechunk: destination.outcome(),
         arrays: arrays.len(),
         objects,
         stored_bytes: bytes,

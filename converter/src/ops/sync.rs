@@ -17,7 +17,7 @@ use serde::Serialize;
 use survey::Survey;
 
 use crate::engine::Observer;
-use crate::store::{MARK, Store};
+use crate::store::Store;
 use crate::transaction::{
     ChangeKind, Destination, Intent, Purpose, Record, SyncIntent, Transaction, Unfinished,
 };
@@ -125,11 +125,9 @@ fn require_apart(source: &dyn Store, destination: &Destination) -> Result<()> {
 impl Job<'_> {
     fn run(&mut self) -> Result<SyncReport> {
         let resumed = Unfinished::of(&**self.target())?.is_some();
-        // A sync that was killed in its last step has left its lease, which only taking it removes.
-        let has_lease = self.target().size(MARK)?.is_some();
         // A first survey without the lease lets a sync that is refused or has nothing to do write nothing at all.
         // That is too dear where each survey hashes everything.
-        if self.options.dry_run || !(resumed || has_lease || self.options.verify) {
+        if self.options.dry_run || !(resumed || self.options.verify) {
             let earlier = sync_intent(self.destination.record()?.as_ref());
             let survey = Survey::take(self, &SyncIntent::find(self, earlier.as_ref())?, earlier.as_ref())?;
             let report = SyncReport { resumed, up_to_date: !resumed && survey.is_empty(), ..survey.report() };

@@ -116,7 +116,7 @@ fn read_plan(path: &str, context: &Context<'_>) -> Result<ClusterPlan> {
     let path = local_path(path)?;
     let file = File::open(&path).map_err(Error::io("open", path.display()))?;
     let mut plan = ClusterPlan::read(file, &path.to_string_lossy())?;
-    plan.provide(&context.variables, context.host_bytes);
+    plan.provide(&context.variables, context.host_bytes, &context.traffic);
     Ok(plan)
 }
 

@@ -10,6 +10,7 @@ use crate::layout::{Codec, LayoutOptions, ShapeSpec, Shuffle, ZarrFormat};
 use crate::model::{AxisNames, PerVariable};
 use crate::ops::convert::{ConvertOptions, ConvertReport, convert};
 use crate::source::ReadPath;
+use crate::transaction::CommitOptions;
 use crate::transform::precision::PrecisionSpec;
 use crate::transform::pyramid::{LevelCount, Method, PyramidOptions, Tile};
 use crate::zarr::manifest::HashKind;
@@ -83,6 +84,10 @@ pub struct ConvertRequest {
     pub verify: bool,
     /// Do not wait for the disk.
     pub no_sync: bool,
+    /// Make an Icechunk repository. One that exists is known by its content.
+    pub icechunk: bool,
+    #[serde(flatten)]
+    pub commit: CommitOptions,
 }
 
 /// The codec of a new store.
@@ -153,6 +158,8 @@ impl ConvertRequest {
             dry_run: self.dry_run,
             verify: self.verify,
             no_sync: self.no_sync,
+            icechunk: self.icechunk,
+            commit: self.commit.clone(),
         })
     }
 }

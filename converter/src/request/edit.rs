@@ -8,7 +8,7 @@ use crate::ops::append::{AppendOptions, AppendReport, append};
 use crate::ops::edit::{EditOptions, EditReport, Sources};
 use crate::ops::update::{UpdateOptions, update};
 use crate::source::{Inputs, ReadPath};
-use crate::transaction::{Destination, Unfinished};
+use crate::transaction::{CommitOptions, Destination, DestinationOptions, Unfinished};
 use crate::{Error, Result, text};
 
 /// What [`AppendRequest`] and [`UpdateRequest`] share.
@@ -34,6 +34,8 @@ pub struct EditRequest {
     pub dry_run: bool,
     /// Do not wait for the disk.
     pub no_sync: bool,
+    #[serde(flatten)]
+    pub commit: CommitOptions,
 }
 
 /// Adds the steps and variables of files that a store lacks. If anything is refused, nothing is changed.
@@ -95,7 +97,10 @@ impl EditRequest {
             pointer: None,
         };
         let (remote, is_in_memory) = (self.input.buckets.for_destination(context)?, opened.is_some());
-        let destination = opened.map_or_else(|| Destination::open(&self.destination, &remote), Ok)?;
+        let repository =
+            DestinationOptions { icechunk: false, commit: self.commit.clone(), no_sync: self.no_sync };
+        let destination =
+            opened.map_or_else(|| Destination::open(&self.destination, &remote, &repository), Ok)?;
         let sources = Sources { locations: inputs.expand(&self.sources)?, open: inputs.opener() };
         work(sources, &destination, options).map_err(|error| {
             let may_have_begun = matches!(error, Error::Cancelled | Error::Io { .. } | Error::Source { .. });

@@ -137,6 +137,9 @@ pub struct InputOptions {
     pub allow_location: Vec<String>,
     /// Read a Zarr source as it is, although another tool has changed it since its manifest was written.
     pub ignore_manifest: bool,
+    /// The branch, tag or snapshot to read of an Icechunk repository, if not `main`.
+    #[serde(deserialize_with = "text::one")]
+    pub at: Option<String>,
     #[serde(flatten)]
     pub join: JoinWishes,
     #[serde(flatten)]
@@ -159,6 +162,7 @@ impl InputOptions {
             cancelled: context.cancelled.clone(),
             preopened: Preopened(context.preopened.clone()),
             ignore_manifest: self.ignore_manifest,
+            at: self.at.clone(),
         })
     }
 

@@ -1,14 +1,18 @@
 //! The requests that work on stores alone, by their manifests.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::{BucketOptions, Context, Report, Request, ResourceOptions, require_not_both};
+use crate::error::Place;
 use crate::ops::diff::{DiffReport, diff};
 use crate::ops::manifest::{AdoptOptions, AdoptReport, adopt};
 use crate::ops::sync::{SyncOptions, SyncReport, sync};
-use crate::transaction::Destination;
+use crate::store::{Store, icechunk};
+use crate::transaction::{CommitOptions, Destination, DestinationOptions};
 use crate::zarr::manifest::HashKind;
-use crate::{Result, store, text};
+use crate::{Error, Result, store, text};
 
 /// Lists the metadata and chunks in which two stores differ.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -17,6 +21,9 @@ pub struct DiffRequest {
     /// A folder or a URL, which is reached as a source is.
     pub first: String,
     pub second: String,
+    /// The version to read of the first store that is an Icechunk repository, and then of the second.
+    #[serde(deserialize_with = "text::many")]
+    pub at: Vec<String>,
     #[serde(flatten)]
     pub buckets: BucketOptions,
     #[serde(flatten)]
@@ -38,9 +45,20 @@ impl Request for DiffRequest {
     fn run(&self, context: &Context<'_>) -> Result<StoreDiff> {
         let resources = self.resources.resolve(context)?;
         let _budget = resources.enforce();
-        let first = store::open(&self.first, &self.buckets.for_sources(context)?)?;
-        let second = store::open(&self.second, &self.buckets.for_destination(context)?)?;
-        let locations = [first.location(), second.location()];
+        let mut versions = self.at.iter();
+        let mut open = |store: Arc<dyn Store>| {
+            let at = icechunk::is_repository(&*store)?.then(|| versions.next()).flatten();
+            let name = store.location() + &at.map(|it| format!(" at {it}")).unwrap_or_default();
+            Ok::<_, Error>((name, icechunk::version_of(store, at.map(String::as_str))?))
+        };
+        let (first_name, first) = open(store::open(&self.first, &self.buckets.for_sources(context)?)?)?;
+        let (second_name, second) =
+            open(store::open(&self.second, &self.buckets.for_destination(context)?)?)?;
+        if let Some(extra) = versions.next() {
+            let problem = "give one version for each store that is an Icechunk repository, and no more";
+            return Err(Error::Usage(format!("--at {extra}: {problem}.")));
+        }
+        let locations = [first_name, second_name];
         Ok(StoreDiff { locations, report: diff(first, second, &resources, context.observer)? })
     }
 }
@@ -81,7 +99,13 @@ impl Request for SyncRequest {
         let _budget = resources.enforce();
         let options = SyncOptions { overwrite, verify, dry_run, no_sync, ignore_manifest, resources };
         let source = store::open(&self.source, &self.buckets.for_sources(context)?)?;
-        let destination = Destination::open(&self.destination, &self.buckets.for_destination(context)?)?;
+        if icechunk::is_repository(&*source)? {
+            let remedy = "Make a plain copy with `zarrsmith convert --codec source`, or copy all its files with another tool.";
+            return Err(Place::file(source.location())
+                .error("is an Icechunk repository, which sync cannot copy", remedy));
+        }
+        let remote = self.buckets.for_destination(context)?;
+        let destination = Destination::open(&self.destination, &remote, &DestinationOptions::default())?;
         let advice = "Run the same command again to complete the sync.";
         context.resumable(advice, |observer| sync(source, &destination, &options, observer))
     }
@@ -97,6 +121,8 @@ pub struct ManifestRequest {
     pub store: String,
     #[serde(deserialize_with = "text::one")]
     pub hash: Option<HashKind>,
+    #[serde(flatten)]
+    pub commit: CommitOptions,
     /// Replace the manifest, accepting whatever the store holds.
     pub overwrite: bool,
     /// Do not wait for the disk.
@@ -115,7 +141,9 @@ impl Request for ManifestRequest {
         let resources = self.resources.resolve(context)?;
         let _budget = resources.enforce();
         let options = AdoptOptions { hash: hash.unwrap_or_default(), overwrite, no_sync, resources };
-        let destination = Destination::open(&self.store, &self.buckets.for_destination(context)?)?;
+        let repository = DestinationOptions { icechunk: false, commit: self.commit.clone(), no_sync };
+        let destination =
+            Destination::open(&self.store, &self.buckets.for_destination(context)?, &repository)?;
         adopt(&destination, &options, context.observer)
     }
 }

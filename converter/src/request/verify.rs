@@ -67,12 +67,18 @@ impl Request for VerifyRequest {
         let _budget = resources.enforce();
         let references = self.input.open_kerchunk(&self.store, &self.sources, context)?;
         let (remote, is_kerchunk) = (self.input.buckets.for_destination(context)?, references.is_some());
-        let stored = references.map_or_else(|| store::open(&self.store, &remote), Ok)?;
-        let store = stored.location();
+        let open = || self.input.open_options(None, context)?.version_of(store::open(&self.store, &remote)?);
+        let (stored, mut input) = (references.map_or_else(open, Ok)?, self.input.clone());
+        // The version is the store's if that is a repository, and otherwise the sources'.
+        let at = input.at.take_if(|_| stored.snapshot().is_some());
+        let store = stored.location() + &at.map(|it| format!(" at {it}")).unwrap_or_default();
         if self.sources.is_empty() {
             if selection.is_some() || !self.input.join.reshape.is_empty() {
                 let problem = "options that select or reshape, such as --vars and --sel, apply to a source. Name it before the store.";
                 return Err(Error::Usage(problem.into()));
+            }
+            if input.at.is_some() {
+                return Err(store::icechunk::no_repository("--at", &store));
             }
             let files = stored.referenced_files()?;
             if is_kerchunk || !files.is_empty() {
@@ -84,7 +90,7 @@ impl Request for VerifyRequest {
             return Ok(Verification::AgainstManifest { store, report });
         }
         let recorded = Provenance::read(&*stored)?;
-        let opened = self.input.open(&self.sources, resources.scratch.as_deref(), recorded, context)?;
+        let opened = input.open(&self.sources, resources.scratch.as_deref(), recorded, context)?;
         let source = opened.location();
         let report = verify(opened, stored, &VerifyOptions { resources, selection }, context.observer)?;
         Ok(Verification::AgainstSource { source, store, report })

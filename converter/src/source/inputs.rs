@@ -27,10 +27,10 @@ use super::indexer::Permits;
 use super::pattern::is_pattern;
 use super::remote::{DataTest, Found, Remote};
 use super::stamp::member_location;
-use super::{Indexer, Preopened, Reach, Source, ZarrSource};
+use super::{Indexer, Preopened, Reach, Source, Stamp, ZarrSource};
 use crate::error::Place;
 use crate::machine::budget;
-use crate::store::{LocalStore, RemoteOptions, RemoteStore, is_url};
+use crate::store::{LocalStore, RemoteOptions, RemoteStore, icechunk, is_url};
 use crate::{Error, Result};
 
 /// Opens the input at a path or URL.
@@ -51,6 +51,9 @@ pub struct OpenOptions {
     /// Read a Zarr store as it is, although another tool has changed it since its manifest was written.
     #[serde(default)]
     pub ignore_manifest: bool,
+    /// The branch, tag or snapshot to read of an Icechunk repository.
+    #[serde(default)]
+    pub at: Option<String>,
     /// Once another thread sets it, downloads stop and no more sources are opened.
     #[serde(skip)]
     pub cancelled: Arc<AtomicBool>,
@@ -100,6 +103,14 @@ impl Inputs {
 
     /// Opens the one file or store at a path or a URL, which may go on with a member of an archive.
     pub fn open(&self, location: &str) -> Result<Arc<dyn Source>> {
+        let source = self.open_any(location)?;
+        match self.options.at.is_some() && !source.files().iter().any(Stamp::is_snapshot) {
+            true => Err(icechunk::no_repository("--at", &source.location())),
+            false => Ok(source),
+        }
+    }
+
+    fn open_any(&self, location: &str) -> Result<Arc<dyn Source>> {
         if let Some(source) = self.preopened.get(location) {
             return Ok(source);
         }
@@ -111,13 +122,11 @@ impl Inputs {
         } else if let Some(source) = super::references::open(location, &self.options)? {
             Ok(source)
         } else if is_url(outer) && member.is_none() {
-            self.remote.open(outer, unpacker.checks_manifest, |store| {
-                match self.remote_file(outer, store)? {
-                    Found::Ranged(file) => unpacker.indexer.open_remote(&file),
-                    Found::Whole(probe) => {
-                        let _turn = self.downloads.take(1);
-                        unpacker.open(unpacker.copier.download(outer, store, probe)?, None)
-                    }
+            self.remote.open(outer, &self.options, |store| match self.remote_file(outer, store)? {
+                Found::Ranged(file) => unpacker.indexer.open_remote(&file),
+                Found::Whole(probe) => {
+                    let _turn = self.downloads.take(1);
+                    unpacker.open(unpacker.copier.download(outer, store, probe)?, None)
                 }
             })
         } else if member.is_some() || packing(outer.as_ref()).is_some() {
@@ -133,7 +142,8 @@ impl Inputs {
         if !path.is_dir() {
             return self.unpacker.indexer.open(path);
         }
-        Ok(Arc::new(ZarrSource::guarded(Arc::new(LocalStore::new(path)), self.unpacker.checks_manifest)?))
+        let store = self.options.version_of(Arc::new(LocalStore::new(path)))?;
+        Ok(Arc::new(ZarrSource::guarded(store, self.unpacker.checks_manifest)?))
     }
 
     /// The file at `url`, which is `store`'s own.

@@ -52,6 +52,11 @@ impl OpenOptions {
             Allowed { anywhere: self.reach == Reach::Anywhere, locations: self.allowed_locations.clone() };
         Ok(Resolver::new(home, &allowed, &self.remote)?.ignoring_changes(self.ignore_manifest))
     }
+
+    /// The Zarr store that `store` stands for: itself, or a version of the Icechunk repository in it.
+    pub fn version_of(&self, store: Arc<dyn Store>) -> Result<Arc<dyn Store>> {
+        store::icechunk::version_of(store, self.at.as_deref())
+    }
 }
 
 impl KerchunkSite {

@@ -17,7 +17,7 @@ use spool::Spool;
 use super::pattern::{self, Listing, is_pattern};
 use super::{OpenOptions, Source, ZarrSource};
 use crate::error::Place;
-use crate::store::{Connector, MARK, Probe, ROOT_KEYS, RemoteStore, Store};
+use crate::store::{Connector, MARK, Probe, ROOT_KEYS, RemoteStore, Store, icechunk};
 use crate::{Error, Result, lock};
 
 /// The first request for a file, which holds the header and the coordinates of most.
@@ -48,9 +48,9 @@ pub struct DataTest {
     pub by_first_bytes: fn(&[u8]) -> bool,
 }
 
-/// Whether a Zarr store, finished or not, is there.
+/// Whether a Zarr store, finished or not, or an Icechunk repository is there.
 fn holds_zarr(store: &RemoteStore) -> Result<bool> {
-    store.holds_any(&[&ROOT_KEYS[..], &[MARK]].concat())
+    Ok(store.holds_any(&[&ROOT_KEYS[..], &[MARK]].concat())? || icechunk::is_repository(store)?)
 }
 
 fn is_refusal(error: &Error) -> bool {
@@ -102,7 +102,7 @@ impl Remote {
     pub fn open(
         &self,
         url: &str,
-        checks_manifest: bool,
+        options: &OpenOptions,
         open_file: impl FnOnce(&RemoteStore) -> Result<Arc<dyn Source>>,
     ) -> Result<Arc<dyn Source>> {
         let store = self.connector.open(url)?;
@@ -123,7 +123,7 @@ impl Remote {
                 return Err(error);
             }
         }
-        Ok(Arc::new(ZarrSource::guarded(Arc::new(store), checks_manifest)?))
+        Ok(Arc::new(ZarrSource::guarded(options.version_of(Arc::new(store))?, !options.ignore_manifest)?))
     }
 
     /// The URLs that `url` stands for in a bucket: those that match its wildcards, and for a folder the data files at

@@ -24,6 +24,8 @@ use crate::{Error, Result};
 pub(super) const MEMBER_SEPARATOR: &str = "!/";
 /// Listing more of a bucket would take longer than many a conversion of a part of the store.
 pub(super) const MOST_LISTED_IN_A_BUCKET: u64 = 100_000;
+/// How the version of a repository's snapshot starts.
+const SNAPSHOT: &str = "icechunk.";
 const PARALLEL_REQUESTS: usize = 64;
 
 /// One input as it was when it was opened.
@@ -119,6 +121,12 @@ impl Stamp {
         store: Arc<dyn Store>,
         visit: &mut dyn FnMut(&Listed<'_>),
     ) -> Result<(Self, bool)> {
+        let location = store.location();
+        let location = std::fs::canonicalize(&location).map_or(location, |path| path.display().to_string());
+        // A snapshot never changes.
+        if let Some(snapshot) = store.snapshot() {
+            return Ok((Self::new(location, 0, format!("{SNAPSHOT}{snapshot}")), false));
+        }
         let (mut saved, mut tags, is_remote) =
             (Fingerprint::default(), Fingerprint::default(), store.is_remote());
         let listing = store.list_objects("", &mut |object| {
@@ -147,8 +155,6 @@ impl Stamp {
                 }
             }
         }
-        let location = store.location();
-        let location = std::fs::canonicalize(&location).map_or(location, |path| path.display().to_string());
         let (version, origin) = (format!("{:032x}", saved.hash), Origin::Store(Arc::new((store, tags))));
         Ok((Self { location, bytes: saved.bytes, version, origin, is_copied: false }, is_listed))
     }
@@ -161,6 +167,11 @@ impl Stamp {
     /// The same for an input that is read from a copy in scratch space.
     pub(super) fn copied(self) -> Self {
         Self { is_copied: true, ..self }
+    }
+
+    /// Whether the input is a version of an Icechunk repository.
+    pub fn is_snapshot(&self) -> bool {
+        self.version.starts_with(SNAPSHOT)
     }
 
     /// Whether the input takes scratch space for as long as it is open.

@@ -172,9 +172,12 @@ impl ZarrSource {
     }
 
     /// Where the consolidated metadata, which xarray trusts, departs from the nodes' own.
-    /// Its absence is a fault only in a store that we wrote.
+    /// Its absence is a fault only in a plain store that we wrote.
     pub fn consolidation_faults(&self) -> Result<Vec<Finding>> {
-        self.tree.consolidation_faults(&*self.store, self.provenance().is_some())
+        self.tree.consolidation_faults(
+            &*self.store,
+            self.provenance().is_some() && self.store.snapshot().is_none(),
+        )
     }
 }
 

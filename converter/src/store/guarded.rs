@@ -109,6 +109,10 @@ impl Store for Guarded {
         self.inner.parent()
     }
 
+    fn snapshot(&self) -> Option<String> {
+        self.inner.snapshot()
+    }
+
     fn sync(&self) -> Result<()> {
         self.inner.sync()
     }

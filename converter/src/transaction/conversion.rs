@@ -24,6 +24,9 @@ impl<'a> Transaction<'a> {
     ) -> Result<Self> {
         let Blueprint { backend, permission, .. } = blueprint;
         let (mut it, found) = Self::lock(destination, backend, sync)?;
+        if let Some(branch) = &destination.branch {
+            return Self::begin_conversion_of(branch, it, blueprint);
+        }
         // The back end was chosen without the lease.
         let holding = if backend == Backend::InPlace { found } else { destination.site.holding()? };
         let is_as_admitted = match destination.choose(holding, permission) {
@@ -66,6 +69,7 @@ impl<'a> Transaction<'a> {
             replaced,
             is_committing: false,
             has_met_bad_source: false,
+            staged: None,
         }))?;
         Ok(it)
     }
@@ -91,11 +95,7 @@ impl<'a> Transaction<'a> {
         replaced: Option<&Replaced>,
         blueprint: &Blueprint,
     ) -> Result<()> {
-        let binding = earlier.filter(|it| !it.has_met_bad_source);
-        if let Some(change) = binding.and_then(|it| blueprint.recipe.change_since(&it.recipe)) {
-            let remedy = "Give the same sources and options as before, or pass --overwrite without --resume to start again.";
-            return Err(self.destination.refusal(format!("cannot resume: {change}"), remedy));
-        }
+        self.require_same_recipe(earlier, blueprint)?;
         let is_unchanged = match replaced {
             // The user asks once more to replace the store, as it is now.
             Some(_) if blueprint.permission.overwrite => true,
@@ -105,6 +105,19 @@ impl<'a> Transaction<'a> {
             None => self.has_only_own_root()?,
         };
         if is_unchanged { Ok(()) } else { Err(self.destination.changed_since()) }
+    }
+
+    pub(super) fn require_same_recipe(
+        &self,
+        earlier: Option<&ConvertIntent>,
+        blueprint: &Blueprint,
+    ) -> Result<()> {
+        let binding = earlier.filter(|it| !it.has_met_bad_source);
+        let Some(change) = binding.and_then(|it| blueprint.recipe.change_since(&it.recipe)) else {
+            return Ok(());
+        };
+        let remedy = "Give the same sources and options as before, or pass --overwrite without --resume to start again.";
+        Err(self.destination.refusal(format!("cannot resume: {change}"), remedy))
     }
 
     /// A conversion that was stopped after it had written its root leaves a store that another tool can add to.

@@ -1,22 +1,37 @@
 //! Where a store is to be written, and whether a command may begin there. Nothing in this file writes.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use super::enclosing::Enclosing;
 use super::footprint::Footprint;
+use super::icechunk::{Branch, CommitOptions, CommitReport};
 use super::site::{Holding, Site};
 use super::{Backend, Record, lease, replace};
-use crate::model::join_path;
 use crate::source::Stamp;
+use crate::store::icechunk::{is_repository, no_repository};
 use crate::store::{self, LocalStore, RemoteOptions, Store};
-use crate::zarr::root::{self, Root};
+use crate::zarr::root;
 use crate::zarr::unfinished::{ChangeKind, Unfinished};
 use crate::{Error, Result};
 
 /// Where a store is to be written.
 pub struct Destination {
     location: String,
+    /// In a repository, our folder for the edits of the branch.
     pub(super) site: Site,
+    pub(super) branch: Option<Branch>,
+    pub(super) enclosing: OnceLock<Vec<Enclosing>>,
+}
+
+/// What the user can say of a destination that is, or is to be, an Icechunk repository.
+#[derive(Clone, Debug, Default)]
+pub struct DestinationOptions {
+    /// Make a repository if there is none.
+    pub icechunk: bool,
+    pub commit: CommitOptions,
+    /// Do not wait for the disk.
+    pub no_sync: bool,
 }
 
 /// What a conversion may do about something that is there already.
@@ -26,19 +41,28 @@ pub struct Permission {
     pub resume: bool,
 }
 
-/// A store around the destination, whose consolidated metadata lists it under `path`.
-pub(super) struct Enclosing {
-    pub store: Arc<dyn Store>,
-    pub path: String,
-}
-
 impl Destination {
-    /// A folder or a URL.
-    pub fn open(location: &str, remote: &RemoteOptions) -> Result<Self> {
-        match store::is_url(location) {
-            true => Ok(Self::store(store::open_bucket(location, remote)?)),
-            false => Self::folder(&store::local_path(location)?),
+    /// A folder or a URL. A repository is known by its content.
+    pub fn open(location: &str, remote: &RemoteOptions, options: &DestinationOptions) -> Result<Self> {
+        let plain = match store::is_url(location) {
+            true => Self::store(store::open_bucket(location, remote)?),
+            false => Self::folder(&store::local_path(location)?)?,
+        };
+        let DestinationOptions { icechunk, commit, no_sync } = options;
+        let exists = is_repository(&*plain.site.store)?;
+        if exists || *icechunk {
+            let branch = Branch::open(plain.site.clone(), exists, commit, !no_sync)?;
+            return Ok(Self { site: branch.site(Backend::InPlace), branch: Some(branch), ..plain });
         }
+        match commit {
+            CommitOptions { branch: Some(_), .. } => Err(no_repository("--branch", &plain.location)),
+            CommitOptions { message: Some(_), .. } => Err(no_repository("--message", &plain.location)),
+            _ => Ok(plain),
+        }
+    }
+
+    fn new(location: String, site: Site) -> Self {
+        Self { location, site, branch: None, enclosing: OnceLock::new() }
     }
 
     /// A folder on this machine.
@@ -46,12 +70,12 @@ impl Destination {
         // Through a link, it is the store that is replaced, not the link.
         let folder = store::resolved(path).map_err(Error::io("write", path.display()))?;
         let store = Arc::new(LocalStore::new(&folder).with_permissions_of(&folder));
-        Ok(Self { location: path.display().to_string(), site: Site::new(store, Some(folder)) })
+        Ok(Self::new(path.display().to_string(), Site::new(store, Some(folder))))
     }
 
     /// Any other store.
     pub fn store(store: Arc<dyn Store>) -> Self {
-        Self { location: store.location(), site: Site::new(store, None) }
+        Self::new(store.location(), Site::new(store, None))
     }
 
     /// The destination as the user named it.
@@ -61,18 +85,42 @@ impl Destination {
 
     /// The store as readers see it. Writes go through a [`super::Transaction`].
     pub fn published(&self) -> &Arc<dyn Store> {
-        &self.site.store
+        self.branch.as_ref().map_or(&self.site.store, |it| &it.published)
+    }
+
+    /// Whether it is, or is to be, an Icechunk repository.
+    pub(crate) fn is_repository(&self) -> bool {
+        self.branch.is_some()
+    }
+
+    /// In a repository, where the command has left the branch.
+    pub(crate) fn outcome(&self) -> Option<CommitReport> {
+        self.branch.as_ref()?.outcome()
+    }
+
+    /// The folder that the user named.
+    pub(super) fn top(&self) -> &Site {
+        self.branch.as_ref().map_or(&self.site, Branch::top)
+    }
+
+    /// The back end that replaces what is here.
+    pub(super) fn replacing(&self) -> Backend {
+        if self.is_repository() { Backend::Icechunk } else { Backend::Replace }
     }
 
     /// The store that a transaction with this `backend` writes, for reading it and for planning.
     pub(crate) fn workplace(&self, backend: Backend) -> Arc<dyn Store> {
-        self.site_of(backend).store
+        match &self.branch {
+            Some(branch) => Arc::new(branch.conversion.clone()),
+            None => self.site_of(backend).store,
+        }
     }
 
     pub(super) fn site_of(&self, backend: Backend) -> Site {
-        match backend {
-            Backend::InPlace => self.site.clone(),
-            Backend::Replace => replace::site_for(&self.site),
+        match (&self.branch, backend) {
+            (Some(branch), _) => branch.site(backend),
+            (None, Backend::InPlace) => self.site.clone(),
+            (None, _) => replace::site_for(&self.site),
         }
     }
 
@@ -93,7 +141,8 @@ impl Destination {
 
     /// A name for this destination's scratch folder that no other destination has.
     pub(crate) fn scratch_name(&self) -> String {
-        format!("zarrsmith-{}", &blake3::hash(self.site.store.location().as_bytes()).to_hex()[..16])
+        let name = self.top().store.location() + self.branch.as_ref().map_or("", |it| &it.name);
+        format!("zarrsmith-{}", &blake3::hash(name.as_bytes()).to_hex()[..16])
     }
 
     pub(crate) fn refusal(&self, problem: impl Into<String>, remedy: &str) -> Error {
@@ -107,16 +156,24 @@ impl Destination {
         sources: &[Stamp],
         permission: Permission,
     ) -> Result<Option<Backend>> {
-        let own = self.site.folder.clone().unwrap_or_else(|| self.location.clone().into());
+        let own = self.top().folder.clone().unwrap_or_else(|| self.location.clone().into());
         let is_related = |source: &&Stamp| {
             Path::new(&source.location).starts_with(&own) || own.starts_with(&source.location)
         };
-        if let Some(source) = sources.iter().find(is_related) {
+        // A commit leaves every snapshot as it is.
+        let at_risk = |source: &&Stamp| !(self.is_repository() && source.is_snapshot());
+        if let Some(source) = sources.iter().filter(at_risk).find(is_related) {
             let problem = format!("the destination is, holds or lies in the source {}", source.location);
             return Err(self.refusal(problem, "Name a new store as the last argument."));
         }
         self.enclosing()?;
-        self.choose(self.site.holding()?, permission).or_else(|error| self.unless_busy(error))
+        let Some(branch) = &self.branch else {
+            return self.choose(self.site.holding()?, permission).or_else(|error| self.unless_busy(error));
+        };
+        let work = branch.site(Backend::Icechunk).store;
+        let earlier = Record::read(&*work, &self.location)?;
+        let chosen = branch.choose(self, earlier.as_ref().and_then(Record::conversion), permission);
+        chosen.or_else(|error| lease::require_no_writer(&*work, &self.location).and(Err(error)))
     }
 
     /// A writer at work explains a refusal better than the state in which it has the store just now.
@@ -192,7 +249,10 @@ impl Destination {
     /// Fails unless a change of this `kind` may begin or go on here.
     pub(crate) fn admit(&self, kind: ChangeKind) -> Result<()> {
         self.enclosing()?;
-        self.admit_given(self.site.holding()?, kind).or_else(|error| self.unless_busy(error))
+        match &self.branch {
+            Some(branch) => branch.admit(self, kind).map(drop),
+            None => self.admit_given(self.site.holding()?, kind).or_else(|error| self.unless_busy(error)),
+        }
     }
 
     pub(super) fn admit_given(&self, holding: Holding, kind: ChangeKind) -> Result<()> {
@@ -209,28 +269,5 @@ impl Destination {
             )),
             _ => Ok(()),
         }
-    }
-
-    /// The stores that list the destination as a node of theirs, innermost first. Fails if it lies in an array, or
-    /// in a level of a pyramid, whose other levels would not follow.
-    pub(super) fn enclosing(&self) -> Result<Vec<Enclosing>> {
-        let (mut found, mut path, mut next) = (Vec::new(), String::new(), self.site.store.parent());
-        while let Some((store, name)) = next {
-            // We may have no right to read above the destination.
-            let node = Root::read(&*store, "").ok().flatten().unwrap_or_default();
-            path = join_path(&name, &path).trim_end_matches('/').to_owned();
-            if node.is_array {
-                let problem = format!("the destination lies inside the array {}", store.location());
-                return Err(self.refusal(problem, "Choose a destination outside it."));
-            }
-            let is_listed = node.copies.is_empty() || node.copies.contains(&name);
-            if node.is_pyramid && is_listed && Root::read(&*store, &name)?.is_some() {
-                let problem = "this is part of one level of a pyramid, and the other levels would not follow";
-                return Err(self.refusal(problem, &format!("Name the whole store, {}.", store.location())));
-            }
-            next = store.parent();
-            found.extend(node.copies.contains(&path).then(|| Enclosing { store, path: path.clone() }));
-        }
-        Ok(found)
     }
 }

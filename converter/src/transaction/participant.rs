@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use super::{Backend, Destination, Lease, lease};
+use super::{Backend, ConvertIntent, Destination, Lease, Record, lease};
 use crate::engine::{Observer, ThreadPool};
 use crate::store::{Guard, Guarded, OWN_FOLDER, Store, Subfolder};
 use crate::{Error, Result};
@@ -37,9 +37,16 @@ impl Participant {
             Arc::new(Subfolder::new(site.store.clone(), &name)),
             location,
         )?;
-        let store = Arc::new(Guarded::new(&site.store, lease.guard()));
+        let store = Arc::new(Guarded::new(&destination.workplace(backend), lease.guard()));
         let participant = Self { store, lease, folder: site.folder.map(|it| it.join(name)) };
-        lease::revoke(&*site.store, location).map(|()| participant)
+        lease::revoke(&*site.store, location)?;
+        if let Some(branch) = &destination.branch
+            && let Some(Record::Convert(ConvertIntent { staged: Some(staged), .. })) =
+                Record::read(&*site.store, location)?
+        {
+            branch.conversion.join(&staged.transaction);
+        }
+        Ok(participant)
     }
 
     /// The store to write. It refuses every write once the lease is lost.

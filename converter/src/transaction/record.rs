@@ -41,6 +41,18 @@ pub struct ConvertIntent {
     /// Whether it has ended on a fault in a source. The remedy may be another file or another option, so the next run
     /// needs no flag: it keeps the work if that still fits, and starts again if not.
     pub(super) has_met_bad_source: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) staged: Option<Staged>,
+}
+
+/// The commit that a conversion is making in a repository.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Staged {
+    /// The names of its chunks' files follow from this.
+    pub transaction: String,
+    /// The snapshot that the user asked to replace.
+    pub parent: String,
+    pub message: Option<String>,
 }
 
 /// The store that the user asked to replace, as it was then.
@@ -84,6 +96,7 @@ impl Record {
                 replaced: None,
                 is_committing: false,
                 has_met_bad_source: false,
+                staged: None,
             };
             return Ok(recipe.map(intent).map(Self::Convert));
         };

@@ -56,6 +56,18 @@ pub struct Documents {
     pub root: Vec<Document>,
 }
 
+impl Documents {
+    /// Takes the consolidated copy out of a v3 root.
+    pub fn remove_consolidated(&mut self) {
+        for (_, bytes) in &mut self.root {
+            if let Some(mut fields) = Json::Text(std::mem::take(bytes).into()).object() {
+                fields.remove(CONSOLIDATED);
+                *bytes = Json::from(fields).to_document();
+            }
+        }
+    }
+}
+
 fn unreadable(what: &str, value: &serde_json::Value) -> String {
     format!("its {what} {value} is not one that zarrsmith reads")
 }

@@ -14,8 +14,8 @@ use crate::join::SavedSeries;
 use crate::layout::{Layout, LayoutOptions, ZarrFormat};
 use crate::plan::Plan;
 use crate::source::{Inputs, OpenOptions, ReadPath, Source, Stamp};
-use crate::store::RemoteOptions;
-use crate::transaction::Backend;
+use crate::store::{RemoteOptions, TrafficMeter};
+use crate::transaction::{Backend, CommitOptions};
 use crate::transform::provenance::Provenance;
 use crate::zarr::manifest::HashKind;
 use crate::{ConvertOptions, Error, Resources, Result, lock};
@@ -54,6 +54,8 @@ pub(super) struct Settings {
     pub hash: HashKind,
     pub verify: bool,
     pub no_sync: bool,
+    #[serde(default)]
+    pub commit: CommitOptions,
     pub provenance: Provenance,
     pub layouts: Vec<Layout>,
     pub plan: Plan,
@@ -85,6 +87,8 @@ impl Settings {
             hash,
             verify,
             no_sync,
+            icechunk: self.backend == Backend::Icechunk,
+            commit: self.commit.clone(),
             ..ConvertOptions::default()
         }
     }
@@ -173,12 +177,17 @@ impl ClusterPlan {
         }
     }
 
-    /// Gives the plan what it never holds: credentials, as in [`RemoteOptions::variables`], and
-    /// [`Resources::host_bytes`].
-    pub fn provide(&mut self, variables: &BTreeMap<String, String>, host_bytes: u64) {
+    /// Gives the plan what it never holds: credentials, as in [`RemoteOptions::variables`],
+    /// [`Resources::host_bytes`], and the meter for its sources.
+    pub fn provide(
+        &mut self,
+        variables: &BTreeMap<String, String>,
+        host_bytes: u64,
+        traffic: &Arc<TrafficMeter>,
+    ) {
         let Settings { inputs, remote, resources, .. } = &mut self.settings;
         (inputs.remote.variables, remote.variables) = (variables.clone(), variables.clone());
-        resources.host_bytes = host_bytes;
+        (resources.host_bytes, inputs.remote.traffic) = (host_bytes, traffic.clone());
     }
 }
 

@@ -45,7 +45,8 @@ impl ClusterPlan {
         let _budget = options.resources.enforce();
         let (provenance, layouts) = (settings.provenance.clone(), settings.layouts.clone());
         let conversion = Conversion::restore(self.open_source()?, &options, provenance, layouts)?;
-        let destination = Destination::open(&settings.destination, &options.remote)?;
+        let destination = options.open_destination(&settings.destination)?;
+        let conversion = conversion.suited_to(&destination)?;
         let (backend, store) = (settings.backend, destination.workplace(settings.backend));
         conversion.source.attach_unpublished(&store, &conversion.documents)?;
         let scratch = shared_scratch(&conversion, &destination, backend)?;
@@ -117,10 +118,11 @@ impl ClusterPlan {
         let started = Instant::now();
         let report = self.with_job(|job| {
             Transaction::recover(&job.destination, !self.settings.no_sync)?;
-            match job.is_published()? {
-                true => job.conversion.confirm_finished(&job.destination, observer),
-                false => job.finish(observer),
-            }
+            let report = match job.is_published()? {
+                true => job.conversion.confirm_finished(&job.destination, observer)?,
+                false => job.finish(observer)?,
+            };
+            Ok(ConvertReport { icechunk: job.destination.outcome(), ..report })
         });
         Ok(report?.timed(started))
     }
@@ -129,7 +131,12 @@ impl ClusterPlan {
     pub fn discard(&self, observer: &dyn Observer) -> Result<()> {
         self.with_job(|job| {
             // The store that was to be replaced stays, so it does not matter whether it has changed.
-            let transaction = job.begin(job.backend == Backend::Replace, observer)?;
+            let transaction = job.begin(job.backend != Backend::InPlace, observer)?;
+            if job.destination.is_repository() {
+                let journal =
+                    Journal::open(transaction.store().clone(), transaction.token(), &job.conversion.objects)?;
+                job.conversion.hand_over(&journal, &transaction)?;
+            }
             job.scratch.guarded(transaction.guard()).clear().and(transaction.abort())
         })
     }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::{ArrayReport, ConvertOptions, ConvertReport};
 use crate::engine::ScratchSpace;
 use crate::join::options_of_one_file;
-use crate::layout::{Layout, LayoutOptions, Written};
+use crate::layout::{Layout, LayoutOptions, Written, ZarrFormat};
 use crate::machine::{MetadataSize, budget};
 use crate::ops::verify;
 use crate::plan::{Demand, Limits, Plan};
 use crate::source::{ReadPath, Source};
-use crate::store::{self, Store};
+use crate::store::{self, Store, icechunk};
 use crate::transaction::journal::Journal;
 use crate::transaction::{Backend, Destination, Recipe};
 use crate::transform::derived::{Derivation, Derived};
@@ -84,6 +84,19 @@ impl<'a> Conversion<'a> {
         Ok(Self { original, view, source, options, provenance, layouts, objects, documents })
     }
 
+    /// The same as `destination` takes it. A repository has no consolidated metadata: its snapshot is such a copy
+    /// already, and other writers would leave ours out of date.
+    pub fn suited_to(mut self, destination: &Destination) -> Result<Self> {
+        if destination.is_repository() {
+            if self.options.layout.format == ZarrFormat::V2 {
+                let problem = "an Icechunk repository takes only Zarr v3. Leave out --zarr-format 2.";
+                return Err(Error::Usage(problem.into()).about(destination.location()));
+            }
+            self.documents.remove_consolidated();
+        }
+        Ok(self)
+    }
+
     pub fn target(&'a self, index: usize, store: &'a dyn Store) -> Target<'a> {
         let array = &self.source.dataset().arrays[index];
         let (format, hash) = (self.options.layout.format, self.options.hash);
@@ -121,7 +134,13 @@ impl<'a> Conversion<'a> {
         let demands =
             (0..self.layouts.len()).map(|it| self.demand(it, &**store)).collect::<Result<Vec<_>>>()?;
         let is_remote = store.is_remote() || self.original.is_remote() || scratch.store().is_remote();
-        let limits = self.options.resources.limits(scratch, is_remote, Journal::memory_bytes(&self.objects));
+        let mut limits =
+            self.options.resources.limits(scratch, is_remote, Journal::memory_bytes(&self.objects));
+        if store.snapshot().is_some() {
+            let commit =
+                icechunk::commit_bytes(self.objects.iter().copied().fold(0, u64::saturating_add), true);
+            limits.memory_required = limits.memory_required.max(limits.memory_in_use + commit);
+        }
         let plan = self.source.plan(&demands, &Limits { processes, ..limits });
         if !self.options.verify {
             return plan;
@@ -209,6 +228,7 @@ impl<'a> Conversion<'a> {
             zarr_format: options.layout.format,
             dry_run: options.dry_run,
             verified: false,
+            icechunk: None,
             arrays: pairs().enumerate().map(describe).collect(),
             coordinates: coordinate::extents(&*self.view),
             precision: self.source.losses(),

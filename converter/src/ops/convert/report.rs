@@ -10,6 +10,7 @@ use crate::machine;
 use crate::model::Finding;
 use crate::ops::references::ReferenceReport;
 use crate::source::ReadPath;
+use crate::transaction::CommitReport;
 use crate::transform::coordinate::Extent;
 use crate::transform::precision::Loss;
 use crate::transform::pyramid::Pyramid;
@@ -24,6 +25,8 @@ pub struct ConvertReport {
     pub zarr_format: ZarrFormat,
     pub dry_run: bool,
     pub verified: bool,
+    /// The commit, in a repository.
+    pub icechunk: Option<CommitReport>,
     pub arrays: Vec<ArrayReport>,
     /// The first and the last value of each coordinate.
     pub coordinates: Vec<Extent>,

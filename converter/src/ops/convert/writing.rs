@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use super::{Conversion, ConvertReport};
 use crate::engine::{Drain, Engine, Observer, Output, ScratchSpace};
+use crate::layout::{Layout, Region};
+use crate::model::Array;
 use crate::ops::edit::receipts;
 use crate::ops::verify;
 use crate::plan::Plan;
@@ -12,7 +14,8 @@ use crate::source::Source;
 use crate::store::{ByteRange, Store};
 use crate::transaction::journal::{Journal, JournalEntry};
 use crate::transaction::{Backend, Blueprint, Destination, Footprint, Permission, Purpose, Transaction};
-use crate::zarr::manifest::{self, Allowance};
+use crate::zarr::keys::chunk_key;
+use crate::zarr::manifest::{self, Allowance, WrittenObjects};
 use crate::zarr::writer::ArraySink;
 use crate::{Error, Resources, Result, VerifyOptions};
 
@@ -58,7 +61,28 @@ impl Conversion<'_> {
     ) -> Result<Transaction<'a>> {
         let (recipe, footprint) = (self.recipe(), Footprint::of(self.source.dataset()));
         let blueprint = Blueprint { backend, permission, recipe, footprint };
-        Transaction::begin(destination, Purpose::Convert(blueprint), !self.options.no_sync)
+        let transaction =
+            Transaction::begin(destination, Purpose::Convert(blueprint), !self.options.no_sync)?;
+        let sources: Vec<_> = self.source.files().into_iter().map(|it| it.location).collect();
+        transaction.explain("convert", &sources, serde_json::json!(self.provenance));
+        Ok(transaction)
+    }
+
+    /// Tells `transaction` of the objects in `journal`, which any run or process may have written.
+    pub fn hand_over(&self, journal: &Journal, transaction: &Transaction<'_>) -> Result<()> {
+        let arrays = &self.source.dataset().arrays;
+        transaction.adopt(|take| {
+            let grid =
+                |(array, layout): (&Array, &Layout)| layout.object_grid().cells(&Region::whole(&array.shape));
+            let grids: Vec<_> = arrays.iter().zip(&self.layouts).map(grid).collect();
+            journal.visit(&mut |array, object, stored| {
+                if let Some(grid) = grids.get(array).filter(|_| stored.bytes > 0) {
+                    let key =
+                        chunk_key(&arrays[array].path, &grid.index_at(object), self.options.layout.format);
+                    take(&key, stored.bytes);
+                }
+            })
+        })
     }
 
     /// Gives `work` an engine that writes to the journal's store, and keeps the journal meanwhile.
@@ -85,6 +109,7 @@ impl Conversion<'_> {
         mut report: ConvertReport,
     ) -> Result<ConvertReport> {
         scratch.clear()?;
+        self.hand_over(journal, &transaction)?;
         let outcome = self.original.require_unchanged();
         // They may hold values from before and after the source changed.
         let is_mixed = matches!(outcome, Err(Error::Source { .. }));
@@ -157,9 +182,10 @@ impl Conversion<'_> {
         manifest::record_conversion(store, &paths, &self.documents, journal, hash, &allowance)
     }
 
-    /// Whether the root of `store` is the one that this conversion writes.
+    /// Whether `store` has the metadata that this conversion writes. Outside a repository, the root has all of it.
     pub fn is_described_in(&self, store: &dyn Store) -> Result<bool> {
-        for (key, bytes) in &self.documents.root {
+        let nodes = self.documents.nodes.iter().filter(|_| store.snapshot().is_some());
+        for (key, bytes) in self.documents.root.iter().chain(nodes) {
             if store.get(key, ByteRange::Whole)?.as_ref() != Some(bytes) {
                 return Ok(false);
             }

@@ -17,6 +17,7 @@ use crate::lock;
 use crate::model::{Encoding, volume};
 use crate::plan::{BATCH_BYTES, Demand, Plan};
 use crate::source::{ReadPath, Source};
+use crate::store::icechunk::commit_bytes;
 use crate::transaction::Backend;
 use crate::zarr::manifest::ArrayManifest;
 use crate::zarr::writer::{ChunkPacker, OpenShards, Target};
@@ -93,7 +94,7 @@ impl Edit<'_> {
                 self.live(&placed, job)
             })
         });
-        self.run(&placed, &self.plan(&placed, &[demands], 0)?, &output, "comparing")?;
+        self.run(&placed, &self.plan(&placed, &[demands], 0, 0)?, &output, "comparing")?;
         Ok(deltas.into_iter().map(|it| it.into_inner().unwrap_or_else(PoisonError::into_inner)).collect())
     }
 
@@ -131,9 +132,11 @@ impl Edit<'_> {
         // New shapes mean new documents, and a budget without room for those is refused before any write.
         let grows =
             all.iter().any(|(.., it)| it.patch.shape != self.stored.dataset().arrays[it.patch.array].shape);
+        let objects = boxes.iter().map(|it| it.1.volume()).filter(|_| self.destination.is_repository());
         let plan = self.plan(
             &placed,
             &by_level,
+            objects.fold(0, u64::saturating_add),
             if grows || self.intent.changes_metadata() { documents::editing_bytes(&self.size) } else { 0 },
         )?;
         let written: Vec<_> = all.iter().map(|_| Mutex::<Written>::default()).collect();
@@ -286,9 +289,17 @@ impl Edit<'_> {
         self.options.resources.scratch_space(&default, &name)
     }
 
-    /// `later_bytes` are needed once the plan has run.
-    fn plan(&self, placed: &Placed<'_>, groups: &[Vec<Demand<'_>>], later_bytes: u64) -> Result<Plan> {
-        let reserved = self.manifests.values().flatten().map(ArrayManifest::memory_bytes).sum();
+    /// A repository's commit holds a reference to each of so many `objects`. `later_bytes` are needed once the plan
+    /// has run.
+    fn plan(
+        &self,
+        placed: &Placed<'_>,
+        groups: &[Vec<Demand<'_>>],
+        objects: u64,
+        later_bytes: u64,
+    ) -> Result<Plan> {
+        let manifests: u64 = self.manifests.values().flatten().map(ArrayManifest::memory_bytes).sum();
+        let reserved = manifests + commit_bytes(objects, false);
         let mut limits = self.options.resources.limits(&self.scratch(), self.store.is_remote(), reserved);
         limits.memory_required = limits.memory_required.max(limits.memory_in_use + later_bytes);
         Plan::in_order(groups.iter().map(Vec::as_slice), &limits, &placed.location())

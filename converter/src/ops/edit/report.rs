@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::EditOptions;
 use crate::machine;
+use crate::transaction::CommitReport;
 use crate::transform::precision::Loss;
 
 /// The outcome of an update, and most of that of an append. The counts add up those of the arrays.
@@ -14,6 +15,8 @@ pub struct EditReport {
     pub sources: Vec<String>,
     pub destination: String,
     pub dry_run: bool,
+    /// The commit, in a repository.
+    pub icechunk: Option<CommitReport>,
     /// What became of the change that a killed run had left unfinished.
     pub earlier_change: Option<Outcome>,
     pub arrays: Vec<ArrayEdit>,

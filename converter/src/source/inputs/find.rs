@@ -10,7 +10,8 @@ use super::{list, natural_order};
 use crate::error::Place;
 use crate::source::pattern::{self, Listing, is_pattern};
 use crate::source::stamp::{MEMBER_SEPARATOR, member_location};
-use crate::store::{MARK, ROOT_KEYS, is_url, local_path};
+use crate::store::icechunk::is_repository;
+use crate::store::{LocalStore, MARK, ROOT_KEYS, is_url, local_path};
 use crate::{Error, Result};
 
 const LIST_EXTENSIONS: [&str; 3] = ["txt", "list", "lst"];
@@ -118,9 +119,10 @@ fn list_folder(folder: &str) -> Result<Listing> {
     Ok(listing)
 }
 
-/// Whether a Zarr store is there, finished or not.
+/// Whether a Zarr store is there, finished or not, or an Icechunk repository.
 fn is_store(folder: &Path) -> bool {
     ROOT_KEYS.iter().chain(&[MARK]).any(|mark| folder.join(mark).exists())
+        || is_repository(&LocalStore::new(folder)).unwrap_or(false)
 }
 
 /// The data files at any depth of `folder`. Stores are passed over: they are likely to be our own output.

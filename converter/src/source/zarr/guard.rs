@@ -193,7 +193,7 @@ impl SourceGuard {
 
     /// Fails if a local object is absent because a link to nothing, or a file, stands in place of its folder.
     fn require_folder(&self, key: &str, place: &Place) -> Result<()> {
-        if self.store.is_remote() {
+        if self.store.is_remote() || self.store.snapshot().is_some() {
             return Ok(());
         }
         let root = self.store.location();

@@ -8,7 +8,9 @@ use serde::Serialize;
 
 use super::format::{Entry, HEAD, RECEIPTS};
 use super::outline::{self, OUTLINE};
-use super::{Allowance, ArrayManifest, Discrepancy, Document, HashKind, ObjectCheck, Outline, Trust};
+use super::{
+    Allowance, ArrayManifest, Discrepancy, Document, HashKind, ObjectCheck, Outline, Trust, fetch_documents,
+};
 use crate::codec::hash::Digest;
 use crate::engine::{Lane, Observer};
 use crate::lock;
@@ -29,6 +31,8 @@ const FAULT_BYTES: u64 = 512;
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct StoreReport {
     pub intact: bool,
+    /// False for a snapshot of a repository that has no manifest, of which every chunk was only read.
+    pub hashed: bool,
     /// The command whose work has begun and not ended.
     pub unfinished: Option<Unfinished>,
     pub arrays: usize,
@@ -80,7 +84,7 @@ pub fn verify_store(
     let check = Check {
         store: &store,
         most_faults,
-        report: Mutex::new(StoreReport { unfinished, ..StoreReport::default() }),
+        report: Mutex::new(StoreReport { unfinished, hashed: true, ..StoreReport::default() }),
     };
     match Outline::find(&*store) {
         Ok(Some(outline)) => check.run(&outline, true, &allowance)?,
@@ -123,6 +127,9 @@ impl Check<'_> {
         for path in &arrays {
             has_heads = has_heads || self.store.size(&join_path(path, HEAD))?.is_some();
         }
+        if !has_heads && self.store.snapshot().is_some() {
+            return self.read_all(&arrays, allowance);
+        }
         if !has_heads {
             return Err(damage.unwrap_or_else(|| outline::absent(&**self.store)));
         }
@@ -131,6 +138,30 @@ impl Check<'_> {
             self.note_unusable(&join_path(&arrays[0], OUTLINE))?;
         }
         self.run(&Outline::new(HashKind::default(), arrays), false, allowance)
+    }
+
+    /// A repository knows each chunk's file and length itself, and fails the read of one that is lost or cut off.
+    fn read_all(&self, arrays: &[String], allowance: &Allowance<'_>) -> Result<()> {
+        let (mut total, room) = (0, allowance.share_of(arrays.len()));
+        self.store.list("", &mut |_, bytes| total += bytes)?;
+        allowance.observer.start("verifying", total);
+        allowance.each(arrays, |path, lane| {
+            let documents = fetch_documents(&**self.store, path, &[ZARR_JSON])?;
+            let blank = ArrayManifest::new(self.store.clone(), path, HashKind::default(), &documents)?;
+            let check = ObjectCheck { trust: Trust::Nothing, beyond: &[], room };
+            let counted = blank.check_objects(check, lane, &|discrepancy| {
+                if let Discrepancy::Object { found: Some(entry), .. } = discrepancy {
+                    let mut report = lock(&self.report);
+                    report.objects += 1;
+                    report.stored_bytes += entry.bytes;
+                }
+                Ok(())
+            });
+            counted.map(drop)
+        })?;
+        let mut report = lock(&self.report);
+        (report.arrays, report.listed, report.hashed) = (arrays.len(), true, false);
+        Ok(())
     }
 
     fn run(&self, outline: &Outline, knows_groups: bool, allowance: &Allowance<'_>) -> Result<()> {

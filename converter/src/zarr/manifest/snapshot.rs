@@ -178,7 +178,11 @@ impl Snapshot {
 /// The hash function of the first of `arrays` that has a manifest.
 fn hash_of_heads(store: &Arc<dyn Store>, arrays: &[String]) -> Result<HashKind> {
     let first = arrays.iter().find_map(|path| ArrayManifest::open(store.clone(), path).transpose());
-    Ok(first.ok_or_else(|| absent(&**store))??.hash())
+    match first {
+        // Each commit of another writer leaves a repository without a manifest, and an old one cannot be given any.
+        None if store.snapshot().is_some() => Ok(HashKind::default()),
+        _ => Ok(first.ok_or_else(|| absent(&**store))??.hash()),
+    }
 }
 
 fn require_finished(store: &dyn Store) -> Result<()> {
