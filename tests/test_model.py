@@ -5,6 +5,7 @@ one that fails only adds its own. So a value that was acknowledged and then lost
 """
 
 import collections
+import datetime
 import itertools
 import json
 import random
@@ -16,6 +17,7 @@ from dataclasses import dataclass, field
 import pytest
 import zarr
 
+from support.repositories import Repository
 from support.steps import read_steps, write_steps
 from support.tracing import Traced
 
@@ -127,9 +129,11 @@ class Bucket:
 
 
 class World:
-    def __init__(self, zarrsmith, place, seed):
+    commands = ("convert", "cluster", "sync", "manifest", *["append", "update"] * 2)
+
+    def __init__(self, zarrsmith, place, seed, layouts=LAYOUTS):
         self.zarrsmith, self.place, self.chance = zarrsmith, place, random.Random(seed)
-        self.layout = ["--chunks", "time=2", "--chunks", "time:2", *LAYOUTS[seed % len(LAYOUTS)]]
+        self.layout = ["--chunks", "time=2", "--chunks", "time:2", *layouts[seed % len(layouts)]]
         self.numbers, self.model, self.seen = itertools.count(1), {}, collections.Counter()
         first = self.command("convert")
         assert self.run(first.lines)
@@ -141,7 +145,7 @@ class World:
         return write_steps(self.zarrsmith.folder / f"{next(self.numbers)}.nc", steps), steps
 
     def command(self, name=None):
-        name = name or self.chance.choice(["convert", "cluster", "sync", "manifest", *["append", "update"] * 2])
+        name = name or self.chance.choice(self.commands)
         store, end, count = self.place.location, max(self.model, default=-1) + 1, self.chance.randint(1, 5)
         if name == "manifest":
             line = [name, store, "--overwrite", "--threads", 1]
@@ -246,13 +250,59 @@ class World:
             self.round()
             if self.chance.random() < 0.2:
                 self.edit_with_zarr_python()
+        self.check_copy()
+        assert sum(self.seen[fault] for fault in self.place.faults) >= 3, self.seen
+
+    def check_copy(self):
         # A copy goes by the manifest, so this shows one that has gone wrong.
         if self.zarrsmith.run("sync", self.place.location, "copy.zarr", status=None).returncode:
             assert self.seen["edit"]
             self.zarrsmith.run("manifest", self.place.location, "--overwrite")
             self.zarrsmith.run("sync", self.place.location, "copy.zarr")
         assert read_steps(self.zarrsmith.folder / "copy.zarr") == self.look()
-        assert sum(self.seen[fault] for fault in self.place.faults) >= 3, self.seen
+
+
+class IcechunkWorld(World):
+    """The store is a branch of a repository. A reader finds one command's work whole or not at all, and what a
+    snapshot has shown it shows for good."""
+
+    commands = ("convert", "cluster", "manifest", *["append", "update"] * 2)
+
+    def __init__(self, zarrsmith, place, seed):
+        self.repository = Repository(zarrsmith.folder, "out.zarr", getattr(place, "bucket", None))
+        self.versions, self.changes = {}, []
+        super().__init__(zarrsmith, place, seed, [["--icechunk", *it] for it in (LAYOUTS[0], LAYOUTS[2])])
+
+    def command(self, name=None):
+        command = super().command(name)
+        self.changes.append(command.steps)
+        return command
+
+    def look(self):
+        snapshot = self.repository.history()[-1].id
+        found = self.versions[snapshot] = self.repository.steps(snapshot_id=snapshot)
+        assert allows(self.model, found), f"{found} is not among {self.model}"
+        return found
+
+    def edit_with_zarr_python(self):
+        found, session = self.look(), self.repository.open().writable_session("main")
+        day, value = self.chance.choice(sorted(found)), next(self.numbers)
+        zarr.open_array(session.store, path="v", mode="r+")[sorted(found).index(day)] = value
+        session.commit("by zarr-python")
+        self.model[day] = {value}
+        self.changes.append({day: value})
+        return {day: {value}}
+
+    def check_copy(self):
+        self.repository.open().garbage_collect(datetime.datetime.now(datetime.UTC))
+        history, before = [it.id for it in self.repository.history()], {}
+        assert set(self.versions) <= set(history)
+        for snapshot in history:
+            found = self.repository.steps(snapshot_id=snapshot)
+            assert found == self.versions.get(snapshot, found)
+            assert any(found in (change, before | change) for change in self.changes), "half of a change"
+            self.zarrsmith.run("verify", self.place.location, "--at", snapshot)
+            before = found
 
 
 @pytest.fixture(autouse=True)
@@ -268,3 +318,13 @@ def test_no_acknowledged_value_is_lost_in_a_folder(zarrsmith, seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_no_acknowledged_value_is_lost_in_a_bucket(zarrsmith, bucket, proxy, seed):
     World(zarrsmith, Bucket(zarrsmith, bucket, proxy), seed).play()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_commit_is_lost_in_a_repository_in_a_folder(zarrsmith, seed):
+    IcechunkWorld(zarrsmith, Folder(zarrsmith), seed).play()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_commit_is_lost_in_a_repository_in_a_bucket(zarrsmith, bucket, proxy, seed):
+    IcechunkWorld(zarrsmith, Bucket(zarrsmith, bucket, proxy), seed).play()

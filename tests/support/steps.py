@@ -15,9 +15,9 @@ def write_steps(path, steps, side=4):
     return write_netcdf(path, time=("time", np.array(days, "i4"), TIME), v=("time y x", values))
 
 
-def read_steps(store, **options):
+def read_steps(store, consolidated=True, **options):
     """What xarray sees in a store. A step that is not of one value reads as None."""
-    with xr.open_zarr(store, chunks=None, decode_times=False, consolidated=True, **options) as cube:
+    with xr.open_zarr(store, chunks=None, decode_times=False, consolidated=consolidated, **options) as cube:
         pairs = zip(cube["time"].values, cube["v"].values, strict=True)
         return {int(day): float(it.flat[0]) if (it == it.flat[0]).all() else None for day, it in pairs}
 
