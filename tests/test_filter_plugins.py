@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import zarr
 
+import zarrsmith as zs
 from support.sources import noise, wave
 
 Blosc2, Zfp = hdf5plugin.Blosc2, hdf5plugin.Zfp
@@ -106,6 +107,16 @@ def test_a_filter_comes_from_the_plugin_folder(zarrsmith, convert_exactly, sourc
     assert f"filter {options.filter_id}" in message and "HDF5_PLUGIN_PATH" in message and "hdf5plugin" in message
     monkeypatch.setenv("HDF5_PLUGIN_PATH", f"/no/such/folder:{hdf5plugin.PLUGIN_PATH}")
     assert convert_exactly(source)["arrays"][0]["reader"] == "library"
+
+
+def test_pythons_workers_load_plugins_too(source, store, monkeypatch):
+    """SPERR needs HDF5's allocator, which a Python module does not export."""
+    with h5py.File(source, "w") as file:
+        file.create_dataset("v", data=wave((64, 96), "f8"), chunks=(32, 64), **PLUGINS["sperr"][0])
+    monkeypatch.setenv("HDF5_PLUGIN_PATH", hdf5plugin.PLUGIN_PATH)
+    zs.convert(source, store)
+    with h5py.File(source) as file:
+        np.testing.assert_array_equal(zarr.open(store)["v"][:], file["v"][:])
 
 
 def test_only_the_variable_says_where_a_plugin_is(zarrsmith, source, store, tmp_path):

@@ -97,6 +97,7 @@ def test_a_refused_chunk_is_fill_only_on_the_users_word(zarrsmith, www, store, u
     assert "s3:ListBucket" in message and re.search(r"/v/(c/)?1\b", message)
     zarrsmith.convert(f"s3://b/{name}", store, "--forbidden-is-absent")
     xr.testing.assert_equal(xr.open_zarr(store), xr.Dataset({"v": ("x", SPARSE)}))
+    zarrsmith.convert(f"{unlistable.url}/b/{name}", "web.zarr", "--forbidden-is-absent")
     unlistable.script = lambda _, it: s3_error(403, "InvalidAccessKeyId") if "/v/" in it.path else None
     assert "InvalidAccessKeyId" in zarrsmith.fails(
         "convert", f"{unlistable.url}/b/{name}", "c", "--forbidden-is-absent"
@@ -201,7 +202,8 @@ def test_the_parts_of_a_huge_shard_are_sized_to_fit(zarrsmith, source, bucket, p
 
 def test_no_job_array_passes_slurms_limit(zarrsmith, source, tmp_path):
     with h5py.File(source, "w") as file:
-        file.create_dataset("v", (2100, 1 << 23), "u1")
+        # The file is a hole on the disk.
+        file.create_dataset("v", (2100, 1 << 23), "u1", fill_time="never")[0, 0] = 1
     options = ["--chunks", "1,-1", "--parts", 2001, "--memory", "256MiB", "--threads", 1, "--out", "a.plan", "--slurm"]
     planned = zarrsmith.json("plan", source, "a.zarr", *options)
     (tmp_path / "sbatch").write_text(SBATCH)

@@ -84,7 +84,7 @@ def test_a_missing_login_names_the_host_that_wants_it(zarrsmith, tmp_path, earth
     assert said in message and "hush" not in message
 
 
-@pytest.mark.parametrize("page", [(404,), (200, b"<html>Log in</html>", [("Content-Type", "text/html")])])
+@pytest.mark.parametrize("page", [(403,), (404,), (200, b"<html>Log in</html>", [("Content-Type", "text/html")])])
 def test_a_login_that_ends_on_a_page_is_no_absent_chunk(zarrsmith, climate, www, earthdata, page):
     data, login, _ = earthdata
     zarrsmith.convert(climate, www / "a.zarr", "--vars", "t2m")

@@ -45,8 +45,8 @@ pub const ZSTD: u32 = 32015;
 /// HDF5's number for Blosc2.
 pub const BLOSC2: u32 = 32026;
 
-/// A plugin does not say what memory it needs. The lossy ones work in wider numbers than the chunk's.
-const PLUGIN_COPIES: u64 = 12;
+/// A plugin does not say what memory it needs. SPERR, which works in wider numbers than the chunk's, takes about 20.
+const PLUGIN_COPIES: u64 = 24;
 
 /// One step of a dataset's filter chain.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -49,6 +49,8 @@ pub struct Failure {
     pub transport: Option<HttpErrorKind>,
     kind: ErrorKind,
     is_passing: bool,
+    /// Whether a 403 came from the object's own server, and not from a token service.
+    is_denied: bool,
     message: String,
 }
 
@@ -103,7 +105,8 @@ impl Failure {
             || problem.is_some_and(|it| it.is_passing)
             || matches!(status, Some(408 | 429 | 500 | 502..=504))
             || refusal.as_ref().is_some_and(|it| codes.contains(&&*it.code));
-        Self { refusal, transport, kind, is_passing, message: redact(&message) }
+        let is_denied = matches!(error, object_store::Error::PermissionDenied { .. });
+        Self { refusal, transport, kind, is_passing, is_denied, message: redact(&message) }
     }
 
     pub fn status(&self) -> Option<u16> {
@@ -133,9 +136,7 @@ impl Failure {
 
     /// Whether this is a 403 that blames neither the key, nor the signature, nor their age.
     pub fn is_plain_403(&self) -> bool {
-        self.status() == Some(403)
-            && ["", "AccessDenied"].contains(&self.code())
-            && !self.message.contains("expired")
+        self.is_denied && ["", "AccessDenied"].contains(&self.code()) && !self.message.contains("expired")
     }
 
     /// The error for a read that [`Self::is_plain_403`].

@@ -120,7 +120,7 @@ impl WebLogin {
             let host = url.host_str().unwrap_or_default();
             // A login that ends on a page of its own must not read as an absent object, nor the page as its content.
             let is_dead_end = match status {
-                StatusCode::NOT_FOUND => is_login_host,
+                StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => is_login_host,
                 StatusCode::OK => origin != start.origin() && is_web_page(&response),
                 _ => false,
             };
@@ -131,7 +131,7 @@ impl WebLogin {
                 ))
                 .into());
             }
-            let wants_login = status == StatusCode::UNAUTHORIZED;
+            let wants_login = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
             return answer::prepare(&request, response, wants_login.then(|| self.keyring.advice(&url))).await;
         }
         Err(endless_redirects().into())
