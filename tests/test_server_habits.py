@@ -117,6 +117,10 @@ def test_a_refused_chunk_is_fill_if_our_manifest_lacks_it(zarrsmith, www, tmp_pa
     assert f"a.zarr/{first}: the server answers 403" in zarrsmith.fails("convert", "s3://b/a.zarr", "refused.zarr")
 
 
+def test_a_refused_listing_names_the_permission(zarrsmith, unlistable):
+    assert "listing needs the permission s3:ListBucket" in zarrsmith.fails("convert", "s3://b/*.nc", "out.zarr")
+
+
 def test_refused_attributes_are_not_taken_for_none(zarrsmith, www, store, unlistable):
     xr.Dataset({"v": ("x", [1, 2], {"scale_factor": 2.0})}, attrs={"title": "t"}).to_zarr(www / "b/a", zarr_format=2)
     unlistable.forbidden |= {"/b/a/.zattrs", "/b/a/v/.zattrs"}

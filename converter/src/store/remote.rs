@@ -192,7 +192,7 @@ impl RemoteStore {
                 let bucket = self.client.bucket_each_time()?;
                 let attempt = || bucket().list_paginated(prefix.as_deref(), options.clone());
                 Ok(self.client.request(attempt).await.map_err(|failure| match self.client.root.service {
-                    Service::S3 if failure.is_plain_403() => {
+                    Service::S3 if failure.code() == "AccessDenied" => {
                         failure.adding(", and listing needs the permission s3:ListBucket")
                     }
                     _ => failure,
