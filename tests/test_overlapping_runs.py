@@ -83,10 +83,10 @@ def test_a_zarr_source_that_goes_away_does_not_read_as_fill(zarrsmith, ones, sto
 def test_a_remote_file_that_is_briefly_away_costs_no_finished_work(zarrsmith, tmp_path, bucket, proxy):
     (tmp_path / "days").mkdir()
     for day in range(40):
-        write_netcdf(tmp_path / f"days/{day}.nc", time=("time", [day]), v=("time x", np.ones((1, 2000))))
+        write_netcdf(tmp_path / f"days/{day}.nc", time=("time", [day]), v=("time x", np.ones((1, 12_000))))
     with FileServer(tmp_path / "days") as web:
         sources = [f"{web.url}/{day}.nc" for day in range(40)]
-        options = ["--chunks", "time=1", "--threads", 1, "--max-requests", 1, "--download-cache", "1KB", "--resume"]
+        options = ["--chunks", "time=1", "--threads", 1, "--max-requests", 1, "--resume"]
         command = ["convert", *sources, f"{bucket.url}/out.zarr", *options]
         proxy.fault = lambda request: 403 if request.method == "PUT" and request.path.endswith("/v/c/20/0") else None
         zarrsmith.fails(*command)

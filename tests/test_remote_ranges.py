@@ -183,7 +183,7 @@ def test_the_nodes_of_a_chunk_index_are_fetched_at_once(zarrsmith, web):
 
 def test_a_file_larger_than_the_budget_and_the_cache_converts(store, web):
     source = write_noise(web.folder / "noise.h5", mebibytes=160)
-    limits = ["--memory", "140MiB", "--download-cache", "16MiB", "--codec", "none", "--no-sync"]
+    limits = ["--memory", "140MiB", "--download-cache", "64MiB", "--codec", "none", "--no-sync"]
     _, peak = metered("convert", f"{web.url}/noise.h5", store, *limits)
     assert peak < 140 * 2**20
     assert_same(source, store)

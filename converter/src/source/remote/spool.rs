@@ -1,9 +1,11 @@
 //! Fetches ranges of remote files, many at a time, and keeps them in scratch space until they are read.
 //!
 //! An answer goes straight to a file, so neither the requests under way nor the lead over the decoders take memory.
-//! Those files have no names and are only appended to. The oldest is dropped whole, and lasts while anyone reads it.
 
-use std::collections::{BTreeMap, VecDeque};
+mod segments;
+mod spans;
+
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -11,7 +13,11 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
+
+use segments::Segments;
+use spans::Spans;
+pub use spans::{Object, Purpose, Span};
 
 use crate::store::{Pinned, RemoteStore, Store};
 use crate::{Error, lock, machine};
@@ -19,20 +25,11 @@ use crate::{Error, lock, machine};
 /// Sending this much takes longer than the wait for an answer, and longer ranges gain by sharing several connections.
 const LONGEST_REQUEST_BYTES: u64 = 4 << 20;
 const DEFAULT_ROOM_BYTES: u64 = 1 << 30;
-const LEAST_ROOM_BYTES: u64 = 16 << 20;
-/// The room is divided among so many files.
-const SEGMENTS: usize = 4;
-/// A shorter span counts as this long, which bounds how many are remembered.
-const LEAST_CHARGE_BYTES: u64 = 64 << 10;
+const LEAST_ROOM_BYTES: u64 = 64 << 20;
+/// Every thread may be part of the way through a span, and those must all fit.
+const FEWEST_SPANS: u64 = 128;
 /// Beyond so many waiting spans, no more are fetched ahead.
 const MOST_QUEUED: usize = 1 << 15;
-
-/// One version of a remote file.
-pub struct Object {
-    number: u64,
-    pub store: Arc<RemoteStore>,
-    pub pinned: Pinned,
-}
 
 /// Why a span could not be fetched. All who wait for it get a copy.
 #[derive(Clone)]
@@ -42,43 +39,11 @@ pub enum Fault {
     Io { action: &'static str, location: String, kind: ErrorKind, cause: String },
 }
 
-/// Why bytes are fetched.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// They will be read, but others may come first.
-    Values,
-    /// They may hold metadata that is about to be read.
-    Guess,
-}
-
-/// The bytes of one request.
-pub struct Span {
-    object: Arc<Object>,
-    pub range: Range<u64>,
-    purpose: Purpose,
-    is_started: AtomicBool,
-    /// Whether it counts towards [`State::unread_bytes`].
-    is_unread: AtomicBool,
-    /// The file that holds it, and where.
-    outcome: OnceLock<Result<(Arc<File>, u64), Fault>>,
-}
-
-struct Segment {
-    file: Arc<File>,
-    length: u64,
-    charge: u64,
-    spans: Vec<Arc<Span>>,
-}
-
-#[derive(Default)]
 struct State {
-    /// By object and start. They never overlap.
-    spans: BTreeMap<(u64, u64), Arc<Span>>,
+    spans: Spans,
+    segments: Segments,
     queue: VecDeque<Arc<Span>>,
-    segments: VecDeque<Segment>,
     fetchers: usize,
-    /// How far fetching is ahead of reading.
-    unread_bytes: u64,
 }
 
 struct Shared {
@@ -92,109 +57,15 @@ struct Shared {
 /// The ranges of all remote files of a run. Once it is dropped, no more requests begin.
 pub struct Spool(Arc<Shared>);
 
-impl Object {
-    pub fn size(&self) -> u64 {
-        self.pinned.size
-    }
-}
-
-impl Span {
-    fn key(&self) -> (u64, u64) {
-        (self.object.number, self.range.start)
-    }
-
-    fn length(&self) -> u64 {
-        self.range.end - self.range.start
-    }
-
-    fn charge(&self) -> u64 {
-        self.length().max(LEAST_CHARGE_BYTES)
-    }
-
-    pub fn has_arrived(&self) -> bool {
-        self.outcome.get().is_some()
-    }
-}
-
-impl State {
-    /// The last span of an object that starts at or before `offset`.
-    fn span_before(&self, object: &Object, offset: u64) -> Option<&Arc<Span>> {
-        self.spans.range((object.number, 0)..=(object.number, offset)).next_back().map(|(_, span)| span)
-    }
-
-    /// The spans that hold `range`, in order. Those that were missing are also added to `new`.
-    fn cover(
-        &mut self,
-        object: &Arc<Object>,
-        range: Range<u64>,
-        purpose: Purpose,
-        new: &mut Vec<Arc<Span>>,
-    ) -> Vec<Arc<Span>> {
-        let (mut start, mut spans) = (range.start, Vec::new());
-        while start < range.end {
-            let span = self.span_before(object, start).filter(|it| it.range.end > start).cloned();
-            let span = span.unwrap_or_else(|| {
-                let gap = self.next_start(object, start).min(range.end) - start;
-                let span = Arc::new(Span {
-                    object: object.clone(),
-                    range: start..start + gap.div_ceil(gap.div_ceil(LONGEST_REQUEST_BYTES)),
-                    purpose,
-                    is_started: AtomicBool::new(false),
-                    is_unread: AtomicBool::new(false),
-                    outcome: OnceLock::new(),
-                });
-                self.spans.insert(span.key(), span.clone());
-                new.push(span.clone());
-                span
-            });
-            start = span.range.end;
-            spans.push(span);
-        }
-        spans
-    }
-
-    /// Where the first span at or after `offset` starts, or else the object ends.
-    fn next_start(&self, object: &Object, offset: u64) -> u64 {
-        let mut later = self.spans.range((object.number, offset)..=(object.number, u64::MAX));
-        later.next().map_or(object.size(), |(key, _)| key.1)
-    }
-
-    /// `range` with what is likely to be read next, as far as that takes no further request.
-    fn widened(&self, object: &Object, range: Range<u64>) -> Range<u64> {
-        let before = self.span_before(object, range.start);
-        let guess = before.filter(|it| it.purpose == Purpose::Guess).map(|it| it.range.clone());
-        let (wide, free) = (super::guess::around(&range, guess), before.map_or(0, |it| it.range.end));
-        let is_end_held = self.span_before(object, range.end - 1).is_some_and(|it| it.range.end >= range.end);
-        let limit = if is_end_held { range.end } else { self.next_start(object, range.end) };
-        wide.start.max(free).min(range.start)..wide.end.min(limit)
-    }
-
-    fn note_read(&mut self, span: &Span) {
-        if span.is_unread.swap(false, Relaxed) {
-            self.unread_bytes -= span.charge();
-        }
-    }
-
-    fn forget(&mut self, span: &Arc<Span>) {
-        self.note_read(span);
-        if self.spans.get(&span.key()).is_some_and(|it| Arc::ptr_eq(it, span)) {
-            self.spans.remove(&span.key());
-        }
-    }
-}
-
 impl Spool {
     /// Its files go into `folder`, and take about `room` bytes.
     pub fn new(folder: PathBuf, room: Option<u64>, cancelled: Arc<AtomicBool>) -> Self {
         let room =
             room.unwrap_or(DEFAULT_ROOM_BYTES).min(machine::free_space(&folder) / 2).max(LEAST_ROOM_BYTES);
-        Self(Arc::new(Shared {
-            folder,
-            room,
-            cancelled,
-            objects: AtomicU64::new(0),
-            state: Mutex::default(),
-        }))
+        let spans = Spans::new((room / FEWEST_SPANS).min(LONGEST_REQUEST_BYTES));
+        let state =
+            Mutex::new(State { spans, segments: Segments::new(room), queue: VecDeque::new(), fetchers: 0 });
+        Self(Arc::new(Shared { folder, room, cancelled, objects: AtomicU64::new(0), state }))
     }
 
     /// Takes in an object, whose first bytes are known.
@@ -206,7 +77,7 @@ impl Spool {
     ) -> crate::Result<Arc<Object>> {
         let object = Arc::new(Object { number: self.0.objects.fetch_add(1, Relaxed), store, pinned });
         let range = 0..object.size().min(first_bytes.len() as u64);
-        let spans = lock(&self.0.state).cover(&object, range, Purpose::Guess, &mut Vec::new());
+        let spans = lock(&self.0.state).spans.cover(&object, range, Purpose::Guess, &mut Vec::new());
         for span in spans {
             let bytes = &first_bytes[span.range.start as usize..span.range.end as usize];
             let kept = self
@@ -223,7 +94,7 @@ impl Spool {
         let (mut state, mut spans, mut new) = (lock(&self.0.state), Vec::new(), Vec::new());
         for range in ranges {
             if state.queue.len() + new.len() < MOST_QUEUED {
-                spans.extend(state.cover(object, range.clone(), purpose, &mut new));
+                spans.extend(state.spans.cover(object, range.clone(), purpose, &mut new));
             }
         }
         match purpose {
@@ -237,11 +108,14 @@ impl Spool {
     /// The spans that hold `range`, which is not empty, lies inside the object, and is about to be read.
     pub fn spans(&self, object: &Arc<Object>, range: Range<u64>, purpose: Purpose) -> Vec<Arc<Span>> {
         let (mut state, mut new) = (lock(&self.0.state), Vec::new());
-        let wanted =
-            if purpose == Purpose::Guess { state.widened(object, range.clone()) } else { range.clone() };
-        let mut spans = state.cover(object, wanted, purpose, &mut new);
+        let wanted = if purpose == Purpose::Guess {
+            state.spans.widened(object, range.clone())
+        } else {
+            range.clone()
+        };
+        let mut spans = state.spans.cover(object, wanted, purpose, &mut new);
         spans.retain(|it| it.range.start < range.end && range.start < it.range.end);
-        spans.iter().for_each(|span| state.note_read(span));
+        spans.iter().for_each(|span| state.spans.note_read(span));
         // The caller fetches the first itself.
         new.into_iter().skip(1).rev().for_each(|span| state.queue.push_front(span));
         self.0.start_fetchers(&mut state);
@@ -253,7 +127,7 @@ impl Spool {
         let outcome = self.0.fetch(span);
         if span.is_unread.load(Relaxed) {
             let mut state = lock(&self.0.state);
-            state.note_read(span);
+            state.spans.note_read(span);
             self.0.start_fetchers(&mut state);
         }
         outcome
@@ -285,12 +159,12 @@ impl Shared {
                 continue;
             }
             if span.purpose == Purpose::Values {
-                if state.unread_bytes >= self.room / 2 {
+                if state.spans.unread_bytes >= self.room / 2 {
                     state.queue.push_front(span);
                     return None;
                 }
                 span.is_unread.store(true, Relaxed);
-                state.unread_bytes += span.charge();
+                state.spans.unread_bytes += span.charge();
             }
             return Some(span);
         }
@@ -323,7 +197,7 @@ impl Shared {
     fn fetch(&self, span: &Arc<Span>) -> Result<(Arc<File>, u64), Fault> {
         span.is_started.store(true, Relaxed);
         // A span that has failed is asked for anew by whoever needs it later.
-        let outcome = || self.download(span).inspect_err(|_| lock(&self.state).forget(span));
+        let outcome = || self.download(span).inspect_err(|_| lock(&self.state).spans.forget(span));
         span.outcome.get_or_init(outcome).clone()
     }
 
@@ -351,29 +225,14 @@ impl Shared {
         }
     }
 
-    /// Room for a span, which may be made by dropping the oldest ones.
+    /// Room for a span, which may be made by dropping others.
     fn allocate(&self, span: &Arc<Span>) -> io::Result<(Arc<File>, u64)> {
-        // Declared first, so that its file is closed only after the lock is released.
-        let mut _oldest = None;
-        let state = &mut *lock(&self.state);
-        let open = state.segments.pop_back_if(|it| it.charge + span.charge() <= self.room / SEGMENTS as u64);
-        let mut segment = match open {
-            Some(segment) => segment,
-            None => {
-                std::fs::create_dir_all(&self.folder)?;
-                let file = Arc::new(tempfile::tempfile_in(&self.folder)?);
-                if state.segments.len() == SEGMENTS {
-                    _oldest = state.segments.pop_front();
-                    _oldest.iter().flat_map(|it| &it.spans).for_each(|span| state.forget(span));
-                }
-                Segment { file, length: 0, charge: 0, spans: Vec::new() }
-            }
-        };
-        let place = (segment.file.clone(), segment.length);
-        (segment.length, segment.charge) = (segment.length + span.length(), segment.charge + span.charge());
-        segment.spans.push(span.clone());
-        state.segments.push_back(segment);
-        Ok(place)
+        let mut state = lock(&self.state);
+        let (file, offset, dropped) = state.segments.allocate(span, &self.folder)?;
+        dropped.iter().flat_map(|it| &it.spans).for_each(|span| state.spans.forget(span));
+        // Closing a large file takes a while, in which other threads want the lock.
+        drop(state);
+        Ok((file, offset))
     }
 }
 
