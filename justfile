@@ -99,11 +99,13 @@ try-install *file: (data "packaging/try-install.sh")
 measure name *args: module readers
     @name=$1; shift; PYTHONPATH=python python "bench-harness/scripts/$name.py" "$@"
 
-# Fuzz our own parsers for so many seconds. It needs `cargo install --locked cargo-fuzz`, and builds everything again
-fuzz seconds="300": tools
+# Fuzz our own parsers for so many seconds: all, or those whose letters in fuzz/src/lib.rs are given
+fuzz seconds="300" parsers="": tools
+    RUSTC_WORKSPACE_WRAPPER="$ZARRSMITH_ROOT/fuzz/instrument" \
+        cargo build {{ cargo_flags }} --features zarrsmith-fuzz/libfuzzer --bin parsers
     mkdir -p target/fuzz/corpus
-    cargo fuzz run --sanitizer none --features libfuzzer --codegen-units 16 --target-dir target/fuzz parsers \
-        target/fuzz/corpus fuzz/seeds -- -max_total_time="$1" -timeout=10 -max_len=8192
+    PARSERS="$2" target/release/parsers target/fuzz/corpus fuzz/seeds -artifact_prefix=target/fuzz/ \
+        -max_total_time="$1" -timeout=10 -max_len=8192
 
 # Run everything that CI does
 check: lint test

@@ -137,6 +137,7 @@ pub mod internals {
     pub use crate::source::{
         Access, ArrayReader, Stamp, ZarrSource, argument_in, open as open_source, read_region,
     };
+    pub use crate::source::{FileIndex, children_of_node};
     pub use crate::store::{
         ByteRange, LocalStore, MemoryStore, ObjectWriter, ROOT_KEYS, Store, Version, Visitor, ZarrsAdapter,
         below, is_url, open_bucket,
@@ -145,6 +146,7 @@ pub mod internals {
     pub use crate::transform::View;
     pub use crate::transform::derived::Derived;
     pub use crate::transform::periods::Periods;
+    pub use crate::zarr::kerchunk::{json::parse as parse_references, parquet};
     pub use crate::zarr::manifest::{ArrayManifest, Outline};
     pub use crate::zarr::writer::{ChunkEncoder, ChunkPacker, put_shard};
 

@@ -24,6 +24,7 @@ mod watchdog;
 mod workers;
 mod zarr;
 
+pub use index::FileIndex;
 pub use indexer::Indexer;
 pub(crate) use inputs::natural_order;
 pub use inputs::{Inputs, OpenOptions, Opener, argument_in};
@@ -31,6 +32,7 @@ pub use open::{Reach, open};
 use open::{has_hdf5_signature, holds_at};
 pub use preopened::Preopened;
 pub(crate) use references::{KerchunkForm, KerchunkSite, open_table};
+pub use remote::children_of_node;
 pub use stamp::Stamp;
 pub use workers::{serve_as_worker, set_worker_command};
 pub(crate) use zarr::RawChunks;

@@ -2,6 +2,8 @@
 //!
 //! `seeds/` holds a valid input for each, and whatever has once broken one. The tests feed them all.
 
+mod requests;
+
 use std::io::Write;
 use std::sync::Arc;
 
@@ -9,9 +11,9 @@ use zarrsmith_bench::advise::Mix;
 use zarrsmith_bench::study::{LayoutSpec, Study};
 use zarrsmith_bench::workload::Workload;
 use zarrsmith_converter::internals::{
-    Array, ArrayManifest, ClusterPlan, DataType, Dataset, Dimension, Filter, LayoutOptions, MemoryStore,
-    Number, Outline, Region, Role, Scalar, Scratch, Store, TimeUnits, ZarrSource, as_codec, decode_chain,
-    open_source, read_region, volume,
+    Array, ArrayManifest, ClusterPlan, DataType, Dataset, Dimension, FileIndex, Filter, LayoutOptions,
+    MemoryStore, Number, Outline, Region, Role, Scalar, Scratch, Store, TimeUnits, ZarrSource, as_codec,
+    children_of_node, decode_chain, open_source, parquet, parse_references, read_region, volume,
 };
 use zarrsmith_converter::{
     AxisNames, Codec, IndexRange, LevelCount, Part, PrecisionSpec, ReadPath, ShapeSpec, Source, redact,
@@ -33,6 +35,12 @@ pub fn parse(input: &[u8]) -> bool {
         b'p' => plan(bytes),
         b'm' => manifest(bytes),
         b'z' => zarr_array(bytes),
+        b'l' => requests::join_options(&text),
+        b'a' => requests::archive(bytes),
+        b'r' => parse_references(bytes.to_vec().into(), "references.json").is_ok(),
+        b'q' => parquet_references(bytes),
+        b'b' => !children_of_node(bytes).is_empty(),
+        b'i' => FileIndex::from_bytes(bytes).is_ok(),
         _ => false,
     }
 }
@@ -136,6 +144,13 @@ fn zarr_array(bytes: &[u8]) -> bool {
     })
 }
 
+/// The one file of rows of an array of four chunks.
+fn parquet_references(bytes: &[u8]) -> bool {
+    let head = br#"{"record_size": 4, "metadata": {"v/.zarray": {"shape": [4], "chunks": [1]}}}"#;
+    let store = store_with(&[("v/refs.0.parq", bytes)]);
+    parquet::head(head.to_vec().into()).is_some_and(|head| parquet::read(&*store, &head).is_ok())
+}
+
 #[cfg(test)]
 mod tests {
     #[test]
@@ -147,6 +162,6 @@ mod tests {
             assert!(super::parse(&input) || name.starts_with("finding-"), "{name}");
             kinds.insert(input[0]);
         }
-        assert_eq!(Vec::from_iter(kinds), b"cfmopstz");
+        assert_eq!(Vec::from_iter(kinds), b"abcfilmopqrstz");
     }
 }

@@ -154,6 +154,12 @@ impl Header {
 }
 
 impl FileIndex {
+    /// Reads what [`Self::pack`] compresses.
+    pub fn from_bytes(plain: &[u8]) -> io::Result<Self> {
+        let (index, json): (Self, _) = postcard::take_from_bytes(plain).map_err(io::Error::other)?;
+        Ok(Self { dataset: serde_json::from_slice(json)?, ..index })
+    }
+
     pub fn pack(&self) -> io::Result<PackedIndex> {
         let mut plain = postcard::to_stdvec(self).map_err(io::Error::other)?;
         serde_json::to_writer(&mut plain, &self.dataset)?;
@@ -175,8 +181,6 @@ impl PackedIndex {
 
     pub fn unpack(&self) -> io::Result<FileIndex> {
         let (header, rest): (Header, _) = postcard::take_from_bytes(&self.0).map_err(io::Error::other)?;
-        let plain = zstd::bulk::decompress(rest, header.uncompressed_bytes)?;
-        let (index, json): (FileIndex, _) = postcard::take_from_bytes(&plain).map_err(io::Error::other)?;
-        Ok(FileIndex { dataset: serde_json::from_slice(json)?, ..index })
+        FileIndex::from_bytes(&zstd::bulk::decompress(rest, header.uncompressed_bytes)?)
     }
 }

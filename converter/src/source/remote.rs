@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 pub use file::{NEIGHBOUR_BYTES, RemoteFile};
-pub use guess::Trail;
+pub use guess::{Trail, children_of_node};
 use spool::Spool;
 
 use super::pattern::{self, Listing, is_pattern};
