@@ -1,9 +1,11 @@
-//! What `auto` means: the search, run for a reader of maps and time series on an object store.
+//! What `auto` means: the search, run for xarray reading maps and time series from an object store.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use super::{Codec, Counter, Ladder, Layout, Prices, Region, Score, descend, div_ceil, growth};
+use super::{
+    ClientCosts, Codec, Counter, Ladder, Layout, ReadCount, Region, Score, descend, div_ceil, growth,
+};
 use crate::model::{Array, Role, volume};
 
 const CHUNK_BYTES: RangeInclusive<u64> = 1 << 20..=5_000_000;
@@ -14,6 +16,12 @@ const CHUNKS_PER_SHARD: u64 = 100_000;
 const SMALL_STEP_BYTES: u64 = 16 << 10;
 const ROOM_BYTES: u64 = 256 << 10;
 const ROOM_STEPS: u64 = 8192;
+/// Ten requests are in flight. Each waits 20 ms, and then brings 85 MB/s of data that is compressed to half.
+const WAIT_PER_REQUEST: f64 = 20e-3 / 10.0;
+const TRANSFER_PER_BYTE: f64 = 1.0 / (10.0 * 170e6);
+/// The default codec, on a reader with so many cores. Nothing is measured, so every machine gives the same chunks.
+const CODEC_PER_BYTE: f64 = 0.7e-9;
+const CORES: f64 = 2.0;
 
 /// Chooses shapes. It remembers them, since a file of thousands of variables has only a few grids.
 #[derive(Default)]
@@ -88,6 +96,17 @@ pub(super) fn element_bytes(array: &Array) -> u64 {
     (array.bytes() / volume(&array.shape).max(1)).max(array.data_type.size() as u64).max(1)
 }
 
+/// The part of xarray's time for a read that depends on the layout.
+fn read_seconds(count: &ReadCount) -> f64 {
+    let costs = ClientCosts::XARRAY;
+    let chunk = if count.index_requests == 0 { costs.chunk } else { costs.chunk_in_shard };
+    count.requests() as f64 * (WAIT_PER_REQUEST + costs.request)
+        + count.index_requests as f64 * costs.shard
+        + count.chunks as f64 * chunk
+        + count.index_bytes as f64 * TRANSFER_PER_BYTE
+        + count.decoded_bytes as f64 * (TRANSFER_PER_BYTE + (CODEC_PER_BYTE + costs.decoded_byte) / CORES)
+}
+
 impl Question {
     /// Where roles are unknown, the last two axes are the map, and the first of more is time.
     fn new(array: &Array, roles: &[Option<Role>], fixed: &[Option<u64>]) -> Self {
@@ -146,7 +165,15 @@ impl Question {
             let excess = too_large.max(Score::excess(size(tile), &bytes));
             Score { excess, cost: if excess > 1.0 { 0.0 } else { self.seconds(&reads, &layout(tile)) } }
         };
-        descend(&ladders, whole, score).0
+        // A descent can end with several levels in a tile where one is better, so they are also held at one.
+        let is_crossed = |axis: usize| Some(axis) == self.series || self.map.contains(&axis);
+        let mut flat = (ladders.clone(), whole.clone());
+        for axis in (0..whole.len()).filter(|&axis| !is_crossed(axis) && self.fixed[axis].is_none()) {
+            (flat.0[axis], flat.1[axis]) = (Ladder::fixed(1), 1);
+        }
+        let other = (flat.1 != whole).then(|| descend(&flat.0, flat.1, score));
+        let found = descend(&ladders, whole, score);
+        other.filter(|it| it.1 < found.1).unwrap_or(found).0
     }
 
     /// The reads that the array is laid out for: a series and a map.
@@ -173,7 +200,7 @@ impl Question {
     /// Padding is charged three times more, since it is also encoded, stored and met by every other read.
     fn seconds(&self, reads: &[Region], layout: &Layout) -> f64 {
         let counter = Counter { layout, shape: &self.shape, element_bytes: self.element_bytes };
-        let seconds = |region: &Region| Prices::OBJECT_STORE.read(&counter.read(region));
+        let seconds = |region: &Region| read_seconds(&counter.read(region));
         let used = 1.0 - counter.edge_waste();
         let oblongness = self.oblongness(layout.object_shape());
         reads.iter().map(seconds).sum::<f64>() * oblongness * oblongness / (used * used * used)
@@ -250,6 +277,8 @@ mod tests {
     fn levels_are_kept_apart_images_get_tiles_and_given_lengths_stand() {
         let ocean = [Some(Role::Time), Some(Role::Vertical), Some(Role::Y), Some(Role::X)];
         assert_eq!(auto(&[365, 50, 2041, 4320], &ocean).chunks[1], 1);
+        let packed = Array { data_type: DataType::Number(Scalar::I16), ..floats(&[64, 20, 721, 1440]) };
+        assert_eq!(chunks(&packed, &ocean, &[Some(4), None, None, None])[1], 1);
         let tile = auto(&[10_000, 10_000], &[None, None]).chunks;
         assert!(tile[0].max(tile[1]) <= 2 * tile[0].min(tile[1]), "{tile:?}");
         let series = chunks(&floats(&[5136, 721, 1152]), &CUBE, &[Some(5136), None, None]);
