@@ -1,48 +1,53 @@
 //! Chooses chunks, shards and a codec for a mix of workloads.
 //!
-//! 1. A quick search with usual prices says what kind of chunk to expect, and a sample is read to suit it.
-//! 2. Codecs are measured on the sample. One is chosen, and its speeds become the prices.
-//! 3. A thorough search gives the finalists.
-//! 4. Each is written and queried on the sample. The ratio of its measured to its estimated time then
-//!    corrects its estimate for the whole variable.
+//! 1. A quick search with the client's costs says what kind of chunk to expect, and a sample is read to suit it.
+//! 2. Codecs are measured on the sample, and one is chosen.
+//! 3. A thorough search with that codec's speeds gives the finalists.
+//! 4. Each is timed in the client, if that is at hand. The ratio of its measured to its estimated time corrects
+//!    its estimate.
+//! 5. Of those that are about as quick as the best, the plainest is advised.
 
 mod advice;
 mod candidates;
+mod choice;
 mod estimate;
 mod measure;
 mod mix;
+mod remarks;
 mod sample;
+mod stand_in;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-pub use advice::{Advice, CodecName, CodecTrial, Contender, Outcome, Share};
-use candidates::{Space, with_penalty};
-use estimate::Estimator;
-use measure::Finding;
+pub use advice::{Advice, CodecName, CodecTrial, Contender, Outcome, Share, TwoStores};
+use candidates::Space;
+use estimate::{Estimator, Speeds, uses_zarr_python};
 pub use mix::Mix;
 use mix::Task;
 use sample::Sample;
 use zarrsmith_converter::internals::{Array, Layout, LayoutOptions, most_sensible_objects, volume};
 use zarrsmith_converter::{Codec, Error, Observer, Result, Shuffle, ZarrFormat};
 
+use crate::driver::{Driver, Setup};
+use crate::results::ClientName;
 use crate::storage::StorageModel;
 use crate::subject::Subject;
 
-const FINALISTS: usize = 6;
-/// A layout that is estimated to be this much slower than the best is not worth measuring.
-const HOPELESS: f64 = 2.5;
 /// How many workloads of a mix get a layout of their own, for comparison.
 const SPECIALISTS: usize = 3;
-/// A codec may store this much more than the one that stores least.
-const SIZE_ALLOWANCE: f64 = 1.25;
-/// Another codec replaces the first only if the mix then takes less than this share of the time.
-const WORTH_A_CHANGE: f64 = 0.9;
 
 /// What the user tells the advisor.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct AdviseOptions {
+    pub client: ClientName,
+    /// The Python to time the client in. The default is the `python3` on the search path.
+    pub python: Option<PathBuf>,
+    /// Start no Python, and go by the shipped costs.
+    pub no_python: bool,
+    /// How many operations a month's price is for.
+    pub queries_per_month: f64,
     /// The default weighs time series and maps equally, or takes tiles where there is no time axis.
     pub mix: Option<Mix>,
     /// None is the local disk.
@@ -56,7 +61,26 @@ pub struct AdviseOptions {
     pub scratch: Option<PathBuf>,
 }
 
-/// Advises on the layout of `subject`, for a client with the current thread pool.
+impl AdviseOptions {
+    /// The price of a month in the object store, for `stored_bytes` and operations of `usd` each.
+    fn usd_per_month(&self, stored_bytes: u64, usd: f64) -> Option<f64> {
+        let model = self.storage.as_ref()?;
+        Some(stored_bytes as f64 / 1e9 * model.usd_per_gb_month + self.queries_per_month * usd)
+    }
+}
+
+/// A layout that is tried, and what has been found of it.
+struct Entrant<'a> {
+    layout: Layout,
+    reason: String,
+    /// With the compression of this layout.
+    estimator: Estimator<'a>,
+    stored_bytes: u64,
+    /// For each task, the measured time over the estimated one.
+    corrections: Vec<f64>,
+}
+
+/// Advises on the layout of `subject`, for a client with as many cores as the current thread pool.
 pub fn advise(subject: &Subject, options: &AdviseOptions, observer: &dyn Observer) -> Result<Advice> {
     let array = subject.array();
     let about = |error: Error| error.about(&subject.source.location());
@@ -77,11 +101,14 @@ pub fn advise(subject: &Subject, options: &AdviseOptions, observer: &dyn Observe
     let mut estimator = Estimator {
         shape: &array.shape,
         element_bytes: array.data_type.size() as u64,
-        prices: Estimator::usual_prices(rayon::current_num_threads()),
+        client: options.client,
+        gains_from_shards: !uses_zarr_python(options.client),
+        cores: rayon::current_num_threads() as u64,
+        speeds: Speeds::USUAL,
         compression: 0.5,
         storage: options.storage.as_ref(),
     };
-    let expected = space.search(&estimator, &glance, 2).into_iter().next().ok_or_else(|| {
+    let expected = space.quickest(&estimator, &glance, 2).ok_or_else(|| {
         about(Error::Usage(format!(
             "variable {}: no layout keeps to {} objects. Raise --max-objects{}.",
             array.path,
@@ -95,42 +122,52 @@ pub fn advise(subject: &Subject, options: &AdviseOptions, observer: &dyn Observe
     observer.start("measuring codecs", codecs.len() as u64 * sample.array().bytes());
     let mut trials = Vec::new();
     for codec in codecs {
-        let (finding, prices) =
+        let (finding, speeds) =
             measure::codec(&sample, &estimator, &Layout { codec, ..expected.clone() }, observer)?;
-        let estimator = Estimator { prices, compression: finding.compression, ..estimator };
+        let estimator = Estimator { speeds, compression: finding.compression, ..estimator };
         let stored_bytes = (finding.stored_share * array.bytes() as f64) as u64;
         trials.push((codec, estimator, stored_bytes));
         observer.advance(sample.array().bytes());
     }
     let sizes_and_times: Vec<_> =
-        trials.iter().map(|(_, it, stored)| (*stored, it.mean_seconds(&expected, &searched))).collect();
-    (space.codec, estimator, _) = trials[best_codec(&sizes_and_times)];
+        trials.iter().map(|(_, it, stored)| (*stored, 1e3 * it.mean_seconds(&expected, &searched))).collect();
+    (space.codec, estimator, _) = trials[choice::codec(&sizes_and_times)];
 
+    let mut obstacle = None;
+    let mut driver = unless_hindered(start(options, &judged, observer), &mut obstacle)?.flatten();
     let auto = LayoutOptions { codec: space.codec, ..LayoutOptions::default() }
         .resolve_one(array, &subject.roles)?;
     let (layouts, reasons): (Vec<_>, Vec<_>) =
-        entrants(&space, &estimator, &searched, expected, auto).into_iter().unzip();
-    let measured = measure::layouts(&sample, &estimator, &layouts, &judged, folder.path(), observer)?;
-    let mut contenders: Vec<_> = (layouts.iter().zip(reasons).zip(&measured))
-        .map(|((layout, reason), measured)| {
-            (layout, contender(array, layout, reason, &estimator, &judged, measured))
+        to_try(&space, &estimator, driver.is_some(), &searched, expected, auto).into_iter().unzip();
+    let findings = measure::layouts(&sample, &estimator, &layouts, &judged, folder.path(), observer)?;
+    let mut entrants: Vec<_> = (layouts.into_iter().zip(reasons).zip(findings))
+        .map(|((layout, reason), (finding, corrections))| Entrant {
+            layout,
+            reason,
+            estimator: Estimator { compression: finding.compression, ..estimator },
+            stored_bytes: (finding.stored_share * array.bytes() as f64) as u64,
+            corrections,
         })
         .collect();
-    let rank = |(layout, it): &(&Layout, Contender)| match it.objects <= space.most_objects {
-        true => with_penalty(it.latency_ms, layout, &array.shape),
-        false => f64::INFINITY,
-    };
-    contenders.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
-    contenders[1..].sort_by(|a, b| a.1.latency_ms.total_cmp(&b.1.latency_ms));
+    let timed =
+        driver.as_mut().map(|it| time_in(it, &mut entrants, &sample, &judged, folder.path(), observer));
+    let client_version = unless_hindered(timed.transpose(), &mut obstacle)?.flatten();
 
-    let Contender { chunks, shards, objects, .. } = contenders[0].1.clone();
+    let mut layouts: Vec<_> = entrants.into_iter().map(|it| it.figures(array, &judged, options)).collect();
+    let is_allowed = |it: &Contender| it.objects <= space.most_objects;
+    let advised = choice::plainest(&layouts, &array.shape, is_allowed).unwrap_or(0);
+    layouts.swap(0, advised);
+    layouts[1..].sort_by(|a, b| a.latency_ms.total_cmp(&b.latency_ms));
+
+    let Contender { chunks, shards, objects, latency_ms, .. } = layouts[0].clone();
+    let is_enough = |it: &Contender| is_allowed(it) && choice::is_auto_enough(it.latency_ms, latency_ms);
     let trial = |(codec, estimator, stored_bytes): (Codec, Estimator<'_>, u64)| CodecTrial {
         codec: codec.into(),
         stored_bytes,
-        encode_mb_s: 1e-6 / estimator.prices.encoded_byte,
-        decode_mb_s: 1e-6 / estimator.prices.decoded_byte,
+        encode_mb_s: 1e-6 / estimator.speeds.encoded_byte,
+        decode_mb_s: 1e-6 / estimator.speeds.decoded_byte,
     };
-    Ok(Advice {
+    let advice = Advice {
         variable: array.path.clone(),
         dimensions: array.dimension_names(),
         shape: array.shape.clone(),
@@ -138,18 +175,31 @@ pub fn advise(subject: &Subject, options: &AdviseOptions, observer: &dyn Observe
         bytes: array.bytes(),
         zarr_format: options.format,
         modelled: options.storage.is_some(),
+        client: options.client,
+        measured: client_version.is_some() || !needs_python(options, &judged),
+        client_version,
+        obstacle,
+        queries_per_month: options.queries_per_month,
+        sample_shape: sample.array().shape.clone(),
+        auto_is_enough: layouts.iter().any(|it| it.reason == "auto" && is_enough(it)),
+        shuts_out: remarks::shut_out(options.format, shards.is_some(), &space.codec.into()),
+        two_stores: choice::two_stores(&layouts, &judged, is_allowed, |bytes, usd| {
+            options.usd_per_month(bytes, usd)
+        }),
+        remarks: Vec::new(),
         mix: judged
             .into_iter()
             .map(|it| Share { workload: it.name, description: it.description, share: it.share })
             .collect(),
-        sample_shape: sample.array().shape.clone(),
         chunks,
         shards,
         codec: space.codec.into(),
         objects,
-        layouts: contenders.into_iter().map(|(_, contender)| contender).collect(),
+        layouts,
         codecs: trials.into_iter().map(trial).collect(),
-    })
+    };
+    let plain = choice::plainest(&advice.layouts, &array.shape, |it| is_allowed(it) && it.shards.is_none());
+    Ok(Advice { remarks: remarks::all(&advice, plain.map(|it| &advice.layouts[it])), ..advice })
 }
 
 fn usual_codecs() -> Result<Vec<Codec>> {
@@ -157,32 +207,73 @@ fn usual_codecs() -> Result<Vec<Codec>> {
     [Ok(Codec::default()), Codec::default().with_shuffle(Shuffle::Bit)].into_iter().chain(others).collect()
 }
 
-/// Given each codec's stored size and time for the mix: the quickest of those that store little.
-fn best_codec(trials: &[(u64, f64)]) -> usize {
-    let least = trials.iter().map(|(stored, _)| *stored).min().unwrap_or(0);
-    let time = |&number: &usize| trials[number].1 * if number == 0 { WORTH_A_CHANGE } else { 1.0 };
-    let small = (0..trials.len()).filter(|&number| trials[number].0 as f64 <= SIZE_ALLOWANCE * least as f64);
-    small.min_by(|a, b| time(a).total_cmp(&time(b))).unwrap_or(0)
+fn needs_python(options: &AdviseOptions, tasks: &[Task]) -> bool {
+    options.client != ClientName::Native && !tasks.iter().all(Task::is_edit)
 }
 
-/// The layouts to measure, each with the reason. `known` is a layout that is within the limits.
-fn entrants(
+/// The client in Python, if it is to be timed.
+fn start(options: &AdviseOptions, tasks: &[Task], observer: &dyn Observer) -> Result<Option<Driver>> {
+    let setup = Setup {
+        client: options.client,
+        python: options.python.clone(),
+        threads: None,
+        network: options.storage.is_some(),
+    };
+    (needs_python(options, tasks) && !options.no_python).then(|| Driver::start(&setup, observer)).transpose()
+}
+
+/// Advice needs no Python, so what goes wrong there is only noted as the `obstacle`.
+fn unless_hindered<T>(outcome: Result<T>, obstacle: &mut Option<String>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if !matches!(error, Error::Cancelled) => {
+            *obstacle = Some(error.to_string());
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}
+
+/// Corrects the reads of the `entrants` by their times in the `driver`'s client, and gives its version.
+fn time_in(
+    driver: &mut Driver,
+    entrants: &mut [Entrant<'_>],
+    sample: &Sample,
+    tasks: &[Task],
+    folder: &Path,
+    observer: &dyn Observer,
+) -> Result<String> {
+    let layouts: Vec<_> = entrants
+        .iter()
+        .map(|it| (&it.layout, Estimator { gains_from_shards: true, ..it.estimator }))
+        .collect();
+    let found = stand_in::corrections(driver, sample, &layouts, tasks, folder, observer)?;
+    for (entrant, found) in entrants.iter_mut().zip(found) {
+        entrant.estimator.gains_from_shards = true;
+        entrant.corrections.iter_mut().zip(found).for_each(|(it, found)| *it = found.unwrap_or(*it));
+    }
+    Ok(driver.version().into())
+}
+
+/// The layouts to try, each with the reason. `known` is a layout that is within the limits. Shards may pay in the
+/// user's release of a client, so they get the benefit of the doubt where it `is_at_hand` to show that.
+fn to_try(
     space: &Space,
     estimator: &Estimator<'_>,
+    is_at_hand: bool,
     tasks: &[Task],
     known: Layout,
     auto: Layout,
 ) -> Vec<(Layout, String)> {
-    let mut finalists = space.search(estimator, tasks, 5);
-    finalists.truncate(FINALISTS);
-    finalists.push(Layout { codec: space.codec, ..known });
-    let best = estimator.mean_seconds(&finalists[0], tasks);
-    finalists.retain(|layout| estimator.mean_seconds(layout, tasks) <= HOPELESS * best);
+    let hopeful = Estimator { gains_from_shards: estimator.gains_from_shards || is_at_hand, ..*estimator };
+    let mut finalists = space.finalists(&hopeful, tasks, 5);
+    if finalists.is_empty() {
+        finalists.push(Layout { codec: space.codec, ..known });
+    }
 
     let mut heaviest: Vec<_> = tasks.iter().filter(|_| tasks.len() > 1).collect();
     heaviest.sort_by(|a, b| b.share.total_cmp(&a.share));
     let specialists = heaviest.into_iter().take(SPECIALISTS).filter_map(|task| {
-        let layout = space.search(estimator, std::slice::from_ref(task), 1).into_iter().next()?;
+        let layout = space.quickest(estimator, std::slice::from_ref(task), 1)?;
         Some((layout, format!("for {} alone", task.name)))
     });
     let mut entrants = vec![(auto, "auto".to_owned())];
@@ -194,37 +285,36 @@ fn entrants(
     entrants
 }
 
-fn contender(
-    array: &Array,
-    layout: &Layout,
-    reason: String,
-    estimator: &Estimator<'_>,
-    tasks: &[Task],
-    (finding, corrections): &(Finding, Vec<f64>),
-) -> Contender {
-    let estimator = Estimator { compression: finding.compression, ..*estimator };
-    let estimates = || {
-        tasks
-            .iter()
-            .zip(corrections)
-            .map(|(task, &correction)| (task, estimator.task(layout, task, correction)))
-    };
-    let outcomes = estimates().map(|(task, it)| Outcome {
-        workload: task.name.clone(),
-        latency_ms: 1e3 * it.seconds,
-        chunks_touched: it.chunks,
-        requests: it.requests,
-        amplification: it.amplification,
-    });
-    Contender {
-        chunks: layout.chunks.clone(),
-        shards: layout.shards.clone(),
-        reason,
-        chunk_bytes: array.bytes_of(volume(&layout.chunks)),
-        objects: layout.objects(&array.shape),
-        stored_bytes: (finding.stored_share * array.bytes() as f64) as u64,
-        latency_ms: estimates().map(|(task, it)| 1e3 * task.share * it.seconds).sum(),
-        cost_usd: estimator.storage.map(|_| estimates().map(|(task, it)| task.share * it.usd).sum()),
-        workloads: outcomes.collect(),
+impl Entrant<'_> {
+    fn figures(self, array: &Array, tasks: &[Task], options: &AdviseOptions) -> Contender {
+        let Self { layout, reason, estimator, stored_bytes, corrections } = self;
+        let outcome = |(task, correction): (&Task, f64)| {
+            let estimate = estimator.task(&layout, task, correction);
+            Outcome {
+                workload: task.name.clone(),
+                latency_ms: 1e3 * estimate.seconds,
+                chunks_touched: estimate.chunks,
+                requests: estimate.requests,
+                amplification: estimate.amplification,
+                usd: estimate.usd,
+            }
+        };
+        let workloads: Vec<_> = tasks.iter().zip(corrections).map(outcome).collect();
+        let mean = |figure: fn(&Outcome) -> f64| {
+            tasks.iter().zip(&workloads).map(|(task, it)| task.share * figure(it)).sum::<f64>()
+        };
+        let (latency_ms, usd) = (mean(|it| it.latency_ms), mean(|it| it.usd));
+        Contender {
+            reason,
+            chunk_bytes: array.bytes_of(volume(&layout.chunks)),
+            objects: layout.objects(&array.shape),
+            chunks: layout.chunks,
+            shards: layout.shards,
+            stored_bytes,
+            latency_ms,
+            cost_usd: estimator.storage.map(|_| usd),
+            usd_per_month: options.usd_per_month(stored_bytes, usd),
+            workloads,
+        }
     }
 }

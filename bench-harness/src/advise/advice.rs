@@ -3,6 +3,8 @@
 use serde::Serialize;
 use zarrsmith_converter::{Codec, Shuffle, ZarrFormat};
 
+use crate::results::ClientName;
+
 /// The layout to choose for one variable, and what it was chosen from.
 #[derive(Clone, Debug, Serialize)]
 pub struct Advice {
@@ -15,6 +17,16 @@ pub struct Advice {
     pub zarr_format: ZarrFormat,
     /// Whether the times include an object store's modelled waits.
     pub modelled: bool,
+    /// Whose reads the times are.
+    pub client: ClientName,
+    /// The packages of a client that was timed in Python.
+    pub client_version: Option<String>,
+    /// Whether the client itself was timed. If not, its times come from the shipped costs.
+    pub measured: bool,
+    /// What kept it from being timed, unless the user did.
+    #[serde(skip)]
+    pub obstacle: Option<String>,
+    pub queries_per_month: f64,
     pub mix: Vec<Share>,
     /// The shape of the sample that was measured.
     pub sample_shape: Vec<u64>,
@@ -27,6 +39,23 @@ pub struct Advice {
     /// The advised layout, then the others from the quickest.
     pub layouts: Vec<Contender>,
     pub codecs: Vec<CodecTrial>,
+    /// Whether `--chunks auto` is about as quick, and keeps to the cap on objects.
+    pub auto_is_enough: bool,
+    /// The usual readers that cannot open the advised store.
+    pub shuts_out: Vec<&'static str>,
+    pub two_stores: Option<TwoStores>,
+    /// The last three and the price, in sentences.
+    pub remarks: Vec<String>,
+}
+
+/// Two copies of the variable that together serve the mix far better than one.
+#[derive(Clone, Debug, Serialize)]
+pub struct TwoStores {
+    /// Their places in [`Advice::layouts`].
+    pub layouts: [usize; 2],
+    pub latency_ms: f64,
+    pub stored_bytes: u64,
+    pub usd_per_month: Option<f64>,
 }
 
 /// One workload of the mix.
@@ -38,12 +67,12 @@ pub struct Share {
     pub share: f64,
 }
 
-/// A layout that was measured on the sample, with its figures scaled to the whole variable.
+/// A layout that was tried, with its figures for the whole variable.
 #[derive(Clone, Debug, Serialize)]
 pub struct Contender {
     pub chunks: Vec<u64>,
     pub shards: Option<Vec<u64>>,
-    /// Why it was measured: `finalist`, `auto`, or `for WORKLOAD alone`.
+    /// Why it was tried: `finalist`, `auto`, or `for WORKLOAD alone`.
     pub reason: String,
     pub chunk_bytes: u64,
     pub objects: u64,
@@ -52,6 +81,8 @@ pub struct Contender {
     pub latency_ms: f64,
     /// The mean price of an operation of the mix, on an object store.
     pub cost_usd: Option<f64>,
+    /// The price of storing the variable there for a month, and of that month's operations.
+    pub usd_per_month: Option<f64>,
     /// In the order of the mix.
     pub workloads: Vec<Outcome>,
 }
@@ -65,6 +96,8 @@ pub struct Outcome {
     pub requests: f64,
     /// Bytes decoded or rewritten, over bytes wanted or changed.
     pub amplification: f64,
+    #[serde(skip)]
+    pub(super) usd: f64,
 }
 
 /// A codec that was measured on the sample.

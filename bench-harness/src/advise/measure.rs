@@ -1,26 +1,27 @@
-//! Times codecs and layouts on the sample, with the converter and the client that a study uses.
+//! Times codecs and layouts on the sample, with the converter and the native client.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use zarrsmith_converter::internals::{
-    Array, ConvertOptions, Destination, Layout, LocalStore, MemoryStore, Prices, Region, Store, convert_to,
-    volume,
-};
-use zarrsmith_converter::{Observer, Result, ShapeSpec};
+use rand::prelude::*;
+use zarrsmith_converter::internals::{Array, Layout, LocalStore, MemoryStore, Region, Store, volume};
+use zarrsmith_converter::{Observer, Result};
 
-use super::estimate::Estimator;
+use super::estimate::{Estimator, Speeds};
 use super::mix::{Operation, Task};
-use super::sample::{NAME, Sample};
+use super::sample::Sample;
 use crate::answer::{Reader, answer, go_on};
 use crate::client::Client;
+use crate::results::ClientName;
 
 /// Each time is the least of this many, since other work on the machine only ever adds to one.
 const ROUNDS: usize = 3;
 /// The time for measuring, which all layouts and tasks share. A slow task is timed at fewer positions.
 const ROUND_TIME: Duration = Duration::from_secs(2);
 const FEWEST_POSITIONS: usize = 2;
+/// How much of the sample is decoded to time a codec.
+const DECODED_BYTES: u64 = 32 << 20;
 
 /// What a codec or a layout made of the sample.
 pub(super) struct Finding {
@@ -47,7 +48,7 @@ impl Specimen {
         // Where the sample's edge is not the array's, half-empty chunks there would flatter the layout.
         let length =
             |axis: usize| room[axis] - if room[axis] < shape[axis] { room[axis] % chunks[axis] } else { 0 };
-        let sample = sample.cropped((0..room.len()).map(length).collect());
+        let sample = sample.resized((0..room.len()).map(length).collect());
         let array = sample.array().clone();
         let shards = layout.shards.as_ref().map(|shards| {
             (0..room.len())
@@ -56,11 +57,7 @@ impl Specimen {
         });
         let layout = Layout::regular(chunks, shards, layout.codec);
 
-        let mut options = ConvertOptions { no_sync: true, ..ConvertOptions::default() };
-        options.layout.chunks = vec![ShapeSpec::exact(NAME, &layout.chunks)];
-        options.layout.shards.extend(layout.shards.iter().map(|shards| ShapeSpec::exact(NAME, shards)));
-        options.layout.codec = layout.codec;
-        let report = convert_to(Arc::new(sample), &Destination::store(store.clone()), &options, &())?;
+        let report = sample.convert(&layout, store.clone())?;
         let stored = report.stored_bytes.unwrap_or(0) as f64;
         let padded: Vec<_> = array
             .shape
@@ -98,35 +95,37 @@ fn seconds_of<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
     work().map(|_| started.elapsed().as_secs_f64())
 }
 
-/// The size of the sample in `layout`'s chunks and codec, and the estimator's prices with that codec's speeds.
+/// The size of the sample in `layout`'s chunks and codec, and that codec's speeds.
 pub(super) fn codec(
     sample: &Sample,
     estimator: &Estimator<'_>,
     layout: &Layout,
     observer: &dyn Observer,
-) -> Result<(Finding, Prices)> {
+) -> Result<(Finding, Speeds)> {
     let layout = Layout { shards: None, ..layout.clone() };
     let specimen = Specimen::new(sample, estimator.shape, &layout, Arc::new(MemoryStore::default()))?;
-    let whole = Region::whole(&specimen.array.shape);
-    let mut decoding = f64::MAX;
+    let (array, grid) = (&specimen.array, specimen.layout.chunk_grid());
+    let mut chunks: Vec<_> = grid.split(&Region::whole(&array.shape)).collect();
+    let cores = estimator.cores.min(chunks.len() as u64);
+    let chunk_bytes = array.bytes_of(volume(&specimen.layout.chunks));
+    chunks.shuffle(&mut SmallRng::seed_from_u64(0));
+    chunks.truncate(DECODED_BYTES.div_ceil(chunk_bytes) as usize);
+    // Each chunk is timed alone, since so short a time is rarely interrupted in every round.
+    let mut times = vec![f64::MAX; chunks.len()];
     for _ in 0..ROUNDS {
-        decoding = decoding.min(seconds_of(|| specimen.client.visit(&whole, &|_, _| go_on(observer)))?);
+        for (chunk, least) in chunks.iter().zip(&mut times) {
+            *least = least.min(seconds_of(|| specimen.client.visit(chunk, &|_, _| go_on(observer)))?);
+        }
     }
-    let (prices, chunks) = (estimator.prices, specimen.layout.objects(&whole.shape));
-    let per_byte = |seconds: f64| {
-        let work = seconds * prices.workers.min(chunks) as f64;
-        (work - chunks as f64 * prices.chunk).max(work / 4.0) / specimen.array.bytes() as f64
+    let speeds = Speeds {
+        decoded_byte: times.iter().sum::<f64>() / (chunks.len() as u64 * chunk_bytes) as f64,
+        encoded_byte: specimen.conversion_seconds * cores as f64 / array.bytes() as f64,
     };
-    let prices = Prices {
-        decoded_byte: per_byte(decoding),
-        encoded_byte: per_byte(specimen.conversion_seconds),
-        ..prices
-    };
-    Ok((specimen.finding, prices))
+    Ok((specimen.finding, speeds))
 }
 
 /// For each layout: its size, and for each task the measured time over the estimated one, both on the sample.
-/// The stores are written below `folder`.
+/// Reads are timed only if the advice is for the native client. The stores are written below `folder`.
 pub(super) fn layouts(
     sample: &Sample,
     estimator: &Estimator<'_>,
@@ -150,22 +149,25 @@ pub(super) fn layouts(
         advance()?;
     }
     // The layouts take turns, so that a slow spell of the machine does not fall on one alone.
-    let allowance = ROUND_TIME / (layouts.len() * tasks.len()) as u32;
+    let is_timed = |task: &Task| task.is_edit() || estimator.client == ClientName::Native;
+    let allowance =
+        ROUND_TIME / (layouts.len() * tasks.iter().filter(|it| is_timed(it)).count()).max(1) as u32;
     for _ in 0..ROUNDS {
         for (specimen, times) in &mut trials {
             times
                 .iter_mut()
                 .zip(tasks)
+                .filter(|(_, task)| is_timed(task))
                 .try_for_each(|(times, task)| times.round(specimen, task, allowance, observer))?;
             advance()?;
         }
     }
     let corrected = |(specimen, times): (Specimen, Vec<Times>)| {
-        let on_sample = Estimator { shape: &specimen.array.shape, ..*estimator };
+        let on_sample = Estimator { shape: &specimen.array.shape, storage: None, ..*estimator };
         let correction = |Times(times): &Times| {
-            let estimated =
-                times.iter().map(|(operation, _)| on_sample.work(&specimen.layout, operation).seconds);
-            times.iter().map(|(_, seconds)| seconds).sum::<f64>() / estimated.sum::<f64>()
+            let estimated = times.iter().map(|(operation, _)| on_sample.seconds(&specimen.layout, operation));
+            let measured = times.iter().map(|(_, seconds)| seconds);
+            if times.is_empty() { 1.0 } else { measured.sum::<f64>() / estimated.sum::<f64>() }
         };
         let corrections = times.iter().map(correction).collect();
         (specimen.finding, corrections)

@@ -140,6 +140,12 @@ fn spread(mut edit: Edit, shape: &[u64], number: usize) -> Edit {
     edit
 }
 
+impl Task {
+    pub fn is_edit(&self) -> bool {
+        matches!(self.operations.first(), Some(Operation::Write(_)))
+    }
+}
+
 impl Operation {
     /// The corresponding operation in a smaller array of `shape`. An append overwrites steps there.
     pub fn within(&self, shape: &[u64]) -> Self {

@@ -5,17 +5,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::prelude::*;
 use zarrsmith_converter::internals::{
-    Access, Arrangement, Array, ArrayReader, Block, Cuts, Dataset, Dimension, Grid, Group, Region, Scratch,
-    Stamp, Window, volume,
+    Access, Arrangement, Array, ArrayReader, Block, ConvertOptions, Cuts, Dataset, Destination, Dimension,
+    Grid, Group, Layout, Region, Scratch, Stamp, Store, Window, convert_to, volume,
 };
-use zarrsmith_converter::{Error, Observer, ReadPath, Result, Source};
+use zarrsmith_converter::{ConvertReport, Error, Observer, ReadPath, Result, ShapeSpec, Source};
 
 use crate::lock;
 
 /// The name of the sample's one array.
 pub(super) const NAME: &str = "sample";
 
-const SAMPLE_BYTES: u64 = 64 << 20;
+pub(super) const SAMPLE_BYTES: u64 = 64 << 20;
 /// How long one core may take to read the sample, by [`Access::cost`].
 const READ_NANOSECONDS: f64 = 3e9;
 const BATCH_BYTES: u64 = 4 << 20;
@@ -27,7 +27,7 @@ const RUNS: u64 = 4;
 #[derive(Clone)]
 pub(super) struct Sample {
     dataset: Dataset,
-    /// The box that `bytes` hold, of which the array may be a corner.
+    /// The box that `bytes` hold. The array may be a corner of it, or repeat it.
     held: Region,
     bytes: Arc<Vec<u8>>,
 }
@@ -85,11 +85,20 @@ impl Sample {
         &self.dataset.arrays[0]
     }
 
-    /// The corner of `shape`, which is no larger than the sample.
-    pub fn cropped(&self, shape: Vec<u64>) -> Self {
-        let mut corner = self.clone();
-        corner.dataset.arrays[0].shape = shape;
-        corner
+    /// The sample cropped or repeated to `shape`.
+    pub fn resized(&self, shape: Vec<u64>) -> Self {
+        let mut resized = self.clone();
+        resized.dataset.arrays[0].shape = shape;
+        resized
+    }
+
+    /// Writes it to `store` in `layout`.
+    pub fn convert(&self, layout: &Layout, store: Arc<dyn Store>) -> Result<ConvertReport> {
+        let mut options = ConvertOptions { no_sync: true, ..ConvertOptions::default() };
+        options.layout.chunks = vec![ShapeSpec::exact(NAME, &layout.chunks)];
+        options.layout.shards.extend(layout.shards.iter().map(|shards| ShapeSpec::exact(NAME, shards)));
+        options.layout.codec = layout.codec;
+        convert_to(Arc::new(self.clone()), &Destination::store(store), &options, &())
     }
 }
 
@@ -195,7 +204,10 @@ impl Source for Sample {
 
 impl ArrayReader for Sample {
     fn read(&self, window: &mut Window<'_>, _: &mut Scratch) -> Result<()> {
-        window.copy_from(&self.bytes, &self.held, Arrangement::default());
+        let repeats = Grid::regular(&self.held.shape);
+        for repeat in repeats.cells(window.region()).indices() {
+            window.copy_from(&self.bytes, &repeats.cell(&repeat), Arrangement::default());
+        }
         Ok(())
     }
 }
@@ -283,6 +295,10 @@ mod tests {
             let wanted: Vec<_> =
                 sample.held.indices().flat_map(|index| position(index).to_le_bytes()).collect();
             assert!(read_region(&sample, 0, &sample.held).unwrap() == wanted, "{shape:?}");
+
+            let twice = sample.resized(sample.held.shape.iter().map(|it| 2 * it).collect());
+            let repeat = Region { start: sample.held.shape.clone(), shape: sample.held.shape.clone() };
+            assert!(read_region(&twice, 0, &repeat).unwrap() == wanted, "{shape:?}");
         }
     }
 }

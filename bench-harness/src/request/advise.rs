@@ -10,8 +10,11 @@ use zarrsmith_converter::{
 };
 
 use crate::advise::{Advice, AdviseOptions, Mix, advise};
+use crate::results::ClientName;
 use crate::storage::StorageModel;
 use crate::subject::Subject;
+
+const QUERIES_PER_MONTH: f64 = 1e6;
 
 /// Finds the chunks, shards and codec that suit a mix of queries.
 #[derive(Default, Deserialize)]
@@ -27,6 +30,17 @@ pub struct AdviseRequest {
     /// How often each workload runs.
     #[serde(deserialize_with = "text::one")]
     pub mix: Option<Mix>,
+    /// Whose reads count, if not xarray's.
+    #[serde(deserialize_with = "text::one")]
+    pub client: Option<ClientName>,
+    /// The Python to time that client in.
+    #[serde(deserialize_with = "text::one")]
+    pub python: Option<String>,
+    /// Start no Python, and go by the client's shipped costs.
+    pub no_python: bool,
+    /// How many operations a month's price is for.
+    #[serde(deserialize_with = "text::one")]
+    pub queries_per_month: Option<f64>,
     /// The variable to advise on, if not the largest.
     #[serde(deserialize_with = "text::one")]
     pub var: Option<String>,
@@ -110,6 +124,16 @@ impl Request for AdviseRequest {
         if self.max_objects == Some(0) {
             return Err(Error::Usage("--max-objects: give 1 or more.".into()));
         }
+        let queries_per_month = self.queries_per_month.unwrap_or(QUERIES_PER_MONTH);
+        if !(0.0..=1e15).contains(&queries_per_month) {
+            return Err(Error::Usage("--queries-per-month: give a number from 0 to 1e15.".into()));
+        }
+        if self.queries_per_month.is_some() && model.is_none() {
+            return Err(Error::Usage(
+                "--queries-per-month prices an object store, and a disk has no prices. Pass --storage s3."
+                    .into(),
+            ));
+        }
         let scratch =
             self.scratch.as_deref().map(local_path).transpose().map_err(|it| it.of_flag("--scratch"))?;
         let source = self.input.open(&self.sources, scratch.as_deref(), Provenance::default(), context)?;
@@ -117,6 +141,10 @@ impl Request for AdviseRequest {
         let subject = Subject::new(source.clone(), self.var.as_deref(), &selection, &axes)?;
         let converted = View::new(source, &selection)?;
         let options = AdviseOptions {
+            client: self.client.unwrap_or(ClientName::Xarray),
+            python: self.python.as_ref().map(Into::into),
+            no_python: self.no_python,
+            queries_per_month,
             mix: self.mix.clone(),
             storage: model,
             max_objects: self.max_objects,
@@ -124,7 +152,12 @@ impl Request for AdviseRequest {
             codecs: self.codec.clone(),
             scratch,
         };
-        let advice = advise(&subject, &options, context.observer)?;
+        let mut advice = advise(&subject, &options, context.observer)?;
+        // Most users have named no Python, and for them a missing client is no fault.
+        let mut unmeasured =
+            advice.obstacle.as_ref().map(|it| format!("times are estimates, not measured: {it}"));
+        let warning = unmeasured.take_if(|_| self.python.is_some());
+        advice.remarks.extend(unmeasured.map(|it| format!("The {it}")));
 
         let dataset = converted.dataset();
         let arguments = command::words(&self.sources, self.dest.clone(), &self.input_flags, dataset, &advice);
@@ -135,7 +168,9 @@ impl Request for AdviseRequest {
             storage: storage.into(),
             model: options.storage,
             variables: command::alike(dataset, &advice).map(|array| array.path.clone()).collect(),
-            warnings: dataset.unsupported.iter().map(|it| format!("the command leaves out {it}")).collect(),
+            warnings: (dataset.unsupported.iter().map(|it| format!("the command leaves out {it}")))
+                .chain(warning)
+                .collect(),
             advice,
             command,
             arguments,

@@ -1,7 +1,7 @@
 //! Advice as text: the trade-offs, then the command.
 
 use zarrsmith_bench::advise::{Advice, CodecName, CodecTrial, Contender};
-use zarrsmith_bench::report::units::{Unit, duration, significant};
+use zarrsmith_bench::report::units::{duration, significant};
 use zarrsmith_bench::request::AdviseReport;
 use zarrsmith_converter::shown;
 
@@ -24,19 +24,28 @@ pub fn text(answer: &AdviseReport) -> String {
             ]
         })
         .collect();
-    let storage = answer
-        .model
-        .as_ref()
-        .map_or("the local disk, with the store in the page cache".into(), |model| format!("a {model}"));
+    let storage =
+        answer.model.as_ref().map_or("the local disk, with the store in the page cache".into(), |it| {
+            format!(
+                "a {} object store: {} ms to the first byte, {} MB/s a connection, {} requests at once",
+                if advice.client_version.is_some() { "simulated" } else { "modelled" },
+                it.first_byte_ms,
+                it.connection_mb_s,
+                it.concurrency
+            )
+        });
     let sample = match advice.sample_shape == advice.shape {
-        true => "measured on the whole variable".into(),
-        false => format!(
-            "measured on a sample of {} and scaled to the whole variable",
-            shape(Some(&advice.sample_shape))
-        ),
+        true => "the whole variable".into(),
+        false => format!("a sample of {}", shape(Some(&advice.sample_shape))),
+    };
+    let client = advice.client;
+    let times = match &advice.client_version {
+        Some(version) => format!("Reads are timed with the client {client} ({version})"),
+        None if advice.measured => "Times are those of the native client".into(),
+        None => format!("Reads are estimated for the client {client}"),
     };
     format!(
-        "{}: {} ({}), {}, {}\n{}\nOn {storage}.\nTimes and sizes are {sample}.\n\n{}\n{}\n{}\n\n{}\n",
+        "{}: {} ({}), {}, {}\n{}\nOn {storage}.\n{times}. All figures rest on {sample}.\n\n{}\n{}\n{}\n\n{}\n",
         answer.source,
         shown(&advice.variable),
         axes.join(", "),
@@ -45,7 +54,7 @@ pub fn text(answer: &AdviseReport) -> String {
         table(&mix),
         layouts(advice),
         codecs(advice),
-        verdict(advice),
+        [verdict(advice)].iter().chain(&advice.remarks).cloned().collect::<Vec<_>>().join("\n"),
         answer.command
     )
 }
@@ -58,14 +67,14 @@ fn layouts(advice: &Advice) -> String {
     let mut columns = headings(&["", "chunks", "shards", "chunk", "objects", "stored"]);
     columns.extend(advice.mix.iter().map(|it| it.workload.clone()));
     columns.push(if advice.modelled { "mix (modelled)" } else { "mix" }.into());
-    columns.extend(advice.modelled.then(|| "per million".into()));
+    columns.extend(advice.modelled.then(|| "a month".into()));
     let row = |(rank, it): (usize, &Contender)| {
         let mut row = vec![mark(rank == 0), shape(Some(&it.chunks)), shape(it.shards.as_ref())];
         row.extend([size(it.chunk_bytes), it.objects.to_string(), size(it.stored_bytes)]);
         row.extend(
             it.workloads.iter().map(|it| it.latency_ms).chain([it.latency_ms]).map(|ms| duration(ms / 1e3)),
         );
-        row.extend(it.cost_usd.map(|usd| format!("${:.2}", 1e6 * usd)));
+        row.extend(it.usd_per_month.map(|usd| format!("${usd:.2}")));
         row.extend((it.reason != "finalist").then(|| it.reason.clone()));
         row
     };
@@ -93,15 +102,8 @@ fn codecs(advice: &Advice) -> String {
 
 fn verdict(advice: &Advice) -> String {
     let shards = advice.shards.as_ref().map(|shards| format!(" in shards of {}", shape(Some(shards))));
-    let against_auto = match advice.layouts.iter().position(|it| it.reason == "auto") {
-        Some(rank @ 1..) => {
-            let ratio = advice.layouts[rank].latency_ms / advice.layouts[0].latency_ms;
-            format!(" With --chunks auto the mix takes {} as long.", Unit::Times.show(ratio))
-        }
-        _ => " That is what --chunks auto gives.".into(),
-    };
     format!(
-        "Advice: chunks of {}{} ({}) and {}.{against_auto}",
+        "Advice: chunks of {}{} ({}) and {}.",
         shape(Some(&advice.chunks)),
         shards.unwrap_or_default(),
         counted(advice.objects, "object"),
