@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::analysis::{Compromise, Condition, Ranking, distinct};
 use super::units::Unit;
-use crate::results::{ContestantKind, Dataset, Trial};
+use crate::results::{ContestantKind, Dataset, Trial, Workload};
 
 /// More tied layouts than this are counted and not named.
 const MOST_NAMED_TIES: usize = 2;
@@ -13,7 +13,8 @@ const MOST_NAMED_TIES: usize = 2;
 pub fn render(dataset: &Dataset) -> Markup {
     let conditions = Condition::all(dataset);
     let Some(&first) = conditions.first() else { return Markup::default() };
-    let workloads = distinct(conditions.iter().flat_map(|it| it.workloads(dataset)));
+    let mut workloads = distinct(conditions.iter().flat_map(|it| it.workloads(dataset)));
+    workloads.sort_by_key(|it| *it == Workload::OPEN);
     let compromises: Vec<_> = conditions.iter().map(|it| Compromise::new(dataset, *it)).collect();
     html! {
         div.table { table.answer {

@@ -106,6 +106,7 @@ impl Scatter<'_> {
             self.points.iter().filter(|it| it.kind <= Kind::Unbeaten).map(|it| place(it.at)).collect();
         front.sort_unstable();
         let mut taken: Vec<_> = front.windows(2).flat_map(|pair| along(pair[0], pair[1])).collect();
+        taken.extend(bars.iter().flat_map(|bar| along(place(bar[0]), place(bar[1]))));
         drawing.line(front, PLAIN, 1);
         self.points.sort_by_key(|point| point.kind);
         drawing.marks.extend(self.points.iter().rev().map(|point| point.kind.mark(place(point.at))));
