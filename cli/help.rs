@@ -12,6 +12,8 @@ const COMMON: &[(&str, &str)] = &[
     ("verify", "vars memory anonymous json"),
     ("append", "replace dry-run vars drop concat memory quiet"),
     ("update", "region dry-run vars memory quiet"),
+    ("log", "at anonymous json"),
+    ("reset", "to branch"),
     ("manifest", "hash overwrite json"),
     ("bench", "out var layout workload client storage codec with-source"),
     ("advise", "mix var client storage max-objects"),

@@ -9,7 +9,8 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{
-    advise, append, bench, convert, diff, finish, inspect, manifest, plan, run, sync, update, verify,
+    advise, append, bench, convert, diff, finish, inspect, log, manifest, plan, reset, run, sync, update,
+    verify,
 };
 use print::output::{self, Output, Status};
 use zarrsmith_converter::{Error, ErrorReport, Result, redact};
@@ -46,6 +47,8 @@ enum Command {
     Verify(verify::Args),
     Append(append::Args),
     Update(update::Args),
+    Log(log::Args),
+    Reset(reset::Args),
     Diff(diff::Args),
     Sync(sync::Args),
     Manifest(manifest::Args),
@@ -70,6 +73,8 @@ fn run(command: Command, output: &Output) -> Result<Status> {
         Command::Update(args) => update::run(args, output),
         Command::Advise(args) => advise::run(args, output),
         Command::Bench(args) => bench::run(args, output),
+        Command::Log(args) => log::run(args, output),
+        Command::Reset(args) => reset::run(args, output),
         Command::Diff(args) => diff::run(args, output),
         Command::Sync(args) => sync::run(args, output),
         Command::Plan(args) => plan::run(args, output),

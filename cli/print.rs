@@ -1,5 +1,6 @@
 //! What reaches the terminal.
 
+pub mod commit;
 pub mod output;
 pub mod precision;
 pub mod pyramid;

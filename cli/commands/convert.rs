@@ -5,7 +5,7 @@ use zarrsmith_converter::{ArrayReport, ConvertReport, ReadPath, Result, grid_lab
 use crate::flags::conversion::ConversionArgs;
 use crate::print::output::{Output, Status};
 use crate::print::table::{counted, headings, listed, shape, size, table};
-use crate::print::{precision, pyramid};
+use crate::print::{commit, precision, pyramid};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -113,6 +113,7 @@ pub fn summary(report: &ConvertReport) -> String {
     if report.resumed_objects > 0 && report.stored_bytes.is_some() {
         lines.push(format!("Kept {} of the interrupted run.", counted(report.resumed_objects, "object")));
     }
+    lines.extend(report.icechunk.as_ref().map(commit::summary));
     if report.verified {
         lines.push(format!(
             "Verified: every value and attribute equals the source{}.",

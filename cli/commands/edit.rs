@@ -8,8 +8,8 @@ use crate::flags::input::InputArgs;
 use crate::flags::options::ResourceArgs;
 use crate::flags::request;
 use crate::flags::route::RouteArgs;
-use crate::print::precision;
 use crate::print::table::{counted, headings, shape, size, table};
+use crate::print::{commit, precision};
 
 #[derive(clap::Args, Serialize)]
 pub struct EditArgs {
@@ -84,5 +84,6 @@ pub fn summary(report: &EditReport, headline: &str) -> String {
             size(report.memory_budget_bytes)
         ),
     });
+    lines.extend(report.icechunk.as_ref().map(commit::summary));
     lines.join("\n") + "\n"
 }

@@ -7,6 +7,7 @@ use crate::flags::commit::CommitArgs;
 use crate::flags::options::ResourceArgs;
 use crate::flags::remote::BucketArgs;
 use crate::flags::request;
+use crate::print::commit;
 use crate::print::output::{Output, Status};
 use crate::print::table::{counted, size};
 
@@ -52,7 +53,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
             report.store,
             size(report.stored_bytes),
             report.hash
-        )
+        ) + &report.icechunk.as_ref().map(|it| commit::summary(it) + "\n").unwrap_or_default()
     })?;
     Ok(Status::Done)
 }

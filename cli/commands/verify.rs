@@ -80,10 +80,9 @@ fn against_manifest(location: &str, report: &StoreReport, output: &Output) -> Re
                 counted(count, "document")
             ),
         };
-        output.summary(report, || {
-            format!(
-                "{location} matches its manifest: {arrays}, {objects} ({bytes}) and all metadata.\n{edited}"
-            )
+        output.summary(report, || match report.hashed {
+            true => format!("{location} matches its manifest: {arrays}, {objects} ({bytes}) and all metadata.\n{edited}"),
+            false => format!("{location} is complete: {arrays}, {objects} ({bytes}). It has no manifest, so no hash was compared.\n"),
         })?;
         return Ok(Status::Done);
     }

@@ -10,7 +10,11 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
-use zarrsmith_converter::{Context, Error, ErrorKind, ErrorReport, Observer, Report, Request, Result};
+use zarrsmith_converter::{
+    Context, Error, ErrorKind, ErrorReport, Observer, Report, Request, Result, Traffic, TrafficMeter,
+};
+
+use crate::print::table::{counted, size};
 
 const BAR: &str = "{msg} {wide_bar} {percent:>3}%  {decimal_bytes_per_sec}  {eta} left";
 
@@ -31,6 +35,16 @@ pub struct Output {
     bar: ProgressBar,
     has_started: AtomicBool,
     interrupted: Arc<AtomicBool>,
+    traffic: Arc<TrafficMeter>,
+}
+
+/// What `--json` prints.
+#[derive(Serialize)]
+struct Document<'a, T> {
+    #[serde(flatten)]
+    report: &'a T,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fetched: Option<Traffic>,
 }
 
 impl Output {
@@ -39,7 +53,15 @@ impl Output {
         let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
         let bar = ProgressBar::hidden()
             .with_style(ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar()));
-        Self { words, json, quiet, bar, has_started: AtomicBool::new(false), interrupted: Arc::default() }
+        Self {
+            words,
+            json,
+            quiet,
+            bar,
+            has_started: AtomicBool::new(false),
+            interrupted: Arc::default(),
+            traffic: Arc::default(),
+        }
     }
 
     /// Runs a request, and prints its warnings. The first Ctrl-C stops the work in good order, and the second at once.
@@ -52,6 +74,7 @@ impl Output {
             observer: self,
             announce: &|line| self.note(line),
             cancelled: self.interrupted.clone(),
+            traffic: self.traffic.clone(),
             ..Context::default()
         })?;
         report.warnings().iter().for_each(|warning| self.warn(warning));
@@ -62,7 +85,16 @@ impl Output {
     /// Prints what the user asked to see, as JSON or as `text`.
     pub fn answer(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         self.bar.finish_and_clear();
-        let printed = if self.json { print_json(value) } else { print(&printable(&text())) };
+        let fetched = Some(self.traffic.read()).filter(|it| it.requests > 0);
+        let printed = if self.json {
+            print_json(&Document { report: value, fetched })
+        } else {
+            // The last line stays the last: it may be a command to paste.
+            let traffic = fetched
+                .filter(|_| !self.quiet)
+                .map(|it| format!("Fetched {} in {}.\n", size(it.bytes), counted(it.requests, "request")));
+            print(&printable(&(traffic.unwrap_or_default() + &text())))
+        };
         printed.map_err(Error::io("write", "the standard output"))
     }
 

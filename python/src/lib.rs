@@ -14,8 +14,8 @@ use xarray::XarraySource;
 use zarrsmith_bench::request::{AdviseRequest, BenchRequest};
 use zarrsmith_converter::{
     AppendRequest, Context, ConvertRequest, DiffRequest, Error, ErrorReport, FinishRequest, InspectRequest,
-    ManifestRequest, Observer, PlanRequest, Report, Request, Result, RunRequest, Source, SyncRequest,
-    UpdateRequest, VerifyRequest,
+    LogRequest, ManifestRequest, Observer, PlanRequest, Report, Request, ResetRequest, Result, RunRequest,
+    Source, SyncRequest, Traffic, UpdateRequest, VerifyRequest,
 };
 
 /// How often signals are looked for and progress is shown.
@@ -56,6 +56,15 @@ impl Progress {
     }
 }
 
+/// What the command's `--json` prints.
+#[derive(serde::Serialize)]
+struct Document<'a, T> {
+    #[serde(flatten)]
+    report: &'a T,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fetched: Option<Traffic>,
+}
+
 /// A report as JSON, and what is to be issued as warnings.
 type Answer = (String, Vec<String>);
 
@@ -64,8 +73,9 @@ fn answer<R: Request>(keywords: &str, context: &Context<'_>) -> Result<Answer> {
     let keywords = serde_json::from_str(keywords)
         .map_err(|_| Error::Usage("a path or an option is not valid UTF-8. Rename it.".into()))?;
     let report = R::from_keywords(keywords)?.run(context)?;
-    let document =
-        serde_json::to_string(&report).map_err(|it| Error::io("write", "the report")(it.into()))?;
+    let fetched = Some(context.traffic.read()).filter(|it| it.requests > 0);
+    let document = serde_json::to_string(&Document { report: &report, fetched })
+        .map_err(|it| Error::io("write", "the report")(it.into()))?;
     Ok((document, [report.warnings(), report.notes()].concat()))
 }
 
@@ -78,8 +88,10 @@ fn dispatch(operation: &str, keywords: &str, context: &Context<'_>) -> Result<An
         "diff" => answer::<DiffRequest>(keywords, context),
         "finish" => answer::<FinishRequest>(keywords, context),
         "inspect" => answer::<InspectRequest>(keywords, context),
+        "log" => answer::<LogRequest>(keywords, context),
         "manifest" => answer::<ManifestRequest>(keywords, context),
         "plan" => answer::<PlanRequest>(keywords, context),
+        "reset" => answer::<ResetRequest>(keywords, context),
         "run" => answer::<RunRequest>(keywords, context),
         "sync" => answer::<SyncRequest>(keywords, context),
         "update" => answer::<UpdateRequest>(keywords, context),

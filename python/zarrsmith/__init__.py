@@ -15,6 +15,7 @@ import sys
 from zarrsmith import _native
 from zarrsmith._api import advise, append, bench, convert, diff, inspect, manifest, sync, update, verify
 from zarrsmith._cluster import finish, plan, run
+from zarrsmith._history import log, reset
 from zarrsmith._native import __version__
 from zarrsmith.errors import (
     BudgetError,
@@ -50,8 +51,10 @@ __all__ = [
     "diff",
     "finish",
     "inspect",
+    "log",
     "manifest",
     "plan",
+    "reset",
     "run",
     "sync",
     "update",

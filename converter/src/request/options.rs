@@ -119,6 +119,7 @@ impl BucketOptions {
             anonymous: self.source_anonymous || self.anonymous,
             profile: self.source_profile.clone().or(self.profile.clone()),
             forbidden_is_absent: self.forbidden_is_absent,
+            traffic: context.traffic.clone(),
             ..self.for_destination(context)?
         })
     }

@@ -33,6 +33,7 @@ class ManifestCheck(Result):
     """A store beside its manifest. It is true if the store is intact."""
 
     intact: bool
+    hashed: bool
     unfinished: str | None
     arrays: int
     objects: int
@@ -135,3 +136,33 @@ class Sync(Result):
     copied_bytes: int
     deleted_objects: int
     seconds: float
+
+
+@dataclass(frozen=True)
+class Commit(Result):
+    """One snapshot of an Icechunk repository. `time` is in the form of RFC 3339."""
+
+    snapshot: str
+    time: str
+    message: str
+    branches: tuple[str, ...]
+    tags: tuple[str, ...]
+    metadata: dict[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class History(Result):
+    """The commits of a repository, newest first."""
+
+    repository: str
+    commits: Table[Commit]
+
+
+@dataclass(frozen=True)
+class Reset(Result):
+    """Where a branch stands, and where it stood. `previous` is None for a new branch."""
+
+    repository: str
+    branch: str
+    snapshot: str
+    previous: str | None
