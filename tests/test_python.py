@@ -102,6 +102,7 @@ def test_another_tools_store_gets_a_manifest(store):
 
 def test_advice_goes_into_convert_and_a_bench_into_pandas(climate, store, tmp_path):
     advice = zs.advise(climate, mix={"timeseries": 3, "map": 1}, codec=["zstd:1"], var="t2m")
+    assert (advice.client, advice.measured) == ("xarray", True) and "xarray" in advice.client_version
     assert advice.layouts.to_pandas()["chunks"][0] == advice.chunks
     zs.convert(climate, store, **advice.options)
     assert zarr.open_array(store / "t2m").chunks == advice.chunks
@@ -110,6 +111,14 @@ def test_advice_goes_into_convert_and_a_bench_into_pandas(climate, store, tmp_pa
     reads = result.to_pandas()
     assert isinstance(reads, pd.DataFrame) and result.report.is_file()
     assert dict(zip(reads["chunks"], reads["chunks_touched"], strict=True)) == {"1x20x30": 1, "24x2x2": 150}
+
+
+def test_clients_run_in_the_modules_own_python(climate, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    result = zs.bench(climate, tmp_path / "report", client="zarr", layout=(6, 10, 10), workload="map", repeats=2)
+    (version,) = result.to_pandas()["client_version"]
+    assert zarr.__version__ in version
+    assert not zs.advise(climate, no_python=True, codec="zstd:1").measured
 
 
 def test_each_failure_has_its_own_exception(climate, store, source):

@@ -118,8 +118,8 @@ pub mod internals {
     pub use crate::engine::resources::Resources;
     pub use crate::error::Place;
     pub use crate::layout::{
-        ClientCosts, Counter, Cuts, Grid, LARGEST_CHUNK_BYTES, Ladder, Layout, LayoutOptions, Prices,
-        ReadCount, Rectilinear, Region, Score, Shape, descend, index_bytes, most_sensible_objects,
+        ClientCosts, Counter, Cuts, Grid, LARGEST_CHUNK_BYTES, Ladder, Layout, LayoutOptions, ReadCount,
+        Rectilinear, Region, Score, Shape, descend, index_bytes, most_sensible_objects,
     };
     pub use crate::machine::{cores, free_space, host, memory_limit, own_peak_bytes};
     pub use crate::model::block::{

@@ -235,7 +235,7 @@ def advise(
             "sources": gather(sources, takes_xarray=False).locations,
             "input_flags": _input_flags(fields, "axes"),
         }
-        return results.Advice.from_json(session.run("advise", fields))
+        return results.Advice.from_json(session.run("advise", {"python": sys.executable} | fields))
 
 
 @explained(sources="A study file (*.toml), or the files or store to try layouts on.", out="The folder for the report.")

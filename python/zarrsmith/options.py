@@ -297,7 +297,9 @@ class AdviseOptions(InputOptions, total=False):
     ]
     python: _Python
     no_python: Annotated[bool, "Start no Python, and estimate the client's times from the costs that zarrsmith ships."]
-    queries_per_month: Annotated[float | None, "For the cost in dollars a month. The default is a million."]
+    queries_per_month: Annotated[
+        float | None, "For the cost in dollars a month in an object store. The default is a million."
+    ]
     var: Annotated[str | None, "The variable to advise on. The default is the largest."]
     max_objects: Annotated[int | None, "The most chunk or shard files that the variable may have."]
     zarr_format: Annotated[Literal[2, 3] | None, "3 (the default), or 2, which has no shards."]

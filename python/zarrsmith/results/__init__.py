@@ -22,7 +22,7 @@ from zarrsmith.results._conversion import (
     Traffic,
     Verification,
 )
-from zarrsmith.results._layouts import Advice, Benchmark, Candidate, CodecTrial, WorkloadCost
+from zarrsmith.results._layouts import Advice, Benchmark, Candidate, CodecTrial, TwoStores, WorkloadCost
 from zarrsmith.results._stores import (
     Append,
     ChangedArray,
@@ -79,6 +79,7 @@ __all__ = [
     "Sync",
     "Table",
     "Traffic",
+    "TwoStores",
     "Update",
     "Verification",
     "WorkloadCost",

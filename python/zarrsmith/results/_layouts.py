@@ -32,6 +32,7 @@ class Candidate(Result):
     stored_bytes: int
     latency_ms: float
     cost_usd: float | None
+    usd_per_month: float | None
     workloads: Table[WorkloadCost] = field(repr=False)
 
 
@@ -47,8 +48,21 @@ class CodecTrial(Result):
 
 
 @dataclass(frozen=True)
+class TwoStores(Result):
+    """Two stores that together serve the mix far better than one. `layouts` are places in the advice's."""
+
+    layouts: tuple[int, ...]
+    latency_ms: float
+    stored_bytes: int
+    usd_per_month: float | None
+
+
+@dataclass(frozen=True)
 class Advice(Result):
-    """The layout to choose. `layouts` starts with it. With `modelled`, times include an object store's model."""
+    """The layout to choose. `layouts` starts with it. With `modelled`, times include an object store's model.
+
+    `measured` says whether `client` itself was timed. `shuts_out` names the readers that cannot open the store.
+    """
 
     variable: str
     variables: tuple[str, ...]
@@ -60,6 +74,14 @@ class Advice(Result):
     shuffle: str
     objects: int
     modelled: bool
+    client: str
+    client_version: str | None
+    measured: bool
+    queries_per_month: float | None
+    auto_is_enough: bool
+    shuts_out: tuple[str, ...]
+    two_stores: TwoStores | None
+    remarks: tuple[str, ...]
     command: str
     layouts: Table[Candidate] = field(repr=False)
     codecs: Table[CodecTrial] = field(repr=False)
