@@ -5,6 +5,7 @@ use serde_json::json;
 use zarrsmith_converter::internals::volume;
 use zarrsmith_converter::{Error, Result};
 
+use super::memory::RESOLUTION_BYTES;
 use super::protocol::{Sample, timing};
 use super::reads::{Reading, Runs};
 use super::{Measured, Protocol, Suite, Target, mean};
@@ -137,7 +138,7 @@ impl Session<'_> {
         let Self { suite, client, opened, .. } = self;
         suite.observer.start(&format!("{}: {}", client.spec.name, Workload::OPEN), 0);
         let mut first = Some(opened.opening);
-        let samples = client.spec.protocol(suite.protocol).sample(1, |position| {
+        let samples = client.spec.protocol(suite.protocol).for_opening().sample(1, |position| {
             let reply =
                 first.take().map_or_else(|| client.driver.reopen(opened, false, suite.observer), Ok)?;
             Ok(sample(position, &reply))
@@ -204,7 +205,8 @@ impl Session<'_> {
     /// Completes a `row` that has only what every client and storage share.
     fn row(&self, row: Read, runs: &Runs, earlier: &[Read]) -> Read {
         let client_version = self.client.driver.version().into();
-        let row = Read { client: self.client.spec.name, client_version, ..row };
+        let peak_memory_bytes = row.peak_memory_bytes.map(|bytes| bytes.max(RESOLUTION_BYTES));
+        let row = Read { client: self.client.spec.name, client_version, peak_memory_bytes, ..row };
         let Some(model) = &self.storage.model else { return row };
         let on_disk =
             earlier.iter().find(|it| it.workload == row.workload && !it.modelled && it.cache == Cache::Warm);
@@ -214,7 +216,8 @@ impl Session<'_> {
         let row = runs.metered(row, self.storage);
         Read {
             simulated: true,
-            formula_ms: on_disk.map(formula),
+            // The formula is for requests that go out together, and those of opening follow each other.
+            formula_ms: on_disk.filter(|it| it.workload != Workload::OPEN).map(formula),
             server_late_ms: row
                 .requests
                 .filter(|requests| *requests > 0.0)

@@ -5,7 +5,7 @@
 use zarrsmith_converter::internals::own_peak_bytes;
 
 /// The kernel counts pages in batches, so a smaller rise can go unseen.
-const RESOLUTION_BYTES: u64 = 128 << 10;
+pub const RESOLUTION_BYTES: u64 = 128 << 10;
 
 /// Watches the resident size from now on.
 pub struct PeakMeter {

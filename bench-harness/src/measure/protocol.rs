@@ -74,6 +74,11 @@ impl Protocol {
         self.repeats.unwrap_or(USUAL_MOST_SAMPLES.max(self.min_samples))
     }
 
+    /// For opening a store, which has no positions. It is timed at least as often as a workload that has.
+    pub(super) fn for_opening(&self) -> Self {
+        Self { min_samples: self.min_samples.max(self.positions), ..*self }
+    }
+
     /// The timed runs of a workload. If the warm-up uses up the time, its last round counts among them.
     pub(super) fn sample(
         &self,

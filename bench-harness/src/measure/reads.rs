@@ -110,7 +110,7 @@ impl Suite<'_> {
     }
 
     fn time_opening(&self, rig: &Rig<'_>, target: &Target<'_>) -> Result<Runs> {
-        let samples = self.native_protocol().sample(1, |position| {
+        let samples = self.native_protocol().for_opening().sample(1, |position| {
             go_on(self.observer)?;
             rig.meter.take();
             let started = Instant::now();

@@ -212,6 +212,10 @@ impl MethodOptions {
         if !self.storage.is_empty() {
             let storage = |name: &String| Storage::among(&study.models, name);
             study.storages = self.storage.iter().map(storage).collect::<Result<_>>()?;
+            // A client that is kept to none of these reads on all of them.
+            for client in &mut study.clients {
+                client.storages.retain(|name| study.storages.iter().any(|it| it.name == *name));
+            }
         }
         if !self.cache.is_empty() {
             study.caches = [Cache::Warm, Cache::Cold]

@@ -183,11 +183,12 @@ impl Site {
         let (length, mut sent) = (if request.method == Some("HEAD") { 0 } else { length }, 0);
         loop {
             let piece = PIECE_BYTES.min(length - sent);
-            if let Some((_, file)) = &found {
-                let (mut file, filled) = (file, buffer.len());
-                buffer.resize(filled + piece as usize, 0);
+            if let Some(mut file) = found.as_ref().map(|(_, file)| file) {
+                buffer.reserve(piece as usize);
                 file.seek(SeekFrom::Start(part.start + sent))?;
-                file.read_exact(&mut buffer[filled..])?;
+                if file.take(piece).read_to_end(&mut buffer)? < piece as usize {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
             }
             let due = arrived + Duration::from_secs_f64(self.model.request_seconds((sent + piece) as f64));
             std::thread::sleep(due.saturating_duration_since(Instant::now()));
