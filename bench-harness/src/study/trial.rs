@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use zarrsmith_converter::internals::{ConvertOptions, Layout, LayoutOptions, Resources, Store, convert_to};
+use zarrsmith_converter::internals::{
+    ConvertOptions, Layout, LayoutOptions, Resources, Store, VirtualOptions, convert_to, open_references,
+    write_references,
+};
 use zarrsmith_converter::{Codec, ConvertReport, Error, Observer, Result};
 
 use super::contestant::{self, Contestant};
@@ -117,14 +120,22 @@ impl Trials<'_> {
             ..ConvertOptions::default()
         };
         let watch = PeakMeter::start();
-        let report =
-            write_references(subject.source.clone(), &file.to_string_lossy(), &options, self.observer)?;
+        let report = write_references(
+            subject.source.clone(),
+            &file.to_string_lossy(),
+            &options,
+            &VirtualOptions::default(),
+            self.observer,
+        )?;
         let (conversion_peak_memory_bytes, store) = (watch.rise(), open_references(&file.to_string_lossy())?);
         let references = References::read(&file)?;
         let Some(chunks) = references.chunks(&array.path) else {
+            let mut copies = report.references.iter().flat_map(|it| &it.stored);
+            let reason = copies.find(|it| it.path == array.path).map(|it| format!(" ({})", it.reason));
             return Err(Error::Usage(format!(
-                "references cannot point to any chunk of variable {}, so they would only be a copy. Leave them out of the study.",
-                array.path
+                "references cannot point to any chunk of variable {}{}, so they would only be a copy. Leave them out of the study.",
+                array.path,
+                reason.unwrap_or_default()
             ))
             .about(&subject.source.location()));
         };
@@ -157,18 +168,4 @@ impl Trials<'_> {
         };
         convert_to(subject.source.clone(), &self.workspace.destination, &options, self.observer)
     }
-}
-
-// TODO: take these two from the converter, once it writes references.
-fn write_references(
-    _: Arc<dyn zarrsmith_converter::Source>,
-    _: &str,
-    _: &ConvertOptions,
-    _: &dyn Observer,
-) -> Result<ConvertReport> {
-    Err(Error::Usage("references cannot be written yet".into()))
-}
-
-fn open_references(_: &str) -> Result<Arc<dyn Store>> {
-    Err(Error::Usage("references cannot be read yet".into()))
 }
