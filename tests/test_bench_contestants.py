@@ -38,7 +38,7 @@ def test_references_compete_with_every_client_that_reads_them(zarrsmith, tmp_pat
     assert any("tensorstore cannot read references" in note for note in results["notes"])
 
     zarrsmith.run(*shlex.split(results["datasets"][0]["trials"][-1]["layout"]["command"])[1:])
-    np.testing.assert_array_equal(xr.open_dataset(tmp_path / "references.json", engine="kerchunk").v, VALUES)
+    np.testing.assert_array_equal(xr.open_dataset(f"{tmp_path}/references.json", engine="kerchunk").v, VALUES)
 
 
 @pytest.mark.parametrize("selection", [[], ["--select", "time=4:12"]])
