@@ -240,7 +240,8 @@ impl Shared {
             })
         };
         let memory = self.memory.get_or_init(|| Permits::new(budget::room() / 2));
-        let most = if file.remote.is_some() { MOST_WAITING_WORKERS } else { self.threads.total };
+        let waiting = file.remote.as_ref().map_or(0, |it| MOST_WAITING_WORKERS.min(it.concurrency() as u64));
+        let most = waiting.max(self.threads.total);
         let share = memory.total / (memory.total / LEAST_WORKER_BYTES).clamp(1, most);
         let permit = memory.take(share);
         let mut answer = attempt(share);

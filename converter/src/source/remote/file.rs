@@ -8,6 +8,7 @@ use super::guess;
 use super::spool::{Fault, Object, Purpose, Span, Spool};
 use crate::source::file::ReadAt;
 use crate::source::{PIECE_BYTES, Stamp};
+use crate::store::Store;
 use crate::{Error, Result, lock};
 
 /// Ranges this close are fetched in one request, with what lies between them.
@@ -46,6 +47,11 @@ impl RemoteFile {
 
     pub fn size(&self) -> u64 {
         self.object.size()
+    }
+
+    /// How many requests to its server may be under way.
+    pub fn concurrency(&self) -> usize {
+        self.object.store.concurrency()
     }
 
     /// Replaces an error by that of a fetch that has failed, which a parser takes for damage.

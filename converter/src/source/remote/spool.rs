@@ -13,7 +13,8 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
 
 use segments::Segments;
 use spans::Spans;
@@ -28,6 +29,8 @@ const DEFAULT_ROOM_BYTES: u64 = 1 << 30;
 const LEAST_ROOM_BYTES: u64 = 64 << 20;
 /// Every thread may be part of the way through a span, and those must all fit.
 const FEWEST_SPANS: u64 = 128;
+/// A thread that has had nothing to fetch for this long ends.
+const IDLE_TIME: Duration = Duration::from_millis(200);
 /// Beyond so many waiting spans, no more are fetched ahead.
 const MOST_QUEUED: usize = 1 << 15;
 
@@ -43,7 +46,11 @@ struct State {
     spans: Spans,
     segments: Segments,
     queue: VecDeque<Arc<Span>>,
+    /// The threads that fetch, and how many of them wait for a span.
     fetchers: usize,
+    idle: usize,
+    /// Spans for which such a thread has been woken.
+    handed: VecDeque<Arc<Span>>,
 }
 
 struct Shared {
@@ -52,6 +59,7 @@ struct Shared {
     cancelled: Arc<AtomicBool>,
     objects: AtomicU64,
     state: Mutex<State>,
+    has_handed: Condvar,
 }
 
 /// The ranges of all remote files of a run. Once it is dropped, no more requests begin.
@@ -63,9 +71,22 @@ impl Spool {
         let room =
             room.unwrap_or(DEFAULT_ROOM_BYTES).min(machine::free_space(&folder) / 2).max(LEAST_ROOM_BYTES);
         let spans = Spans::new((room / FEWEST_SPANS).min(LONGEST_REQUEST_BYTES));
-        let state =
-            Mutex::new(State { spans, segments: Segments::new(room), queue: VecDeque::new(), fetchers: 0 });
-        Self(Arc::new(Shared { folder, room, cancelled, objects: AtomicU64::new(0), state }))
+        let state = Mutex::new(State {
+            spans,
+            segments: Segments::new(room),
+            queue: VecDeque::new(),
+            fetchers: 0,
+            idle: 0,
+            handed: VecDeque::new(),
+        });
+        Self(Arc::new(Shared {
+            folder,
+            room,
+            cancelled,
+            objects: AtomicU64::new(0),
+            state,
+            has_handed: Condvar::new(),
+        }))
     }
 
     /// Takes in an object, whose first bytes are known.
@@ -171,26 +192,46 @@ impl Shared {
         None
     }
 
-    /// A fetcher ends when it finds nothing to do.
+    /// Hands waiting spans to idle fetchers, and to new ones.
     fn start_fetchers(self: &Arc<Self>, state: &mut State) {
-        while state.queue.front().is_some_and(|it| state.fetchers < it.object.store.concurrency())
-            && let Some(first) = self.next(state)
+        while state
+            .queue
+            .front()
+            .is_some_and(|it| state.idle > 0 || state.fetchers < it.object.store.concurrency())
+            && let Some(span) = self.next(state)
         {
+            if state.idle > 0 {
+                state.idle -= 1;
+                state.handed.push_back(span);
+                self.has_handed.notify_one();
+                continue;
+            }
             let shared = self.clone();
-            let fetch_all = move || {
-                let mut next = Some(first);
-                while let Some(span) = next {
-                    let has_failed = shared.fetch(&span).is_err();
-                    let mut state = lock(&shared.state);
-                    next = if has_failed { None } else { shared.next(&mut state) };
-                    state.fetchers -= usize::from(next.is_none());
-                }
-            };
             // If the system refuses, the reader fetches the span.
-            if std::thread::Builder::new().spawn(fetch_all).is_err() {
+            if std::thread::Builder::new().spawn(move || shared.run_fetcher(span)).is_err() {
                 return;
             }
             state.fetchers += 1;
+        }
+    }
+
+    /// After a failure it takes no further span by itself, since the run is likely to end.
+    fn run_fetcher(&self, mut span: Arc<Span>) {
+        loop {
+            let has_failed = self.fetch(&span).is_err();
+            let mut state = lock(&self.state);
+            if !has_failed && let Some(next) = self.next(&mut state) {
+                span = next;
+                continue;
+            }
+            state.idle += 1;
+            let waited = self.has_handed.wait_timeout_while(state, IDLE_TIME, |it| it.handed.is_empty());
+            let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            let Some(next) = state.handed.pop_front() else {
+                (state.idle, state.fetchers) = (state.idle - 1, state.fetchers - 1);
+                return;
+            };
+            span = next;
         }
     }
 
