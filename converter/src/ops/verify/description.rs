@@ -6,9 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::Difference;
-use crate::model::{
-    Array, Attribute, Attributes, DataType, Dataset, Joining, SOURCE_FILL_VALUE, Selection, source_fill_value,
-};
+use crate::model::{Array, Attribute, Attributes, DataType, Dataset, Joining, Selection};
 use crate::source::{Source, ZarrSource};
 
 /// Where a store may depart from a series of files, because it depends on the order in which they were appended.
@@ -149,14 +147,6 @@ fn attribute_faults<'a>(
     let changed = wanted.iter().filter(move |(name, _)| !unsettled.contains(*name)).filter_map(
         move |(name, wanted)| match found.get(name) {
             None => Some(format!("attribute {name} is missing from the store")),
-            // A store of version 0.1 has a record's fill value as an object.
-            Some(found)
-                if name == SOURCE_FILL_VALUE
-                    && found.value.is_object()
-                    && source_fill_value(found.clone()) == *wanted =>
-            {
-                None
-            }
             Some(found) if !is_same(&wanted.value, &found.value) => Some(format!(
                 "attribute {name} is {} in the store and {} in the source",
                 shown(found),

@@ -15,7 +15,7 @@ use crate::layout::ZarrFormat;
 use crate::machine::{MetadataSize, budget};
 use crate::model::{
     Array, Attribute, Attributes, DataType, Dataset, Dimension, FILL_VALUE, Finding, Group, Rounding,
-    SOURCE_FILL_VALUE, Scalar, shown, split_path,
+    SOURCE_FILL_VALUE, Scalar, shown, source_fill_value, split_path,
 };
 
 /// The memory of one [`ArrayMetadata`], with its lists.
@@ -193,6 +193,11 @@ impl Describer {
         let data_type = metadata.element.data_type.clone();
         let mut array = Array::new(path.to_owned(), metadata.shape.clone(), dimensions, data_type);
         array.attributes = typed(values, extras.types, extras.displaced);
+        // A store of version 0.1 has the fill value of a record as an object.
+        if let Some(fill) = array.attributes.get(SOURCE_FILL_VALUE).filter(|it| it.value.is_object()).cloned()
+        {
+            array.attributes.insert(SOURCE_FILL_VALUE.into(), source_fill_value(fill));
+        }
         array.storage = metadata.storage();
         array.unwritten = metadata.fill.clone().filter(|_| !array.data_type.is_variable());
 
