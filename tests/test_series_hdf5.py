@@ -70,6 +70,23 @@ def test_maps_are_not_taken_for_frames(zarrsmith, store, tmp_path):
     assert "--concat" in zarrsmith.fails("convert", "*.h5", store)
 
 
+def test_spectra_of_unequal_runs_are_joined(zarrsmith, store, tmp_path):
+    spectra = noise((7, 50), "f4")
+    for number, part in enumerate([spectra[:0], spectra[:3], spectra[3:]]):
+        with h5py.File(tmp_path / f"{number}.h5", "w") as file:
+            file["spectra"] = part
+    zarrsmith.convert("*.h5", store, "--verify")
+    assert_array_equal(zarr.open_array(store / "spectra")[...], spectra)
+
+
+def test_cubes_on_one_grid_are_not_taken_for_frames(zarrsmith, store, tmp_path):
+    for number in range(2):
+        with h5py.File(tmp_path / f"{number}.h5", "w") as file:
+            file["cube"], file["lat"] = noise((5, 6, 7), "f4", number), np.arange(5.0)
+            file["lat"].attrs["units"] = "degrees_north"
+    assert "--concat" in zarrsmith.fails("convert", "*.h5", store)
+
+
 def test_logs_are_joined_along_their_rows(zarrsmith, store, tmp_path):
     log = np.array([(it, [it, -it], "x" * it) for it in range(5)], [("t", "f8"), ("uv", "i2", (2,)), ("note", TEXT)])
     rows = random_rows(5)

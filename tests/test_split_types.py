@@ -14,6 +14,7 @@ from support.binary import metered
 from support.rows import TEXT, add_new_references, add_rows, as_rows, assert_rows, open_tree, random_rows
 from support.sources import add_variable, noise, wave
 from support.stores import assert_same_bytes
+from support.web import FileServer
 
 POINT = np.dtype([("x", ">f4"), ("y", "<i2")])
 
@@ -102,7 +103,7 @@ def test_ragged_rows_in_combination(converted, source, zarr_format):
     assert list(root["links"][...]) == ["/hits", "/"]
 
 
-def test_rows_of_rows(converted, zarrsmith, source):
+def test_rows_of_rows(converted, source):
     def pointers(rows):
         return np.uintp([(len(it), it.ctypes.data) for it in rows]).reshape(-1, 2)
 
@@ -112,8 +113,8 @@ def test_rows_of_rows(converted, zarrsmith, source):
     with h5py.File(source, "w") as file:
         dataset = h5py.h5d.create(file.id, b"v", kind, h5py.h5s.create_simple((3,)))
         dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, pointers(inner).view("V16").ravel(), kind)
-    names = ["v_count", "v_count2", "v"]
-    assert [list(converted("--overwrite")[it][...]) for it in names[:1]] == [[2, 0, 2]]
+    names, root = ["v_count", "v_count2", "v"], converted()
+    assert [list(root[it][...]) for it in names] == [[2, 0, 2], [2, 1, 0, 3], [1, 2, 3, 4, 5, 6]]
     root = converted("--overwrite", "--select", "phony_dim_0=1:3")
     assert [list(root[it][...]) for it in names] == [[0, 2], [0, 3], [4, 5, 6]]
 
@@ -263,6 +264,32 @@ def test_samples_follow_a_cut_although_their_count_is_dropped(zarrsmith, store, 
     zarrsmith.convert("*.nc", store, "--verify", "--select", "station=1:2", "--drop", "size")
     root = zarr.open_group(store, mode="r")
     assert (set(root), list(root["v"][...])) == ({"station", "v"}, [1, 2, 11, 12][: 2 * copies])
+
+
+@pytest.mark.parametrize(
+    ("dimension", "values", "role"),
+    [("time", [1, 2, 3], {"sample_dimension": "obs"}), ("obs", [0, 1, 1, 2, 2, 2], {"instance_dimension": "time"})],
+)
+def test_the_instances_of_one_file_are_not_sorted_away_from_their_samples(
+    zarrsmith, source, store, dimension, values, role
+):
+    with netCDF4.Dataset(source, "w") as file:
+        add_variable(file, "time", np.float64([2, 0, 1]), ["time"], {"units": "days since 2020-01-01"})
+        add_variable(file, "v", np.arange(6), ["obs"])
+        add_variable(file, "link", np.int32(values), [dimension], role)
+    assert "without --concat" in zarrsmith.fails("convert", source, store, "--concat", "time")
+    with netCDF4.Dataset(source, "a") as file:
+        file["time"][:] = [0, 1, 2]
+    zarrsmith.convert(source, store, "--concat", "time", "--verify")
+
+
+def test_a_remote_file_gives_the_same_values(zarrsmith, source):
+    with h5py.File(source, "w") as file:
+        write_log(file), add_rows(file, "casts", random_rows(9))
+        file["roi"] = np.array([file["log"].regionref[:1]], h5py.regionref_dtype)
+    with FileServer(source.parent) as server:
+        zarrsmith.convert(f"{server.url}/{source.name}", "remote.zarr", "--verify")
+    assert zarrsmith.json("verify", source, "remote.zarr")["equal"]
 
 
 def test_long_rows_after_many_empty_ones_stay_within_the_budget(source, store):

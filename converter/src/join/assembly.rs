@@ -150,6 +150,9 @@ impl<'a> Assembly<'a> {
         if assembly.links.is_empty() {
             assembly.settle_repeats()?;
         }
+        if store.is_none() && survey.files.inputs.len() == 1 {
+            ragged::require_same_order(survey, &assembly.axes)?;
+        }
         rows.into_iter().try_for_each(|it| assembly.follow_rows(it))?;
         Ok(assembly)
     }

@@ -14,30 +14,44 @@ use crate::model::{
     Array, DataType, Dataset, Holds, JoinOptions, MAPPING, Mapping, UNNAMED, is_unnamed, volume,
 };
 
-/// How many values an array has along an unnamed first axis that looks like one of frames or rows, or else 0.
-fn stack_size(array: &Array, mapping: Option<&str>) -> u64 {
-    let Some(first) = array.dimensions.first().filter(|it| is_unnamed(&it.name)) else { return 0 };
-    let is_table = matches!(array.data_type, DataType::Record(_))
-        || mapping
-            .and_then(Mapping::parse)
-            .is_some_and(|it| !it.fields.is_empty() || it.holds == Holds::Counts);
-    if array.shape.len() >= 3 || first.unlimited || is_table { volume(&array.shape).max(1) } else { 0 }
+/// An array that may be the main content of its files.
+struct Candidate<'a> {
+    array: &'a Array,
+    mapping: Option<&'a str>,
+    /// Whether files differ in the length of its first axis.
+    is_uneven: bool,
+}
+
+impl Candidate<'_> {
+    /// Whether its first axis is unnamed, and looks like one of frames or rows.
+    fn is_stack(&self) -> bool {
+        let (array, mapping) = (self.array, self.mapping.and_then(Mapping::parse));
+        let is_table = matches!(array.data_type, DataType::Record(_))
+            || mapping.is_some_and(|it| !it.fields.is_empty() || it.holds == Holds::Counts);
+        let has_frames = array.shape.len() >= if self.is_uneven { 2 } else { 3 };
+        array
+            .dimensions
+            .first()
+            .is_some_and(|it| is_unnamed(&it.name) && (it.unlimited || is_table || has_frames))
+    }
+
+    /// How many values it has, with one frame if it has none.
+    fn size(&self) -> u64 {
+        volume(&self.array.shape.iter().map(|it| *it.max(&1)).collect::<Vec<_>>())
+    }
 }
 
 /// The position of the first of the largest stacks, unless the main content is some other array, such as a map.
-fn main_stack<'a>(arrays: impl Iterator<Item = (&'a Array, Option<&'a str>)>) -> Option<usize> {
-    let (mut best, mut largest) = ((0, 0), 0);
-    for (position, (array, mapping)) in arrays.enumerate() {
-        best = std::cmp::max_by_key((stack_size(array, mapping), position), best, |it| it.0);
-        largest =
-            largest.max(if mapping.is_none() && array.shape.len() > 1 { volume(&array.shape) } else { 0 });
-    }
-    (best.0 > 0 && best.0 >= largest).then_some(best.1)
+fn main_stack(all: &[Candidate<'_>]) -> Option<usize> {
+    let stack = (0..all.len()).rev().filter(|&it| all[it].is_stack()).max_by_key(|&it| all[it].size())?;
+    let mut others = all.iter().filter(|it| it.mapping.is_none() && it.array.shape.len() > 1);
+    others.all(|it| it.size() <= all[stack].size()).then_some(stack)
 }
 
 /// The unnamed dimension of the frames or rows of a dataset, if that is what it mainly holds.
 pub fn frame_dimension(dataset: &Dataset) -> Option<String> {
-    let stack = main_stack(dataset.arrays.iter().map(|it| (it, it.text_attribute(MAPPING))))?;
+    let candidate = |array| Candidate { array, mapping: array.text_attribute(MAPPING), is_uneven: false };
+    let stack = main_stack(&dataset.arrays.iter().map(candidate).collect::<Vec<_>>())?;
     Some(dataset.arrays[stack].dimensions[0].name.clone())
 }
 
@@ -52,9 +66,12 @@ pub(super) fn options_for_frames(survey: &Survey, options: &JoinOptions) -> Resu
     if options.concat.is_some() || survey.files.inputs.len() < 2 || is_decided || has_one_time {
         return Ok(None);
     }
-    let Some(stack) = main_stack(variables().map(|it| (&it.array, it.attributes.text(MAPPING)))) else {
-        return Ok(None);
-    };
+    let candidates = variables().map(|it| Candidate {
+        array: &it.array,
+        mapping: it.attributes.text(MAPPING),
+        is_uneven: it.headers().iter().any(|other| other.shape.first() != it.array.shape.first()),
+    });
+    let Some(stack) = main_stack(&candidates.collect::<Vec<_>>()) else { return Ok(None) };
     let frames = Frames { survey, stack: &survey.variables[stack] };
     let is_everywhere = |it: &Variable| it.file_arrays.len() == survey.files.inputs.len();
     // Files that share one stack, and add variables of their own, are merged.
@@ -62,12 +79,17 @@ pub(super) fn options_for_frames(survey: &Survey, options: &JoinOptions) -> Resu
         || frames.stack.headers().iter().any(|it| it.shape.len() != frames.stack.array.shape.len())
         || (!variables().all(is_everywhere) && frames.is_constant(frames.stack)?)
         || (likeliest.is_some() && !frames.stack.array.dimensions[0].unlimited)
+        || options.pad.iter().any(|it| it == frames.name())
     {
         return Ok(None);
     }
     let (mut axes, mut is_renamed) = (BTreeMap::new(), false);
     for variable in variables().filter(|it| it.array.dimensions.iter().any(|it| is_unnamed(&it.name))) {
         let names = frames.names(variable)?;
+        // With the same latitudes in every file, the axis is one of a grid.
+        if !variable.is_data && names[0] == frames.name() && frames.is_constant(variable)? {
+            return Ok(None);
+        }
         is_renamed |= variable.headers().iter().any(|it| !it.dimensions.iter().map(|it| &it.name).eq(&names));
         axes.insert(variable.path().to_owned(), names);
     }

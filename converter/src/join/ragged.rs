@@ -56,6 +56,33 @@ pub(super) fn dimension_names(links: &[Link]) -> Vec<&str> {
     names.into_iter().collect()
 }
 
+/// Refuses to sort or thin the steps of one file along `axes`, where that would part samples from their instances.
+pub(super) fn require_same_order(survey: &Survey, axes: &[Axis]) -> Result<()> {
+    for link in links(survey) {
+        let is_count = link.counts.is_some();
+        for axis in
+            axes.iter().filter(|it| it.name() == link.instances || (is_count && it.name() == link.samples))
+        {
+            let runs = axis.steps.runs.all();
+            // A gap has no samples, so it does no harm to counts.
+            let may_have_gaps = is_count && axis.name() == link.instances;
+            let follow = |next, it: &Run| {
+                (it.first == next && (may_have_gaps || it.start == next)).then_some(next + it.length)
+            };
+            if runs.iter().try_fold(0, follow) != Some(axis.dimension.steps(0)) {
+                return Err(survey.files.place(0, survey.variables[link.variable].path()).error(
+                    format!(
+                        "ties samples to the steps of {} in their present order, which would change",
+                        axis.name()
+                    ),
+                    "Convert the file without --concat, --overlap and --every.",
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
 /// The axis of each of the linked `dimensions`. Fills in the counts of `links`.
 pub(super) fn arrange(
     survey: &Survey,

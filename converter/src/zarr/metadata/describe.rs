@@ -88,7 +88,7 @@ impl Tree {
         let skipped = self.nodes.get("").map(|root| extras::parse_findings(&root.attribute(extras::SKIPPED)));
         let is_lacking =
             |path: &str| !self.nodes.contains_key(path) && !self.nodes.contains_key(&format!("0/{path}"));
-        let is_meant = |it: &Finding| it.reason.ends_with("no Zarr form") || it.reason.contains("filter");
+        let is_meant = |it: &Finding| it.reason.ends_with("no Zarr form") || it.reason.contains(" filter ");
         skipped
             .into_iter()
             .flatten()
