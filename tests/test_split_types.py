@@ -293,9 +293,9 @@ def test_a_remote_file_gives_the_same_values(zarrsmith, source):
 
 
 def test_long_rows_after_many_empty_ones_stay_within_the_budget(source, store):
-    rows = [np.zeros(0, "u1")] * 20_000 + [np.full(1 << 19, it, "u1") for it in range(240)]
+    rows = [np.zeros(0, "u1")] * 20_000 + [np.full(600_000, it, "u1") for it in range(250)]
     with h5py.File(source, "w") as file:
         add_rows(file, "images", rows)
-    report, _ = metered("convert", source, store, "--memory", "96MiB", "--no-sync", "--codec", "blosc-lz4")
-    assert report["peak_memory_bytes"] <= 96 << 20
+    report, _ = metered("convert", source, store, "--memory", "128MiB", "--no-sync", "--codec", "blosc-lz4")
+    assert report["peak_memory_bytes"] <= 128 << 20
     assert_rows(store, "images", rows)
