@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::Difference;
-use crate::model::{Array, Attribute, Attributes, DataType, Dataset, Joining, Selection};
+use crate::model::{Array, Attribute, Attributes, DataType, Dataset, Encoding, Joining, Number, Selection};
 use crate::source::{Source, ZarrSource};
 
 /// Where a store may depart from a series of files, because it depends on the order in which they were appended.
@@ -39,7 +39,7 @@ pub fn compare(
     series: Option<&SeriesLeeway>,
 ) -> (Vec<Difference>, Vec<Option<usize>>) {
     let (found, mut differences) = (stored.dataset(), Vec::new());
-    let left_out = left_out_attributes(stored);
+    let (left_out, is_foreign) = (left_out_attributes(stored), stored.provenance().is_none());
     let mut differ = |path: &str, detail: String| differences.push(Difference::new(path, detail));
     let unsettled = |path: &str| {
         let differing = series.map_or(&[][..], |it| it.attributes_of(path)).iter().cloned();
@@ -59,9 +59,14 @@ pub fn compare(
     for array in &wanted.arrays {
         let twin = arrays.get(&array.path).copied();
         match twin.map(|twin| &found.arrays[twin]) {
-            Some(twin) => array_faults(array, twin, series, &unsettled(&array.path))
-                .into_iter()
-                .for_each(|it| differ(&array.path, it)),
+            Some(twin) => {
+                let mut unsettled = unsettled(&array.path);
+                if is_foreign && counts_same_time(array, twin) {
+                    unsettled.extend(["units", "calendar"].map(String::from));
+                }
+                let faults = array_faults(array, twin, series.is_some() || is_foreign, &unsettled);
+                faults.into_iter().for_each(|it| differ(&array.path, it));
+            }
             None => match found.unsupported.iter().find(|it| it.path == array.path) {
                 Some(unreadable) => {
                     differ(&array.path, format!("the stored array cannot be read: {}", unreadable.reason))
@@ -106,16 +111,22 @@ fn paths(dataset: &Dataset) -> impl Iterator<Item = &String> {
     nodes.chain(dataset.unsupported.iter().map(|it| &it.path))
 }
 
-fn array_faults(
-    wanted: &Array,
-    found: &Array,
-    series: Option<&SeriesLeeway>,
-    unsettled: &[String],
-) -> Vec<String> {
+/// Whether the numbers of both arrays stand for the same dates. xarray spells `units` anew, and names the proleptic
+/// calendar where a file names none.
+fn counts_same_time(wanted: &Array, found: &Array) -> bool {
+    let [wanted, found] = [wanted, found].map(|it| Encoding::of(it, None));
+    let Some((wanted, found)) = wanted.zip(found).filter(|(a, b)| a.conflict(b).is_none()) else {
+        return false;
+    };
+    let keeps = |number| wanted.time()?.rebase(number, &found.time()?).filter(|it| *it == number);
+    [0, 1].into_iter().all(|it| keeps(Number::Integer(it)).is_some())
+}
+
+fn array_faults(wanted: &Array, found: &Array, may_mask_nan: bool, unsettled: &[String]) -> Vec<String> {
     // Masks of other types are attributes.
     let mask = |array: &Array| match (&array.mask, &array.data_type) {
-        // A series gets this mask for its gaps, which a later file may have filled.
-        (Some(mask), DataType::Number(scalar)) if series.is_some() && scalar.to_f64(mask).is_nan() => {
+        // A series gets this mask for its gaps, which a later file may have filled. xarray gives it to all floats.
+        (Some(mask), DataType::Number(scalar)) if may_mask_nan && scalar.to_f64(mask).is_nan() => {
             "absent".into()
         }
         (Some(mask), data_type @ (DataType::Number(_) | DataType::Complex(_))) => data_type.show(mask),
