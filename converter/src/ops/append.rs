@@ -99,6 +99,7 @@ fn append_to(
     let added_variables: Vec<_> = variables.iter().map(|it| it.path.clone()).collect();
     if !variables.is_empty() {
         edit.add_variables(variables, &incoming.fitted.dataset().groups)?;
+        edit.keep_files_layouts(&*incoming.fitted, &dimension)?;
         // The files are held against the store once more, so that every variable has a twin there.
         drop(incoming);
         (base, incoming) = (edit.base(), edit.incoming(&files, &join)?);
@@ -264,6 +265,7 @@ impl<'a> Extension<'a> {
             |file| receipts.as_ref().zip(current.get(&file)).is_some_and(|(all, it)| all.contains(it));
         let patches = [self.constant_patches(&edit), self.stepped_patches(steps, is_taken)].concat();
         let mut deltas = edit.compare(self.incoming, patches)?;
+        edit.require_references(fitted)?;
         let (filled, replaced) = self.settle_conflicts(&edit, steps, &deltas, replace)?;
         deltas.retain(|it| it.patch.axis.is_some() || edit.is_added(it.patch.array));
 

@@ -1,12 +1,14 @@
 //! A conversion that points to the sources' chunks, and stores only those that cannot be pointed to exactly.
 //!
 //! `form` gives each array the chunks and the codec of its files. `survey` asks where each chunk lies, and `pointer`
-//! judges the answers. What is left is written as in any conversion, and `kerchunk` publishes the result.
+//! judges the answers. What is left is written as in any conversion, and then a transaction or `kerchunk`
+//! publishes the result.
 
 mod check;
 mod form;
 mod kerchunk;
 mod pointer;
+mod python;
 mod report;
 mod stored;
 mod survey;
@@ -15,9 +17,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use check::{ReferenceCheck, check_references};
+pub(crate) use form::Candidate;
 pub(crate) use kerchunk::KerchunkDestination;
 pub use pointer::Pointer;
 pub(crate) use pointer::{Tally, Verdict};
+pub(crate) use python::Opening;
 pub use report::{ReferenceForm, ReferenceReport, StoredValues};
 use survey::Survey;
 
@@ -26,8 +30,9 @@ use super::verify::{VerifyOptions, verify};
 use crate::engine::Observer;
 use crate::layout::{LayoutOptions, ZarrFormat};
 use crate::source::{KerchunkSite, OpenOptions, Reach, Source};
-use crate::store::{ReferenceTable, Store};
-use crate::transaction::Destination;
+use crate::store::icechunk::no_repository;
+use crate::store::{ReferenceTable, Resolver, Store};
+use crate::transaction::{CommitOptions, Destination, Transaction};
 use crate::{Error, Result};
 
 /// What the user can ask of references, besides what any conversion takes.
@@ -51,10 +56,35 @@ pub fn write_references(
     let resolver =
         OpenOptions { reach: Reach::Anywhere, ..references.sources.clone() }.resolver(destination)?;
     let resolver = resolver.undoing(references.pointer.prefixes());
-    let Some(site) = KerchunkSite::at(destination, &options.remote)? else {
-        let remedy = "End its name in .json or .parq for kerchunk references, or pass --icechunk.";
-        return Err(Error::Usage(format!("--virtual cannot write a plain Zarr store. {remedy}")));
+    let report = match KerchunkSite::at(destination, &options.remote)?.filter(|_| !options.icechunk) {
+        Some(site) => to_kerchunk(source, site, resolver, options, references, observer)?,
+        None => to_repository(
+            source,
+            &options.open_destination(destination)?,
+            resolver,
+            options,
+            references,
+            observer,
+        )?,
     };
+    Ok(report.timed(started))
+}
+
+/// Fails if `commit` says anything of a commit to the kerchunk references at `location`.
+pub(crate) fn require_no_commit(commit: &CommitOptions, location: &str) -> Result<()> {
+    let flag = commit.branch.as_ref().map(|_| "--branch").or(commit.message.as_ref().map(|_| "--message"));
+    flag.map_or(Ok(()), |flag| Err(no_repository(flag, location)))
+}
+
+fn to_kerchunk(
+    source: Arc<dyn Source>,
+    site: KerchunkSite,
+    resolver: Resolver,
+    options: &ConvertOptions,
+    references: &VirtualOptions,
+    observer: &dyn Observer,
+) -> Result<ConvertReport> {
+    require_no_commit(&options.commit, &site.location)?;
     let file = KerchunkDestination::admit(site, options.overwrite)?;
     let options = &ConvertOptions {
         layout: LayoutOptions { format: ZarrFormat::V2, ..options.layout.clone() },
@@ -62,8 +92,10 @@ pub fn write_references(
     };
     let table = ReferenceTable::new(file.location().into(), Default::default(), resolver);
     let store: Arc<dyn Store> = Arc::new(table.clone());
-    let mut work = VirtualConversion::new(source, options, &references.pointer, observer)?;
-    let mut report = work.report(&Destination::store(store.clone()), file.form(), references)?;
+    let destination = Destination::store(store.clone());
+    let mut work = VirtualConversion::new(source, &destination, options, &references.pointer, observer)?;
+    let opening = Opening::new(file.form(), file.location(), &options.remote, &references.sources.remote);
+    let mut report = work.report(&destination, &opening)?;
     if !options.dry_run {
         work.write(&*store, &mut report)?;
         let documents = &work.conversion.documents;
@@ -71,7 +103,58 @@ pub fn write_references(
         work.prove(store, &mut report)?;
         file.publish(&table, !options.no_sync)?;
     }
-    Ok(report.timed(started))
+    Ok(report)
+}
+
+fn to_repository(
+    source: Arc<dyn Source>,
+    destination: &Destination,
+    resolver: Resolver,
+    options: &ConvertOptions,
+    references: &VirtualOptions,
+    observer: &dyn Observer,
+) -> Result<ConvertReport> {
+    if !destination.is_repository() {
+        let remedy = "End its name in .json or .parq for kerchunk references, or pass --icechunk.";
+        return Err(Error::Usage(format!("--virtual cannot write a plain Zarr store. {remedy}")));
+    }
+    (!options.dry_run).then(|| Transaction::recover(destination, !options.no_sync)).transpose()?;
+    let backend = destination.admit_conversion(&source.files(), options.permission())?;
+    let mut work = VirtualConversion::new(source, destination, options, &references.pointer, observer)?;
+    let opening = Opening {
+        branch: options.commit.branch()?,
+        containers: destination.containers_for(&work.survey.tally.files)?,
+        ..Opening::new(
+            ReferenceForm::Icechunk,
+            destination.location(),
+            &options.remote,
+            &references.sources.remote,
+        )
+    };
+    let mut report = work.report(destination, &opening)?;
+    match backend {
+        None => {
+            destination.follow(resolver);
+            report.verified = work.conversion.confirm_finished(destination, observer)?.verified;
+        }
+        Some(_) if options.dry_run => {}
+        Some(backend) => {
+            let transaction = work.conversion.begin(destination, backend, options.permission())?;
+            destination.follow(resolver);
+            let written = work.write(&**transaction.store(), &mut report).and_then(|()| {
+                transaction.describe(&work.conversion.documents.nodes, &work.conversion.documents.root)?;
+                work.prove(transaction.store().clone(), &mut report)?;
+                transaction.flush()
+            });
+            if let Err(error) = written {
+                // Little is stored, so there is no work worth keeping. The first error is the one that matters.
+                let _ = transaction.abort();
+                return Err(error);
+            }
+            transaction.commit()?;
+        }
+    }
+    Ok(ConvertReport { icechunk: destination.outcome().filter(|_| !options.dry_run), ..report })
 }
 
 /// A conversion for which every chunk has been looked for.
@@ -85,25 +168,20 @@ impl<'a> VirtualConversion<'a> {
     /// Fails if references would copy most of the data.
     fn new(
         source: Arc<dyn Source>,
+        destination: &Destination,
         options: &'a ConvertOptions,
         pointer: &Pointer,
         observer: &'a dyn Observer,
     ) -> Result<Self> {
         let ordinary = Conversion::new(source.clone(), options)?;
         let survey = Survey::take(&ordinary, pointer, observer)?;
-        survey.tally.require_mostly_references(&source.location())?;
-        pointer.require_prefixes_used()?;
+        pointer.require_sound(&survey.tally, &source.location())?;
         let conversion = Conversion::restore(source, options, ordinary.provenance, survey.layouts.clone())?;
-        Ok(Self { conversion, survey, observer })
+        Ok(Self { conversion: conversion.suited_to(destination)?, survey, observer })
     }
 
     /// The report of a dry run.
-    fn report(
-        &self,
-        destination: &Destination,
-        form: ReferenceForm,
-        references: &VirtualOptions,
-    ) -> Result<ConvertReport> {
+    fn report(&self, destination: &Destination, opening: &Opening<'_>) -> Result<ConvertReport> {
         let Self { conversion, survey, .. } = self;
         let plan =
             stored::plan(conversion, survey, &**destination.published(), &stored::scratch(conversion))?;
@@ -116,8 +194,7 @@ impl<'a> VirtualConversion<'a> {
             array.objects = survey.stored[number].as_ref().map_or(array.objects, |it| it.len() as u64);
         }
         report.objects = report.arrays.iter().map(|it| it.objects).sum();
-        let (sources, options) = (&references.sources.remote, &conversion.options.remote);
-        report.references = Some(survey.tally.report(form, destination.location(), options, sources));
+        report.references = Some(survey.tally.report(opening));
         Ok(report)
     }
 

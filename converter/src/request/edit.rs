@@ -78,7 +78,7 @@ impl EditRequest {
     fn apply<T>(
         &self,
         context: &Context<'_>,
-        opened: Option<Destination>,
+        opened: Option<&Destination>,
         work: impl FnOnce(Sources, &Destination, EditOptions) -> Result<T>,
     ) -> Result<T> {
         require_sources(&self.sources)?;
@@ -99,10 +99,16 @@ impl EditRequest {
         let (remote, is_in_memory) = (self.input.buckets.for_destination(context)?, opened.is_some());
         let repository =
             DestinationOptions { icechunk: false, commit: self.commit.clone(), no_sync: self.no_sync };
-        let destination =
-            opened.map_or_else(|| Destination::open(&self.destination, &remote, &repository), Ok)?;
+        let destination = match opened {
+            Some(opened) => opened,
+            None => &Destination::open(&self.destination, &remote, &repository)?,
+        };
         let sources = Sources { locations: inputs.expand(&self.sources)?, open: inputs.opener() };
-        work(sources, &destination, options).map_err(|error| {
+        if destination.is_repository() {
+            destination
+                .follow(self.input.reaching(&sources.locations, context)?.resolver(&self.destination)?);
+        }
+        work(sources, destination, options).map_err(|error| {
             let may_have_begun = matches!(error, Error::Cancelled | Error::Io { .. } | Error::Source { .. });
             match (may_have_begun && !is_in_memory).then(|| Unfinished::of(&**destination.published())) {
                 Some(Ok(Some(it))) => {
@@ -118,7 +124,7 @@ impl Request for AppendRequest {
     type Report = AppendReport;
 
     fn run(&self, context: &Context<'_>) -> Result<AppendReport> {
-        let run = |opened, pointer| {
+        let run = |opened: Option<&Destination>, pointer| {
             self.edit.apply(context, opened, |sources, destination, edit| {
                 let edit = EditOptions { pointer, ..edit };
                 let options =

@@ -1,5 +1,6 @@
 //! What `--virtual` makes of a conversion and of an append, and how other requests open references.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -9,10 +10,12 @@ use crate::layout::{Shape, ZarrFormat};
 use crate::model::split_path;
 use crate::ops::append::AppendReport;
 use crate::ops::convert::{ConvertOptions, ConvertReport};
-use crate::ops::references::{KerchunkDestination, Pointer, VirtualOptions, write_references};
+use crate::ops::references::{
+    KerchunkDestination, Opening, Pointer, ReferenceForm, VirtualOptions, require_no_commit, write_references,
+};
 use crate::source::{self, Inputs, KerchunkForm, KerchunkSite, OpenOptions, Reach, ReadPath, Source};
-use crate::store::{PrefixChange, Store, is_url, redact};
-use crate::transaction::Destination;
+use crate::store::{self, PrefixChange, Resolver, Store, icechunk, is_url, redact};
+use crate::transaction::{Destination, DestinationOptions};
 use crate::{Error, Result, lock, text};
 
 /// Whether and how to point to the sources' chunks.
@@ -54,33 +57,40 @@ pub fn open_references(location: &str) -> Result<Arc<dyn Store>> {
 }
 
 impl InputOptions {
-    /// How references that are compared with `sources`, or extended by them, are followed: also into their folders.
+    /// How references that are compared with the files at `sources`, or changed by them, are followed: also into
+    /// their folders.
     pub(super) fn reaching(&self, sources: &[String], context: &Context<'_>) -> Result<OpenOptions> {
         let mut options = self.open_options(None, context)?;
-        if !sources.is_empty() {
-            let found = Inputs::new(&options).expand(sources)?;
-            let folder = |it: &String| match is_url(it) {
-                true => Some(split_path(&redact(it)).0.to_owned()).filter(|it| !it.ends_with('/')),
-                false => Some(std::fs::canonicalize(it).ok()?.parent()?.display().to_string()),
-            };
-            let folders: std::collections::BTreeSet<_> = found.iter().filter_map(folder).collect();
-            options.allowed_locations.extend(folders);
-        }
+        let folder = |it: &String| match is_url(it) {
+            true => Some(split_path(&redact(it)).0.to_owned()).filter(|it| !it.ends_with('/')),
+            false => Some(std::fs::canonicalize(it).ok()?.parent()?.display().to_string()),
+        };
+        options.allowed_locations.extend(sources.iter().filter_map(folder).collect::<BTreeSet<_>>());
         Ok(options)
     }
 
-    /// The kerchunk references at `location`, if that is what is there, for comparing them with `sources`.
-    pub(super) fn open_kerchunk(
+    /// The same for `arguments` that may be folders, patterns or lists.
+    fn resolver_for(&self, home: &str, arguments: &[String], context: &Context<'_>) -> Result<Resolver> {
+        let sources = Inputs::new(&self.open_options(None, context)?).expand(arguments)?;
+        self.reaching(&sources, context)?.resolver(home)
+    }
+
+    /// The store, the version of a repository or the kerchunk references at `location`, for comparing that with
+    /// `sources`, and whether it is the last.
+    pub(super) fn open_to_verify(
         &self,
         location: &str,
         sources: &[String],
         context: &Context<'_>,
-    ) -> Result<Option<Arc<dyn Store>>> {
-        let Some(site) = KerchunkSite::at(location, &self.buckets.for_destination(context)?)? else {
-            return Ok(None);
-        };
-        let found = site.read(self.reaching(sources, context)?.resolver(location)?)?;
-        Ok(found.map(|it| Arc::new(it.0) as _))
+    ) -> Result<(Arc<dyn Store>, bool)> {
+        let (remote, resolver) =
+            (self.buckets.for_destination(context)?, |home: &str| self.resolver_for(home, sources, context));
+        if let Some(site) = KerchunkSite::at(location, &remote)?
+            && let Some((table, _)) = site.read(resolver(location)?)?
+        {
+            return Ok((Arc::new(table), true));
+        }
+        Ok((icechunk::version_of(store::open(location, &remote)?, self.at.as_deref(), resolver)?, false))
     }
 }
 
@@ -88,8 +98,8 @@ impl ConvertRequest {
     /// Fails if an option asks for what references cannot be.
     pub(super) fn check_references(&self) -> Result<()> {
         self.references.check(&self.sources)?;
-        let format =
-            if KerchunkForm::of_name(&self.destination).is_some() { ZarrFormat::V2 } else { ZarrFormat::V3 };
+        let is_kerchunk = !self.icechunk && KerchunkForm::of_name(&self.destination).is_some();
+        let format = if is_kerchunk { ZarrFormat::V2 } else { ZarrFormat::V3 };
         let given = [
             ("--chunks", self.chunks.iter().any(|it| it.shape != Shape::Source)),
             ("--shards", self.shards.iter().any(|it| it.shape != Shape::None)),
@@ -129,48 +139,58 @@ impl EditRequest {
         &self,
         options: &ReferenceOptions,
         context: &Context<'_>,
-        append: impl FnOnce(Destination, Arc<Pointer>) -> Result<AppendReport>,
+        append: impl FnOnce(&Destination, Arc<Pointer>) -> Result<AppendReport>,
     ) -> Result<Option<AppendReport>> {
-        let own = self.input.buckets.for_destination(context)?;
-        let site = KerchunkSite::at(&self.destination, &own)?;
-        ReferenceOptions { is_virtual: options.is_virtual || site.is_some(), ..options.clone() }
-            .check(&self.sources)?;
-        let opened = match site {
-            Some(site) => {
-                let resolver = self.input.reaching(&self.sources, context)?.resolver(&self.destination)?;
-                KerchunkDestination::open(site, resolver.undoing(&options.virtual_prefix))?
+        let (own, location) = (self.input.buckets.for_destination(context)?, &self.destination);
+        let resolver = || {
+            Ok::<_, Error>(
+                self.input.resolver_for(location, &self.sources, context)?.undoing(&options.virtual_prefix),
+            )
+        };
+        let site = KerchunkSite::at(location, &own)?;
+        let kerchunk = site.map(|site| KerchunkDestination::open(site, resolver()?)).transpose()?.flatten();
+        let is_virtual = options.is_virtual || kerchunk.is_some();
+        ReferenceOptions { is_virtual, ..options.clone() }.check(&self.sources)?;
+        let destination = match &kerchunk {
+            Some((file, table)) => {
+                require_no_commit(&self.commit, file.location())?;
+                Destination::store(Arc::new(table.clone()))
             }
-            None => None,
+            None if is_virtual => {
+                let options = DestinationOptions {
+                    icechunk: false,
+                    commit: self.commit.clone(),
+                    no_sync: self.no_sync,
+                };
+                let destination = Destination::open(location, &own, &options)?;
+                if !destination.is_repository() {
+                    let problem =
+                        "there are no references here to extend. Check the path, or leave out --virtual.";
+                    return Err(Error::Usage(problem.into()).about(destination.location()));
+                }
+                destination.follow(resolver()?);
+                destination
+            }
+            None => return Ok(None),
         };
-        let Some((file, table)) = opened else {
-            let problem = "there are no references here to extend. Check the path, or leave out --virtual.";
-            return if options.is_virtual {
-                Err(Error::Usage(problem.into()).about(&self.destination))
-            } else {
-                Ok(None)
-            };
-        };
-        let pointer = Arc::new(Pointer::new(options.virtual_prefix.clone()));
-        let earlier = table.referenced_files()?;
-        let mut report = append(Destination::store(Arc::new(table.clone())), pointer.clone())?;
+        let earlier = destination.published().referenced_files()?;
+        let pointer = Arc::new(Pointer::new(options.virtual_prefix.clone()).extending(&earlier));
+        let mut report = append(&destination, pointer.clone())?;
+        if let Some((file, table)) = kerchunk.as_ref().filter(|it| it.1.is_changed() && !self.dry_run) {
+            file.publish(table, !self.no_sync)?;
+        }
         let tally = lock(if self.dry_run { &pointer.found } else { &pointer.written }).clone();
-        tally.require_mostly_references(file.location())?;
-        pointer.require_prefixes_used()?;
-        let is_served = !earlier.is_empty() && earlier.iter().all(|it| is_url(&it.location));
-        if let Some(local) = tally.files.iter().find(|it| is_served && !is_url(it)) {
-            let (problem, remedy) =
-                ("this file would be named by its path here", "Pass --virtual-prefix, or give its URL.");
-            let example = redact(&earlier[0].location);
-            return Err(Error::Usage(format!(
-                "{problem}, and the others have URLs such as {example}. {remedy}"
-            ))
-            .about(local));
-        }
-        if table.is_changed() && !self.dry_run {
-            file.publish(&table, !self.no_sync)?;
-        }
-        let sources = self.input.buckets.for_sources(context)?;
-        report.references = Some(tally.report(file.form(), file.location(), &own, &sources));
+        let (form, sources) = (
+            kerchunk.map_or(ReferenceForm::Icechunk, |it| it.0.form()),
+            self.input.buckets.for_sources(context)?,
+        );
+        let opening = Opening {
+            branch: self.commit.branch()?,
+            containers: destination.containers_for(&tally.files)?,
+            earlier: earlier.first().map(|it| &it.location),
+            ..Opening::new(form, destination.location(), &own, &sources)
+        };
+        report.references = Some(tally.report(&opening));
         Ok(Some(report))
     }
 }

@@ -9,7 +9,7 @@ use crate::error::Place;
 use crate::ops::diff::{DiffReport, diff};
 use crate::ops::manifest::{AdoptOptions, AdoptReport, adopt};
 use crate::ops::sync::{SyncOptions, SyncReport, sync};
-use crate::store::{Store, icechunk};
+use crate::store::{Allowed, Resolver, Store, icechunk};
 use crate::transaction::{CommitOptions, Destination, DestinationOptions};
 use crate::zarr::manifest::HashKind;
 use crate::{Error, Result, store, text};
@@ -24,6 +24,10 @@ pub struct DiffRequest {
     /// The version to read of the first store that is an Icechunk repository, and then of the second.
     #[serde(deserialize_with = "text::many")]
     pub at: Vec<String>,
+    /// Let virtual chunks reach any location, or these, besides the folder that holds their repository.
+    pub allow_outside: bool,
+    #[serde(deserialize_with = "text::many")]
+    pub allow_location: Vec<String>,
     #[serde(flatten)]
     pub buckets: BucketOptions,
     #[serde(flatten)]
@@ -46,10 +50,12 @@ impl Request for DiffRequest {
         let resources = self.resources.resolve(context)?;
         let _budget = resources.enforce();
         let mut versions = self.at.iter();
+        let allowed = Allowed { anywhere: self.allow_outside, locations: self.allow_location.clone() };
+        let resolver = |home: &str| Resolver::new(home, &allowed, &self.buckets.for_sources(context)?);
         let mut open = |store: Arc<dyn Store>| {
             let at = icechunk::is_repository(&*store)?.then(|| versions.next()).flatten();
             let name = store.location() + &at.map(|it| format!(" at {it}")).unwrap_or_default();
-            Ok::<_, Error>((name, icechunk::version_of(store, at.map(String::as_str))?))
+            Ok::<_, Error>((name, icechunk::version_of(store, at.map(String::as_str), resolver)?))
         };
         let (first_name, first) = open(store::open(&self.first, &self.buckets.for_sources(context)?)?)?;
         let (second_name, second) =

@@ -65,10 +65,8 @@ impl Request for VerifyRequest {
     fn run(&self, context: &Context<'_>) -> Result<Verification> {
         let (selection, resources) = (self.input.selection.if_any(), self.resources.resolve(context)?);
         let _budget = resources.enforce();
-        let references = self.input.open_kerchunk(&self.store, &self.sources, context)?;
-        let (remote, is_kerchunk) = (self.input.buckets.for_destination(context)?, references.is_some());
-        let open = || self.input.open_options(None, context)?.version_of(store::open(&self.store, &remote)?);
-        let (stored, mut input) = (references.map_or_else(open, Ok)?, self.input.clone());
+        let (stored, is_kerchunk) = self.input.open_to_verify(&self.store, &self.sources, context)?;
+        let mut input = self.input.clone();
         // The version is the store's if that is a repository, and otherwise the sources'.
         let at = input.at.take_if(|_| stored.snapshot().is_some());
         let store = stored.location() + &at.map(|it| format!(" at {it}")).unwrap_or_default();

@@ -55,7 +55,7 @@ impl OpenOptions {
 
     /// The Zarr store that `store` stands for: itself, or a version of the Icechunk repository in it.
     pub fn version_of(&self, store: Arc<dyn Store>) -> Result<Arc<dyn Store>> {
-        store::icechunk::version_of(store, self.at.as_deref())
+        store::icechunk::version_of(store, self.at.as_deref(), |home| self.resolver(home))
     }
 }
 

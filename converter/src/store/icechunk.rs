@@ -7,6 +7,7 @@ mod contents;
 mod draft;
 mod history;
 mod key;
+mod references;
 mod spool;
 mod staging;
 mod storage;
@@ -14,7 +15,7 @@ mod view;
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use contents::Contents;
 pub use draft::commit_bytes;
@@ -23,12 +24,13 @@ use icechunk::format::format_constants::ICECHUNK_FORMAT_MAGIC_BYTES;
 use icechunk::format::snapshot::Snapshot;
 use icechunk::format::{REPO_INFO_FILE_PATH, SNAPSHOTS_FILE_PATH, TRANSACTION_LOGS_FILE_PATH};
 use icechunk::storage::ICError;
+pub use references::new_prefixes;
 pub use staging::Staging;
 use storage::StoreStorage;
 use tokio::runtime::Runtime;
 pub use view::View;
 
-use super::{ByteRange, Store};
+use super::{ByteRange, Resolver, Store};
 use crate::error::Place;
 use crate::{Error, Result};
 
@@ -62,12 +64,18 @@ pub fn is_written_first(key: &str) -> bool {
         .any(|folder| key == format!("{folder}/{}", Snapshot::INITIAL_SNAPSHOT_ID))
 }
 
-/// The Zarr store that `store` stands for: itself, or, if it holds a repository, the version `at`.
-pub fn version_of(store: Arc<dyn Store>, at: Option<&str>) -> Result<Arc<dyn Store>> {
+/// The Zarr store that `store` stands for: itself, or, if it holds a repository, the version `at`. Given the
+/// location, `resolver` makes what reads its virtual chunks.
+pub fn version_of(
+    store: Arc<dyn Store>,
+    at: Option<&str>,
+    resolver: impl FnOnce(&str) -> Result<Resolver>,
+) -> Result<Arc<dyn Store>> {
     if !is_repository(&*store)? {
         return Ok(store);
     }
     let repository = Repository::open(store, true)?;
+    repository.follow(resolver(&repository.location())?);
     let contents = Contents::open(&repository, repository.resolve(at, "--at")?)?;
     if contents.is_empty() {
         let problem = format_args!("this Icechunk repository holds no data at {}", at.unwrap_or(MAIN));
@@ -90,6 +98,7 @@ pub struct Repository {
     runtime: Runtime,
     /// Dropped last: a remote store has a runtime of its own, which must not end inside ours.
     objects: Arc<dyn Store>,
+    resolver: OnceLock<Resolver>,
     sync: bool,
 }
 
@@ -119,7 +128,7 @@ impl Repository {
         let runtime = builder.enable_time().max_blocking_threads(MOST_THREADS).build();
         let runtime = runtime.map_err(Error::io("open", objects.location()))?;
         let inner = runtime.block_on(opening).map_err(|it| failure(&*objects, &it.kind))?;
-        Ok(Arc::new(Self { inner, runtime, objects, sync }))
+        Ok(Arc::new(Self { inner, runtime, objects, resolver: OnceLock::new(), sync }))
     }
 
     /// Its path or URL, for messages.

@@ -10,9 +10,12 @@ use std::sync::Arc;
 
 pub use located::{ChunkForm, Located};
 pub use prefix::PrefixChange;
+pub(super) use prefix::{escaped, is_web, unescaped};
 pub use resolver::{Allowed, Resolver};
 use serde::{Deserialize, Serialize};
 pub use table::{Entry, ReferenceTable};
+
+use super::{RemoteOptions, redact};
 
 /// Bytes of another file that stand for one object.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +44,8 @@ pub enum FileVersion {
     Modified(i64, u32),
     /// A server's entity tag, without its quotes.
     Tag(String),
+    /// What a server that has no such tag gives in its place, such as a date.
+    Served(String),
     /// A time in seconds that the file's own must not pass, which is all that Icechunk keeps of one.
     NotAfter(u32),
 }
@@ -56,5 +61,21 @@ impl Reference {
     /// The length of the object, unless only its file can tell.
     pub fn length(&self) -> Option<u64> {
         self.range.as_ref().map(|it| it.end - it.start).or(self.file.bytes)
+    }
+}
+
+impl RemoteOptions {
+    /// The endpoint, if any, and the region that other readers need to reach S3 as these options do.
+    pub fn s3_server(&self) -> (Option<String>, String) {
+        let first_set = |names: &[&str]| {
+            let value = |name: &&str| self.variables.get(*name).cloned().or_else(|| std::env::var(name).ok());
+            names.iter().filter_map(value).find(|it| !it.is_empty())
+        };
+        let endpoint = self
+            .endpoint
+            .clone()
+            .or_else(|| first_set(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"]));
+        let region = first_set(&["AWS_REGION", "AWS_DEFAULT_REGION"]);
+        (endpoint.map(|it| redact(it.trim())), region.unwrap_or_else(|| "us-east-1".into()))
     }
 }

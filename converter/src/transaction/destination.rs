@@ -93,6 +93,23 @@ impl Destination {
         self.branch.is_some()
     }
 
+    /// Has `resolver` read the virtual chunks, if a repository is here. Only the first call counts.
+    pub(crate) fn follow(&self, resolver: store::Resolver) {
+        if let Some(repository) = self.branch.as_ref().and_then(Branch::repository) {
+            repository.follow(resolver);
+        }
+    }
+
+    /// The prefixes of a repository's virtual chunk containers, once it also points into `files`.
+    pub(crate) fn containers_for<'a>(
+        &self,
+        files: impl IntoIterator<Item = &'a String>,
+    ) -> Result<Vec<String>> {
+        let Some(branch) = &self.branch else { return Ok(Vec::new()) };
+        let existing = branch.repository().map(|it| it.prefixes()).unwrap_or_default();
+        Ok([store::icechunk::new_prefixes(&existing, files.into_iter())?, existing].concat())
+    }
+
     /// In a repository, where the command has left the branch.
     pub(crate) fn outcome(&self) -> Option<CommitReport> {
         self.branch.as_ref()?.outcome()

@@ -7,7 +7,9 @@ use super::array::LiveArray;
 use crate::engine::{ArrayReader, Drain, Lane};
 use crate::layout::Region;
 use crate::model::block::{Block, Scratch};
-use crate::ops::references::{Pointer, Tally, Verdict};
+use crate::model::references::referred;
+use crate::ops::references::{Candidate, Pointer, Tally, Verdict};
+use crate::source::{ReadPath, Source};
 use crate::{Result, lock};
 
 /// What a pass does with a chunk that can be pointed to.
@@ -24,6 +26,7 @@ pub(super) enum Duty {
 struct Pointing<'a> {
     inner: Box<dyn Drain + 'a>,
     live: LiveArray<'a>,
+    is_coordinate: bool,
     pointer: &'a Pointer,
     duty: Duty,
     /// Unset if the values come from scratch files, where no chunk has an address.
@@ -31,6 +34,29 @@ struct Pointing<'a> {
 }
 
 impl super::Edit<'_> {
+    /// With `--virtual`, gives the arrays that are added from `source` the layouts that they have in their files.
+    pub fn keep_files_layouts(&mut self, source: &dyn Source, dimension: &str) -> Result<()> {
+        if self.options.pointer.is_none() || self.provenance.pyramid.is_some() {
+            return Ok(());
+        }
+        for (number, array) in source.dataset().arrays.iter().enumerate() {
+            let added = self.intent.amendments.arrays.get_mut(&array.path);
+            if let Some((_, layout)) = added.filter(|_| array.bytes() > 0 && !array.is_index_coordinate()) {
+                let reader = &*source.open(number, ReadPath::Parallel, 0)?;
+                if let Ok(own) = (Candidate { source, number, reader, growing: Some(dimension) }).layout()? {
+                    *layout = own;
+                }
+            }
+        }
+        self.reopen()
+    }
+
+    /// With `--virtual`, fails if the comparison has found the new steps of `source` to be no use as references.
+    pub fn require_references(&self, source: &dyn Source) -> Result<()> {
+        let pointer = self.options.pointer.as_ref();
+        pointer.map_or(Ok(()), |it| it.require_sound(&lock(&it.found), &source.location()))
+    }
+
     /// `inner`, or with `--virtual` a drain that spares it what can be pointed to. `live` gives its array.
     pub(super) fn pointing<'s>(
         &'s self,
@@ -39,14 +65,19 @@ impl super::Edit<'_> {
         live: impl FnOnce() -> Result<LiveArray<'s>>,
     ) -> Result<Box<dyn Drain + 's>> {
         let Some(pointer) = self.options.pointer.as_deref() else { return Ok(inner) };
-        Ok(Box::new(Pointing { inner, live: live()?, pointer, duty, sees_source: false.into() }))
+        let live = live()?;
+        // Bounds have two or four values in a step, which spares most arrays the search.
+        let is_bounds = live.array.shape.last().is_some_and(|it| *it <= 4)
+            && referred(self.stored.dataset(), &["bounds", "climatology"]).contains_key(&live.patch.array);
+        let is_coordinate = is_bounds || live.array.is_index_coordinate();
+        Ok(Box::new(Pointing { inner, live, is_coordinate, pointer, duty, sees_source: false.into() }))
     }
 }
 
 impl Pointing<'_> {
     fn judge(&self, source: &dyn ArrayReader, cell: Region) -> Result<Verdict> {
         let LiveArray { array, layout, manifest, fill, .. } = &self.live;
-        if array.is_index_coordinate() {
+        if self.is_coordinate {
             Ok(Verdict::Stored("it is a coordinate".into()))
         } else if layout.shards.is_some() || manifest.is_some() {
             Ok(Verdict::Stored("the store has it as real chunks".into()))
@@ -65,7 +96,9 @@ impl Pointing<'_> {
 
     fn count(&self, part: &Region, verdict: &Verdict) {
         let array = self.live.array;
-        self.tally().inspect(|it| lock(it).add(&array.path, array.bytes_of(part.volume()), verdict));
+        if let Some(tally) = self.tally() {
+            lock(tally).add(&array.path, array.bytes_of(part.volume()), verdict);
+        }
     }
 }
 

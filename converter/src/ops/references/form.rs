@@ -20,7 +20,7 @@ const MOST_SMALL_CHUNKS: u64 = 1024;
 const SHORTEST_SHARE: u64 = 16;
 
 /// One array of a source, with its reader.
-pub(super) struct Candidate<'a> {
+pub(crate) struct Candidate<'a> {
     pub source: &'a dyn Source,
     pub number: usize,
     pub reader: &'a dyn ArrayReader,
@@ -47,7 +47,8 @@ impl Candidate<'_> {
     /// The layout that most files have, or why the array is to be stored. It must have elements.
     pub fn layout(&self) -> Result<Result<Layout, Cow<'static, str>>> {
         let (array, whole) = (self.array(), Region::whole(&self.array().shape));
-        let samples = if self.source.joining().is_some() { SAMPLES.min(whole.volume()) } else { 1 };
+        let is_series = (0..array.shape.len()).any(|axis| !self.source.seams(self.number, axis).is_empty());
+        let samples = if is_series { SAMPLES.min(whole.volume()) } else { 1 };
         let (mut forms, mut reason) = (Vec::<(ChunkForm, Vec<u64>)>::new(), None);
         for sample in 0..u128::from(samples) {
             let position = sample * u128::from(whole.volume() - 1) / u128::from(samples - 1).max(1);
@@ -84,7 +85,7 @@ impl Candidate<'_> {
     /// without gaps, but a selection may have cut into them.
     fn cut_run(&self, run: &[u64], index: &[u64]) -> Result<Vec<u64>> {
         let array = self.array();
-        for axis in 0..run.len() {
+        for (axis, &run_steps) in run.iter().enumerate() {
             let (length, later) = (array.shape[axis], &array.shape[axis + 1..]);
             let step_bytes = array.bytes_of(volume(later));
             if step_bytes > LONGEST_RUN_BYTES {
@@ -96,7 +97,7 @@ impl Candidate<'_> {
             let seams = self.source.seams(self.number, axis);
             let unit = seams.iter().fold(length, |unit, &seam| gcd(unit, seam));
             let most =
-                if is_growing { 1 } else { (LONGEST_RUN_BYTES / step_bytes.max(1)).min(unit).min(run[axis]) };
+                if is_growing { 1 } else { (LONGEST_RUN_BYTES / step_bytes.max(1)).min(unit).min(run_steps) };
             let even = (1..=most).rev().find(|it| unit.is_multiple_of(*it)).unwrap_or(1);
             // Only the last chunk is then incomplete, and has to be stored.
             let steps = if seams.is_empty() && even * SHORTEST_SHARE < most { most } else { even };

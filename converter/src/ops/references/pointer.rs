@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
-use bytesize::ByteSize;
+use super::report::size;
 
-use crate::error::shown;
+use crate::error::{Place, shown};
 use crate::layout::{Codec, Layout, Packer, Region};
 use crate::source::{ArrayReader, ChunkRequest};
 use crate::store::{Located, PrefixChange, Reference, ReferencedFile, is_url, redact};
@@ -33,6 +33,10 @@ pub(crate) enum Verdict {
 #[derive(Debug, Default)]
 pub struct Pointer {
     prefixes: Vec<PrefixChange>,
+    /// One of the files that references point into already, if all of those have URLs.
+    earlier_url: Option<String>,
+    /// Those files, by location.
+    earlier: HashMap<String, Arc<ReferencedFile>>,
     /// The files as references name them, by where they were read.
     served: Mutex<HashMap<String, Arc<ReferencedFile>>>,
     /// What an append has found in the new steps, and what it has written.
@@ -77,6 +81,13 @@ impl Pointer {
     /// A pointer that names the files below the old `prefixes` by the new ones.
     pub fn new(prefixes: Vec<PrefixChange>) -> Self {
         Self { prefixes, ..Self::default() }
+    }
+
+    /// The same for references that are added to some into the `earlier` files.
+    pub(crate) fn extending(self, earlier: &[Arc<ReferencedFile>]) -> Self {
+        let first = earlier.first().filter(|_| earlier.iter().all(|it| is_url(&it.location)));
+        let by_location = earlier.iter().map(|it| (it.location.clone(), it.clone())).collect();
+        Self { earlier_url: first.map(|it| redact(&it.location)), earlier: by_location, ..self }
     }
 
     pub(crate) fn prefixes(&self) -> &[PrefixChange] {
@@ -137,20 +148,39 @@ impl Pointer {
         let named = match self.prefixes.iter().find_map(|it| it.apply(&plain)) {
             // The copy that is served has a time and a tag of its own.
             Some(location) => ReferencedFile { location, bytes: file.bytes, version: None },
-            None if self.prefixes.is_empty() || is_url(&plain) => {
+            None if is_url(&plain) || (self.prefixes.is_empty() && self.earlier_url.is_none()) => {
                 ReferencedFile { location: plain, ..(*file).clone() }
             }
             None => {
-                let problem =
-                    "no --virtual-prefix covers this file, so references would name it by its path here";
-                return Err(Error::Usage(format!("{problem}. Give one for its folder.")).about(&plain));
+                let others =
+                    self.earlier_url.as_ref().map(|it| format!(", while the others have URLs such as {it}"));
+                return Err(Error::Usage(format!(
+                    "references would name this file by its path here{}. Pass a --virtual-prefix for its folder.",
+                    others.unwrap_or_default()
+                ))
+                .about(&plain));
             }
         };
+        // One record of the file serves all references into it, and would vouch for the old ones.
+        if self
+            .earlier
+            .get(&named.location)
+            .is_some_and(|it| it.bytes.is_some() && named.bytes.is_some() && **it != named)
+        {
+            let remedy = "Its chunks may have moved, so convert all files again with --virtual --overwrite.";
+            return Err(Place::file(redact(&file.location))
+                .error("has changed since references to it were made", remedy));
+        }
         Ok(served.entry(file.location.clone()).or_insert(Arc::new(named)).clone())
     }
 
+    /// Fails unless the chunks that were `found` in `source` are worth references, and are named as the user asked.
+    pub(crate) fn require_sound(&self, found: &Tally, source: &str) -> Result<()> {
+        found.require_mostly_references(source).and_then(|()| self.require_prefixes_used())
+    }
+
     /// Fails if files were pointed to, and none lies below any prefix, which is then mistyped.
-    pub(crate) fn require_prefixes_used(&self) -> Result<()> {
+    fn require_prefixes_used(&self) -> Result<()> {
         let served = lock(&self.served);
         let is_used = |prefix: &PrefixChange| served.keys().any(|it| prefix.apply(it).is_some());
         match (self.prefixes.first(), served.keys().min()) {
@@ -207,20 +237,19 @@ impl Tally {
     }
 
     /// Fails if references to `source` would be a large copy of it.
-    pub fn require_mostly_references(&self, source: &str) -> Result<()> {
+    fn require_mostly_references(&self, source: &str) -> Result<()> {
         let stored = self.stored.values().copied().fold(0, u64::saturating_add);
         if stored <= ALWAYS_STORED_BYTES.max(self.referenced_value_bytes) {
             return Ok(());
         }
         let mut largest: Vec<_> = self.stored.iter().collect();
         largest.sort_by_key(|(_, bytes)| std::cmp::Reverse(**bytes));
-        let lines = (largest.iter().take(MOST_NAMED)).map(|((path, reason), bytes)| {
-            format!("  {}: {}, as {reason}\n", shown(path), ByteSize(**bytes))
-        });
+        let lines = (largest.iter().take(MOST_NAMED))
+            .map(|((path, reason), bytes)| format!("  {}: {}, as {reason}\n", shown(path), size(**bytes)));
         Err(Error::Usage(format!(
             "references would copy most of the data, {} of {}, which cannot be pointed to:\n{}Leave out --virtual to convert it to a store, or leave those variables out with --drop.",
-            ByteSize(stored),
-            ByteSize(stored.saturating_add(self.referenced_value_bytes)),
+            size(stored),
+            size(stored.saturating_add(self.referenced_value_bytes)),
             lines.collect::<String>()
         ))
         .about(source))

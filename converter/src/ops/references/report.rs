@@ -1,14 +1,12 @@
 //! What was pointed to, what was stored and why, and how Python opens the result.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 
-use bytesize::ByteSize;
 use serde::Serialize;
 
-use super::Tally;
+use super::{Opening, Tally};
 use crate::error::shown;
-use crate::store::{RemoteOptions, anywhere, redact};
 
 /// How many arrays the text names for one reason.
 const MOST_NAMED: usize = 8;
@@ -19,6 +17,7 @@ const MOST_NAMED: usize = 8;
 pub enum ReferenceForm {
     Json,
     Parquet,
+    Icechunk,
 }
 
 /// What `--virtual` has made of the chunks, or would make.
@@ -49,63 +48,25 @@ pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// `text` as Python spells it, which is as JSON does.
-fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
-
-/// The keywords with which fsspec reaches a bucket as we did, if it needs any. Credentials come from the environment.
-fn fsspec_options(scheme: &str, remote: &RemoteOptions) -> Option<String> {
-    let anonymous = if scheme == "gs" { "\"token\": \"anon\"" } else { "\"anon\": True" };
-    let endpoint = remote.endpoint.as_ref().map(|it| format!("\"endpoint_url\": {}", quoted(&redact(it))));
-    let keywords: Vec<_> =
-        remote.anonymous.then(|| anonymous.to_owned()).into_iter().chain(endpoint).collect();
-    (!scheme.starts_with("http") && !keywords.is_empty()).then(|| format!("{{{}}}", keywords.join(", ")))
-}
-
-fn scheme(location: &str) -> Option<&str> {
-    Some(location.split_once("://")?.0)
-}
-
-fn kerchunk_lines(
-    files: &BTreeSet<String>,
-    location: &str,
-    own: &RemoteOptions,
-    sources: &RemoteOptions,
-) -> String {
-    let mut options = Vec::new();
-    if let Some(scheme) = files.iter().find_map(|it| scheme(it)) {
-        options.push(format!("\"remote_protocol\": {}", quoted(scheme)));
-        options.extend(fsspec_options(scheme, sources).map(|it| format!("\"remote_options\": {it}")));
-    }
-    let target = scheme(location).and_then(|it| fsspec_options(it, own));
-    options.extend(target.map(|it| format!("\"target_options\": {it}")));
-    let options = (!options.is_empty()).then(|| format!(", storage_options={{{}}}", options.join(", ")));
-    format!("ds = xr.open_dataset({}, engine=\"kerchunk\"{})", quoted(location), options.unwrap_or_default())
+pub(super) fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().si().to_string()
 }
 
 impl Tally {
-    /// The report on references at `location`, which we reach with the options `own`, and their files with `sources`.
-    pub fn report(
-        &self,
-        form: ReferenceForm,
-        location: &str,
-        own: &RemoteOptions,
-        sources: &RemoteOptions,
-    ) -> ReferenceReport {
-        let location = anywhere(location).unwrap_or_else(|_| location.into());
+    /// The report on references that open as `opening` says.
+    pub fn report(&self, opening: &Opening<'_>) -> ReferenceReport {
         let stored = self.stored.iter().map(|((path, reason), &bytes)| StoredValues {
             path: path.clone(),
             reason: reason.to_string(),
             bytes,
         });
         ReferenceReport {
-            form,
+            form: opening.form,
             files: self.files.len(),
             referenced_chunks: self.referenced_chunks,
             referenced_bytes: self.referenced_bytes,
             stored: stored.collect(),
-            python: format!("import xarray as xr\n{}", kerchunk_lines(&self.files, &location, own, sources)),
+            python: opening.lines(self.files.iter().chain(opening.earlier).map(String::as_str)),
         }
     }
 }
@@ -113,7 +74,7 @@ impl Tally {
 impl fmt::Display for ReferenceReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (chunks, files) = (counted(self.referenced_chunks, "chunk"), counted(self.files as u64, "file"));
-        writeln!(f, "References point to {chunks} ({}) in {files}.", ByteSize(self.referenced_bytes))?;
+        writeln!(f, "References point to {chunks} ({}) in {files}.", size(self.referenced_bytes))?;
         let mut by_reason = BTreeMap::<&str, Vec<&StoredValues>>::new();
         self.stored.iter().for_each(|it| by_reason.entry(&it.reason).or_default().push(it));
         if !by_reason.is_empty() {
@@ -123,7 +84,7 @@ impl fmt::Display for ReferenceReport {
             let mut names: Vec<_> =
                 arrays.iter().take(MOST_NAMED).map(|it| shown(&it.path).to_string()).collect();
             names.extend((arrays.len() > MOST_NAMED).then(|| format!("{} more", arrays.len() - MOST_NAMED)));
-            let bytes = ByteSize(arrays.iter().map(|it| it.bytes).sum());
+            let bytes = size(arrays.iter().map(|it| it.bytes).sum());
             writeln!(f, "  {} ({bytes}): {reason}", names.join(", "))?;
         }
         writeln!(f, "To open it in Python:")?;

@@ -39,7 +39,11 @@ fn described(stamp: &Stamp) -> ReferencedFile {
     };
     // A weak tag does not stand for the bytes.
     let tag = || Some(FileVersion::Tag(stamp.version.strip_prefix('"')?.trim_end_matches('"').into()));
-    let version = if is_url(&stamp.location) { tag() } else { modified() };
+    let version = if is_url(&stamp.location) {
+        tag().or(Some(FileVersion::Served(stamp.version.clone())))
+    } else {
+        modified()
+    };
     ReferencedFile { location: stamp.location.clone(), bytes: Some(stamp.bytes), version }
 }
 

@@ -159,7 +159,9 @@ impl Staging {
             Ok(if is_same(key, payload)? { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
         let documents = self.parent.files.keys().filter(|it| Key::of(it) == Key::Document).count();
-        Ok(listing.is_continue() && count == self.parent.references + documents as u64)
+        Ok(listing.is_continue()
+            && count == self.parent.references + documents as u64
+            && !self.view.has_other_files(&old)?)
     }
 
     /// Writes the list of the sidecars that the commit has: the base's, as changed.
@@ -197,6 +199,7 @@ impl Staging {
             Some(tip) if tip != self.parent.id => return Err(repository.moved_on(&self.branch)),
             Some(_) => {}
         }
+        self.view.record_references(&repository)?;
         self.write_sidecar_list()?;
         self.may_be_committed = true;
         let ready = match self.prepared.take() {

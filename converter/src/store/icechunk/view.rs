@@ -15,9 +15,10 @@ use serde_json::{Map, Value};
 
 use super::Contents;
 use super::key::{Key, below, file_key};
+use super::references::Referenced;
 use super::spool::Spool;
 use crate::error::Place;
-use crate::store::{ByteRange, Listed, ObjectWriter, Store, Version, Visitor};
+use crate::store::{ByteRange, Listed, ObjectWriter, Reference, ReferencedFile, Store, Version, Visitor};
 use crate::{Error, Result, lock};
 
 /// A version of a repository. Its clones are the same store.
@@ -41,6 +42,7 @@ pub(super) struct State {
     pub spool: Option<Spool>,
     /// Our entry in the metadata of the commit.
     pub metadata: Map<String, Value>,
+    pub referenced: Referenced,
 }
 
 /// Where the bytes of a key are.
@@ -77,7 +79,7 @@ impl View {
     /// Has it show, and take, the chunks of the conversion with this `transaction`.
     pub fn join(&self, transaction: &str) {
         // The temporary folder is often small or in memory.
-        let folder = if self.is_remote() { std::env::temp_dir() } else { self.location().into() };
+        let folder = if self.objects.is_remote() { std::env::temp_dir() } else { self.location().into() };
         let (transaction, spool) = (Some(transaction.to_owned()), Some(Spool::new(folder)));
         *lock(&self.state) = State { transaction, spool, ..State::default() };
     }
@@ -160,6 +162,7 @@ impl Store for View {
 
     fn get_many(&self, requests: &[(String, ByteRange)]) -> Result<Vec<Option<Vec<u8>>>> {
         let (mut found, mut fetches, mut owners) = (vec![None; requests.len()], Vec::new(), Vec::new());
+        let mut virtual_chunks = Vec::new();
         for (number, (key, part)) in requests.iter().enumerate() {
             let kind = Key::of(key);
             if kind == Key::Work {
@@ -182,8 +185,9 @@ impl Store for View {
                     let range = self.within(key, part, bytes.len() as u64)?;
                     found[number] = Some(bytes[range.start as usize..range.end as usize].to_vec());
                 }
+                Found::At(ChunkPayload::Virtual(chunk)) => virtual_chunks.push((number, chunk, part)),
                 Found::At(_) => {
-                    let problem = format_args!("{key} is a virtual chunk, which cannot be read here");
+                    let problem = format_args!("{key} is a chunk of an unknown kind");
                     return Err(
                         Place::file(self.location()).error(problem, "Read it with Icechunk's own package.")
                     );
@@ -200,7 +204,7 @@ impl Store for View {
             }
             found[number] = bytes;
         }
-        Ok(found)
+        self.read_virtual(virtual_chunks, &mut found).map(|()| found)
     }
 
     fn size(&self, key: &str) -> Result<Option<u64>> {
@@ -232,6 +236,18 @@ impl Store for View {
         }
         self.objects.put_many(&files)?;
         keys.into_iter().try_for_each(|(key, length)| self.note_written(key, length))
+    }
+
+    fn put_references(&self, references: &[(String, Reference)]) -> Result<()> {
+        self.stage_references(references)
+    }
+
+    fn reference(&self, key: &str) -> Result<Option<Reference>> {
+        self.reference_at(key)
+    }
+
+    fn referenced_files(&self) -> Result<Vec<Arc<ReferencedFile>>> {
+        self.files_of_references()
     }
 
     /// Only a lease is written this way, and that lies in our own folder.
@@ -335,7 +351,7 @@ impl Store for View {
     }
 
     fn is_remote(&self) -> bool {
-        self.objects.is_remote()
+        self.objects.is_remote() || self.has_remote_containers()
     }
 }
 

@@ -18,15 +18,15 @@ pub struct PrefixChange {
 }
 
 /// Whether `location` is on a web server. Only there is a path escaped: the keys of a bucket are taken as typed.
-pub(super) fn is_web(location: &str) -> bool {
+pub fn is_web(location: &str) -> bool {
     location.starts_with("http://") || location.starts_with("https://")
 }
 
-pub(super) fn escaped(path: &str) -> String {
+pub fn escaped(path: &str) -> String {
     utf8_percent_encode(path, ESCAPED).to_string()
 }
 
-pub(super) fn unescaped(path: &str) -> String {
+pub fn unescaped(path: &str) -> String {
     percent_decode_str(path).decode_utf8_lossy().into_owned()
 }
 

@@ -12,11 +12,13 @@ use super::{FileVersion, PrefixChange, Reference, ReferencedFile};
 use crate::error::Place;
 use crate::machine::{MetadataSize, budget};
 use crate::model::split_path;
-use crate::store::{ByteRange, Connector, RemoteOptions, Store, is_url, redact};
+use crate::store::{ByteRange, Connector, Pinned, Probe, RemoteOptions, Store, is_url, redact};
 use crate::{Error, Result, lock};
 
 /// A reference can claim any length, so a larger one is held against the budget first.
 const LARGEST_UNCHECKED_BYTES: u64 = 16 << 20;
+/// Each takes a thread.
+pub(super) const PARALLEL_REQUESTS: usize = 16;
 const GONE: &str = "is gone";
 const CHANGED: &str = "has changed since the references were made";
 
@@ -32,6 +34,7 @@ pub struct Allowed {
 pub struct Resolver {
     /// None allows every location.
     allowed: Option<Vec<String>>,
+    remote: RemoteOptions,
     connector: Connector,
     /// Files that are not served yet are read where they are now.
     prefixes: Vec<PrefixChange>,
@@ -50,6 +53,7 @@ impl Resolver {
         folders.push(if is_top { &home } else { split_path(&home).0 }.to_owned());
         Ok(Self {
             allowed: (!allowed.anywhere).then_some(folders),
+            remote: remote.clone(),
             connector: Connector::new(remote.clone()),
             prefixes: Vec::new(),
             ignores_changes: false,
@@ -67,6 +71,30 @@ impl Resolver {
     #[must_use]
     pub fn ignoring_changes(self, ignores_changes: bool) -> Self {
         Self { ignores_changes, ..self }
+    }
+
+    /// How it reaches URLs.
+    pub fn remote(&self) -> &RemoteOptions {
+        &self.remote
+    }
+
+    /// [`Self::read`] for several parts, at once if they lie across a network.
+    pub fn read_many(&self, requests: &[(Reference, ByteRange)]) -> Result<Vec<Vec<u8>>> {
+        let one_by_one = |requests: &[(Reference, ByteRange)]| -> Result<Vec<_>> {
+            requests.iter().map(|(reference, part)| self.read(reference, part)).collect()
+        };
+        if requests.iter().filter(|it| is_url(&it.0.file.location)).count() < 2 {
+            return one_by_one(requests);
+        }
+        std::thread::scope(|scope| {
+            let shares = requests.chunks(requests.len().div_ceil(PARALLEL_REQUESTS));
+            let threads: Vec<_> = shares.map(|share| scope.spawn(move || one_by_one(share))).collect();
+            let mut found = Vec::with_capacity(requests.len());
+            for thread in threads {
+                found.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+            }
+            Ok(found)
+        })
     }
 
     /// The bytes of one part of an object.
@@ -143,14 +171,18 @@ impl Resolver {
     }
 
     fn check_remote(&self, file: &ReferencedFile, url: &str) -> Result<Option<&'static str>> {
-        let store = self.connector.open(url)?;
-        if let Some(FileVersion::Tag(_)) = file.version {
-            let found = store.get_many_tagged(&[(String::new(), ByteRange::Range(0..0))])?.pop().flatten();
-            return Ok(found.map_or(Some(GONE), |it| has_other_tag(file, it.1.as_deref()).then_some(CHANGED)));
-        }
-        Ok(store
-            .size("")?
-            .map_or(Some(GONE), |now| file.bytes.is_some_and(|it| it != now).then_some(CHANGED)))
+        let Pinned { size, version } = match self.connector.open(url)?.probe(1)? {
+            Some(Probe::Ranges(found, _)) => found,
+            Some(Probe::NoRanges) => {
+                return Ok(Some("is empty, or on a server that gives no parts of files"));
+            }
+            None => return Ok(Some(GONE)),
+        };
+        let is_same = match (&file.version, &version) {
+            (Some(FileVersion::Served(then)), Some(now)) => then == now,
+            _ => !has_other_tag(file, version.as_deref().map(|it| it.trim_matches('"'))),
+        };
+        Ok((!is_same || file.bytes.is_some_and(|it| it != size)).then_some(CHANGED))
     }
 
     /// Where to read `file`. Fails if that is not allowed.
@@ -165,7 +197,10 @@ impl Resolver {
             if std::fs::metadata(&location).is_ok_and(|it| !it.is_file()) {
                 return Err(fault(file, "is not a regular file"));
             }
-        } else if file.version.is_none() && file.bytes.is_some() && !self.ignores_changes {
+        } else if !matches!(file.version, Some(FileVersion::Tag(_)))
+            && file.bytes.is_some()
+            && !self.ignores_changes
+        {
             // No answer for a range will show a change.
             self.check_remote(file, &location)?.map_or(Ok(()), |problem| Err(fault(file, problem)))?;
         }
@@ -209,6 +244,6 @@ fn has_changed(file: &ReferencedFile, now: &Metadata) -> bool {
                 (now.mtime(), now.mtime_nsec()) != (seconds, nanoseconds.into())
             }
             Some(FileVersion::NotAfter(seconds)) => now.mtime() > seconds.into(),
-            Some(FileVersion::Tag(_)) | None => false,
+            Some(FileVersion::Tag(_) | FileVersion::Served(_)) | None => false,
         }
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 
+use super::resolver::PARALLEL_REQUESTS;
 use super::{Reference, ReferencedFile, Resolver};
 use crate::machine::{MetadataSize, budget};
 use crate::model::join_path;
@@ -15,8 +16,6 @@ use crate::{Error, Result, lock};
 
 /// How many keys a listing copies at a time, so that its visitor may use the store.
 const KEYS_PER_PAGE: usize = 1024;
-/// Each takes a thread.
-const PARALLEL_REQUESTS: usize = 16;
 
 /// One object.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,21 +110,19 @@ impl Store for ReferenceTable {
     }
 
     fn get_many(&self, requests: &[(String, ByteRange)]) -> Result<Vec<Option<Vec<u8>>>> {
-        let one_by_one = |requests: &[(String, ByteRange)]| -> Result<Vec<_>> {
-            requests.iter().map(|(key, part)| self.get(key, part.clone())).collect()
-        };
-        if !self.is_remote() || requests.len() < 2 {
-            return one_by_one(requests);
-        }
-        std::thread::scope(|scope| {
-            let shares = requests.chunks(requests.len().div_ceil(PARALLEL_REQUESTS));
-            let threads: Vec<_> = shares.map(|share| scope.spawn(move || one_by_one(share))).collect();
-            let mut found = Vec::with_capacity(requests.len());
-            for thread in threads {
-                found.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        let (mut found, mut references, mut places) = (vec![None; requests.len()], Vec::new(), Vec::new());
+        for (number, (key, part)) in requests.iter().enumerate() {
+            match self.reference(key)? {
+                Some(reference) => {
+                    references.push((reference, part.clone()));
+                    places.push(number);
+                }
+                None => found[number] = self.get(key, part.clone())?,
             }
-            Ok(found)
-        })
+        }
+        let parts = self.0.resolver.read_many(&references)?;
+        places.into_iter().zip(parts).for_each(|(number, bytes)| found[number] = Some(bytes));
+        Ok(found)
     }
 
     fn size(&self, key: &str) -> Result<Option<u64>> {

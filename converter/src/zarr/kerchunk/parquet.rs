@@ -77,12 +77,16 @@ pub fn read(store: &dyn Store, head: &Object) -> Result<Entries> {
     let (rows, documents) = (rows.zip(head.get(METADATA).and_then(Json::object)))
         .ok_or_else(|| malformed(location, format_args!("{ZMETADATA} lacks {RECORD_SIZE} or {METADATA}")))?;
     let (mut files, mut entries) = (Files::new(head, location)?, Entries::new());
+    let mut copies = Object::default();
     for (key, document) in documents.0 {
         // Older writers put a document's text in a string.
         let text = serde_json::from_slice::<String>(&document.text()).map_or(document.text(), Bytes::from);
-        entries.insert(key.clone(), Entry::Inline(text.clone()));
+        let parsed =
+            Json::document(text.clone()).map_err(|it| malformed(location, format_args!("{key} {it}")))?;
+        entries.insert(key.clone(), Entry::Inline(text));
+        copies.insert(&key, parsed.clone());
         let (array, ZARRAY) = split_path(&key) else { continue };
-        let keys = Json::document(text).ok().as_ref().and_then(ChunkKeys::of);
+        let keys = ChunkKeys::of(&parsed);
         let keys =
             keys.filter(|it| it.0.volume() / rows < MOST_FILES && !array.split('/').any(|it| it == ".."));
         let (cells, style) = keys
@@ -109,6 +113,11 @@ pub fn read(store: &dyn Store, head: &Object) -> Result<Entries> {
             }
         }
     }
+    // The head doubles as the consolidated metadata.
+    let mut consolidated = Object::default();
+    consolidated.set("zarr_consolidated_format", &1);
+    consolidated.insert(METADATA, copies);
+    entries.insert(ZMETADATA.into(), Entry::Inline(Json::from(consolidated).text()));
     Ok(entries)
 }
 
@@ -157,6 +166,8 @@ fn whole_number(field: &Field) -> i64 {
         Field::Int(number) => number.into(),
         Field::UInt(number) => number.into(),
         Field::ULong(number) => number as i64,
+        // pandas makes floats of a column that has gaps.
+        Field::Double(number) if number.fract() == 0.0 => number as i64,
         _ => -1,
     }
 }
