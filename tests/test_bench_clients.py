@@ -124,6 +124,25 @@ zarr.Array.__getitem__ = misread
     assert f"{client}: {workload} read other values" in zarrsmith.fails("bench", packed, *options, "--out", "report")
 
 
+def test_odd_names_and_values_pass_the_network_and_the_check(zarrsmith, source):
+    values = wave((6, 8, 9), "f4")
+    values[:, 0], values[1, 2, 3], values[2, 2, 2] = np.nan, np.inf, 3e38
+    with h5py.File(source, "w") as file:
+        file["a#b?c%41é"] = values
+    options = [
+        "--client",
+        ",".join(CLIENTS),
+        "--storage",
+        "s3-express",
+        "--layout",
+        "3x4x5",
+        "--seconds-per-workload",
+        0,
+    ]
+    report = Report(zarrsmith, source, *PYTHON, *options, "--workload", "timeseries,mean_map:6")
+    assert [row["requests"] for row in report.rows("reads")] == ["2", "8"] * len(CLIENTS)
+
+
 def test_peak_memory_is_that_of_the_query(zarrsmith, source):
     with h5py.File(source, "w") as file:
         file["group/v"] = wave((32, 256, 512), "f8")

@@ -3,6 +3,7 @@
 import shlex
 import sys
 
+import icechunk
 import netCDF4
 import numpy as np
 import pytest
@@ -55,3 +56,30 @@ def test_references_that_would_be_a_copy_are_refused_before_any_layout_runs(zarr
     message = zarrsmith.fails("bench", "part 0.nc", *options, status=2)
     assert "would only be a copy" in message and "[1/2]" not in message
     assert not list((tmp_path / "report").glob("*.zarr"))
+
+
+def test_a_repository_is_measured_at_any_ref(zarrsmith, tmp_path):
+    repository = icechunk.Repository.create(icechunk.local_filesystem_storage(str(tmp_path / "repo")))
+
+    def commit(values):
+        session = repository.writable_session("main")
+        xr.Dataset({"v": (("time", "lat", "lon"), values)}).to_zarr(session.store, mode="w", consolidated=False)
+        return session.commit("steps")
+
+    def shapes(*arguments):
+        report = Report(zarrsmith, *arguments)
+        return [row["shape"] for row in report.rows("layouts")], report.document["resumed_trials"]
+
+    repository.create_tag("first", commit(VALUES[:4]))
+    commit(VALUES)
+    options = ["repo", "--layout", "2x2x3", "--workload", "scan"]
+    assert shapes(*options, "--at", "first") == (["4x4x6"], 0)
+    assert shapes(*options) == (["12x4x6"], 0)
+    # The branch has moved, so the answers that the first run has recorded are not its answers.
+    commit(VALUES + 1)
+    assert shapes(*options) == (["12x4x6"], 0)
+    (tmp_path / "study.toml").write_text(
+        'version = 1\n[[dataset]]\nsource = "repo"\nat = "first"\nlayouts = ["auto"]\n'
+    )
+    assert shapes("study.toml")[0] == ["4x4x6"]
+    assert shapes("study.toml", "--at", "main")[0] == ["12x4x6"]

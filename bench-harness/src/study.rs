@@ -63,6 +63,8 @@ pub struct DatasetSpec {
     /// The default is the variable's name.
     pub name: Option<String>,
     pub sources: Vec<String>,
+    /// The branch, tag or snapshot to read, if the source is an Icechunk repository.
+    pub at: Option<String>,
     /// The default is the largest.
     pub variable: Option<String>,
     pub selection: Selection,
@@ -96,8 +98,8 @@ pub struct LayoutSpec {
     pub published: Option<String>,
 }
 
-/// Opens some paths or URLs as one source. Files need to agree only in the part that is selected.
-pub type Opener<'a> = dyn Fn(&[String], Selection) -> Result<Arc<dyn Source>> + 'a;
+/// Opens a dataset's paths or URLs as one source. Files need to agree only in the part that is selected.
+pub type Opener<'a> = dyn Fn(&DatasetSpec, Selection) -> Result<Arc<dyn Source>> + 'a;
 
 /// Where and with what a study runs.
 pub struct Environment<'a> {

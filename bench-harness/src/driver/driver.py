@@ -16,6 +16,7 @@ import signal
 import sys
 import tempfile
 import time
+import urllib.parse
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -48,6 +49,13 @@ def averaged_axes(query: Query) -> tuple[int, ...]:
     """The axes to average along, counted among those that `index_of` leaves."""
     kept = [axis for axis, part in enumerate(index_of(query)) if isinstance(part, slice)]
     return tuple(sorted({kept.index(axis) for axis in query["mean"]}))
+
+
+def prepare_fsspec() -> None:
+    importlib.import_module("fsspec.implementations.reference")
+    http, yarl = importlib.import_module("fsspec.implementations.http"), importlib.import_module("yarl")
+    # Keys are quoted as a bucket's client quotes them, or a `#` in a variable's name would end the URL.
+    http.HTTPFileSystem.encode_url = lambda _, url: yarl.URL(urllib.parse.quote(url, safe=":/"), encoded=True)
 
 
 def zarr_store(url: str, references: bool) -> Any:
@@ -199,8 +207,8 @@ class Driver:
         np.seterr(all="ignore")
         if client != "tensorstore":
             sys.modules["zarr"].config.set({"array.rectilinear_chunks": True})
-            for module in ["http", "reference"] if fsspec else []:
-                importlib.import_module(f"fsspec.implementations.{module}")
+            if fsspec:
+                prepare_fsspec()
         if client == "dask" and threads:
             sys.modules["dask"].config.set(num_workers=threads)
         self.rehearse()

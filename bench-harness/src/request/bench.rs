@@ -265,6 +265,9 @@ impl BenchRequest {
                 Study { datasets: vec![self.contest.dataset(paths, selection)?.into()], ..Study::default() }
             }
         };
+        if self.input.at.is_some() {
+            study.datasets.iter_mut().for_each(|dataset| dataset.spec.at = None);
+        }
         study.disk_budget = self.disk_budget.or(study.disk_budget);
         self.method.apply(&mut study).map(|()| study)
     }
@@ -285,9 +288,15 @@ impl Request for BenchRequest {
             python: self.python.clone(),
             resources: resources.clone(),
             remote: self.input.buckets.for_destination(context)?,
-            open: &|sources, selection| {
+            open: &|dataset, selection| {
                 let recorded = Provenance { selection, ..Provenance::default() };
-                self.input.open(sources, resources.scratch.as_deref(), recorded, context)
+                let at = dataset.at.clone().or_else(|| self.input.at.clone());
+                InputOptions { at, ..self.input.clone() }.open(
+                    &dataset.sources,
+                    resources.scratch.as_deref(),
+                    recorded,
+                    context,
+                )
             },
             observer: context.observer,
             announce: context.announce,

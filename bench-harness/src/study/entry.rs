@@ -40,7 +40,7 @@ impl Entry {
         if wanted.vars.is_empty() {
             wanted.vars.extend(spec.variable.as_deref().map(|name| name.trim().into()));
         }
-        let subject = open(&spec.sources, wanted)
+        let subject = open(spec, wanted)
             .and_then(|source| Subject::new(source, spec.variable.as_deref(), &spec.selection, &spec.axes));
         let subject = subject.map_err(|error| written.blame(error))?;
         let array = subject.array();

@@ -242,6 +242,7 @@ impl File<'_> {
         Ok(DatasetSpec {
             name: table.name,
             sources: sources.iter().map(|it| argument_in(folder, it)).collect(),
+            at: table.at,
             variable: table.variable,
             selection: Selection {
                 group: table.group,

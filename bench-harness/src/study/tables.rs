@@ -52,6 +52,7 @@ pub struct StudyTable {
 pub struct DatasetTable {
     pub name: Option<String>,
     pub source: Spanned<TextOr<Vec<String>>>,
+    pub at: Option<String>,
     pub variable: Option<String>,
     pub group: Option<String>,
     pub select: Option<Text>,

@@ -22,7 +22,7 @@ pub fn to_make(
     dataset: &Located<DatasetSpec>,
     input_flags: &[String],
 ) -> Option<String> {
-    let DatasetSpec { sources, selection, .. } = &dataset.spec;
+    let DatasetSpec { sources, at, selection, .. } = &dataset.spec;
     let as_path = |path: &String| if path.starts_with('-') { format!("./{path}") } else { path.clone() };
     let mut words: Vec<_> = ["convert".into()].into_iter().chain(sources.iter().map(as_path)).collect();
     match layout.kind {
@@ -30,6 +30,7 @@ pub fn to_make(
         ContestantKind::References => words.extend(["references.json".into(), "--virtual".into()]),
         ContestantKind::Store => words.extend(["out.zarr".into()].into_iter().chain(flags(layout, variable))),
     }
+    words.extend(at.iter().map(|at| format!("--at={at}")));
     // On the command line, the selection is among the input flags.
     if dataset.origin.is_some() {
         words.extend(selection.group.iter().map(|group| format!("--group={group}")));
