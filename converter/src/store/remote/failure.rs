@@ -44,7 +44,7 @@ impl From<Problem> for HttpError {
 /// The last attempt at a request.
 #[derive(Debug)]
 pub struct Failure {
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<Box<Refusal>>,
     /// Set if there was no whole answer.
     pub transport: Option<HttpErrorKind>,
     kind: ErrorKind,
@@ -106,6 +106,7 @@ impl Failure {
             || matches!(status, Some(408 | 429 | 500 | 502..=504))
             || refusal.as_ref().is_some_and(|it| codes.contains(&&*it.code));
         let is_denied = matches!(error, object_store::Error::PermissionDenied { .. });
+        let refusal = refusal.map(Box::new);
         Self { refusal, transport, kind, is_passing, is_denied, message: redact(&message) }
     }
 
