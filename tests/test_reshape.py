@@ -159,9 +159,12 @@ def test_each_group_is_selected_by_its_own_coordinate(source, reshaped, store):
     assert open_seen(store, group="b").v.values.tolist() == [21]
 
 
-def test_a_range_of_longitudes_beside_the_axis_names_the_wrap(zarrsmith, climate, store):
-    warnings = zarrsmith.convert(climate, store, "--sel", "lon=-30..30")["warnings"]
-    assert any("--wrap-lon 180" in warning for warning in warnings)
+def test_a_range_of_longitudes_beside_the_axis_is_refused_and_not_halved(zarrsmith, climate, store):
+    assert "--wrap-lon 180" in zarrsmith.fails("convert", climate, store, "--sel", "lon=-30..30", status=2)
+    zarrsmith.convert(climate, store, "--sel", "lon=-30..30", "--wrap-lon", 180)
+    assert open_seen(store).lon.values.tolist() == [-24, -12, 0, 12, 24]
+    zarrsmith.convert(climate, store, "--sel", "lon=330..360", "--overwrite")
+    assert open_seen(store).lon.values.tolist() == [336, 348]
 
 
 @pytest.mark.parametrize(

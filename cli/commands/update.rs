@@ -34,7 +34,8 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
 
 fn headline(report: &EditReport) -> String {
     let EditReport { destination, dirty_chunks, .. } = report;
-    let (total, compared) = (counted(report.total_chunks, "chunk"), report.candidate_chunks);
+    let (changed, total, compared) =
+        (counted(*dirty_chunks, "chunk"), report.total_chunks, report.candidate_chunks);
     let verb = if report.dry_run { "Would update" } else { "Updated" };
-    format!("{verb} {destination}: new values in {dirty_chunks} of its {total}, after comparing {compared}.")
+    format!("{verb} {changed} of {total} in {destination}, after comparing {compared}.")
 }

@@ -21,7 +21,9 @@ impl RouteArgs {
                 )))
             }
             Some((destination, sources @ [_, ..])) => Ok((sources.to_vec(), destination.clone())),
-            _ => Err(Error::Usage("give at least one SOURCE, and then the DEST.".into())),
+            _ => Err(Error::Usage(
+                "the destination is missing. Name it after the sources, as in: sst.nc sst.zarr".into(),
+            )),
         }
     }
 }

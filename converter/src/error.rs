@@ -10,6 +10,9 @@ use finding::sentence;
 pub use finding::{Finding, shown};
 pub use kind::ErrorKind;
 
+/// Names that are less alike than this, from 0 to 1, are no slip of the keyboard.
+const LEAST_LIKENESS: f64 = 0.6;
+
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -106,7 +109,8 @@ impl Error {
                 .fold(0.0, f64::max)
         };
         let nearest = known.into_iter().min_by(|a, b| likeness(b).total_cmp(&likeness(a)));
-        let hint = nearest.map(|nearest| format!(" Did you mean {nearest:?}?")).unwrap_or_default();
+        let hint = nearest.filter(|it| likeness(it) > LEAST_LIKENESS);
+        let hint = hint.map(|nearest| format!(" Did you mean {nearest:?}?")).unwrap_or_default();
         Self::Inapplicable {
             file: None,
             variable: (kind.starts_with("variable") || kind == "coordinate").then(|| name.to_owned()),

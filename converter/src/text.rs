@@ -1,7 +1,9 @@
 //! For `#[serde(deserialize_with)]` on the fields of requests: a value is read from the text that its flag takes,
 //! so that the command and the Python module share one parser for it.
 
+use std::any::Any;
 use std::fmt::Display;
+use std::num::{ParseFloatError, ParseIntError};
 use std::str::FromStr;
 
 use serde::de::Error;
@@ -22,12 +24,20 @@ fn texts<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
     }
 }
 
-fn parsed<T, P: Display, E: Error>(text: &str, parse: impl Fn(&str) -> Result<T, P>) -> Result<T, E> {
-    parse(text).map_err(|problem| E::custom(format_args!("invalid value {text:?}: {problem}")))
+fn parsed<T, P: Display + Any, E: Error>(text: &str, parse: impl Fn(&str) -> Result<T, P>) -> Result<T, E> {
+    parse(text).map_err(|problem| {
+        // The standard library's own words, such as "invalid digit found in string", give no remedy.
+        let remedy: &dyn Display = match &problem as &dyn Any {
+            it if it.is::<ParseIntError>() => &"write a whole number of 0 or more",
+            it if it.is::<ParseFloatError>() => &"write a number",
+            _ => &problem,
+        };
+        E::custom(format_args!("invalid value {text:?}: {remedy}"))
+    })
 }
 
 /// At most one value, read by `parse`.
-pub fn one_with<'de, D: Deserializer<'de>, T, P: Display>(
+pub fn one_with<'de, D: Deserializer<'de>, T, P: Display + Any>(
     from: D,
     parse: impl Fn(&str) -> Result<T, P>,
 ) -> Result<Option<T>, D::Error> {
@@ -39,16 +49,18 @@ pub fn one_with<'de, D: Deserializer<'de>, T, P: Display>(
 }
 
 /// At most one value.
-pub fn one<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Result<Option<T>, D::Error> {
+pub fn one<'de, D: Deserializer<'de>, T: FromStr<Err: Display + Any>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
     one_with(from, str::parse)
 }
 
 /// The values of a flag that can be repeated.
-pub fn many<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Result<Vec<T>, D::Error> {
+pub fn many<'de, D: Deserializer<'de>, T: FromStr<Err: Display + Any>>(from: D) -> Result<Vec<T>, D::Error> {
     texts(from)?.iter().map(|text| parsed(text, str::parse)).collect()
 }
 
 /// The values of a flag that can be repeated, and also takes several with commas between them.
-pub fn list<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Result<Vec<T>, D::Error> {
+pub fn list<'de, D: Deserializer<'de>, T: FromStr<Err: Display + Any>>(from: D) -> Result<Vec<T>, D::Error> {
     texts(from)?.iter().flat_map(|text| text.split(',')).map(|text| parsed(text, str::parse)).collect()
 }

@@ -64,9 +64,9 @@ pub(super) fn sentence(subject: &str, statement: &str) -> String {
 }
 
 fn is_predicate(statement: &str) -> bool {
-    const VERBS: [&str; 12] = [
-        "cannot", "counts", "differs", "does", "gains", "has", "holds", "is", "lacks", "refers", "repeats",
-        "stays",
+    const VERBS: [&str; 13] = [
+        "cannot", "counts", "differs", "does", "gains", "has", "holds", "is", "lacks", "overlaps", "refers",
+        "repeats", "stays",
     ];
     // "cannot read ..." has the program as its subject.
     statement

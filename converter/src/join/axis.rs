@@ -271,7 +271,11 @@ impl Builder<'_> {
             None if matches!(keys, Keys::Values(..)) && steps.inner_repeats == 0 => {
                 let (gaps, count) = gaps.finish();
                 let note = |&(before, after): &(Number, Number)| {
-                    format!("a gap in the series between {} and {}", keys.show(before), keys.show(after))
+                    format!(
+                        "has a gap in the series between {} and {}; add the missing files, or pass --every to keep room for them",
+                        keys.show(before),
+                        keys.show(after)
+                    )
                 };
                 (gaps.iter().take(MOST_GAPS_NAMED).map(note).collect(), count)
             }
@@ -279,7 +283,7 @@ impl Builder<'_> {
         };
         let more = count - named.len() as u64;
         steps.notes = named;
-        steps.notes.extend((more > 0).then(|| format!("further gaps in the series: {more}")));
+        steps.notes.extend((more > 0).then(|| format!("has further gaps in the series: {more} more")));
         Steps { runs: runs.finish(), ..steps }
     }
 }

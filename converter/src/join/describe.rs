@@ -32,7 +32,10 @@ pub(super) fn note_conflicts(
     if !names.is_empty() {
         notes.push(Finding::remark(
             path,
-            format!("attributes that differ between files are left out: {}", names.join(", ")),
+            format!(
+                "attributes that differ between files are left out: {}; --attr sets one that you need",
+                names.join(", ")
+            ),
         ));
     }
 }

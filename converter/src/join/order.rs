@@ -118,7 +118,10 @@ impl Ordering<'_> {
         });
         if let Some((index, (overview, keys))) = usable.into_iter().next().filter(|_| !keeps_own) {
             let path = survey.variables[index].path();
-            notes.push(Finding::remark("", format!("{name} has no usable coordinate, so {path} orders it")));
+            notes.push(Finding::remark(
+                "",
+                format!("{name} has no usable coordinate, so the files are put in the order of {path}"),
+            ));
             let order = overview.firsts.into_iter().map(|(_, file)| file);
             return if overview.is_rising { Ok(keys) } else { self.positions(order.collect()) };
         }
@@ -133,7 +136,7 @@ impl Ordering<'_> {
         });
         if order.len() > 1 {
             let by = if dimension.is_new { "in the order given" } else { "in the order of their names" };
-            notes.push(Finding::remark("", format!("{name} has no coordinate, so the files are taken {by}")));
+            notes.push(Finding::remark("", format!("{name} has no coordinate, so the files are taken {by}; if that is wrong, place them with --label")));
         }
         self.positions(order)
     }

@@ -61,7 +61,9 @@ impl SavedSeries {
                 && placement.axes.iter().all(|it| it.runs < runs.len() && it.position < placement.shape.len())
         };
         if arrays.len() != dataset.arrays.len() || !arrays.iter().all(is_whole) {
-            return Err(Error::Usage("the plan's list of sources is damaged; make the plan again".into()));
+            return Err(Error::Usage(
+                "the plan's list of sources is damaged. Run `zarrsmith plan` again.".into(),
+            ));
         }
         let preparation = Preparation::new(&joining.options, group.as_deref());
         let given: HashMap<_, _> = inputs.iter().map(|it| it.location.clone()).zip(given).collect();

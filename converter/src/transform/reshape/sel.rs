@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Reshaper;
 use crate::model::element::{Element, with_element};
 use crate::model::{
-    Array, DataType, Dataset, Encoding, Finding, Number, TimeUnits, ValueRange, ancestors, cf, volume,
+    Array, DataType, Dataset, Encoding, Number, TimeUnits, ValueRange, ancestors, cf, volume,
 };
 use crate::source::{Source, natural_order};
 use crate::transform::View;
@@ -30,12 +30,12 @@ pub(super) fn apply(reshaper: &Reshaper, file: Arc<dyn Source>) -> Result<Option
     let dataset = file.dataset();
     let mut by_name: BTreeMap<&str, Vec<&ValueRange>> = BTreeMap::new();
     reshaper.reshaping.sel.iter().for_each(|it| by_name.entry(&it.name).or_default().push(it));
-    let (mut dimensions, mut notes) = (Dimensions::new(dataset), Vec::new());
+    let mut dimensions = Dimensions::new(dataset);
     let (mut found, mut is_empty) = (Vec::new(), false);
     for (name, ranges) in by_name {
         let mut own = Vec::new();
         for coordinate in coordinates(reshaper, dataset, name)? {
-            own.push((coordinate, matches(reshaper, &*file, coordinate, &ranges, &mut notes)?));
+            own.push((coordinate, matches(reshaper, &*file, coordinate, &ranges)?));
         }
         if let Some(&(first, _)) = own.first() {
             reshaper.mark_used("--sel", &name);
@@ -69,7 +69,6 @@ pub(super) fn apply(reshaper: &Reshaper, file: Arc<dyn Source>) -> Result<Option
         return Ok(None);
     }
     let mut view = View::editable(file.clone())?;
-    view.dataset_mut().notes.extend(notes);
     view.cut(&dimensions, kept)?;
     // Ranges that each match can still leave nothing together, also through a ragged array.
     let mut lengths: BTreeMap<&str, u64> = BTreeMap::new();
@@ -154,7 +153,6 @@ fn matches(
     file: &dyn Source,
     coordinate: usize,
     ranges: &[&ValueRange],
-    notes: &mut Vec<Finding>,
 ) -> Result<Indices> {
     let array = &file.dataset().arrays[coordinate];
     let encoding = Encoding::of(array, None);
@@ -185,14 +183,18 @@ fn matches(
     })?;
     ranges.iter().zip(is_used).filter(|it| it.1).for_each(|(range, _)| reshaper.mark_used("--sel", range));
     let holds = |value: f64| intervals.iter().any(|it| it.holds(Some(Number::Real(value)), None));
-    let is_turned = |it: &&f64| !holds(**it) && (holds(**it - 360.0) || holds(**it + 360.0));
+    // 0..180 need not bring -180, nor any range a column that it has already.
+    let is_end_at_seam = |it: f64| it % 180.0 == 0.0 && !(holds(it - 1.0) && holds(it + 1.0));
+    let is_wanted = |it: f64| holds(it) && !is_end_at_seam(it) && !values.contains(&it);
+    let is_turned = |it: &&f64| !holds(**it) && (is_wanted(**it - 360.0) || is_wanted(**it + 360.0));
     let is_closed = ranges.iter().all(|it| it.from.is_some() && it.to.is_some());
     if let Some(value) = values.iter().find(is_turned).filter(|_| cf::is_longitude(array) && is_closed) {
         let wrap = if *value < 0.0 { 360 } else { 180 };
-        let reason = format!(
-            "--sel leaves out longitudes such as {value}, which lie a full turn from its range; --wrap-lon {wrap} brings them into it"
-        );
-        notes.push(Finding::new(&array.path, reason));
+        let turned = if *value < 0.0 { value + 360.0 } else { value - 360.0 };
+        return Err(Error::Usage(format!(
+            "--sel would leave out {}={value}, which is the same longitude as {turned} and so lies in the range. Pass --wrap-lon {wrap}, or give the range in the file's own longitudes.",
+            array.name()
+        )));
     }
     Ok(indices)
 }
