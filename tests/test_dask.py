@@ -114,3 +114,8 @@ def test_a_damaged_chunk_raises_in_the_client(client, tmp_path, store):
         file.write(bytes(100))
     with pytest.raises(zs.SourceError, match="damaged.h5: variable v"):
         zs.convert(damaged, store, client=client)
+
+
+def test_references_are_refused(client, maps, tmp_path):
+    with pytest.raises(zs.UsageError, match="--virtual"):
+        zs.convert(maps, tmp_path / "refs.json", virtual=True, client=client)

@@ -79,7 +79,9 @@ def test_a_request_ignores_no_field():
         _native.run("convert", json.dumps({"chunk_size": ["5"]}), {}, None)
 
 
-@pytest.mark.parametrize("operation", ["convert", "verify", "append", "update", "sync", "advise", "bench"])
+@pytest.mark.parametrize(
+    "operation", ["convert", "verify", "append", "update", "diff", "sync", "manifest", "plan", "advise", "bench"]
+)
 def test_every_keyword_reaches_a_field_of_the_request(operation):
     keywords = typing.get_type_hints(getattr(options, f"{operation.title()}Options"))
     for keyword in keywords:

@@ -162,9 +162,10 @@ def test_each_group_is_selected_by_its_own_coordinate(source, reshaped, store):
 def test_a_range_of_longitudes_beside_the_axis_is_refused_and_not_halved(zarrsmith, climate, store):
     assert "--wrap-lon 180" in zarrsmith.fails("convert", climate, store, "--sel", "lon=-30..30", status=2)
     zarrsmith.convert(climate, store, "--sel", "lon=-30..30", "--wrap-lon", 180)
-    assert open_seen(store).lon.values.tolist() == [-24, -12, 0, 12, 24]
+    every = xr.load_dataset(climate).lon.values
+    np.testing.assert_allclose(open_seen(store).lon, [*every[every >= 330] - 360, *every[every <= 30]], atol=1e-4)
     zarrsmith.convert(climate, store, "--sel", "lon=330..360", "--overwrite")
-    assert open_seen(store).lon.values.tolist() == [336, 348]
+    same(open_seen(store).lon, every[every >= 330])
 
 
 @pytest.mark.parametrize(

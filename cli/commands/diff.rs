@@ -35,6 +35,12 @@ pub struct Args {
     /// [default: main]
     #[arg(long, value_name = "REF")]
     at: Vec<String>,
+    /// Follow a repository's virtual references out of its folder
+    #[arg(long)]
+    allow_outside: bool,
+    /// Let virtual references reach this folder or URL. Repeatable
+    #[arg(long, value_name = "PREFIX")]
+    allow_location: Vec<String>,
     #[command(flatten)]
     #[serde(flatten)]
     buckets: BucketArgs,

@@ -58,7 +58,8 @@ struct SelectionArgs {
     /// Let references reach this folder or URL, besides the folder that holds them. Repeatable
     #[arg(long, value_name = "PREFIX")]
     allow_location: Vec<String>,
-    /// Read a Zarr source as it is, although another tool has changed it since its manifest was written
+    /// Read a Zarr source as it is, although another tool has changed it since its manifest was written. Also
+    /// read a referenced file that has changed
     #[arg(long)]
     ignore_manifest: bool,
 }

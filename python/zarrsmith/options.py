@@ -29,9 +29,6 @@ _Axes: TypeAlias = Annotated[
 _Hash: TypeAlias = Annotated[
     Literal["blake3", "sha256"] | None, "The manifest's hash of each chunk: 'blake3' (the default) or 'sha256'."
 ]
-_IgnoreManifest: TypeAlias = Annotated[
-    bool, "Read a Zarr source as it is, although another tool has changed it since its manifest was written."
-]
 _NoSync: TypeAlias = Annotated[bool, "Do not wait for the disk. A power cut soon after can then damage the store."]
 _Python: TypeAlias = Annotated[Location | None, "The Python in which clients run. The default is this interpreter."]
 _Reader: TypeAlias = Annotated[
@@ -118,7 +115,9 @@ class InputOptions(BucketOptions, total=False):
     allow_location: Annotated[
         Location | Sequence[Location] | None, "Let references reach these folders or URLs, besides their own folder."
     ]
-    ignore_manifest: _IgnoreManifest
+    ignore_manifest: Annotated[
+        bool, "Read a Zarr source that another tool has changed, or a referenced file that has changed, as it is."
+    ]
     download_cache: Annotated[
         Size | None, "Disk space for copies of remote and unpacked files. The default is half of what is free."
     ]
@@ -149,6 +148,8 @@ class DiffOptions(StoreOptions, total=False):
     """For `diff`."""
 
     at: Annotated[Names | None, "The branch, tag or snapshot of the first repository, or a pair of them for both."]
+    allow_outside: Annotated[bool, "Follow a repository's virtual references out of its folder."]
+    allow_location: Annotated[Location | Sequence[Location] | None, "Let references reach these folders or URLs."]
 
 
 class CommitOptions(TypedDict, total=False):
@@ -272,7 +273,9 @@ class SyncOptions(StoreOptions, total=False):
     overwrite: Annotated[
         bool, "Also delete arrays, shorten axes, and replace arrays whose grid, codec, type or hash differs."
     ]
-    ignore_manifest: _IgnoreManifest
+    ignore_manifest: Annotated[
+        bool, "Copy the store as it is, although another tool has changed it since its manifest was written."
+    ]
     no_sync: _NoSync
 
 
