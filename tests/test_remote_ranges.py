@@ -17,7 +17,7 @@ from support.judge import assert_same
 from support.series import assert_holds, joined
 from support.sources import add_variable, noise, write_noise
 from support.stores import assert_no_dataset, assert_same_bytes
-from support.web import FileServer, Proxy
+from support.web import FileServer, Handler, Proxy
 
 SHAPE = (40, 64, 128)
 FORMATS = ["NETCDF4", "NETCDF3_64BIT_OFFSET"]
@@ -161,6 +161,27 @@ def test_many_files_are_opened_at_once(zarrsmith, store, web):
     assert len(fetched(web)) == 24
 
 
+def test_metadata_is_sought_where_the_file_before_had_it(zarrsmith, web):
+    paths = [write_ten(web.folder / f"{day}.nc", steps=[2 * day, 2 * day + 1], seed=10 * day) for day in range(2)]
+    hold, met = meeting(6, lambda request: request.path == "/1.nc" and not is_first(request))
+    is_indexing = threading.Event()
+
+    def let_the_first_file_lead(request):
+        if request.path == "/0.nc" and not is_first(request):
+            is_indexing.set()
+        if request.path == "/1.nc":
+            is_indexing.wait(20)
+        hold(request)
+
+    web.refuse = let_the_first_file_lead
+    zarrsmith.run("inspect", *[f"{web.url}/{it.name}" for it in paths])
+    assert met.is_set()
+
+
+def is_first(request):
+    return request.headers.get("Range", "").startswith("bytes=0-")
+
+
 def test_chunks_are_fetched_ahead_of_one_thread(zarrsmith, store, web):
     write_ten(web.folder / "ten.nc", FORMATS[1])
     web.refuse, met = meeting(20, lambda request: fetched_by(request) == 4 * 64 * 128)
@@ -229,6 +250,32 @@ def test_a_change_at_any_request_fails_the_run_on_a_server_that_ignores_conditio
         web.requests.clear()
         web.refuse = lambda request, last=last: source.touch() if len(web.requests) == last else None
         assert "changed while it was read" in zarrsmith.fails(*command)
+
+
+class Untagged(FileServer):
+    """Gives no entity tags, and a date only if it has one."""
+
+    date = None
+
+    def answer(self, handler, request, body):
+        def reply(status, data, headers):
+            dates = [("Last-Modified", self.date(request))] if self.date else []
+            Handler.reply(handler, status, data, [it for it in headers if it[0] != "ETag"] + dates)
+
+        handler.reply = reply
+        super().answer(handler, request, body)
+
+
+def test_without_a_tag_ranges_are_tied_to_the_date_or_not_used(zarrsmith, store, tmp_path):
+    source = write_ten(tmp_path / "ten.nc", steps=range(8))
+    with Untagged(tmp_path) as web:
+        command = [f"{web.url}/ten.nc", store, "--vars", "v1", "--overwrite"]
+        assert zarrsmith.convert(*command)["fetched"]["bytes"] == source.stat().st_size
+        web.date = lambda request: "Mon, 01 Jan 2024 00:00:00 GMT"
+        assert zarrsmith.convert(*command)["fetched"]["bytes"] < 0.3 * source.stat().st_size
+        assert np.array_equal(zarr.open_array(store / "v1"), noise((8, *SHAPE[1:]), "i4", 1))
+        web.date = lambda request: f"Mon, 01 Jan 2024 00:00:0{int(not is_first(request))} GMT"
+        assert "changed while it was read" in zarrsmith.fails("convert", *command)
 
 
 def test_a_server_that_fails_is_not_taken_for_a_damaged_file(zarrsmith, store, web):
