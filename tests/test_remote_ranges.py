@@ -1,5 +1,6 @@
 """Remote NetCDF and HDF5 files are read by ranges: few bytes, few requests, many at once, and all of one version."""
 
+import bz2
 import itertools
 import re
 import shutil
@@ -260,7 +261,7 @@ class Untagged(FileServer):
     def answer(self, handler, request, body):
         def reply(status, data, headers):
             dates = [("Last-Modified", self.date(request))] if self.date else []
-            Handler.reply(handler, status, data, [it for it in headers if it[0] != "ETag"] + dates)
+            Handler.reply(handler, status, data, [it for it in headers if it[0] == "Content-Range"] + dates)
 
         handler.reply = reply
         super().answer(handler, request, body)
@@ -314,6 +315,16 @@ def test_a_folder_in_a_bucket_is_taken_as_a_local_one(zarrsmith, store, tmp_path
     others = dict.fromkeys(["2020/a.nc.part", "2020/.old/a.nc", "2021/out/inner.nc"], days[0].read_bytes())
     bucket.put(wanted | others | {"2021/out/zarr.json": b"{}", "2021/README": b"text", "2021/empty": b""}, "days")
     zarrsmith.convert(f"{bucket.url}/{name}", store)
+    assert_holds(store, joined(days))
+
+
+@pytest.mark.parametrize("name", ["days", "days/*"])
+def test_no_file_of_a_folder_is_lost_to_its_name(zarrsmith, store, tmp_path, container, name):
+    days = [write_days(tmp_path / f"{day}.nc", [day]) for day in range(3)]
+    first, second, third = (it.read_bytes() for it in days)
+    packed = bz2.compress(third + np.random.default_rng(0).bytes(20_000))
+    container.put({"a.nc": first, "a.nc/b.nc": second, "sub/c.bz2": packed, "sub": b"", "a.nc.tmp": first}, "days")
+    zarrsmith.convert(f"{container.url}/{name}", store)
     assert_holds(store, joined(days))
 
 

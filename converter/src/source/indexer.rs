@@ -81,7 +81,8 @@ impl Indexer {
         let cache_bytes = (budget::room() / CACHE_SHARE).min(LARGEST_CACHE_BYTES);
         Self(Arc::new(Shared {
             reach: options.reach,
-            scratch: options.scratch_folder(),
+            // Workers need not share our working folder.
+            scratch: std::path::absolute(options.scratch_folder()).unwrap_or_default(),
             cache: IndexCache::new(cache_bytes, options.scratch_folder()),
             workers: Arc::new(WorkerPool::new(options.cancelled.clone())),
             memory: OnceLock::new(),

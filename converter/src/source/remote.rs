@@ -17,6 +17,7 @@ use spool::Spool;
 use super::pattern::{self, Listing, is_pattern};
 use super::{OpenOptions, Source, ZarrSource};
 use crate::error::Place;
+use crate::model::join_path;
 use crate::store::{Connector, MARK, Probe, ROOT_KEYS, RemoteStore, Store, icechunk};
 use crate::{Error, Result, lock};
 
@@ -24,6 +25,8 @@ use crate::{Error, Result, lock};
 const FIRST_BYTES: u64 = 64 << 10;
 /// Enough of a file to tell its kind, unless it has an unusually large user block.
 const SNIFFED_BYTES: u64 = 8 << 10;
+/// bzip2 gives nothing before it has a whole block.
+const BZIP2_BLOCK_BYTES: u64 = 1 << 20;
 
 /// Opens sources at URLs.
 pub struct Remote {
@@ -143,7 +146,7 @@ impl Remote {
             None => self.starts_as_data(&url_of(key), test),
         };
         let keys = if is_pattern(path) && !store.size("").is_ok_and(|it| it.is_some()) {
-            let (mut keys, folders) = matches(&top, path)?;
+            let (mut keys, folders) = matches(&top, path, test)?;
             let found = folder::walk(&top, folders, &is_data)?;
             keys.extend(found.files.into_iter().chain(found.stores));
             if keys.is_empty() {
@@ -172,15 +175,19 @@ impl Remote {
     }
 
     fn starts_as_data(&self, url: &str, test: &DataTest) -> Result<bool> {
-        Ok(match self.connector.open(url)?.probe(SNIFFED_BYTES)? {
-            Some(Probe::Ranges(_, bytes)) => (test.by_first_bytes)(&bytes),
-            _ => false,
-        })
+        let store = self.connector.open(url)?;
+        let start = |length| {
+            store
+                .probe(length)
+                .map(|it| if let Some(Probe::Ranges(_, bytes)) = it { bytes } else { Vec::new() })
+        };
+        let bytes = start(SNIFFED_BYTES)?;
+        Ok((test.by_first_bytes)(&if bytes.starts_with(b"BZh") { start(BZIP2_BLOCK_BYTES)? } else { bytes }))
     }
 }
 
 /// The keys of the objects and stores that match `pattern`, and those of the other folders that do.
-fn matches(bucket: &RemoteStore, pattern: &str) -> Result<(BTreeSet<String>, Vec<String>)> {
+fn matches(bucket: &RemoteStore, pattern: &str, test: &DataTest) -> Result<(BTreeSet<String>, Vec<String>)> {
     // A folder stands for all below it anyway.
     let pattern = match pattern.strip_suffix("**").filter(|it| it.is_empty() || it.ends_with('/')) {
         Some(folders) if !is_pattern(folders) => {
@@ -188,15 +195,24 @@ fn matches(bucket: &RemoteStore, pattern: &str) -> Result<(BTreeSet<String>, Vec
         }
         folders => folders.unwrap_or(pattern),
     };
-    let all_folders = Mutex::new(BTreeSet::new());
+    // A key can be that of a folder and of an object at once. Unless named as data, the object only marks the folder.
+    let has_object_by_folder = Mutex::new(HashMap::new());
     let list = |folder: &str| {
         let (mut entries, folders) = bucket.entries(folder)?;
+        let data: BTreeSet<_> = entries.iter().filter(|it| (test.by_name)(it) == Some(true)).collect();
         let others = folders.iter().filter(|it| !it.ends_with(".zarr"));
-        lock(&all_folders).extend(others.map(|name| crate::model::join_path(folder, name)));
+        lock(&has_object_by_folder).extend(others.map(|name| (join_path(folder, name), data.contains(name))));
         entries.extend(folders.iter().cloned());
         Ok(Listing { entries, folders: folders.into_iter().collect() })
     };
-    let keys = pattern::matches("", pattern, &list)?;
-    let (folders, keys): (BTreeSet<_>, _) = keys.into_iter().partition(|it| lock(&all_folders).contains(it));
-    Ok((keys, folders.into_iter().collect()))
+    let (mut keys, mut folders) = (pattern::matches("", pattern, &list)?, Vec::new());
+    keys.retain(|key| match lock(&has_object_by_folder).get(key) {
+        Some(&has_object) => {
+            folders.push(key.clone());
+            has_object
+        }
+        // Such a pattern stands for a folder's files, without unfinished downloads.
+        None => !pattern.ends_with('*') || (test.by_name)(key) != Some(false),
+    });
+    Ok((keys, folders))
 }

@@ -56,7 +56,7 @@ pub fn walk(
             return Ok(vec![Entry::Store(folder.into())]);
         }
         let key = |name: &String| (!name.starts_with('.')).then(|| join_path(folder, name));
-        let files = files.iter().filter(|it| !inner.contains(*it)).filter_map(key).map(Entry::File);
+        let files = files.iter().filter_map(key).map(Entry::File);
         Ok(files.chain(inner.iter().filter_map(key).map(Entry::Folder)).collect())
     };
     let (mut found, mut is_top) = (Walked::default(), true);
