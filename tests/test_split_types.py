@@ -283,6 +283,14 @@ def test_the_instances_of_one_file_are_not_sorted_away_from_their_samples(
     zarrsmith.convert(source, store, "--concat", "time", "--verify")
 
 
+def test_only_the_first_level_of_a_pyramid_has_counts_and_opaque_bytes(converted, source):
+    with h5py.File(source, "w") as file:
+        file["map"], file["blobs"] = wave((8, 8)), noise((8, 24), "u1").view("V3")
+        add_rows(file, "casts", random_rows(64), (8, 8))
+    root = converted("--pyramid", 2, "--axes", "y=phony_dim_0,x=phony_dim_1")
+    assert set(root["0"]) - set(root["1"]) == {"blobs", "casts_count"}
+
+
 def test_a_remote_file_gives_the_same_values(zarrsmith, source):
     with h5py.File(source, "w") as file:
         write_log(file), add_rows(file, "casts", random_rows(9))

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{LevelCount, Method, Pyramid, PyramidOptions};
-use crate::model::references::referred;
-use crate::model::{Array, AxisFinder, AxisNames, Dataset, Encoding, Finding, PerVariable, Role, cf, volume};
+use crate::model::references::{is_count, referred};
+use crate::model::{
+    Array, AxisFinder, AxisNames, Dataset, Encoding, Finding, Holds, Mapping, PerVariable, Role, cf, volume,
+};
 use crate::source::Source;
 use crate::transform::coordinate::axis_values;
 use crate::{Error, Result};
@@ -141,7 +143,11 @@ impl Pyramid {
     fn suits(&self, array: &Array, method: Method) -> bool {
         let (axes, scalar) = (self.map_axes(array), cf::scalar(array));
         let is_quantity = scalar.is_some() && !cf::is_flag(array);
+        // Halved counts would give their rows the samples of others, and the mean of opaque bytes is nothing.
+        let has_no_level =
+            is_count(array) || Mapping::of(&array.attributes).is_some_and(|it| it.holds == Holds::Bytes);
         (1..=2).contains(&axes.len())
+            && !has_no_level
             && match method {
                 Method::Nearest => !array.data_type.is_variable(),
                 Method::Mode => scalar.is_some(),
