@@ -167,7 +167,9 @@ impl<'a> Assembly<'a> {
         }
         let mut inner: u64 = self.axes.iter().map(|it| it.steps.inner_repeats).sum();
         if inner > 0 && (self.has_observations || overlap == Overlap::Refuse) {
-            let reason = format!("values that repeat inside a file: {inner}; all their steps are kept");
+            let reason = format!(
+                "has values that repeat inside a file: {inner} in all; their steps are kept, unless you pass --overlap"
+            );
             self.notes.extend((!self.has_observations).then(|| Finding::remark(path, reason)));
             inner = 0;
         }
@@ -175,8 +177,9 @@ impl<'a> Assembly<'a> {
         if self.left_out_steps > 0 {
             let kept = if overlap == Overlap::First { "first" } else { "last" };
             let (steps, surplus) = (repeats.steps + inner, self.left_out_steps);
-            let reason =
-                format!("steps that repeat: {steps}; the {kept} of each is kept, and {surplus} left out");
+            let reason = format!(
+                "has steps that repeat: {steps} in all; by --overlap the {kept} of each is kept, and {surplus} left out"
+            );
             self.losses.push(Finding::new(path, reason));
         }
         Ok(())

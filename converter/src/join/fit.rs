@@ -230,7 +230,13 @@ impl Fit<'_> {
     fn remove_unknown(&self, survey: &mut Survey, losses: &mut Vec<Finding>) {
         let known: HashSet<_> = self.store.dataset().arrays.iter().map(|it| it.path.as_str()).collect();
         for path in survey.variables.keys().filter(|path| !known.contains(path.as_str())) {
-            losses.push(Finding::new(path, format!("is not in {}, and is left out", self.store.location())));
+            losses.push(Finding::new(
+                path,
+                format!(
+                    "is not in {}, and is left out; `zarrsmith append --vars` adds a variable",
+                    self.store.location()
+                ),
+            ));
         }
         survey.variables.retain(|path, _| known.contains(path.as_str()));
     }
@@ -318,8 +324,7 @@ fn check_meaning(files: &Files, variable: &Variable, own: FileArray, notes: &mut
         is_wider |= valid.is_some_and(|(a, b)| b != Encoding::UNBOUNDED && (b.0 < a.0 || b.1 > a.1));
     }
     if is_wider {
-        let reason =
-            "the valid range is wider than the store's, which stays; some readers mask the values outside it";
+        let reason = "has a wider valid range in the files than in the store, which keeps its own; netCDF4 and GDAL may mask the values outside it, so widen the store's attribute if they are real";
         notes.push(Finding::new(variable.path(), reason));
     }
     compare::check_attributes(files, variable)?;
@@ -329,7 +334,10 @@ fn check_meaning(files: &Files, variable: &Variable, own: FileArray, notes: &mut
     let others: Vec<_> =
         variable.attributes.conflicts().map(|(name, ..)| name).filter(|it| !is_handled(it)).collect();
     if !others.is_empty() {
-        let reason = format!("attributes differ from the store's, which stay: {}", others.join(", "));
+        let reason = format!(
+            "these attributes differ in the files, and the store keeps its own: {}",
+            others.join(", ")
+        );
         notes.push(Finding::remark(variable.path(), reason));
     }
     Ok(())

@@ -30,7 +30,7 @@ impl Assembly<'_> {
         for &index in indices {
             let (variable, dimensions) = (&self.survey.variables[index], self.dimensions(index));
             let (placement, blanks) = self.place(index, &dimensions)?;
-            let has_blanks = blanks.is_absent
+            let has_blanks = blanks.first_absent.is_some()
                 || blanks.is_padded
                 || (blanks.has_gaps && self.regular_axis(index).is_none());
             let needs_fill = has_blanks || self.reserves_fill(index);
@@ -48,7 +48,7 @@ impl Assembly<'_> {
                 self.compute_gaps(index, target, &mut placement)?;
                 renumbered = self.compute_link(index, target, &mut placement);
             }
-            self.note_additions(index, blanks, notes);
+            self.note_additions(index, &blanks, notes);
             let text_mask = contributors.text_mask(&self.survey.files)?;
             let mut array = describe::array(contributors, target.as_ref(), text_mask.as_deref(), notes);
             describe::reshape(&mut array, dimensions, &placement.shape);
@@ -58,8 +58,10 @@ impl Assembly<'_> {
             }
             let blank = describe::blank(&array, target.as_ref());
             if has_blanks && blank.is_none() {
-                let problem =
-                    format!("is absent from some steps or levels, and no {} means missing", array.data_type);
+                let problem = format!(
+                    "is absent from some steps or levels, and its type {} has no value to mark them as missing",
+                    array.data_type
+                );
                 return Err(self
                     .survey
                     .files
@@ -98,13 +100,11 @@ impl Assembly<'_> {
             && (variable.is_data || is_padded || may_have_gaps)
     }
 
-    fn note_additions(&self, index: usize, blanks: Blanks, notes: &mut Vec<Finding>) {
+    fn note_additions(&self, index: usize, blanks: &Blanks, notes: &mut Vec<Finding>) {
         let variable = &self.survey.variables[index];
-        if blanks.is_absent && self.store.is_none() {
-            notes.push(Finding::new(
-                variable.path(),
-                "is absent from some files, whose steps are filled as missing",
-            ));
+        if let Some(first) = blanks.first_absent.as_ref().filter(|_| self.store.is_none()) {
+            let reason = format!("has no file for {first}; all such steps are filled as missing");
+            notes.push(Finding::new(variable.path(), reason));
         }
         for axis in self.axes_of(index) {
             let was_step = variable.file_arrays.iter().all(|it| axis.dimension.is_stacked[it.file as usize]);

@@ -11,10 +11,10 @@ use crate::model::{Dimension, LabelOrigin, Overlap, volume};
 use crate::{Error, Result};
 
 /// Why some elements of a variable are in no file.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(super) struct Blanks {
-    /// Steps for which other variables have files.
-    pub is_absent: bool,
+    /// The first of the steps for which only other variables have files, as messages show it.
+    pub first_absent: Option<String>,
     /// Steps that `--every` adds.
     pub has_gaps: bool,
     /// What `--pad` adds.
@@ -89,7 +89,10 @@ impl Assembly<'_> {
             if !is_gap && !self.options.fill_missing && self.store.is_none() {
                 return Err(self.absence(index, &steps));
             }
-            *(if is_gap { &mut blanks.has_gaps } else { &mut blanks.is_absent }) = true;
+            blanks.has_gaps |= is_gap;
+            if !is_gap && blanks.first_absent.is_none() {
+                blanks.first_absent = Some(show_cell(self.survey, &axes, &steps));
+            }
         }
         let placed = |&runs: &usize| {
             let name = self.axes[runs].name().to_owned();
@@ -179,7 +182,7 @@ impl Assembly<'_> {
             let found = advice::distinction(self.survey, [&files[..]].into_iter(), &[]);
             let how = found
                 .map_or("Pass --concat with the name of one, which may be new.".into(), |it| it.to_string());
-            format!("No one unlimited or time dimension was found to join along. {how}")
+            format!("The files have no single time or unlimited dimension to join along. {how}")
         } else if name == "time" {
             "To make each file one step of it, pass --concat time.".into()
         } else if variable.is_data {

@@ -32,7 +32,10 @@ impl Array {
         if self.data_type.is_numeric() {
             let moved = self.add_missing_values(&fill);
             let home = if moved { MISSING_VALUE } else { SOURCE_FILL_VALUE };
-            let reason = format!("_FillValue {} is no single {}; kept in {home}", fill.value, self.data_type);
+            let reason = format!(
+                "its _FillValue {} is not one value of its type {}, so it is kept as {home}",
+                fill.value, self.data_type
+            );
             notes.push(Finding::remark(&self.path, reason));
             if moved {
                 return;
@@ -83,7 +86,7 @@ impl Array {
                 Some(fill) if *fill == infinity => {}
                 Some(_) => notes.push(Finding::new(
                     &self.path,
-                    format!("missing_value {infinity} has no JSON form, so the store does not mask it"),
+                    format!("missing_value {infinity} has no JSON form, so the store does not mask it; readers will show it as data"),
                 )),
             }
         }
