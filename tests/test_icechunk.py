@@ -85,8 +85,8 @@ def test_a_command_that_changes_nothing_leaves_the_repository_as_it_is(zarrsmith
     [
         [],
         ["--chunks", "time=4,lat=10,lon=10", "--shards", "time=8,lat=20,lon=30"],
-        ["--pyramid", 3, "--tile", 8],
-        ["--precision", "bits:8"],
+        ["--pyramid", 3],
+        ["--precision", "bits=8"],
         ["--codec", "source"],
     ],
     ids=["default", "shards", "pyramid", "precision", "copied"],
@@ -100,7 +100,7 @@ def test_a_repository_holds_what_a_plain_store_would(zarrsmith, repo, store, cli
     assert difference["changed_chunks"] == 0 and {it["path"] for it in difference["metadata"]} <= {""}
 
 
-@pytest.mark.parametrize("options", [["--shards", "time=4"], ["--pyramid", 2, "--tile", 2], ["--precision", "bits:4"]])
+@pytest.mark.parametrize("options", [["--shards", "time=4"], ["--pyramid", 2], ["--precision", "bits=4"]])
 def test_an_append_and_an_update_give_what_they_give_in_a_plain_store(zarrsmith, repo, store, days, options):
     files = [days("a.nc", range(3), 1.1), days("b.nc", range(3, 6), 2.2), days("c.nc", [2, 3], 3.3)]
     for place, flags in [(store, []), (repo.path, ["--icechunk"])]:
@@ -128,7 +128,7 @@ def test_awkward_names_and_attributes_are_kept(zarrsmith, repo, store, source):
 
 def test_the_metadata_of_a_commit_has_the_options_and_no_path(zarrsmith, repo, days, tmp_path):
     files = [days(f"{day}.nc", [day], day) for day in range(6)]
-    zarrsmith.convert(*files[:5], "repo", "--icechunk", "--rename", "v=w", "--precision", "bits:9")
+    zarrsmith.convert(*files[:5], "repo", "--icechunk", "--rename", "v=w", "--precision", "bits=9")
     zarrsmith.run("append", files[5], "repo")
     converted, appended = repo.history()
     assert converted.message == "zarrsmith convert 5 files, 0.nc to 4.nc"

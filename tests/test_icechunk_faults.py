@@ -80,7 +80,7 @@ def test_a_first_conversion_that_is_killed_anywhere_is_resumed(zarrsmith, days):
 
 
 def test_resume_keeps_the_finished_chunks_and_the_message(zarrsmith, repo, days):
-    source, before = days("new.nc", range(8), 2), repo.chunk_files()
+    source, before = days("new.nc", range(1, 9), 2), repo.chunk_files()
     plan(zarrsmith, source, "--overwrite", "--message", "eight days")
     written = {key: (repo.path / key).stat().st_ino for key in repo.chunk_files() - before}
     assert repo.steps() == steps(range(2), 1)
@@ -88,7 +88,7 @@ def test_resume_keeps_the_finished_chunks_and_the_message(zarrsmith, repo, days)
     report = zarrsmith.json("convert", source, "repo", *LAYOUT, "--resume")
     kept = [key for key in repo.chunk_files() if written.get(key) == (repo.path / key).stat().st_ino]
     assert len(kept) == report["resumed_objects"] > 0
-    assert repo.steps() == steps(range(8), 2) and repo.history()[-1].message == "eight days"
+    assert repo.steps() == steps(range(1, 9), 2) and repo.history()[-1].message == "eight days"
 
 
 def test_resume_does_not_replace_what_was_committed_since(zarrsmith, repo, days):
@@ -172,7 +172,7 @@ def test_a_commit_whose_answer_is_lost_is_made_once(zarrsmith, bucket, proxy, da
 @pytest.mark.parametrize("in_bucket", [False, True], ids=["folder", "bucket"])
 def test_the_parts_of_a_cluster_write_into_one_commit(zarrsmith, days, request, in_bucket):
     repo = Repository(zarrsmith.folder, bucket=request.getfixturevalue("bucket") if in_bucket else None)
-    options = ["--icechunk", "--branch", "new", "--pyramid", 2, "--tile", 2, "--verify", "--parts", 3]
+    options = ["--icechunk", "--branch", "new", "--pyramid", 2, "--verify", "--parts", 3]
     planned = zarrsmith.json("plan", days("a.nc", range(6), 1), repo.location, *options, "--out", "job.plan")
     for stage in range(len(planned["stages"])):
         parts = [zarrsmith.start("run", "job.plan", "--stage", stage, "--part", f"{it}/3") for it in range(3)]

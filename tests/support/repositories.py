@@ -6,6 +6,9 @@ import xarray as xr
 from support.servers import KEY_ID, SECRET
 from support.steps import read_steps
 
+# It warns of its local back end each time that it opens one.
+icechunk.set_logs_filter("error")
+
 
 class Repository:
     """The repository at `name`, in a folder or in a `bucket`. It need not exist, and is opened anew for each look."""
