@@ -129,8 +129,10 @@ def test_awkward_names_and_attributes_are_kept(zarrsmith, repo, store, source):
 def test_the_metadata_of_a_commit_has_the_options_and_no_path(zarrsmith, repo, days, tmp_path):
     files = [days(f"{day}.nc", [day], day) for day in range(6)]
     zarrsmith.convert(*files[:5], "repo", "--icechunk", "--rename", "v=w", "--precision", "bits=9")
-    zarrsmith.run("append", files[5], "repo")
-    converted, appended = repo.history()
+    zarrsmith.run("append", *files, "repo")
+    zarrsmith.run("update", days("mended.nc", [2], 9), "repo", "--region", "time=2")
+    converted, appended, updated = repo.history()
+    assert updated.metadata["zarrsmith"]["options"]["region"] == [{"dimension": "time", "start": 2, "stop": 3}]
     assert converted.message == "zarrsmith convert 5 files, 0.nc to 4.nc"
     recorded = zarr.open_group(repo.store(), mode="r").attrs.asdict()
     for commit, command, sources in [(converted, "convert", files[:5]), (appended, "append", files[5:])]:

@@ -9,7 +9,7 @@ mod grids;
 mod steps;
 mod variables;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde::Serialize;
 use steps::StepMap;
@@ -199,6 +199,19 @@ impl<'a> Extension<'a> {
         self.incoming.fitted.pieces(it.from).into_iter().flat_map(of_piece).collect()
     }
 
+    /// The files that give any of the steps in `runs` that `is_changed`.
+    fn files_of(&self, runs: &[Run], is_changed: impl Fn(u64) -> bool) -> Vec<String> {
+        let mut files = BTreeSet::new();
+        for it in self.stepped() {
+            let given = self.given(&it, runs).into_iter();
+            files.extend(
+                given.filter(|(at, _)| steps_of(&at.region, Some(it.axis)).any(&is_changed)).map(|it| it.1),
+            );
+        }
+        let stamps = files.into_iter().filter_map(|file| self.incoming.fitted.stamps(file).first());
+        stamps.map(|it| it.location.clone()).collect()
+    }
+
     /// Arrays must have the store's lengths along the other dimensions, and their coordinates its values.
     fn check_grid(&self) -> Result<()> {
         let fitted = &self.incoming.fitted;
@@ -287,6 +300,9 @@ impl<'a> Extension<'a> {
             edit.merge_group_attributes(fitted);
         }
         receipts.iter_mut().for_each(|it| it.renew(current.values().cloned(), replaced.count() > 0));
+        edit.explanation.options.insert("replace".into(), replace.into());
+        edit.explanation.sources = self
+            .files_of(&runs, |step| step >= self.length || filled.contains(step) || replaced.contains(step));
         Ok(AppendReport {
             appended_steps: steps.new_count(),
             skipped_steps: given.iter().filter(|&it| !filled.contains(it) && !replaced.contains(it)).count()

@@ -12,6 +12,7 @@ mod bit_set;
 mod compare;
 mod delta;
 mod documents;
+mod explanation;
 pub(crate) mod keys;
 mod levels;
 mod passes;
@@ -34,6 +35,7 @@ use std::time::Instant;
 
 pub(crate) use bit_set::BitSet;
 pub(crate) use delta::{Delta, Difference};
+use explanation::Explanation;
 pub(crate) use patch::{Patch, Placement, steps_of, with_steps};
 use receipts::Receipts;
 pub use report::{ArrayEdit, EditReport, Outcome};
@@ -110,6 +112,7 @@ pub(crate) struct Edit<'a> {
     touched: BTreeMap<usize, Vec<Region>>,
     /// By array; none for one that has no manifest.
     manifests: BTreeMap<usize, Option<ArrayManifest>>,
+    pub explanation: Explanation,
     report: EditReport,
     started: Instant,
 }
@@ -157,6 +160,7 @@ impl<'a> Edit<'a> {
             provenance,
             report: EditReport::new(destination.location(), options),
             intent: EditIntent::default(),
+            explanation: Explanation::default(),
             unfinished: None,
             touched: BTreeMap::new(),
             manifests: BTreeMap::new(),
@@ -371,9 +375,7 @@ impl<'a> Edit<'a> {
             transaction.describe(revision.changed_arrays(), revision.changed_groups())?;
         }
         receipts.map(|it| it.save(&*self.store, !self.touched.is_empty())).transpose()?;
-        let options =
-            self.intent.amendments.provenance.clone().unwrap_or_else(|| serde_json::json!(self.provenance));
-        transaction.explain(&self.kind.to_string(), &self.report.sources, options);
+        self.explain(&transaction);
         transaction.commit()?;
         self.report.icechunk = self.destination.outcome();
         Ok(self.report.finish(self.started))
