@@ -73,7 +73,8 @@ def test_a_command_that_changes_nothing_leaves_the_repository_as_it_is(zarrsmith
     source = days("a.nc", range(3), 1)
     first = zarrsmith.json("convert", source, "repo", "--icechunk", *LAYOUT)["icechunk"]
     before = contents(repo.path)
-    for command, *options in [["append"], ["update"], *[["convert", it, *LAYOUT] for it in ("--overwrite", "--resume")]]:
+    conversions = [["convert", it, *LAYOUT] for it in ("--overwrite", "--resume")]
+    for command, *options in [["append"], ["update"], *conversions]:
         assert zarrsmith.json(command, source, "repo", *options)["icechunk"] == first | {"committed": False}
         assert contents(repo.path) == before
     assert zarrsmith.json("append", days("b.nc", [3], 2), "repo", "--dry-run")["icechunk"] is None

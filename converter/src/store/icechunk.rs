@@ -3,6 +3,7 @@
 //! The `icechunk` crate reads and writes the format, through our own [`Store`]. A [`View`] shows one snapshot as a
 //! `Store`, so the stages above need not know of repositories. A [`Staging`] collects writes and makes them one commit.
 
+mod cache;
 mod contents;
 mod draft;
 mod history;

@@ -300,7 +300,8 @@ impl Edit<'_> {
     ) -> Result<Plan> {
         let manifests: u64 = self.manifests.values().flatten().map(ArrayManifest::memory_bytes).sum();
         let reserved = manifests + commit_bytes(objects, false);
-        let mut limits = self.options.resources.limits(&self.scratch(), self.store.is_remote(), reserved);
+        let is_remote = self.store.is_remote() || placed.is_remote();
+        let mut limits = self.options.resources.limits(&self.scratch(), is_remote, reserved);
         limits.memory_required = limits.memory_required.max(limits.memory_in_use + later_bytes);
         Plan::in_order(groups.iter().map(Vec::as_slice), &limits, &placed.location())
     }

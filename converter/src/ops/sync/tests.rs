@@ -6,7 +6,7 @@ use super::*;
 use crate::layout::ZarrFormat;
 use crate::ops::convert::convert_to;
 use crate::source::formula::Formula;
-use crate::store::{Faulty, MemoryStore};
+use crate::store::{Faulty, MARK, MemoryStore};
 use crate::zarr::manifest::{HashKind, verify_store};
 use crate::{ConvertOptions, Error};
 

@@ -5,33 +5,33 @@ use std::ops::ControlFlow;
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use icechunk::RepositoryConfig;
 use icechunk::asset_manager::AssetManager;
 use icechunk::config::CachingConfig;
-use icechunk::format::manifest::{ChunkPayload, ChunkRef};
-use icechunk::format::snapshot::{NodeData, Snapshot};
-use icechunk::format::{ChunkId, Path, SnapshotId};
+use icechunk::format::manifest::{ChunkPayload, ChunkRef, Manifest, ManifestRef};
+use icechunk::format::snapshot::{ArrayShape, ManifestFileInfo, NodeData, NodeSnapshot, Snapshot};
+use icechunk::format::{
+    ChunkId, ChunkIndices, IcechunkFormatErrorKind, ManifestId, NodeId, Path, SnapshotId,
+};
 use icechunk::session::Session;
 use icechunk::virtual_chunks::VirtualChunkResolver;
 
+use super::cache::{ManifestCache, REFERENCE_BYTES};
 use super::key::{Key, SIDECAR_FOLDER, below, chunk_key, document_key, folder_of};
-use super::{MOST_THREADS, Repository, history};
+use super::{Repository, history};
 use crate::Result;
 use crate::error::Place;
 use crate::machine::{MetadataSize, budget};
 use crate::model::{ancestors, split_path};
 use crate::store::ByteRange;
 
-/// What a chunk's reference takes in a decoded manifest, and at most while that is decoded.
-const REFERENCE_BYTES: u64 = 100;
+/// What a chunk's reference takes at most while its manifest is decoded.
 const DECODING_BYTES: u64 = 3 * REFERENCE_BYTES;
-/// Decoded manifests take this share of the budget, within these numbers of references.
-const CACHE_SHARE: u64 = 16;
-const FEWEST_CACHED: u64 = 1 << 16;
-const MOST_CACHED: u64 = 1 << 20;
-/// Manifests with fewer references are not worth counting against the budget.
-const SMALL_MANIFEST: u32 = 1024;
+/// A manifest with fewer references is not worth counting against the budget.
+const SMALL_MANIFEST: u32 = 1 << 10;
+/// One with more has not been split.
+const LARGE_MANIFEST: u64 = 1 << 15;
 
 /// The file and the length of each sidecar.
 pub(super) type SidecarList = BTreeMap<String, (String, u64)>;
@@ -48,12 +48,21 @@ pub struct Contents {
     pub(super) session: Session,
     /// The documents and the sidecars.
     pub(super) files: BTreeMap<String, ChunkPayload>,
-    /// For each array, its path as the crate writes it, and its number of axes.
-    arrays: BTreeMap<String, (Path, usize)>,
+    arrays: BTreeMap<String, Array>,
+    manifests: HashMap<ManifestId, ManifestFileInfo>,
+    cache: ManifestCache,
+}
+
+/// What it takes to find an array's chunks.
+struct Array {
+    id: NodeId,
+    path: Path,
+    shape: ArrayShape,
+    manifests: Vec<ManifestRef>,
 }
 
 impl Repository {
-    /// The crate's default cache holds 15 million references, so ours is sized from the budget.
+    /// The crate's reader and writer of files. By default it would cache 15 million references.
     fn assets(&self, cached_references: u64) -> Arc<AssetManager> {
         let (inner, config) = (&self.inner, self.inner.config());
         let caching = CachingConfig {
@@ -113,50 +122,87 @@ impl Repository {
 impl Contents {
     /// Reads the snapshot `id`.
     pub fn open(repository: &Arc<Repository>, id: SnapshotId) -> Result<Arc<Self>> {
-        let mut cached = (budget::room() / CACHE_SHARE / REFERENCE_BYTES).clamp(FEWEST_CACHED, MOST_CACHED);
-        let mut assets = repository.assets(cached);
+        let mut assets = repository.assets(0);
         let snapshot = repository.run(assets.fetch_snapshot(&id))?;
-        let manifests: Vec<_> = repository.check(snapshot.manifest_files().collect())?;
-        // Other writers do not split manifests. One that the cache refused would be decoded for every chunk.
-        let largest = manifests.iter().map(|it| u64::from(it.num_chunk_refs)).max().unwrap_or(0);
-        if 2 * largest > cached {
+        let sizes = snapshot.manifest_files().flatten().map(|it| u64::from(it.num_chunk_refs));
+        // The commit that splits such a manifest reads it once for each piece.
+        if let Some(largest) = sizes.max().filter(|it| *it > LARGE_MANIFEST) {
             budget::require(&repository.location(), largest * DECODING_BYTES, &MetadataSize::default())?;
-            cached = 2 * largest;
-            assets = repository.assets(cached);
+            assets = repository.assets(2 * largest);
         }
-        // A plan counts the memory that is in use when it is made, so the cache is filled before.
-        let mut held = 0;
-        let large = manifests.iter().filter(|it| it.num_chunk_refs >= SMALL_MANIFEST).take_while(|it| {
-            held += u64::from(it.num_chunk_refs);
-            held <= cached
-        });
-        let fetches = stream::iter(large).map(|it| assets.fetch_manifest(&it.id, it.size_bytes));
-        repository.run(fetches.buffered(MOST_THREADS).try_for_each(|_| async { Ok(()) }))?;
-
         let session = repository.session(&assets, repository.inner.config().clone(), None, &id);
-        let references = manifests.iter().map(|it| u64::from(it.num_chunk_refs)).sum();
-        let mut contents = Self::of_session(repository, assets, session, references)?;
+        let mut contents = Self::of_session(repository, assets, session)?;
         contents.files.append(&mut repository.sidecars(&snapshot)?);
         Ok(Arc::new(contents))
     }
 
-    /// What `session` holds, with its changes. It has no sidecars.
+    /// What `session` holds, which may have changed the chunks of new arrays only. It has no sidecars.
     pub(super) fn of_session(
         repository: &Arc<Repository>,
         assets: Arc<AssetManager>,
         session: Session,
-        references: u64,
     ) -> Result<Self> {
         let (mut files, mut arrays) = (BTreeMap::new(), BTreeMap::new());
         for node in repository.run(session.list_nodes(&Path::root()))? {
-            let node = repository.check(node)?;
-            files.insert(document_key(&node.path), ChunkPayload::Inline(node.user_data));
-            if let NodeData::Array { shape, .. } = node.node_data {
-                arrays.insert(folder_of(&node.path).to_owned(), (node.path, shape.len()));
+            let NodeSnapshot { id, path, user_data, node_data } = repository.check(node)?;
+            files.insert(document_key(&path), ChunkPayload::Inline(user_data));
+            if let NodeData::Array { shape, manifests, .. } = node_data {
+                arrays.insert(folder_of(&path).to_owned(), Array { id, path, shape, manifests });
             }
         }
         let (repository, id) = (repository.clone(), session.snapshot_id().clone());
-        Ok(Self { repository, id, references, assets, session, files, arrays })
+        let snapshot = repository.run(assets.fetch_snapshot(&id))?;
+        let listed = snapshot.manifest_files().map(|file| file.map(|it| (it.id.clone(), it)));
+        let manifests: HashMap<_, _> = repository.check(listed.collect())?;
+        let references = manifests.values().map(|it| u64::from(it.num_chunk_refs)).sum();
+        let cache = ManifestCache::within_budget();
+        let contents = Self { repository, id, references, assets, session, files, arrays, manifests, cache };
+        contents.fill_cache();
+        Ok(contents)
+    }
+
+    /// A plan counts the memory that is in use when it is made, so the cache takes its share before.
+    fn fill_cache(&self) {
+        let used = self
+            .arrays
+            .values()
+            .flat_map(|it| &it.manifests)
+            .filter_map(|it| self.manifests.get(&it.object_id));
+        let mut held = 0;
+        for (number, file) in used.filter(|it| it.num_chunk_refs >= SMALL_MANIFEST).enumerate() {
+            held += ManifestCache::weight(file);
+            // One that is damaged matters only to a read of its chunks, which reports it.
+            if (held > self.cache.capacity && number > 1) || self.manifest(&file.id).is_err() {
+                break;
+            }
+        }
+    }
+
+    fn manifest(&self, id: &ManifestId) -> Result<Arc<Manifest>> {
+        let unlisted = || {
+            Place::file(self.repository.location())
+                .damaged(format_args!("its snapshot {} lacks the manifest {id}", self.id))
+        };
+        let file = self.manifests.get(id).ok_or_else(unlisted)?;
+        self.cache.get(file, || self.repository.run(self.assets.fetch_manifest(id, file.size_bytes)))
+    }
+
+    fn chunk(&self, array: &Array, index: &ChunkIndices) -> Result<Option<ChunkPayload>> {
+        if array.shape.len() != index.0.len() || !array.shape.valid_chunk_coord(index) {
+            return Ok(None);
+        }
+        if array.manifests.is_empty() {
+            return self.repository.run(self.session.get_chunk_ref(&array.path, index));
+        }
+        let Some(covering) = array.manifests.iter().find(|it| it.extents.contains(&index.0)) else {
+            return Ok(None);
+        };
+        match self.manifest(&covering.object_id)?.get_chunk_payload(&array.id, index) {
+            Err(error) if matches!(error.kind, IcechunkFormatErrorKind::ChunkCoordinatesNotFound { .. }) => {
+                Ok(None)
+            }
+            found => self.repository.check(found).map(Some),
+        }
     }
 
     /// Whether it has no group and no array.
@@ -167,10 +213,7 @@ impl Contents {
     /// Where the bytes of `key` are, if it exists.
     pub(super) fn locate(&self, key: &str) -> Result<Option<ChunkPayload>> {
         match Key::of(key) {
-            Key::Chunk(array, index) => match self.arrays.get(array).filter(|it| it.1 == index.0.len()) {
-                Some((path, _)) => self.repository.run(self.session.get_chunk_ref(path, &index)),
-                None => Ok(None),
-            },
+            Key::Chunk(array, index) => self.arrays.get(array).map_or(Ok(None), |it| self.chunk(it, &index)),
             // Such a chunk would read as fill, though the snapshot may have it under its index.
             Key::Other if !split_path(key).1.starts_with('.') => {
                 let Some(array) = ancestors(split_path(key).0).find(|it| self.arrays.contains_key(*it))
@@ -193,7 +236,7 @@ impl Contents {
             }
         }
         let own = self.arrays.get_key_value(folder).filter(|_| !folder.is_empty());
-        for (array, (path, _)) in own.into_iter().chain(below(&self.arrays, folder)) {
+        for (array, Array { path, .. }) in own.into_iter().chain(below(&self.arrays, folder)) {
             let mut chunks = pin!(self.repository.runtime.block_on(self.session.array_chunk_iterator(path)));
             while let Some(chunk) = self.repository.run(chunks.try_next())? {
                 if visit(&chunk_key(array, &chunk.coord), &chunk.payload)?.is_break() {

@@ -238,7 +238,7 @@ impl Draft<'_> {
                 repository.session(assets, repository.inner.config().clone(), None, &it.id())
             }
         };
-        Contents::of_session(repository, assets.clone(), session, 0)
+        Contents::of_session(repository, assets.clone(), session)
     }
 
     /// Makes `ready` the tip of the branch, if the parent still is.
