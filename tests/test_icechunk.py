@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from zarr.core.sync import sync
 
 from support.repositories import Repository
 from support.series import assert_names
@@ -174,6 +175,17 @@ def test_xarray_appends_to_ours_and_we_go_on(zarrsmith, repo, days):
     assert zarrsmith.json("verify", "repo")["hashed"] and len(repo.history()) == 4
 
 
+def test_an_append_does_not_bring_back_the_chunks_of_an_array_that_was_longer(zarrsmith, repo, days):
+    repo.create(days("a.nc", range(4), 1), encoding={"v": {"chunks": (1, 4, 4)}})
+    session = repo.open().writable_session("main")
+    for path in ["time", "v"]:
+        array = zarr.open_array(session.store, path=path, mode="r+")
+        sync(array.async_array.resize((2, *array.shape[1:]), delete_outside_chunks=False))
+    session.commit("shorten")
+    zarrsmith.run("append", days("b.nc", [2, 3], np.nan), "repo")
+    assert repo.steps() == {0: 1, 1: 1, 2: None, 3: None}
+
+
 def test_every_reader_takes_a_branch_a_tag_or_a_snapshot(zarrsmith, repo, days):
     first = days("a.nc", range(2), 1)
     snapshot = zarrsmith.convert(first, "repo", "--icechunk")["icechunk"]["snapshot"]
@@ -285,6 +297,7 @@ def test_many_chunks_are_split_among_manifests_in_one_commit(zarrsmith, repo, tm
     zarrsmith.run("append", write("b.nc", range(280, 290)), "repo", "--no-sync")
     assert [before[it] for it in manifests() if it in before] == [256 * 64]
     assert len(repo.history()) == 2
+    zarrsmith.run("verify", "a.nc", "b.nc", "repo")
     found = zarr.open_array(repo.store(), path="v", mode="r")
     for span in [slice(0, 2), slice(254, 258), slice(278, 290)]:
         np.testing.assert_array_equal(found[span], values[span])

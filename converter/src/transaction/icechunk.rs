@@ -84,7 +84,8 @@ impl<'a> Transaction<'a> {
                 && earlier.as_ref().is_some_and(|it| it.recipe == recipe)
                 && Staging::is_intact(&branch.conversion, &staged.transaction)?
             {
-                kept = Some((staged.clone(), *is_committing));
+                // With --no-sync, a power cut can lose the record of a commit that was made.
+                kept = Some((staged.clone(), *is_committing || staged.parent != parent.id.to_string()));
             } else {
                 // Its chunks are left to Icechunk's garbage collection.
                 Staging::end(&branch.conversion, &staged.transaction)?;

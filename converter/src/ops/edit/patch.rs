@@ -181,10 +181,6 @@ impl Source for Placed<'_> {
         self.jobs.first().map(|job| job.source.files()).unwrap_or_default()
     }
 
-    fn is_remote(&self) -> bool {
-        self.jobs.iter().any(|job| job.source.is_remote())
-    }
-
     fn dataset(&self) -> &Dataset {
         &self.dataset
     }

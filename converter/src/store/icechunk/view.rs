@@ -277,6 +277,8 @@ impl Store for View {
         match Key::of(key) {
             Key::Work => self.work()?.delete(key),
             Key::Other => Ok(()),
+            // A manifest may still name a chunk beyond the end of an array that was once longer.
+            Key::Chunk(..) if self.size(key)?.is_none() => self.note(key, None),
             _ if self.size(key)?.is_none() => Ok(()),
             _ => {
                 self.file_for(key)?.map(|file| self.objects.delete(&file)).transpose()?;
