@@ -81,7 +81,7 @@ fn append_to(
     let (mut base, mut join) = (edit.base(), edit.join_options());
     join.concat = join.concat.or_else(|| crate::join::frame_dimension(base.dataset()));
     if join.concat.is_none() {
-        let problem = "no one unlimited or time dimension was found to append along";
+        let problem = "the store has no single time or unlimited dimension to append along";
         return Err(Error::Usage(format!("{problem}. Name it with --concat.")).about(destination.location()));
     }
     for name in join.dimensions() {

@@ -121,7 +121,9 @@ impl Extension<'_> {
         }
         let path = &coordinate.path;
         let gap = |[before, after]: [String; 2]| {
-            format!("{path}: a gap in the series between {before} and {after}")
+            format!(
+                "{path} has a gap in the series between {before} and {after}, which a later append cannot fill; a store made with --every keeps room for late files"
+            )
         };
         steps.warnings.extend(gaps.into_iter().map(gap));
         if let Some(run) = steps.new.first().filter(|_| direction.is_none() && format.is_time()) {

@@ -166,7 +166,7 @@ impl Edit<'_> {
         let path = &self.stored.dataset().arrays[*array].path;
         if delta.suspects > 0 {
             self.report.warnings.push(format!(
-                "{path}: {} of the rewritten chunks were not as the manifest has them, and their other values are kept as found",
+                "{path}: {} of the rewritten chunks had been changed by another tool, or damaged; their other values are kept as found, so check them with `zarrsmith verify SOURCE STORE`",
                 delta.suspects
             ));
         }

@@ -139,7 +139,9 @@ impl Edit<'_> {
                     _ => "its chunks then stay as they are, some old and some new",
                 };
                 return Err(self.refusal(
-                    format!("the {command} from {sources} is unfinished, and this does not cover it"),
+                    format!(
+                        "the {command} from {sources} is unfinished, and this command would not complete it"
+                    ),
                     &format!("Run that again first, or pass --abandon: {loss}."),
                 ));
             }

@@ -93,8 +93,10 @@ impl Edit<'_> {
                     );
                 }
                 if let Some(late) = last_new {
-                    let problem =
-                        format!("is not in {}, and comes before {location}, which is", self.base.location());
+                    let problem = format!(
+                        "is new to {}, but comes before {location}, which the store has",
+                        self.base.location()
+                    );
                     let remedy = "Steps are added only at the end. To put it there, append this file alone.";
                     return Err(Place::file(late).error(problem, remedy));
                 }

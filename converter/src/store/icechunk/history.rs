@@ -149,7 +149,7 @@ impl Repository {
         Error::Destination {
             location: self.location(),
             problem: format!(
-                "another writer has changed the branch {branch} meanwhile, so this command has not"
+                "another writer has changed the branch {branch} meanwhile, so nothing was changed"
             ),
             remedy: "See what it did with `zarrsmith log`, and run the command again.".into(),
         }
