@@ -2,6 +2,7 @@
 
 import json
 import os
+from email.utils import formatdate
 
 import h5py
 import netCDF4
@@ -13,7 +14,7 @@ from support.daily import blank, dataset, values
 from support.judge import assert_decodes_alike
 from support.references import assert_days, opened, stored_reasons, write_days
 from support.sources import creation_list, wave, write_climate
-from support.web import FileServer
+from support.web import FileServer, Handler
 
 DEFLATE = {"zlib": True, "shuffle": True, "chunksizes": (2, 4, 8)}
 FORMS = {"json": ["refs.json"], "parquet": ["refs.parq"], "icechunk": ["repo", "--icechunk"]}
@@ -214,6 +215,39 @@ def test_files_that_are_indexed_on_disk_are_read_from_their_server(zarrsmith, re
         assert zarrsmith.json("verify", form[0], "--allow-location", server.url)["intact"]
         (tmp_path / "in/b.nc").unlink()
         assert not zarrsmith.json("verify", form[0], "--allow-location", server.url, status=1)["intact"]
+
+
+@pytest.mark.parametrize("header", ["ETag", "Last-Modified"])
+def test_a_file_on_a_web_server_is_known_by_its_tag_or_its_date(zarrsmith, refer, tmp_path, form, monkeypatch, header):
+    source, reply = write_days(tmp_path / "in/a.nc", [0, 1], "NETCDF3_CLASSIC"), Handler.reply
+
+    def dated(handler, status, body=b"", headers=()):
+        date = [(header, formatdate(source.stat().st_mtime, usegmt=True))]
+        reply(handler, status, body, [it for it in headers if it[0] != "ETag"] + date)
+
+    if header != "ETag":
+        monkeypatch.setattr(Handler, "reply", dated)
+    with FileServer(tmp_path / "in") as server:
+        report, allowed = refer(f"{server.url}/a.nc"), ["--allow-location", server.url]
+        assert report["references"]["referenced_chunks"] == 2
+        assert_days(opened(report), range(2))
+        assert zarrsmith.json("verify", form[0], *allowed)["intact"]
+        os.utime(source, (0, source.stat().st_mtime + 5))
+        assert not zarrsmith.json("verify", form[0], *allowed, status=1)["intact"]
+        assert "has changed" in zarrsmith.fails("convert", form[0], "out.zarr", *allowed)
+
+
+def test_a_repository_takes_more_references_than_fit_the_budget(zarrsmith, tmp_path):
+    data = np.arange(150_000 * 32, dtype="i4").reshape(-1, 32)
+    with netCDF4.Dataset(tmp_path / "a.nc", "w", format="NETCDF3_CLASSIC") as file:
+        file.createDimension("time", None)
+        file.createDimension("x", 32)
+        file.createVariable("v", "i4", ["time", "x"])[:] = data
+    assert "--memory" in zarrsmith.fails("convert", "a.nc", "refs.json", "--virtual", "--memory", "64MiB")
+    report = zarrsmith.convert("a.nc", "repo", "--virtual", "--icechunk", "--memory", "64MiB")
+    assert report["references"]["referenced_chunks"] == len(data)
+    assert report["peak_memory_bytes"] <= report["memory_budget_bytes"]
+    np.testing.assert_array_equal(opened(report, time=slice(None, None, 9_999)).v, data[::9_999])
 
 
 def test_no_secret_enters_a_reference(zarrsmith, tmp_path):

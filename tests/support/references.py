@@ -8,11 +8,11 @@ import xarray as xr
 from support.daily import dataset
 
 
-def opened(report):
-    """The dataset that the lines in a report's `references` open."""
+def opened(report, **indices):
+    """The dataset that the lines in a report's `references` open, or some `indices` of it."""
     names = {}
-    exec(report["references"]["python"], names)
-    return names["ds"].load()
+    exec(report["references"]["python"].replace("consolidated=False", "consolidated=False, chunks=None"), names)
+    return names["ds"].isel(indices).load()
 
 
 def write_days(path, days, file_format="NETCDF4", unlimited=("time",), **encoding):

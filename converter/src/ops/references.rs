@@ -23,7 +23,7 @@ pub use pointer::Pointer;
 pub(crate) use pointer::{Tally, Verdict};
 pub(crate) use python::Opening;
 pub use report::{ReferenceForm, ReferenceReport, StoredValues};
-use survey::Survey;
+use survey::{Keeping, Survey};
 
 use super::convert::{Conversion, ConvertOptions, ConvertReport};
 use super::verify::{VerifyOptions, verify};
@@ -161,6 +161,7 @@ fn to_repository(
 struct VirtualConversion<'a> {
     conversion: Conversion<'a>,
     survey: Survey,
+    pointer: &'a Pointer,
     observer: &'a dyn Observer,
 }
 
@@ -170,14 +171,15 @@ impl<'a> VirtualConversion<'a> {
         source: Arc<dyn Source>,
         destination: &Destination,
         options: &'a ConvertOptions,
-        pointer: &Pointer,
+        pointer: &'a Pointer,
         observer: &'a dyn Observer,
     ) -> Result<Self> {
         let ordinary = Conversion::new(source.clone(), options)?;
-        let survey = Survey::take(&ordinary, pointer, observer)?;
+        let keeping = if destination.is_repository() { Keeping::IfRoom } else { Keeping::All };
+        let survey = Survey::take(&ordinary, pointer, keeping, observer)?;
         pointer.require_sound(&survey.tally, &source.location())?;
         let conversion = Conversion::restore(source, options, ordinary.provenance, survey.layouts.clone())?;
-        Ok(Self { conversion: conversion.suited_to(destination)?, survey, observer })
+        Ok(Self { conversion: conversion.suited_to(destination)?, survey, pointer, observer })
     }
 
     /// The report of a dry run.
@@ -200,9 +202,10 @@ impl<'a> VirtualConversion<'a> {
 
     /// Puts the references and the real chunks into `store`.
     fn write(&mut self, store: &dyn Store, report: &mut ConvertReport) -> Result<()> {
-        std::mem::take(&mut self.survey.references)
-            .into_iter()
-            .try_for_each(|it| store.put_references(&it))?;
+        match self.survey.references.take() {
+            Some(batches) => batches.into_iter().try_for_each(|it| store.put_references(&it))?,
+            None => drop(Survey::take(&self.conversion, self.pointer, Keeping::In(store), self.observer)?),
+        }
         let written = stored::write(&self.conversion, &self.survey, store, self.observer)?;
         for (array, (objects, bytes)) in report.arrays.iter_mut().zip(written) {
             (array.objects, array.stored_bytes) = (objects, Some(bytes));

@@ -141,6 +141,8 @@ impl EditRequest {
         context: &Context<'_>,
         append: impl FnOnce(&Destination, Arc<Pointer>) -> Result<AppendReport>,
     ) -> Result<Option<AppendReport>> {
+        // The references are read and written outside the append itself.
+        let _budget = self.resources.resolve(context)?.enforce();
         let (own, location) = (self.input.buckets.for_destination(context)?, &self.destination);
         let resolver = || {
             Ok::<_, Error>(

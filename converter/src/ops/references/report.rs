@@ -20,7 +20,7 @@ pub enum ReferenceForm {
     Icechunk,
 }
 
-/// What `--virtual` has made of the chunks, or would make.
+/// What `--virtual` has made of the chunks, or would make. For an append, of those that it has added.
 #[derive(Clone, Debug, Serialize)]
 pub struct ReferenceReport {
     pub form: ReferenceForm,
@@ -74,7 +74,7 @@ impl Tally {
 impl fmt::Display for ReferenceReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (chunks, files) = (counted(self.referenced_chunks, "chunk"), counted(self.files as u64, "file"));
-        writeln!(f, "References point to {chunks} ({}) in {files}.", size(self.referenced_bytes))?;
+        writeln!(f, "New references point to {chunks} ({}) in {files}.", size(self.referenced_bytes))?;
         let mut by_reason = BTreeMap::<&str, Vec<&StoredValues>>::new();
         self.stored.iter().for_each(|it| by_reason.entry(&it.reason).or_default().push(it));
         if !by_reason.is_empty() {

@@ -14,7 +14,7 @@ use crate::model::Array;
 use crate::model::references::referred;
 use crate::ops::convert::Conversion;
 use crate::source::{ArrayReader, ReadPath, Source};
-use crate::store::{Reference, ReferenceTable};
+use crate::store::{Reference, ReferenceTable, Store};
 use crate::zarr::keys::chunk_key;
 use crate::zarr::metadata::fill_value;
 use crate::{Result, lock};
@@ -28,11 +28,21 @@ const MOST_SLICES: u64 = 4096;
 pub(super) struct Survey {
     /// The files' own layout for each array that is pointed to, and the conversion's for any other.
     pub layouts: Vec<Layout>,
-    /// With their keys, in batches.
-    pub references: Vec<Vec<(String, Reference)>>,
+    /// With their keys, in batches. None if they were not kept.
+    pub references: Option<Vec<Vec<(String, Reference)>>>,
     /// For each array, the sorted positions of the chunks that are to be stored. None means all.
     pub stored: Vec<Option<Vec<u64>>>,
     pub tally: Tally,
+}
+
+/// What a survey does with the references that it finds.
+#[derive(Clone, Copy)]
+pub(super) enum Keeping<'a> {
+    /// Fails unless they fit the budget.
+    All,
+    /// For a store that need not have them in memory. If they do not fit, a second survey has to hand them over.
+    IfRoom,
+    In(&'a dyn Store),
 }
 
 /// An array that may be pointed to.
@@ -63,13 +73,32 @@ pub(super) fn written(conversion: &Conversion<'_>, array: usize) -> Result<Optio
 }
 
 impl Survey {
-    pub fn take(conversion: &Conversion<'_>, pointer: &Pointer, observer: &dyn Observer) -> Result<Self> {
+    pub fn take(
+        conversion: &Conversion<'_>,
+        pointer: &Pointer,
+        keeping: Keeping<'_>,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
         let stored = vec![None; conversion.layouts.len()];
         let mut survey = Self { layouts: conversion.layouts.clone(), stored, ..Self::default() };
         let arrays = survey.choose(conversion)?;
         let chunks = arrays.iter().map(Pointed::count).fold(0, u64::saturating_add);
         let room = chunks.saturating_mul(ReferenceTable::ENTRY_BYTES);
-        budget::require(&conversion.source.location(), room, &MetadataSize::default())?;
+        let keeps = match keeping {
+            Keeping::All => true,
+            Keeping::IfRoom => room <= budget::room() / 2,
+            Keeping::In(_) => false,
+        };
+        survey.references = keeps.then(Vec::new);
+        // A reader and its locator each have the addresses of a file's chunks.
+        let indexes =
+            arrays.iter().map(|it| conversion.view.access(it.number, ReadPath::Parallel).index_bytes);
+        let needed = indexes.fold(0, u64::saturating_add).saturating_mul(2).saturating_add(if keeps {
+            room
+        } else {
+            0
+        });
+        budget::require(&conversion.source.location(), needed, &MetadataSize::default())?;
         observer.start("indexing", arrays.iter().map(|it| it.array.bytes()).fold(0, u64::saturating_add));
 
         let slices = arrays.iter().map(Pointed::count).max().unwrap_or(0).min(MOST_SLICES);
@@ -100,8 +129,13 @@ impl Survey {
                         }
                     }
                 }
+                if let Keeping::In(store) = keeping {
+                    store.put_references(&references)?;
+                }
                 let (survey, by_array) = &mut *lock(&shared);
-                survey.references.push(references);
+                if let Some(kept) = &mut survey.references {
+                    kept.push(references);
+                }
                 survey.tally.merge(tally);
                 stored
                     .into_iter()
