@@ -1,5 +1,6 @@
 """`convert --virtual` and `append --virtual`, judged by Python's kerchunk and icechunk."""
 
+import gzip
 import json
 import os
 from email.utils import formatdate
@@ -244,7 +245,7 @@ def test_a_repository_takes_more_references_than_fit_the_budget(zarrsmith, tmp_p
         file.createDimension("x", 32)
         file.createVariable("v", "i4", ["time", "x"])[:] = data
     assert "--memory" in zarrsmith.fails("convert", "a.nc", "refs.json", "--virtual", "--memory", "64MiB")
-    report = zarrsmith.convert("a.nc", "repo", "--virtual", "--icechunk", "--memory", "64MiB")
+    report = zarrsmith.convert("a.nc", "repo", "--virtual", "--icechunk", "--memory", "96MiB")
     assert report["references"]["referenced_chunks"] == len(data)
     assert report["peak_memory_bytes"] <= report["memory_budget_bytes"]
     np.testing.assert_array_equal(opened(report, time=slice(None, None, 9_999)).v, data[::9_999])
@@ -259,6 +260,23 @@ def test_no_secret_enters_a_reference(zarrsmith, tmp_path):
         assert json.loads(text)["refs"]["sst/0.0.0"][0] == f"{server.url}/a.nc"
         message = zarrsmith.fails("convert", f"{url}?file=hush", "other.json", "--virtual", status=2)
         assert "query" in message and "hush" not in text + message + done.stdout + done.stderr
+
+
+def test_a_file_that_no_plain_location_gives_is_stored(refer, tmp_path):
+    write_series(tmp_path / "in", [2, 2, 2], DEFLATE)
+    (tmp_path / "1.nc.gz").write_bytes(gzip.compress((tmp_path / "in/1.nc").read_bytes()))
+    with FileServer(tmp_path / "in") as server:
+        (tmp_path / "list.txt").write_text(f'in/0.nc\n1.nc.gz\n"{server.url}/2.nc?version=3"\n')
+        report = refer("list.txt")
+    assert_days(opened(report), range(6))
+    assert (report["references"]["files"], report["references"]["referenced_chunks"]) == (1, 2)
+
+
+def test_a_list_in_a_pipe_is_read_once(zarrsmith, tmp_path, form):
+    first, second = (write_days(tmp_path / f"{day}.nc", [day]) for day in range(2))
+    zarrsmith.convert("@/dev/stdin", *form, "--virtual", input=f"{first}\n")
+    assert zarrsmith.json("append", "@/dev/stdin", form[0], "--virtual", input=f"{second}\n")["length"] == 2
+    zarrsmith.run("verify", "@/dev/stdin", form[0], input=f"{first}\n{second}\n")
 
 
 def test_sources_and_references_in_a_bucket(zarrsmith, tmp_path, bucket, form):

@@ -26,7 +26,7 @@ pub use location::{anywhere, below, local_path, resolved};
 pub use memory::MemoryStore;
 pub use references::{
     Allowed, ChunkForm, Entry, FileVersion, Located, PrefixChange, Reference, ReferenceTable, ReferencedFile,
-    Resolver,
+    Resolver, is_named_by_query,
 };
 pub use remote::{
     Connector, NETWORK_BYTES, Pinned, Probe, RemoteOptions, RemoteStore, Traffic, TrafficMeter, is_url,

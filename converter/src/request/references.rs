@@ -36,16 +36,7 @@ impl ReferenceOptions {
         if !self.is_virtual && !self.virtual_prefix.is_empty() {
             return Err(Error::Usage("--virtual-prefix applies to references. Pass --virtual too.".into()));
         }
-        for argument in sources.iter().filter(|_| self.is_virtual) {
-            let is_list = argument.starts_with('@');
-            let listed = is_list.then(|| std::fs::read_to_string(&argument[1..]).ok()).flatten();
-            listed
-                .as_ref()
-                .unwrap_or(argument)
-                .lines()
-                .try_for_each(|it| Pointer::require_plain(it.trim()))?;
-        }
-        Ok(())
+        sources.iter().filter(|_| self.is_virtual).try_for_each(|it| Pointer::require_plain(it))
     }
 }
 
@@ -71,7 +62,11 @@ impl InputOptions {
 
     /// The same for `arguments` that may be folders, patterns or lists.
     fn resolver_for(&self, home: &str, arguments: &[String], context: &Context<'_>) -> Result<Resolver> {
-        let sources = Inputs::new(&self.open_options(None, context)?).expand(arguments)?;
+        // A list in a pipe can be read only once, and the command itself needs it.
+        let is_pipe =
+            |it: &String| it.strip_prefix('@').is_some_and(|list| !std::path::Path::new(list).is_file());
+        let arguments: Vec<_> = arguments.iter().filter(|it| !is_pipe(it)).cloned().collect();
+        let sources = Inputs::new(&self.open_options(None, context)?).expand(&arguments)?;
         self.reaching(&sources, context)?.resolver(home)
     }
 

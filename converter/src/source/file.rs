@@ -172,7 +172,7 @@ impl Source for FileSource {
             element: variable.padding.clone(),
             is_text: array.data_type.is_variable(),
         });
-        let locator = Locator::new(&self.index, number, &self.stamps);
+        let locator = Locator::new(self, number);
         let remote = self.in_workers.remote.clone();
         let needs_guide = remote.is_some() && !self.is_parallel(number, preferred);
         let guide = needs_guide.then(|| self.parallel_reader(number).ok()).flatten();

@@ -17,6 +17,10 @@ pub use table::{Entry, ReferenceTable};
 
 use super::{RemoteOptions, redact};
 
+/// The names in the query of a signed URL, in lower case, besides those that start with `x-amz-` or `x-goog-`.
+const SIGNING_NAMES: &str = "awsaccesskeyid googleaccessid signature expires policy key-pair-id token access_token \
+    sig sv ss srt sp se st spr sr si sip sdd ses skoid sktid skt ske sks skv x-id";
+
 /// Bytes of another file that stand for one object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reference {
@@ -78,4 +82,17 @@ impl RemoteOptions {
         let region = first_set(&["AWS_REGION", "AWS_DEFAULT_REGION"]);
         (endpoint.map(|it| redact(it.trim())), region.unwrap_or_else(|| "us-east-1".into()))
     }
+}
+
+/// Whether `url` has a query that may say which file is meant, and is not only a signature.
+pub fn is_named_by_query(url: &str) -> bool {
+    let signs = |pair: &str| {
+        let name = pair.split('=').next().unwrap_or_default().to_lowercase();
+        name.starts_with("x-amz-")
+            || name.starts_with("x-goog-")
+            || SIGNING_NAMES.split(' ').any(|it| it == name)
+    };
+    // In a bucket, a question mark is a wildcard or starts a signature.
+    is_web(&url.trim().to_lowercase())
+        && url.split_once('?').is_some_and(|(_, query)| !query.split('&').all(signs))
 }

@@ -9,16 +9,13 @@ use super::report::size;
 use crate::error::{Place, shown};
 use crate::layout::{Codec, Layout, Packer, Region};
 use crate::source::{ArrayReader, ChunkRequest};
-use crate::store::{Located, PrefixChange, Reference, ReferencedFile, is_url, redact};
+use crate::store::{Located, PrefixChange, Reference, ReferencedFile, is_named_by_query, is_url, redact};
 use crate::{Error, Result, lock};
 
 /// Up to so many bytes of values are stored, even if they are all that there is.
 const ALWAYS_STORED_BYTES: u64 = 100_000_000;
 /// How many arrays a refusal names.
 const MOST_NAMED: usize = 5;
-/// The names in the query of a signed URL, in lower case, besides those that start with `x-amz-` or `x-goog-`.
-const SIGNING_NAMES: &str = "awsaccesskeyid googleaccessid signature expires policy key-pair-id token access_token \
-    sig sv ss srt sp se st spr sr si sip sdd ses skoid sktid skt ske sks skv x-id";
 
 /// What becomes of one chunk.
 pub(crate) enum Verdict {
@@ -96,17 +93,10 @@ impl Pointer {
 
     /// Fails if `url` has a query that says which file is meant. A reference holds no query, as it may be a secret.
     pub(crate) fn require_plain(url: &str) -> Result<()> {
-        let Some((plain, query)) = url.split_once('?').filter(|_| is_url(url)) else { return Ok(()) };
-        let signs = |pair: &str| {
-            let name = pair.split('=').next().unwrap_or_default().to_lowercase();
-            name.starts_with("x-amz-")
-                || name.starts_with("x-goog-")
-                || SIGNING_NAMES.split(' ').any(|it| it == name)
-        };
-        // In a bucket, a question mark without a value after it is a wildcard.
-        if query.split('&').all(signs) || !(plain.starts_with("http") || query.contains('=')) {
+        if !is_named_by_query(url) {
             return Ok(());
         }
+        let plain = url.split('?').next().unwrap_or(url);
         let problem = "its URL has a query, which a reference cannot hold, since it may be a secret";
         Err(Error::Usage(format!("{problem}. Give the file's plain URL, or leave out --virtual."))
             .about(&redact(plain)))

@@ -14,6 +14,7 @@ use crate::model::Array;
 use crate::model::references::referred;
 use crate::ops::convert::Conversion;
 use crate::source::{ArrayReader, ReadPath, Source};
+use crate::store::icechunk::commit_bytes;
 use crate::store::{Reference, ReferenceTable, Store};
 use crate::zarr::keys::chunk_key;
 use crate::zarr::metadata::fill_value;
@@ -98,7 +99,12 @@ impl Survey {
         } else {
             0
         });
-        budget::require(&conversion.source.location(), needed, &MetadataSize::default())?;
+        let commit = if matches!(keeping, Keeping::IfRoom) { commit_bytes(chunks, true) } else { 0 };
+        budget::require(
+            &conversion.source.location(),
+            needed.saturating_add(commit),
+            &MetadataSize::default(),
+        )?;
         observer.start("indexing", arrays.iter().map(|it| it.array.bytes()).fold(0, u64::saturating_add));
 
         let slices = arrays.iter().map(Pointed::count).max().unwrap_or(0).min(MOST_SLICES);

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use crate::codec::filters::{self, FLETCHER32};
 use crate::layout::{Codec, Grid, Region};
 use crate::model::Array;
+use crate::source::file::FileSource;
 use crate::source::index::{ChunkAddress, ChunkTable, Chunking, FileIndex, Placement, Variable};
 use crate::source::{ChunkRequest, Stamp};
 use crate::store::{ChunkForm, FileVersion, Located, Reference, ReferencedFile, is_url};
@@ -19,6 +20,7 @@ pub struct Locator {
     array: usize,
     /// That of the file which holds the array's bytes.
     stamp: Stamp,
+    is_named_by_query: bool,
     file: OnceLock<Arc<ReferencedFile>>,
     chunks: OnceLock<Result<Vec<(u64, ChunkAddress)>, &'static str>>,
 }
@@ -48,16 +50,21 @@ fn described(stamp: &Stamp) -> ReferencedFile {
 }
 
 impl Locator {
-    /// For an array of the file with this `index`. The `stamps` are the file's own, then those of the linked files.
-    pub fn new(index: &Arc<FileIndex>, array: usize, stamps: &[Stamp]) -> Self {
-        let stamp = stamps[index.variables[array].file.map_or(0, |linked| linked + 1)].clone();
-        Self { index: index.clone(), array, stamp, file: OnceLock::new(), chunks: OnceLock::new() }
+    /// For one array of `source`.
+    pub fn new(source: &FileSource, array: usize) -> Self {
+        let (index, remote) = (source.index.clone(), source.in_workers.remote.as_ref());
+        let stamp = source.stamps[index.variables[array].file.map_or(0, |linked| linked + 1)].clone();
+        let is_named_by_query = remote.is_some_and(|it| it.is_named_by_query);
+        Self { index, array, stamp, is_named_by_query, file: OnceLock::new(), chunks: OnceLock::new() }
     }
 
     /// Where the file has `chunk`, in whatever codec.
     pub fn locate(&self, chunk: &ChunkRequest) -> Located {
         let (array, variable) = (&self.index.dataset.arrays[self.array], &self.index.variables[self.array]);
         match (&variable.needs_library, &variable.placement) {
+            _ if self.is_named_by_query => {
+                Located::Blocked("its URL has a query, which no reference holds".into())
+            }
             (Some(reason), _) => Located::Blocked(format!("it has {reason}").into()),
             _ if variable.swap.is_some() && !array.data_type.is_numeric() => {
                 Located::Blocked("it has big-endian records".into())

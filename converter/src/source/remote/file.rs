@@ -18,6 +18,8 @@ pub struct RemoteFile {
     pub stamp: Stamp,
     /// Tells its content from any other, also from that at a URL which differs only in its query.
     pub key: blake3::Hash,
+    /// Whether the stamp's location, which has no query, may be that of another file.
+    pub is_named_by_query: bool,
     spool: Arc<Spool>,
     object: Arc<Object>,
     /// Why a read has failed.
@@ -42,7 +44,14 @@ impl RemoteFile {
     pub(super) fn new(url: &str, version: String, spool: Arc<Spool>, object: Arc<Object>) -> Self {
         let stamp = Stamp::of_object(object.store.clone(), object.size(), version);
         let key = blake3::hash(format!("{url} {stamp:?}").as_bytes());
-        Self { stamp, key, spool, object, fault: Mutex::default() }
+        Self {
+            stamp,
+            key,
+            is_named_by_query: crate::store::is_named_by_query(url),
+            spool,
+            object,
+            fault: Mutex::default(),
+        }
     }
 
     pub fn size(&self) -> u64 {
