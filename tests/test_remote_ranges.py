@@ -80,6 +80,15 @@ def test_one_variable_of_ten_costs_its_share(zarrsmith, store, web, file_format,
     assert len(web.requests) < (70 if file_format == "NETCDF4" else 100)
 
 
+@pytest.mark.parametrize("chunks", ["source", "time=1", "time=40,y=8,x=8"])
+def test_neighbouring_chunks_share_a_request_whatever_the_layout(zarrsmith, store, web, chunks):
+    write_ten(web.folder / "ten.nc")
+    command = [f"{web.url}/ten.nc", store, "--vars", "v3", "--chunks", chunks]
+    opening = zarrsmith.convert(*command, "--dry-run")["fetched"]["requests"]
+    assert zarrsmith.convert(*command)["fetched"]["requests"] <= opening + 8
+    assert np.array_equal(zarr.open_array(store / "v3"), noise(SHAPE, "i4", 3))
+
+
 def test_the_report_counts_what_the_server_saw(zarrsmith, store, web):
     write_ten(web.folder / "ten.nc")
     for command in (["inspect"], ["convert", store, "--vars", "v1"]):
