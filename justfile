@@ -95,7 +95,7 @@ module: tools
 try-install *file: (data "packaging/try-install.sh")
     @sh "$ZARRSMITH_ROOT/packaging/try-install.sh" "${1:-$ZARRSMITH_ROOT/datasets/generated/sample.nc}"
 
-# Run one of the benchmarks in bench-harness/scripts (peers, scaling, changes, cluster, advisor) and update results/
+# Run one of the benchmarks in bench-harness/scripts (peers, scaling, changes, cluster, costs, advisor) and update results/
 measure name *args: module readers
     @name=$1; shift; PYTHONPATH=python python "bench-harness/scripts/$name.py" "$@"
 
