@@ -71,6 +71,8 @@ class Traced:
                 flushed.update(re.findall(r"<([^>]*\.zarrsmith-tmp[^>]*)>", line))
             elif len(paths) == 2 and ".zarrsmith-tmp" in paths[0] and not re.search(r"= (-1|\?)", line):
                 (files.discard if paths[0] in flushed else files.add)(paths[1])
+                # A compare-and-swap renames its file twice.
+                (flushed.add if paths[0] in flushed else flushed.discard)(paths[1])
         return sorted(Path(it) for it in files if Path(it).is_file())
 
 
