@@ -87,6 +87,7 @@ def test_a_small_file_gets_plain_advice_and_auto_is_called_good_enough(zarrsmith
     for client in ("xarray", "dask"):
         advice = zarrsmith.json("advise", climate, "--client", client, "--no-python")
         assert (advice["shards"], advice["objects"], advice["two_stores"]) == (None, 1, None)
+        assert (advice["codec"], advice["shuffle"]) == ("blosc-zstd:1", "byte")
         assert advice["auto_is_enough"] and "auto is good enough" in advice["remarks"][0]
 
 

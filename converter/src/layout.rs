@@ -2,7 +2,6 @@
 
 mod auto;
 mod clients;
-mod cost;
 mod count;
 mod growth;
 mod period;
@@ -17,8 +16,7 @@ use std::fmt;
 use std::str::FromStr;
 
 pub use clients::ClientCosts;
-pub use cost::Prices;
-pub use count::{Counter, ReadCount, WriteCount};
+pub use count::{Counter, ReadCount};
 pub use period::Period;
 pub use resolve::{LARGEST_CHUNK_BYTES, LayoutOptions};
 pub use search::{Ladder, Score, descend};

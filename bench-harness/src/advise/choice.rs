@@ -10,6 +10,8 @@ const TIE_MS: f64 = 1.0;
 const AUTO_MS: f64 = 2.0;
 /// A codec may store this much more than the one that stores least.
 const SIZE_ALLOWANCE: f64 = 1.25;
+/// The preferred codec is not given up to save fewer bytes than this.
+const TRIFLING_BYTES: u64 = 10_000_000;
 /// A second store is worth its upkeep if the mix gets this many times quicker, and by so many milliseconds.
 const TWO_STORES_FACTOR: f64 = 3.0;
 const TWO_STORES_MS: f64 = 10.0;
@@ -48,7 +50,10 @@ pub(super) fn plainest(
 /// Given each codec's stored size and milliseconds for the mix: the first among the quickest of those that store little.
 pub(super) fn codec(trials: &[(u64, f64)]) -> usize {
     let least = trials.iter().map(|(stored, _)| *stored).min().unwrap_or(0);
-    let is_small = |&number: &usize| trials[number].0 as f64 <= SIZE_ALLOWANCE * least as f64;
+    let is_small = |&number: &usize| {
+        let stored = trials[number].0;
+        stored as f64 <= SIZE_ALLOWANCE * least as f64 || (number == 0 && stored - least < TRIFLING_BYTES)
+    };
     let small: Vec<_> = (0..trials.len()).filter(is_small).collect();
     least_of_ties(&small, |it| trials[it].1, |it| it).unwrap_or(0)
 }

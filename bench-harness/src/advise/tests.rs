@@ -169,6 +169,7 @@ fn a_codec_must_be_small_and_clearly_quicker_to_replace_the_first() {
     assert_eq!(choice::codec(&[(100, 100.0), (100, 95.0), (300, 10.0)]), 0);
     assert_eq!(choice::codec(&[(100, 100.0), (120, 80.0), (300, 10.0)]), 1);
     assert_eq!(choice::codec(&[(100, 1.0), (100, 0.5)]), 0);
-    assert_eq!(choice::codec(&[(100, 100.0), (50, 200.0)]), 1);
+    assert_eq!(choice::codec(&[(100, 100.0), (50, 200.0)]), 0);
+    assert_eq!(choice::codec(&[(100 << 20, 100.0), (50 << 20, 200.0)]), 1);
     assert_eq!(choice::codec(&[(0, 1.0), (0, 1.0)]), 0);
 }
