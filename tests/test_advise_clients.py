@@ -95,7 +95,7 @@ def test_it_names_the_readers_that_it_shuts_out(zarrsmith, large, cube):
     def shut_out(*options, source=cube):
         return zarrsmith.json("advise", source, "--mix", "timeseries", "--no-python", *options)["shuts_out"]
 
-    assert shut_out(*ONE_CODEC, "--max-objects", 2, source=large) == ["GDAL", "netCDF-C", "zarr-python 2"]
+    assert shut_out(*ONE_CODEC, "--max-objects", 2, source=large) == ["GDAL before 3.13", "netCDF-C", "zarr-python 2"]
     assert shut_out(*ONE_CODEC) == ["netCDF-C", "zarr-python 2"]
     assert shut_out("--zarr-format", 2, "--codec", "gzip:1") == ["netCDF-C"]
     assert shut_out("--zarr-format", 2, *ONE_CODEC) == []

@@ -10,7 +10,8 @@ use crate::report::units::Unit;
 /// The usual readers that cannot open such a store. `tests/test_readers.py` holds the facts.
 pub(super) fn shut_out(format: ZarrFormat, has_shards: bool, codec: &CodecName) -> Vec<&'static str> {
     let is_v3 = format == ZarrFormat::V3;
-    let readers = [("GDAL", has_shards), ("netCDF-C", is_v3 || is_gzip(codec)), ("zarr-python 2", is_v3)];
+    let readers =
+        [("GDAL before 3.13", has_shards), ("netCDF-C", is_v3 || is_gzip(codec)), ("zarr-python 2", is_v3)];
     readers.into_iter().filter(|(_, is_shut_out)| *is_shut_out).map(|(name, _)| name).collect()
 }
 
