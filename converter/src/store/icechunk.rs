@@ -159,7 +159,7 @@ impl Repository {
         if !self.objects.is_remote()
             && let Some((bytes, version)) = self.objects.get_versioned(REPO_INFO_FILE_PATH)?
         {
-            storage::flushing(&self.objects).put_if(REPO_INFO_FILE_PATH, &bytes, Some(&version))?;
+            storage::swap(&*self.objects, REPO_INFO_FILE_PATH, &bytes, Some(&version))?;
         }
         Ok(())
     }

@@ -28,14 +28,21 @@ pub struct StoreStorage {
     sync: bool,
 }
 
-/// The store through which to replace the files that name the branches. Torn, they would lose the whole history,
-/// so they are flushed whatever the user asks.
-pub fn flushing(objects: &Arc<dyn Store>) -> Arc<dyn Store> {
+/// Compare-and-swap on a file that names the branches. Torn, it would lose the whole history, so it is flushed
+/// whatever the user asks.
+pub fn swap(
+    objects: &dyn Store,
+    key: &str,
+    bytes: &[u8],
+    expected: Option<&Version>,
+) -> Result<Option<Version>> {
     if objects.is_remote() {
-        objects.clone()
-    } else {
-        Arc::new(LocalStore::new(objects.location()).flushing_each())
+        return objects.put_if(key, bytes, expected);
     }
+    // The swap needs no lock between two writers. Among three, one that stalls in it could put another's outdated
+    // file in place, so they take turns wherever the file system has locks.
+    let _turn = std::fs::File::open(objects.location()).and_then(|folder| folder.lock().map(|()| folder));
+    LocalStore::new(objects.location()).flushing_each().put_if(key, bytes, expected)
 }
 
 fn is_replaced(key: &str) -> bool {
@@ -169,7 +176,7 @@ impl Storage for StoreStorage {
             // This makes a commit visible, so all that it names goes to the disk first.
             Some(expected) => {
                 sync.then(|| objects.sync()).transpose()?;
-                flushing(objects).put_if(key, &bytes, expected.as_ref())
+                swap(&**objects, key, &bytes, expected.as_ref())
             }
             None => objects.put(key, &bytes).map(|()| Some(Version::default())),
         });
