@@ -86,7 +86,7 @@ def test_names_that_differ_only_in_case_get_a_warning(zarrsmith, source, store):
 def test_unusual_file_names(zarrsmith, tmp_path, name, file_format):
     write_climate(tmp_path / "plain.nc", file_format=file_format).rename(tmp_path / name)
     zarrsmith.convert(name, f"{name}.zarr/", "--verify")
-    assert open_seen(tmp_path / f"{name}.zarr").t2m.shape == (24, 20, 30)
+    assert open_seen(zarr.storage.LocalStore(tmp_path / f"{name}.zarr")).t2m.shape == (24, 20, 30)
 
 
 def test_a_dimension_with_a_slash_follows_its_coordinate(zarrsmith, source, store):

@@ -197,7 +197,7 @@ def test_what_has_no_coarser_form_stays_in_level_0(zarrsmith, source, store, zar
         add_variable(file, "row_name", ["a", "b"], ["y"])
         add_variable(file, "band_name", ["red"], ["band"])
     report = zarrsmith.convert(source, store, "--pyramid", 2, "--verify", "--zarr-format", zarr_format)
-    assert [warning.split(":")[0] for warning in report["warnings"]] == ["corners", "row_name"]
+    assert [warning.split(" has no")[0] for warning in report["warnings"]] == ["corners", "row_name"]
     level = open_seen(store, group="1")
     assert (set(level.variables), level.lat.attrs, level.band_name.item()) == ({"lat", "band_name"}, {}, "red")
 

@@ -78,7 +78,7 @@ def test_the_readers_that_the_warning_names_refuse_the_store(zarrsmith, climate,
     assert all(name in warning for name in ["zarr-python before 3.2", "TensorStore", "ZARR_ARRAY__RECTILINEAR_CHUNKS"])
     with pytest.raises(ValueError, match="rectilinear"):
         tensorstore.open({"driver": "zarr3", "kvstore": f"file://{store}/t2m/"}).result()
-    with pytest.raises(ValueError, match=r"(?i)chunk grid"):
+    with zarr.config.set({"array.rectilinear_chunks": False}), pytest.raises(ValueError, match=r"(?i)rectilinear"):
         zarr.open_array(store / "t2m")
     assert zarrsmith.convert(climate, "even.zarr", "--chunks", "time=10")["warnings"] == []
 

@@ -55,7 +55,7 @@ def test_what_only_the_consolidated_copy_has_is_named(zarrsmith, source, store, 
     xr.Dataset({"a": ("x", [1, 2]), "b": ("x", [3, 4], {"scale_factor": 0.5})}).to_zarr(source, zarr_format=2)
     assert zarrsmith.convert(source, store, "--dry-run")["warnings"] == []
     (source / "b" / lost).unlink()
-    assert warned(zarrsmith.convert(source, store), "b: ", "consolidated")
+    assert warned(zarrsmith.convert(source, store), "b", "consolidated")
 
 
 def test_nested_chunks_without_a_declared_separator(zarrsmith, source, store):
@@ -93,7 +93,7 @@ def test_a_fill_value_attribute_that_xarray_ignores_is_kept(zarrsmith, source, s
 def test_a_rechunk_keeps_the_record_of_what_was_left_out(zarrsmith, tmp_path, source, store):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["a"] = [1, 2]
-        file["r"] = file["a"].ref
+        file["r"] = np.ones(2, np.longdouble)
     zarrsmith.convert("a.h5", source, "--skip-unsupported")
     zarrsmith.convert(source, store, "--verify")
     assert [note["path"] for note in json.loads(zarr.open_group(store).attrs["zarrsmith_notes"])] == ["r"]

@@ -5,13 +5,13 @@
 
 mod allowed;
 mod attributes;
+mod component;
 mod dimensions;
 mod element;
 mod elsewhere;
 mod estimate;
 mod ffi;
 mod open_files;
-mod part;
 mod privacy;
 mod read;
 mod split;
@@ -23,13 +23,13 @@ use std::path::{Path, PathBuf};
 
 use allowed::AllowedFolders;
 use attributes::AttributeReader;
+pub use component::Component;
 use dimensions::{Hints, Scale};
 use estimate::Estimate;
 use ffi::driver::{REMOTE_PATH, set_remote_size};
 pub use ffi::release_free_lists;
 use ffi::{Hdf5Result, Kind, Object};
 use indexmap::IndexSet;
-pub use part::Part;
 pub use read::{DatasetReader, Elements, OpenFile};
 use split::Splitter;
 use split_names::Splits;

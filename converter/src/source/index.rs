@@ -13,7 +13,7 @@ pub use cache::{IndexCache, Key};
 pub use chunks::{ChunkAddress, ChunkTable};
 use serde::{Deserialize, Serialize};
 
-use super::hdf5::Part;
+use super::hdf5::Component;
 use crate::codec::filters::Filter;
 use crate::machine::MetadataSize;
 use crate::model::{Array, Dataset};
@@ -79,7 +79,7 @@ pub struct Variable {
     /// What NetCDF reads between the end of `extent` and that of an unlimited dimension.
     pub padding: Vec<u8>,
     /// What it takes of each element, if its dataset is split into several arrays.
-    pub part: Option<Part>,
+    pub component: Option<Component>,
 }
 
 /// Where an array's bytes are.

@@ -74,8 +74,8 @@ pub fn access(array: &Array, variable: &Variable) -> Access {
         }
         _ => {}
     }
-    if let Some(part) = &variable.part {
-        part.add_costs(&mut access, &variable.inner);
+    if let Some(component) = &variable.component {
+        component.add_costs(&mut access, &variable.inner);
     }
     access
 }
@@ -132,7 +132,7 @@ impl LibraryReader {
             link: variable.link.clone(),
             data_type: array.data_type.clone(),
             items_per_element: volume(&variable.inner),
-            part: variable.part.clone(),
+            component: variable.component.clone(),
             batching: batching(array, variable),
             // HDF5 advises ten slots a chunk or more. It hashes by remainder, so the number is odd.
             cache_slots: cached_chunks.saturating_mul(10).clamp(521, 1 << 18) as usize | 1,

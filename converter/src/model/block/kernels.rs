@@ -91,6 +91,7 @@ pub(super) fn copy(from: &[u8], to: &mut [u8]) {
         8..16 => both_ends::<8>(from, to),
         16..32 => both_ends::<16>(from, to),
         32..=64 => both_ends::<32>(from, to),
+        65..=128 => both_ends::<64>(from, to),
         _ => to.copy_from_slice(from),
     }
 }

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::rc::Rc;
 
+use super::component::{ComponentReader, TYPE_CHANGED};
 use super::element::{Element, Form};
 use super::ffi::{Hdf5Result, Mapping, Object, Type};
 use super::open_files::{self, MOST_OPEN_SOURCES, require_spare_files};
-use super::part::{PartReader, TYPE_CHANGED};
 use super::{open_failure, variable};
 use crate::layout::Region;
 use crate::model::{Array, DataType, Scalar, volume};
@@ -50,15 +50,15 @@ pub struct DatasetReader {
 enum Content {
     /// All of it, converted to this type in this buffer.
     Whole(Type, Vec<u8>),
-    Part(PartReader),
+    Component(ComponentReader),
 }
 
 impl DatasetReader {
     /// No other dataset may be open: a read sorts the fields of a record, for all who share its type.
     pub fn open(OpenFile(root): &OpenFile, address: ArrayAddress, flavour: Flavour) -> Result<Self, Failure> {
         let dataset = open_dataset(root, &address)?;
-        let content = match &address.part {
-            Some(part) => Content::Part(PartReader::new(&dataset, part, flavour)?),
+        let content = match &address.component {
+            Some(component) => Content::Component(ComponentReader::new(&dataset, component, flavour)?),
             None => Content::Whole(memory_type(&dataset, &address, flavour)?, Vec::new()),
         };
         let (kept, mappings) = match address.virtual_sources > MOST_OPEN_SOURCES {
@@ -77,8 +77,10 @@ impl DatasetReader {
         let Self { root, address, content, kept, mappings } = self;
         let mappings: Vec<_> = mappings.iter().collect();
         // Boxes of the dataset. Where the array runs along samples, each has the number of its first.
-        let pieces: Box<dyn Iterator<Item = _>> = match address.part.as_ref().filter(|it| it.depth > 0) {
-            Some(part) => Box::new(part.batches_of(region).map(|(rows, first)| (rows.clone(), Some(first)))),
+        let pieces: Box<dyn Iterator<Item = _>> = match address.component.as_ref().filter(|it| it.depth > 0) {
+            Some(component) => {
+                Box::new(component.batches_of(region).map(|(rows, first)| (rows.clone(), Some(first))))
+            }
             None => {
                 let pieces = address.batching.over(region).flat_map(|it| open_files::parts(it, &mappings));
                 Box::new(pieces.map(|it| (it, None)))
@@ -93,17 +95,23 @@ impl DatasetReader {
                     &reopened
                 }
             };
-            match (&mut *content, &address.part) {
-                (Content::Part(reader), Some(part)) => reader.read(dataset, &piece, &mut |rows, items| {
-                    let Some(first) = &mut next_sample else {
-                        return take(rows, items.elements(part, 0, items.count));
-                    };
-                    let wanted = Region { start: vec![*first], shape: vec![items.count] }.intersect(region);
-                    if wanted.volume() > 0 {
-                        take(&wanted, items.elements(part, wanted.start[0] - *first, wanted.volume()));
-                    }
-                    *first += items.count;
-                })?,
+            match (&mut *content, &address.component) {
+                (Content::Component(reader), Some(component)) => {
+                    reader.read(dataset, &piece, &mut |rows, items| {
+                        let Some(first) = &mut next_sample else {
+                            return take(rows, items.elements(component, 0, items.count));
+                        };
+                        let wanted =
+                            Region { start: vec![*first], shape: vec![items.count] }.intersect(region);
+                        if wanted.volume() > 0 {
+                            take(
+                                &wanted,
+                                items.elements(component, wanted.start[0] - *first, wanted.volume()),
+                            );
+                        }
+                        *first += items.count;
+                    })?
+                }
                 (Content::Whole(memory, buffer), _) => {
                     let values = dataset.read(&piece, memory, address.batching.chunk_bytes, buffer);
                     let values = values.map_err(|problem| format!("cannot read {piece}: {problem}"))?;
@@ -115,7 +123,7 @@ impl DatasetReader {
                         false => take(&piece, Elements::Fixed(values.bytes())),
                     }
                 }
-                (Content::Part(_), None) => return Err(TYPE_CHANGED.to_owned().into()),
+                (Content::Component(_), None) => return Err(TYPE_CHANGED.to_owned().into()),
             }
             if address.virtual_sources > 0 {
                 require_spare_files().map_err(|problem| Failure::new(problem, "Raise that limit."))?;
@@ -155,7 +163,7 @@ fn open_dataset(root: &Object, address: &ArrayAddress) -> Hdf5Result<Object> {
     root.open_for_reading(
         &address.link,
         address.cache_slots,
-        address.cache_bytes.max(address.part.as_ref().map_or(0, |it| it.cache_bytes())) as usize,
+        address.cache_bytes.max(address.component.as_ref().map_or(0, |it| it.cache_bytes())) as usize,
         address.looks_beside,
     )
 }

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use hdf5_sys::h5t::H5T_class_t::{H5T_ARRAY, H5T_COMPOUND, H5T_VLEN};
 
 use super::allowed::AllowedFolders;
+use super::component::{Component, ComponentReader};
 use super::element::{ByteLayout, Element, Form};
 use super::ffi::{Hdf5Result, Object, Type};
 use super::open_files::require_spare_files;
-use super::part::{Part, PartReader};
 use super::read::{self, Elements};
 use super::variable::{self, Described, Supported};
 use super::walk::{Node, Tree};
@@ -115,13 +115,14 @@ impl Splitter<'_> {
                 Err(reason) => return Ok(Err(reason)),
             }
         }
-        // Reading a count loads the rows, which only the parts inside them have measured.
-        let longest = leaves.iter().filter_map(|it| Some(it.variable.part.as_ref()?.longest_bytes)).max();
+        // Reading a count loads the rows, which only the components inside them have measured.
+        let longest =
+            leaves.iter().filter_map(|it| Some(it.variable.component.as_ref()?.longest_bytes)).max();
         let count = leaves.len() as u64;
         for Leaf { array, variable, holds, .. } in &mut leaves {
             array.storage.stored_bytes /= count;
-            if let Some(part) = variable.part.as_mut().filter(|_| *holds == Holds::Counts) {
-                part.longest_bytes = longest.unwrap_or(0);
+            if let Some(component) = variable.component.as_mut().filter(|_| *holds == Holds::Counts) {
+                component.longest_bytes = longest.unwrap_or(0);
             }
         }
         let dimensions = unlimited.into_iter().map(|unlimited| Dimension { name: String::new(), unlimited });
@@ -131,7 +132,7 @@ impl Splitter<'_> {
 
     fn leaf(&self, wanted: Wanted, all_files: &mut BTreeSet<std::path::PathBuf>) -> Supported<Leaf> {
         let Wanted { way, holds, item, opaque_tag } = wanted;
-        let mut part = Part {
+        let mut component = Component {
             fields: way.fields.clone(),
             depth: way.rows.len(),
             holds,
@@ -141,10 +142,10 @@ impl Splitter<'_> {
             chunk_bytes: 0,
         };
         // Opaque elements on their own are only bytes, which the parallel path reads.
-        let is_whole = holds == Holds::Bytes && part.fields.is_empty() && part.depth == 0;
+        let is_whole = holds == Holds::Bytes && component.fields.is_empty() && component.depth == 0;
         let element = Element {
             form: Form::Array(way.axes.iter().map(|it| it.0).collect(), item.into()),
-            memory: PartReader::new(self.dataset, &part, self.flavour)?.memory,
+            memory: ComponentReader::new(self.dataset, &component, self.flavour)?.memory,
             layout: if is_whole { ByteLayout::Same } else { ByteLayout::Other },
         };
         let Described { mut array, variable, data_files, .. } =
@@ -164,50 +165,54 @@ impl Splitter<'_> {
         if holds == Holds::Targets && matches!(leaf.variable.placement, Placement::Virtual(_)) {
             return Ok(Err("it is a virtual dataset of references, which lose their targets in HDF5".into()));
         }
-        part.chunk_bytes = library::batching(&leaf.array, &leaf.variable).chunk_bytes;
-        if (part.depth > 0 || leaf.array.data_type.is_variable())
-            && let Err(reason) = self.measure(&mut part, &mut leaf)?
+        component.chunk_bytes = library::batching(&leaf.array, &leaf.variable).chunk_bytes;
+        if (component.depth > 0 || leaf.array.data_type.is_variable())
+            && let Err(reason) = self.measure(&mut component, &mut leaf)?
         {
             return Ok(Err(reason));
         }
         let Leaf { array, variable, .. } = &mut leaf;
-        if part.depth > 0 {
-            run_along_samples(array, variable, part.batches.last().map_or(0, |it| it.1));
+        if component.depth > 0 {
+            run_along_samples(array, variable, component.batches.last().map_or(0, |it| it.1));
         }
         // Rows that were never written read as the dataset's fill value, which may be a row of any length.
-        variable.has_mixed_fill |= part.depth > 0 || holds == Holds::Counts;
+        variable.has_mixed_fill |= component.depth > 0 || holds == Holds::Counts;
         let reason = "a type that is split into several arrays";
         (variable.needs_library, array.storage.no_copy) =
             (Some(reason.into()), Some(format!("it has {reason}")));
-        variable.part = Some(part);
+        variable.component = Some(component);
         Ok(Ok(leaf))
     }
 
-    /// Reads a part once, to count its samples, to measure its strings and to find its references' targets.
-    fn measure(&self, part: &mut Part, leaf: &mut Leaf) -> Supported<()> {
+    /// Reads a component once, to count its samples, to measure its strings and to find its references' targets.
+    fn measure(&self, component: &mut Component, leaf: &mut Leaf) -> Supported<()> {
         let Leaf { array, variable, lost_references, .. } = leaf;
         let whole = Region::whole(&variable.extent);
         if whole.volume() > MOST_STRINGS {
             return Ok(Err(format!("it is past the limit of {MOST_STRINGS} ragged rows")));
         }
-        let (mut reader, batching) =
-            (PartReader::new(self.dataset, part, self.flavour)?, library::batching(array, variable));
+        let (mut reader, batching) = (
+            ComponentReader::new(self.dataset, component, self.flavour)?,
+            library::batching(array, variable),
+        );
         reader.keep_to(&batching);
-        let (mut samples, mut leads_elsewhere, is_in_rows) = (0, false, part.depth > 0);
-        let mut take = |region: &Region, items: &super::part::Items| {
+        let (mut samples, mut leads_elsewhere, is_in_rows) = (0, false, component.depth > 0);
+        let mut take = |region: &Region, items: &super::component::Items| {
             leads_elsewhere |= items.leads_elsewhere;
             if is_in_rows && items.count > 0 {
                 samples += items.count;
-                part.batches.push((region.clone(), samples));
+                component.batches.push((region.clone(), samples));
             }
-            for address in items.addresses().filter(|_| part.holds == Holds::Targets).filter(|it| *it != 0) {
-                if !part.targets.contains_key(&address) {
+            for address in
+                items.addresses().filter(|_| component.holds == Holds::Targets).filter(|it| *it != 0)
+            {
+                if !component.targets.contains_key(&address) {
                     let path = self.tree.referent(self.node, address);
                     *lost_references += u64::from(path.is_none());
-                    part.targets.extend(path.map(|it| (address, it)));
+                    component.targets.extend(path.map(|it| (address, it)));
                 }
             }
-            if let Elements::Strings(strings) = items.elements(part, 0, items.count) {
+            if let Elements::Strings(strings) = items.elements(component, 0, items.count) {
                 strings.for_each(|text| read::allow_for_string(array, text));
             }
         };
@@ -215,7 +220,7 @@ impl Splitter<'_> {
             true => reader.read(self.dataset, &whole, &mut take)?,
             false => batching.over(&whole).try_for_each(|it| reader.read(self.dataset, &it, &mut take))?,
         }
-        part.longest_bytes = reader.longest_bytes;
+        component.longest_bytes = reader.longest_bytes;
         if let Placement::Virtual(_) = variable.placement {
             require_spare_files()?;
         }

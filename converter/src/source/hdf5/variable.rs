@@ -123,7 +123,7 @@ pub fn describe_as(
         needs_library,
         fill,
         has_mixed_fill: !is_uniform,
-        part: None,
+        component: None,
     };
     Ok(Ok(Described { array, variable, memory: element.memory, data_files }))
 }

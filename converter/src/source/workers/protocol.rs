@@ -12,7 +12,7 @@ use crate::layout::{Grid, Region};
 use crate::machine::MetadataSize;
 use crate::model::DataType;
 use crate::source::Reach;
-use crate::source::hdf5::Part;
+use crate::source::hdf5::Component;
 use crate::source::index::{ChunkTable, Format, PackedIndex};
 use crate::source::strided::Strides;
 
@@ -77,7 +77,7 @@ pub struct ArrayAddress {
     /// The type of the elements, and how many of them HDF5 takes for one.
     pub data_type: DataType,
     pub items_per_element: u64,
-    pub part: Option<Part>,
+    pub component: Option<Component>,
     pub batching: Batching,
     pub cache_slots: usize,
     pub cache_bytes: u64,

@@ -8,7 +8,7 @@ use crate::plan::{Access, BATCH_BYTES, Demand};
 use crate::store::{Store, part_bytes};
 
 /// Chunks with longer rows are cut straight out of their block.
-const NARROW_ROW_BYTES: u64 = 64;
+const NARROW_ROW_BYTES: u64 = 128;
 
 /// One array as it is to be stored.
 #[derive(Clone, Copy)]

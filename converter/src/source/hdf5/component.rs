@@ -1,8 +1,8 @@
 //! Reads one of the arrays that a dataset is split into: a field, the values or the lengths of ragged rows, or where
 //! references lead.
 //!
-//! HDF5 is asked for a type that has only the fields on the way to the part. An element in memory is then nothing but
-//! rows within rows, of which the innermost hold the part's items.
+//! HDF5 is asked for a type that has only the fields on the way to the component. An element in memory is then nothing but
+//! rows within rows, of which the innermost hold the component's items.
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -36,7 +36,7 @@ const COST: f64 = 10.0 * Access::DECODE_COST;
 
 /// The way from a dataset's elements to the items of one array, and what reading them takes.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Part {
+pub struct Component {
     /// The field to take of each record on the way.
     pub fields: Vec<CString>,
     /// How many ragged rows the way leads into. If any, the array's first axis counts the samples in the innermost.
@@ -52,7 +52,7 @@ pub struct Part {
     pub chunk_bytes: u64,
 }
 
-impl Part {
+impl Component {
     /// The least chunk cache. A chunk may be read in many calls, and must not be inflated for each.
     pub fn cache_bytes(&self) -> u64 {
         if self.chunk_bytes == 0 { 0 } else { self.chunk_bytes.max(LEAST_CACHE_BYTES) }
@@ -93,10 +93,10 @@ impl Part {
     }
 }
 
-/// The items of a part in some elements of its dataset.
+/// The items of a component in some elements of its dataset.
 #[derive(Default)]
 pub struct Items {
-    /// How many samples they make, or elements if the part lies in no row.
+    /// How many samples they make, or elements if the component lies in no row.
     pub count: u64,
     /// For references, the addresses.
     bytes: Vec<u8>,
@@ -113,7 +113,7 @@ impl Items {
     }
 
     /// `count` samples from `first` on.
-    pub fn elements<'a>(&'a self, part: &'a Part, first: u64, count: u64) -> Elements<'a> {
+    pub fn elements<'a>(&'a self, component: &'a Component, first: u64, count: u64) -> Elements<'a> {
         let range = |total: usize| {
             let each = total / self.count.max(1) as usize;
             first as usize * each..(first + count) as usize * each
@@ -123,8 +123,8 @@ impl Items {
             return Elements::Strings(Box::new(range(strings).map(string)));
         }
         let bytes = &self.bytes[range(self.bytes.len())];
-        let path = |address| part.targets.get(&address).map_or(&[][..], String::as_bytes);
-        match part.holds {
+        let path = |address| component.targets.get(&address).map_or(&[][..], String::as_bytes);
+        match component.holds {
             Holds::Targets => Elements::Strings(Box::new(addresses(bytes).map(path))),
             _ => Elements::Fixed(bytes),
         }
@@ -141,7 +141,7 @@ fn addresses(bytes: &[u8]) -> impl Iterator<Item = u64> + '_ {
     bytes.as_chunks().0.iter().map(|address| u64::from_ne_bytes(*address))
 }
 
-/// How the items of a part lie in an element that HDF5 has read.
+/// How the items of a component lie in an element that HDF5 has read.
 struct Nesting {
     holds: Holds,
     /// For an element, and then for a sample of each row on the way: how many rows or items it has.
@@ -228,8 +228,8 @@ impl Nesting {
 
 pub const TYPE_CHANGED: &str = "its type changed while it was read";
 
-/// Reads the items of one part, in calls of the library that fit a bound on memory.
-pub struct PartReader {
+/// Reads the items of one component, in calls of the library that fit a bound on memory.
+pub struct ComponentReader {
     pub memory: Type,
     nesting: Nesting,
     /// How many elements the next call may read, going by the last, and how many any may.
@@ -241,16 +241,16 @@ pub struct PartReader {
     buffer: Vec<u8>,
 }
 
-impl PartReader {
-    pub fn new(dataset: &Object, part: &Part, flavour: Flavour) -> Hdf5Result<Self> {
-        let (holds, file) = (part.holds, dataset.file()?);
+impl ComponentReader {
+    pub fn new(dataset: &Object, component: &Component, flavour: Flavour) -> Hdf5Result<Self> {
+        let (holds, file) = (component.holds, dataset.file()?);
         let mut nesting =
             Nesting { holds, repeats: vec![1], item: Form::String, item_size: 0, widening: 1, file };
-        let memory = nesting.follow(&dataset.datatype()?, &part.fields, part.depth, flavour)?;
+        let memory = nesting.follow(&dataset.datatype()?, &component.fields, component.depth, flavour)?;
         let most_elements = (PIECE_BYTES / memory.size().max(1) as u64).max(1);
         // The sizes of rows are learnt from a small call first.
         let elements = if memory.holds_pointers() { 1 } else { most_elements };
-        let chunk_bytes = part.chunk_bytes;
+        let chunk_bytes = component.chunk_bytes;
         Ok(Self {
             memory,
             nesting,
