@@ -53,7 +53,7 @@ def test_an_edit_across_a_chunk_edge_dirties_two_of_sixteen(zarrsmith, store, so
     assert counts(update(zarrsmith, source, store, *region)) == (2 if region else 16, 2, 16)
     assert rewritten(before, contents(store)) == ["v/c/1/1", "v/c/1/2"]
     np.testing.assert_array_equal(zarr.open_array(store / "v"), values)
-    assert "0 of 16 chunks" in zarrsmith.run("update", source, store, *region).stdout
+    assert "0 chunks of 16" in zarrsmith.run("update", source, store, *region).stdout
     zarrsmith.run("verify", store)
 
 
