@@ -108,12 +108,12 @@ def test_names_stay_text_and_the_selection_is_passed_on(zarrsmith, tmp_path):
 def test_plain_hdf5_gets_a_mix_that_suits_its_axes(zarrsmith, source, tmp_path, shape, workloads):
     with h5py.File(source, "w") as file:
         file["values"] = noise(shape, ">i2")
-        file["links"] = [file["values"].ref]
+        file.create_dataset("wide", (2,), "longdouble")
     done = zarrsmith.run("advise", source, *ONE_CODEC)
     assert [line.split()[1] for line in done.stdout.splitlines() if "%" in line] == workloads
-    assert "leaves out links" in done.stderr
+    assert "leaves out wide" in done.stderr
     paste(done.stdout.splitlines()[-1], tmp_path)
-    assert_same(source, tmp_path / "source.zarr", skipped=["links"])
+    assert_same(source, tmp_path / "source.zarr", skipped=["wide"])
 
 
 def test_a_store_is_a_source_and_nothing_is_left_behind(zarrsmith, climate, store, tmp_path):
