@@ -123,8 +123,8 @@ fn a_report_holds_its_finding_plots_and_documented_columns() {
     let page = fs::read_to_string(page).unwrap();
     let answer = &page[..page.find("<svg").unwrap()];
     assert!(answer.contains("<td>5136x10x10<small>2.03 ms</small>"), "{answer}");
-    assert!(answer.contains("<td>120x100x50<small>at worst 85.3× the fastest</small>"), "{answer}");
-    assert!(answer.contains("<pre>zarrsmith convert a.nc a.zarr --chunks 120x100x50</pre>"), "{answer}");
+    assert!(answer.contains("<td>6x10x50<small>at worst 27.1× the fastest</small>"), "{answer}");
+    assert!(answer.contains("<pre>zarrsmith convert a.nc a.zarr --chunks 6x10x50</pre>"), "{answer}");
     for plot in [
         "chunks-touched",
         "latency-disk",
