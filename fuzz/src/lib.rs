@@ -49,7 +49,7 @@ fn in_file(bytes: &[u8], read: impl FnOnce(&std::path::Path) -> bool) -> bool {
     tempfile::NamedTempFile::new().is_ok_and(|mut file| file.write_all(bytes).is_ok() && read(file.path()))
 }
 
-/// Reads the last element of each array.
+/// Reads the last element of each array of fixed-size elements.
 fn reads(source: &dyn Source) -> bool {
     source.dataset().arrays.iter().enumerate().all(|(index, array)| {
         let is_small = source.access(index, ReadPath::Parallel).scratch_bytes.max(array.bytes_of(1))
@@ -59,7 +59,8 @@ fn reads(source: &dyn Source) -> bool {
             shape: vec![1; array.shape.len()],
         };
         volume(&array.shape) == 0
-            || (is_small && !array.data_type.is_variable() && read_region(source, index, &last).is_ok())
+            || array.data_type.is_variable()
+            || (is_small && read_region(source, index, &last).is_ok())
     })
 }
 
