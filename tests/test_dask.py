@@ -6,11 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
+import xarray as xr
 from distributed import Client, LocalCluster
 
 import zarrsmith as zs
 from support.days import write_days
 from support.maps import write_maps
+from support.repositories import Repository
 from support.stores import assert_same_bytes, contents, objects
 
 SERIES = {"chunks": (-1, 8, 8), "shards": (-1, 64, 64)}
@@ -46,6 +48,15 @@ def test_a_series_takes_a_few_tasks_within_the_workers_limits(client, tmp_path, 
     assert WORKER_BYTES / 4 < report.memory_budget_bytes < 0.7 * WORKER_BYTES
     zs.convert(files, alone, **keywords)
     assert_same_bytes(alone, store)
+
+
+def test_the_workers_write_into_one_commit(client, tmp_path, alone):
+    files = [write_days(tmp_path / f"{first}.nc", range(first, first + 4)) for first in (0, 4, 8)]
+    repository = Repository(tmp_path)
+    zs.convert(files, repository.path, client=client, icechunk=True, chunks={"time": 3, "lat": 4}, verify=True)
+    zs.convert(files, alone)
+    assert len(repository.history()) == 1
+    xr.testing.assert_identical(xr.open_zarr(repository.store(), consolidated=False), xr.open_zarr(alone))
 
 
 def test_a_staged_plan(client, maps, store, alone):

@@ -117,6 +117,13 @@ def test_a_refused_chunk_is_fill_if_our_manifest_lacks_it(zarrsmith, www, tmp_pa
     assert f"a.zarr/{first}: the server answers 403" in zarrsmith.fails("convert", "s3://b/a.zarr", "refused.zarr")
 
 
+def test_a_store_that_cannot_be_listed_is_verified(zarrsmith, climate, www, unlistable):
+    zarrsmith.convert(climate, www / "b/a.zarr")
+    assert zarrsmith.json("verify", climate, "s3://b/a.zarr")["equal"]
+    unlistable.forbidden.add("/b/a.zarr/t2m/c/0/0/0")
+    assert "s3:ListBucket" in zarrsmith.fails("verify", climate, "s3://b/a.zarr")
+
+
 def test_a_refused_listing_names_the_permission(zarrsmith, unlistable):
     assert "listing needs the permission s3:ListBucket" in zarrsmith.fails("convert", "s3://b/*.nc", "out.zarr")
 

@@ -24,6 +24,7 @@ use crate::transform::View;
 use crate::transform::derived::Derived;
 use crate::transform::precision::Loss;
 use crate::transform::provenance::Provenance;
+use crate::zarr::metadata::if_listable;
 use crate::{Resources, Result};
 
 /// What the user can ask of a verification.
@@ -90,7 +91,7 @@ pub fn verify(
         stored.consolidation_faults()?.iter().map(|fault| Difference::new(&fault.path, &fault.reason)),
     );
     // A conversion verifies its store before it takes its mark away.
-    if let Some(change @ Unfinished::Change(_)) = Unfinished::of(&*store)? {
+    if let Some(change @ Unfinished::Change(_)) = if_listable(Unfinished::of(&*store))?.flatten() {
         differences.push(Difference::new("", format!("has {change}. {}", change.remedy())));
     }
 

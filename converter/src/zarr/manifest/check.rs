@@ -79,7 +79,7 @@ pub fn verify_store(
     observer: &dyn Observer,
 ) -> Result<StoreReport> {
     let allowance = Allowance::new(resources, &[&*store], observer)?;
-    let unfinished = Unfinished::of(&*store)?;
+    let unfinished = if_listable(Unfinished::of(&*store))?.flatten();
     let most_faults = (allowance.spare_bytes / FAULT_BYTES).min(MOST_FAULTS) as usize;
     let check = Check {
         store: &store,
