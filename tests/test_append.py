@@ -210,7 +210,7 @@ def test_a_partial_chunk_is_checked_before_it_is_completed(zarrsmith, days, week
     assert "t2m/c/2/1/1" in refused(zarrsmith, week, days(7, 8))
     zarrsmith.run("update", days(6, 7), week, "--region", "time=6", "--vars", "t2m")
     (warning,) = append(zarrsmith, days(7, 8), week)["warnings"]
-    assert warning.startswith("rain: 1 of the rewritten chunks were not as the manifest")
+    assert warning.startswith("rain: 1 of the rewritten chunks had been changed by another tool")
     assert_same(days(0, 8, setting("rain", (6, 0, 0), 2.0)), week)
 
 

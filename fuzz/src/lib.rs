@@ -37,7 +37,7 @@ pub fn parse(input: &[u8]) -> bool {
         b'z' => zarr_array(bytes),
         b'l' => requests::join_options(&text),
         b'a' => requests::archive(bytes),
-        b'r' => parse_references(bytes.to_vec().into(), "references.json").is_ok(),
+        b'r' => json_references(bytes),
         b'q' => parquet_references(bytes),
         b'b' => !children_of_node(bytes).is_empty(),
         b'i' => FileIndex::from_bytes(bytes).is_ok(),
@@ -143,6 +143,13 @@ fn zarr_array(bytes: &[u8]) -> bool {
         let source = ZarrSource::open(store_with(&[(name, document), (key, object)]));
         source.is_ok_and(|it| !it.dataset().arrays.is_empty() && reads(&it))
     })
+}
+
+/// A long number in `gen` rightly makes millions of references, which would take all the time.
+fn json_references(bytes: &[u8]) -> bool {
+    let has_long_number = bytes.windows(4).any(|it| it.iter().all(u8::is_ascii_digit));
+    let generates = bytes.windows(6).any(|it| it == b"\"stop\"");
+    !(generates && has_long_number) && parse_references(bytes.to_vec().into(), "references.json").is_ok()
 }
 
 /// The one file of rows of an array of four chunks.
