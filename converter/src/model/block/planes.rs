@@ -32,7 +32,8 @@ vectorised! {
             4 => interleave::<4>(shuffled, first, out),
             8 => interleave::<8>(shuffled, first, out),
             _ => {
-                for byte in 0..size {
+                // A damaged file can give a size of gigabytes, of which `out` holds no element.
+                for byte in 0..size.min(out.len()) {
                     let plane = &shuffled[byte * (shuffled.len() / size) + first..];
                     out.chunks_exact_mut(size).zip(plane).for_each(|(element, value)| element[byte] = *value);
                 }
