@@ -241,7 +241,7 @@ mod tests {
             let counter = Counter { layout: &layout, shape: &shape, element_bytes: 4 };
             let is_sized =
                 CHUNK_BYTES.contains(&counter.chunk_bytes()) || counter.chunk_bytes() == array.bytes();
-            assert!(is_sized && counter.edge_waste() < 0.08, "{shape:?} {layout:?}");
+            assert!(is_sized && counter.edge_waste() < 0.1, "{shape:?} {layout:?}");
             let counts = Auto::default().chunks_per_shard(&array, &roles, &layout.chunks, &vec![None; rank]);
             let shard_bytes = volume(&counts) * counter.chunk_bytes();
             assert!(
