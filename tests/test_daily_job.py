@@ -353,3 +353,36 @@ class TestStepsWithoutLabels:
         assert "--allow-repeats" in refusal(zarrsmith, "append", store, "b.nc", frame("c.nc", 3))
         assert [append(zarrsmith, "c.nc", store)["appended_steps"] for _ in range(2)] == [1, 0]
         same(open_seen(store).rain[:, 0], [1, 2, 3])
+
+
+def write_with_ranges(path, day, greatest):
+    """The time's valid range is that one day, as in the files of Copernicus Marine."""
+    data = dataset([day])
+    data["sst"] = (data.sst * greatest).assign_attrs(valid_range=np.float32([0, greatest]), actual_range=[0, greatest])
+    data.time.attrs |= {"valid_min": float(day), "valid_max": float(day)}
+    path.parent.mkdir(exist_ok=True)
+    data.to_netcdf(path, unlimited_dims=["time"])
+    return path
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_valid_range_grows_with_the_days(zarrsmith, store, tmp_path, kind):
+    zarrsmith.convert(write_with_ranges(tmp_path / "in/0.nc", 0, 1), store, *KINDS[kind])
+    assert append(zarrsmith, write_with_ranges(tmp_path / "in/1.nc", 1, 4), store)["warnings"] == []
+    append(zarrsmith, write_with_ranges(tmp_path / "in/2.nc", 2, 2), store)
+    for level in ["0", "1"] if kind == "pyramid" else [None]:
+        seen = open_seen(store, group=level)
+        assert seen.sst.attrs == {"valid_min": 0, "valid_max": 4}
+        assert (seen.time.attrs["valid_min"], seen.time.attrs["valid_max"]) == (0, 2)
+    assert_holds(store, kind, "sst", values("sst", range(3)) * np.float32([1, 4, 2])[:, None, None])
+    assert zarrsmith.json("verify", "in", store)["equal"]
+    assert zarrsmith.json("verify", store)["edited"] == []
+
+
+def test_an_update_widens_the_valid_range_only_where_one_is_stated(zarrsmith, store, tmp_path, zarr_format):
+    zarrsmith.convert(write_with_ranges(tmp_path / "0.nc", 0, 1), store, "--zarr-format", zarr_format)
+    zarrsmith.json("update", write(tmp_path / "plain.nc", [0], version=1), store)
+    assert open_seen(store).sst.attrs["valid_range"] == [0, 1]
+    zarrsmith.json("update", write_with_ranges(tmp_path / "wide.nc", 0, 4), store)
+    assert open_seen(store).sst.attrs == {"valid_min": 0, "valid_max": 4}
+    assert zarrsmith.json("verify", store)["edited"] == []

@@ -149,7 +149,7 @@ pub(super) fn array(
 }
 
 /// Readers that apply a valid range must not mask what any one file holds valid.
-fn restate_range(
+pub(super) fn restate_range(
     array: &mut Array,
     all: &IndexSet<&Encoding>,
     target: &Encoding,

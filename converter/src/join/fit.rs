@@ -307,7 +307,7 @@ fn without_files(assembly: &Assembly<'_>, twin: &Array) -> Placement {
 
 /// Refuses files whose elements mean something else than those of the store's `own` array.
 fn check_meaning(files: &Files, variable: &Variable, own: FileArray, notes: &mut Vec<Finding>) -> Result<()> {
-    let (wanted, mut is_wider) = (variable.header(own), false);
+    let wanted = variable.header(own);
     for &other in &variable.file_arrays {
         let found = variable.header(other);
         compare::check_elements(files, variable, own, other)?;
@@ -320,12 +320,6 @@ fn check_meaning(files: &Files, variable: &Variable, own: FileArray, notes: &mut
             );
             return Err(files.place(other.file, variable.path()).error(problem, compare::MAKE_ALIKE));
         }
-        let valid = variable.encoding(own).zip(variable.encoding(other)).map(|(a, b)| (a.valid, b.valid));
-        is_wider |= valid.is_some_and(|(a, b)| b != Encoding::UNBOUNDED && (b.0 < a.0 || b.1 > a.1));
-    }
-    if is_wider {
-        let reason = "has a wider valid range in the files than in the store, which keeps its own; netCDF4 and GDAL may mask the values outside it, so widen the store's attribute if they are real";
-        notes.push(Finding::new(variable.path(), reason));
     }
     compare::check_attributes(files, variable)?;
     let is_handled = |name: &&str| {

@@ -298,6 +298,7 @@ impl<'a> Extension<'a> {
             edit.retire_notes(&deltas);
             edit.record_append(self.join, blanks.lacks_variables, steps.stacked.clone());
             edit.merge_group_attributes(fitted);
+            edit.restate_ranges(fitted, &deltas);
         }
         receipts.iter_mut().for_each(|it| it.renew(current.values().cloned(), replaced.count() > 0));
         edit.explanation.options.insert("replace".into(), replace.into());

@@ -88,6 +88,7 @@ fn update_in(
     }
     let deltas = edit.compare(&incoming, patches)?;
     edit.restate_coverage(&incoming, &deltas)?;
+    edit.restate_ranges(fitted, &deltas);
     edit.explanation.options.insert("region".into(), serde_json::json!(options.region));
     edit.apply(&incoming, &deltas, None)
 }

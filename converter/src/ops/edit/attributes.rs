@@ -1,26 +1,27 @@
-//! Keeps the attributes of groups true that say what a store covers and where it came from.
+//! Keeps the attributes true that say what a store covers and where it came from.
 
 use super::keys::{KeyFormat, read_keys};
 use super::patch::steps_of;
-use super::{Delta, Edit, Incoming};
+use super::{Delta, Edit, Incoming, Patch};
 use crate::Result;
 use crate::join::{Fitted, is_about_blanks};
 use crate::model::coverage::{Quantity, date_like};
-use crate::model::{Attribute, Attributes, Group, ancestors, join_path};
+use crate::model::{Attribute, Attributes, VALID_RANGE_ATTRIBUTES, ancestors, join_path};
 use crate::source::Source;
 
 impl Edit<'_> {
-    /// Has the change give a group at full resolution, and its twins in coarser levels, the attributes `new`.
-    fn set_attributes(&mut self, group: &Group, new: &Attributes) {
-        let removed =
-            group.attributes.keys().filter(|name| !new.contains_key(*name)).map(|name| (name, None));
-        let changed = new.iter().filter(|(name, it)| group.attributes.get(*name) != Some(it));
-        let paths: Vec<_> = match &self.provenance.pyramid {
-            Some(pyramid) => (0..pyramid.levels)
-                .map(|it| join_path(&it.to_string(), &group.path).trim_end_matches('/').to_owned())
-                .collect(),
-            None => vec![group.path.clone()],
-        };
+    /// The path of a node at full resolution in each level of the store.
+    fn in_every_level(&self, path: &str) -> Vec<String> {
+        let Some(pyramid) = &self.provenance.pyramid else { return vec![path.to_owned()] };
+        (0..pyramid.levels)
+            .map(|it| join_path(&it.to_string(), path).trim_end_matches('/').to_owned())
+            .collect()
+    }
+
+    /// Has the change give the nodes at `paths` the attributes `new` in place of `old`.
+    fn set_attributes(&mut self, paths: &[String], old: &Attributes, new: &Attributes) {
+        let removed = old.keys().filter(|name| !new.contains_key(*name)).map(|name| (name, None));
+        let changed = new.iter().filter(|(name, it)| old.get(*name) != Some(it));
         for (name, attribute) in removed.chain(changed.map(|(name, it)| (name, Some(it)))) {
             let changes = paths.iter().map(|path| (path.clone(), name.clone(), attribute.cloned()));
             self.intent.amendments.attributes.extend(changes);
@@ -30,7 +31,36 @@ impl Edit<'_> {
     /// Widens the coverage of each group by that of the sources, and adds their history.
     pub fn merge_group_attributes(&mut self, fitted: &Fitted) {
         for group in &self.base().dataset().groups {
-            self.set_attributes(group, &fitted.group_attributes(group));
+            let paths = self.in_every_level(&group.path);
+            self.set_attributes(&paths, &group.attributes, &fitted.group_attributes(group));
+        }
+    }
+
+    /// Restates the ranges of the arrays that `deltas` change, so that no reader masks the new values.
+    pub fn restate_ranges(&mut self, fitted: &Fitted, deltas: &[Delta]) {
+        let (base, stored) = (self.base(), self.stored.clone());
+        for delta in deltas {
+            let Patch { array, from, .. } = delta.patch;
+            if self.is_added(array) || !(delta.has_dirty_chunks() || self.has_unfinished_change()) {
+                continue;
+            }
+            let (old, new) = (&base.dataset().arrays[array], fitted.array_attributes(from));
+            if new == old.attributes {
+                continue;
+            }
+            let paths = self.in_every_level(&old.path);
+            // Sums and the coordinates of coarser levels have no ranges.
+            let has_range = |attributes: &Attributes| {
+                VALID_RANGE_ATTRIBUTES.iter().chain(&["actual_range"]).any(|it| attributes.contains_key(*it))
+            };
+            let twins = stored.dataset().arrays.iter().enumerate();
+            let twins = twins.filter(|(_, it)| paths.contains(&it.path) && has_range(&it.attributes));
+            let folders: Vec<_> = twins.map(|(twin, _)| stored.folder(twin).to_owned()).collect();
+            self.set_attributes(&folders, &old.attributes, &new);
+            self.note(format!(
+                "{}: its range attributes are restated or removed, to fit the new values",
+                old.path
+            ));
         }
     }
 
@@ -88,7 +118,7 @@ impl Edit<'_> {
                         }
                     }
                 }
-                self.set_attributes(group, &attributes);
+                self.set_attributes(&self.in_every_level(&group.path), &group.attributes, &attributes);
             }
         }
         Ok(())

@@ -23,6 +23,9 @@ impl Edit<'_> {
             editor.add_array(array, layout)?;
         }
         self.set_shape(&mut editor, folder, shape);
+        for (_, name, attribute) in self.intent.amendments.attributes.iter().filter(|it| it.0 == folder) {
+            editor.set_attribute(folder, name, attribute.as_ref())?;
+        }
         Ok(editor.documents().nodes)
     }
 

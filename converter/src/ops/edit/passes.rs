@@ -199,12 +199,14 @@ impl Edit<'_> {
         }
     }
 
-    /// Records the shape that an array will have, and tells its manifest, which ignores chunks outside the shape.
+    /// Records the shape that an array will have. Its manifest, which ignores chunks outside the shape, gets the new
+    /// documents.
     pub(super) fn resize(&mut self, array: usize, shape: &[u64]) -> Result<()> {
         let folder = self.stored.folder(array).to_owned();
         if shape != self.stored.dataset().arrays[array].shape
             || self.is_added(array)
             || self.intent.shapes.contains_key(&folder)
+            || self.intent.amendments.attributes.iter().any(|it| it.0 == folder)
         {
             let documents = self.array_documents(&folder, shape)?;
             self.load_manifest(array)?.map(|manifest| manifest.describe(&documents)).transpose()?;

@@ -36,7 +36,7 @@ pub struct Amendments {
     /// New groups, parents first, and new arrays with the shapes that they would have had before the change.
     pub groups: Vec<Group>,
     pub arrays: BTreeMap<String, (Array, Layout)>,
-    /// A group's path, an attribute's name, and its value unless it is removed.
+    /// A node's folder, an attribute's name, and its value unless it is removed.
     pub attributes: Vec<(String, String, Option<Attribute>)>,
     /// The new record of how the store was made.
     pub provenance: Option<Value>,
