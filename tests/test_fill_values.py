@@ -97,6 +97,14 @@ def test_an_infinite_missing_value_still_masks(zarrsmith, source, store, zarr_fo
     assert masked(store) == [True, False, False]
 
 
+@pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
+def test_an_infinite_missing_value_masks_beside_a_fill_value(zarrsmith, source, store, zarr_format):
+    write(source, np.float32([np.inf, -999, 3, -7]), {"missing_value": np.float32([-7, np.inf])}, fill_value=-999)
+    report = zarrsmith.json("convert", source, store, "--zarr-format", zarr_format, "--verify")
+    assert masked(store) == [True, True, False, True]
+    assert report["warnings"] == []
+
+
 def test_unsigned_bytes_in_a_signed_type(convert_exactly, source, store, zarr_format):
     write(source, np.int8([-1, -2, 3]), {"_Unsigned": "true"}, fill_value=-1)
     convert_exactly(source, "--zarr-format", zarr_format)

@@ -77,17 +77,17 @@ impl Array {
             true => self.attributes.shift_remove(MISSING_VALUE),
             false => self.attributes.insert(MISSING_VALUE.into(), Attribute::of(finite, missing.scalar)),
         };
-        // Masking NaN changes nothing, so its place can go to an infinity.
         for infinity in spelled.into_iter().filter(|it| it != "NaN") {
-            match self.attributes.get(FILL_VALUE).map(|fill| &fill.value).filter(|fill| *fill != "NaN") {
-                None => {
-                    _ = self.attributes.insert(FILL_VALUE.into(), Attribute { value: infinity, ..missing })
-                }
-                Some(fill) if *fill == infinity => {}
-                Some(_) => notes.push(Finding::new(
+            let fill = self.attributes.get(FILL_VALUE).cloned();
+            // Only `_FillValue` can hold an infinity. A NaN there masks nothing more, and a number can move.
+            if fill.is_none_or(|it| it.value == "NaN" || it.value == infinity || self.add_missing_values(&it))
+            {
+                self.attributes.insert(FILL_VALUE.into(), Attribute { value: infinity, ..missing });
+            } else {
+                notes.push(Finding::new(
                     &self.path,
-                    format!("missing_value {infinity} has no JSON form, so the store does not mask it; readers will show it as data"),
-                )),
+                    format!("masks both infinities, and Zarr can mask only one, so readers will show {infinity} as data; mask it with `where(numpy.isfinite)`"),
+                ));
             }
         }
     }
