@@ -4,7 +4,9 @@ import gzip
 import os
 import re
 import shutil
+import signal
 import subprocess
+import threading
 import time
 from email.utils import formatdate
 from urllib.parse import unquote_plus, urlsplit
@@ -150,6 +152,21 @@ def test_retry_after_is_heeded(zarrsmith, climate, www, spell):
         assert times[1] - times[0] > 1.9
         web.script = lambda *_: (503, b"", [("Retry-After", "86400")])
         assert "try again in 86400 s" in zarrsmith.fails("inspect", f"{web.url}/a.nc")
+
+
+def test_ctrl_c_ends_the_wait_that_a_server_asks_for(zarrsmith, www, store):
+    refused = threading.Event()
+
+    def busy(*_):
+        refused.set()
+        return 429, b"", [("Retry-After", "280")]
+
+    with Scripted(busy, www) as web:
+        process = zarrsmith.start("convert", f"{web.url}/a.nc", store)
+        assert refused.wait(60)
+        process.send_signal(signal.SIGINT)
+        assert "interrupted" in process.communicate(timeout=60)[1]
+    assert process.returncode == 1
 
 
 @pytest.mark.parametrize("name", ["a.nc", "a.zarr"])

@@ -108,6 +108,7 @@ impl BucketOptions {
             most_requests: self.max_requests.unwrap_or(RemoteOptions::MOST_REQUESTS),
             retries: self.retries.unwrap_or(RemoteOptions::RETRIES),
             variables: context.variables.clone(),
+            cancelled: context.cancelled.clone(),
             ..RemoteOptions::default()
         }
         .checked()

@@ -61,6 +61,7 @@ pub struct Client {
     retries: u32,
     has_answered: AtomicBool,
     is_down: AtomicBool,
+    cancelled: Arc<AtomicBool>,
 }
 
 impl Client {
@@ -83,6 +84,7 @@ impl Client {
             retries: options.retries,
             has_answered: AtomicBool::new(false),
             is_down: AtomicBool::new(false),
+            cancelled: options.cancelled.clone(),
         }))
     }
 
@@ -130,8 +132,8 @@ impl Client {
         let (mut attempts, mut has_renewed) = (0, false);
         loop {
             let permit = if takes_turn { Some(self.requests.acquire().await) } else { None };
-            while takes_turn && let Some(rest) = self.rest_of_pause() {
-                tokio::time::sleep(rest).await;
+            if takes_turn {
+                self.wait_as_asked().await;
             }
             let (began, was_relocated) = (Instant::now(), self.relocated.get().is_some());
             let (outcome, refusal) = with_refusal(attempt()).await;
@@ -174,12 +176,23 @@ impl Client {
             // Chance keeps requests that failed together from coming back together.
             let chance = RandomState::new().hash_one(attempts) as f64 / u64::MAX as f64;
             let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(attempts - 1)).min(LONGEST_PAUSE);
-            tokio::time::sleep(pause.mul_f64(0.5 + chance).max(asked)).await;
+            tokio::time::sleep(pause.mul_f64(0.5 + chance)).await;
+            if !asked.is_zero() && !self.wait_as_asked().await {
+                return Err(failure.adding(", and the wait that it asks for was interrupted"));
+            }
         }
     }
 
-    fn rest_of_pause(&self) -> Option<Duration> {
-        lock(&self.paused_until).checked_duration_since(Instant::now())
+    /// Waits until the server takes requests again. False if the run is cancelled before that.
+    async fn wait_as_asked(&self) -> bool {
+        let rest = || lock(&self.paused_until).checked_duration_since(Instant::now());
+        while let Some(rest) = rest() {
+            if self.cancelled.load(Ordering::Relaxed) {
+                return false;
+            }
+            tokio::time::sleep(rest.min(FIRST_PAUSE)).await;
+        }
+        true
     }
 
     fn heed_retry_after(&self, failure: &Failure) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +38,9 @@ pub struct RemoteOptions {
     /// Counts the requests that are made with these options.
     #[serde(skip)]
     pub traffic: Arc<TrafficMeter>,
+    /// Once set, no request waits for as long as a server has asked.
+    #[serde(skip)]
+    pub cancelled: Arc<AtomicBool>,
 }
 
 impl RemoteOptions {
@@ -67,6 +71,7 @@ impl Default for RemoteOptions {
             retries,
             variables: BTreeMap::new(),
             traffic: Arc::default(),
+            cancelled: Arc::default(),
         }
     }
 }
