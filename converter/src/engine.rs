@@ -1,6 +1,7 @@
 //! Runs a plan: fills blocks from a source or a scratch file, and hands them to a drain.
 
 mod look_ahead;
+mod ordered;
 mod pool;
 mod queue;
 mod reader;
@@ -11,6 +12,7 @@ use std::sync::{Mutex, Once};
 
 use look_ahead::LookAhead;
 use memmap2::MmapMut;
+pub(crate) use ordered::in_order;
 pub use pool::{Lane, ThreadPool};
 use queue::Queue;
 pub use reader::{ArrayReader, ChunkRequest, Input};

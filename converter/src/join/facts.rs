@@ -1,25 +1,23 @@
 //! Reads what a join needs of each file, many files at a time.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use super::elements::Elements;
 use super::likelihood::likeliest_dimension;
 use super::roles::Roles;
 use super::variable::{Content, accesses, slabs};
+use crate::Result;
 use crate::layout::Region;
 use crate::machine::budget;
 use crate::model::references::is_count;
 use crate::model::{Array, Encoding, volume};
 use crate::source::{Access, ReadPath, Source};
 use crate::store::is_url;
-use crate::{Error, Result};
 
 /// Larger arrays are compared later, piece by piece.
 const DIGEST_BYTES: u64 = 4 << 20;
 /// Larger coordinates are read again when they are needed.
 const KEPT_ELEMENTS: u64 = 1 << 14;
-/// How many files a thread may be ahead of those that have been taken in.
-const FILES_AHEAD: usize = 2;
 const MOST_REMOTE_FILES: u64 = 64;
 /// The budget that each of those needs, for its description and for the arrays that are compared.
 const BYTES_PER_REMOTE_FILE: u64 = 2 * DIGEST_BYTES;
@@ -112,42 +110,10 @@ fn digest(source: &dyn Source, index: usize, access: &Access) -> Result<Content>
 
 /// How many of these files to open at once. Remote ones mostly wait for their server.
 pub(super) fn files_at_once(locations: &[String], most_open: usize) -> usize {
-    let local = budget::threads().min(most_open);
+    // The further threads hand a worker its next file while the others take in an index.
+    let local = (budget::threads() * 3 / 2).min(most_open);
     match locations.iter().all(|it| is_url(it)) {
         true => (budget::room() / BYTES_PER_REMOTE_FILE).min(MOST_REMOTE_FILES).max(local as u64) as usize,
         false => local,
     }
-}
-
-/// Calls `look` for each item on up to `threads` threads, and `take` with the results in order, on this one.
-pub(super) fn in_order<I: Sync, T: Send>(
-    items: &[I],
-    threads: usize,
-    look: impl Fn(&I) -> Result<T> + Sync,
-    mut take: impl FnMut(&I, T) -> Result<()>,
-) -> Result<()> {
-    let (threads, look) = (threads.min(items.len()), &look);
-    if threads <= 1 {
-        return items.iter().try_for_each(|item| take(item, look(item)?));
-    }
-    std::thread::scope(|scope| {
-        let start = |first: usize| {
-            let (sender, receiver) = mpsc::sync_channel(FILES_AHEAD);
-            scope.spawn(move || {
-                for result in items.iter().skip(first).step_by(threads).map(look) {
-                    let has_failed = result.is_err();
-                    if sender.send(result).is_err() || has_failed {
-                        break;
-                    }
-                }
-            });
-            receiver
-        };
-        let receivers: Vec<_> = (0..threads).map(start).collect();
-        for (item, receiver) in items.iter().zip(receivers.iter().cycle()) {
-            // A thread hangs up early only if it panicked, which the scope then passes on.
-            take(item, receiver.recv().map_err(|_| Error::Cancelled)??)?;
-        }
-        Ok(())
-    })
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::facts::{files_at_once, in_order};
+use super::facts::files_at_once;
 use super::label::{explicit_label, inferred_label};
 use super::labelled::Labelled;
+use crate::engine::in_order;
 use crate::error::Place;
 use crate::model::{JoinOptions, Reshaping, is_unnamed};
 use crate::source::{Opener, Source, Stamp};

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 
 use super::attributes::MergedAttributes;
-use super::facts::{ArrayFacts, array_facts, digest_of, files_at_once, in_order};
+use super::facts::{ArrayFacts, array_facts, digest_of, files_at_once};
 use super::files::{Files, InputFile};
 use super::likelihood::DimensionScores;
 use super::prepare::{Prepared, PreparedOpener};
 use super::roles::{self, Roles};
 use super::variable::{Content, Variable};
+use crate::engine::in_order;
 use crate::machine::{MetadataSize, budget};
 use crate::model::coverage::is_coverage;
 use crate::model::{Dataset, Finding, Selection};

@@ -42,8 +42,8 @@ use super::{Reach, Stamp, watchdog};
 use crate::machine::MetadataSize;
 use crate::model::{Dataset, Finding, Group, Rounding, split_path, volume};
 
-/// Why a variable of a remote file cannot be converted.
-const NOT_FETCHED: &str = "its data lies in another file, which is not fetched from a URL; download them all, and convert the local copy";
+/// Why a variable of a remote or packed file cannot be converted.
+const NOT_FETCHED: &str = "its data lies in another file, which is not fetched from a URL or an archive; download or unpack them all, and convert the local copy";
 
 /// The path at which HDF5 opens `file`, until this is next called.
 pub fn path_of(file: &FileAddress) -> &Path {
@@ -66,8 +66,9 @@ pub fn index(path: &Path, reach: Reach, tell: &mut dyn FnMut(MetadataSize)) -> R
     let root = Object::open_file(path).map_err(open_failure)?;
     let (allowed, mut estimate) = (AllowedFolders::around(path, reach), Estimate::new(tell));
     let mut tree = Tree::walk(&root, &allowed, &mut estimate)?;
-    // The target of a remote file's external link may well exist, so leaving it out would lose data.
-    let unfetched = tree.notes.extract_if(.., |it| is_remote(path) && it.reason.contains("can't open file"));
+    // The target of the link may well lie beside the original, so leaving it out would lose data.
+    let unfetched =
+        tree.notes.extract_if(.., |it| reach == Reach::Nowhere && it.reason.contains("can't open file"));
     tree.unreachable.extend(unfetched.map(|it| Finding::new(&it.path, NOT_FETCHED)));
     let flavour = flavour(&root, &tree)?;
     let dataset = Dataset {
@@ -118,7 +119,7 @@ struct IndexBuilder<'a> {
 impl IndexBuilder<'_> {
     fn add(&mut self, node: &Node) -> Result<(), Failure> {
         let Self { tree, flavour, .. } = *self;
-        let object = self.root.open(&node.link)?;
+        let object = node.open(self.root)?;
         let linked_file = if node.file == tree.nodes[0].file && !self.files.is_empty() {
             None
         } else {

@@ -113,7 +113,7 @@ impl Indexer {
 
     /// Opens a file that is read by ranges.
     pub(super) fn open_remote(&self, file: &Arc<RemoteFile>) -> Result<Arc<dyn Source>> {
-        let (stamp, length, reach) = (file.stamp.clone(), file.size(), Reach::Folder);
+        let (stamp, length, reach) = (file.stamp.clone(), file.size(), Reach::Nowhere);
         file.explain(self.0.open(Opening {
             location: stamp.location.clone(),
             key: key(file.key.as_bytes(), reach, &stamp, length),
@@ -151,7 +151,7 @@ impl Shared {
         // Workers need not share our working folder, and netCDF-C takes some relative paths for URLs.
         let path = std::path::absolute(path).map_err(Error::io("open", &location))?;
         // Links are followed from the path as it is given, and lead nowhere from a copy.
-        let (reach, given) = if is_copy { (Reach::Folder, Path::new("")) } else { (self.reach, &*path) };
+        let (reach, given) = if is_copy { (Reach::Nowhere, Path::new("")) } else { (self.reach, &*path) };
         let key = key(given.as_os_str().as_bytes(), reach, &stamp, length);
         let (bytes, address) = (Arc::new(file), FileAddress::Path(path.into()));
         self.open(Opening { location, stamp, key, reach, is_copy, bytes, length, address, remote: None })

@@ -28,10 +28,14 @@ use super::pattern::is_pattern;
 use super::remote::{DataTest, Found, Remote};
 use super::stamp::member_location;
 use super::{Indexer, Preopened, Reach, Source, Stamp, ZarrSource};
+use crate::engine::in_order;
 use crate::error::Place;
 use crate::machine::budget;
 use crate::store::{LocalStore, RemoteOptions, RemoteStore, icechunk, is_url};
 use crate::{Error, Result};
+
+/// Looking at the start of one file takes less time than handing it to a thread.
+const FILES_PER_BATCH: usize = 64;
 
 /// Opens the input at a path or URL.
 pub type Opener = Box<dyn Fn(&str) -> Result<Arc<dyn Source>> + Send + Sync>;
@@ -184,10 +188,10 @@ impl Inputs {
 
     /// The path or URL of every file and store that `arguments` name.
     pub fn expand(&self, arguments: &[String]) -> Result<Vec<String>> {
-        let mut locations = Vec::new();
+        let mut named = Vec::new();
         for argument in arguments {
             if self.preopened.get(argument).is_some() {
-                locations.push(argument.clone());
+                named.push((argument.clone(), None));
                 continue;
             }
             for name in expand_locally(argument)? {
@@ -195,11 +199,27 @@ impl Inputs {
                 let mut found =
                     if is_url(outer) { self.remote.expand(outer, &DATA_TEST)? } else { vec![outer.into()] };
                 found.sort_by(|a, b| natural_order(a, b));
-                for location in found {
-                    locations.extend(self.members(location, member)?);
-                }
+                named.extend(found.into_iter().map(|location| (location, member.map(str::to_owned))));
             }
         }
+        let (mut locations, batches) = (Vec::new(), named.chunks(FILES_PER_BATCH).collect::<Vec<_>>());
+        in_order(
+            &batches,
+            budget::threads(),
+            |batch| Ok(batch.iter().map(|(location, _)| self.is_archive(location)).collect::<Vec<_>>()),
+            |batch, are_archives| {
+                for ((location, member), is_archive) in batch.iter().zip(are_archives) {
+                    // An archive stands for its members. Anything else stands for itself.
+                    match member.as_deref().map_or(is_archive, is_pattern) {
+                        true => locations.extend(self.archive_members(location, member.as_deref())?),
+                        false => {
+                            locations.push(member_location(location, member.as_deref().unwrap_or_default()))
+                        }
+                    }
+                }
+                Ok(())
+            },
+        )?;
         match &locations[..] {
             [only] if is_url(only) && split_member(only).1.is_none() && has_data_name(url_path(only)) => {
                 self.members_of_download(only)
@@ -227,19 +247,16 @@ impl Inputs {
         }
     }
 
-    /// The `wanted` members of the archive at `location`, or else all its inputs. Anything else stands for itself.
-    fn members(&self, location: String, wanted: Option<&str>) -> Result<Vec<String>> {
-        // Only a download would tell whether a remote file of another name is an archive.
-        let is_archive = match is_url(&location) {
-            true => has_extension(url_path(&location), &["zip"]),
+    fn is_archive(&self, location: &str) -> bool {
+        match is_url(location) {
+            _ if self.preopened.get(location).is_some() => false,
+            // Only a download would tell whether a remote file of another name is an archive.
+            true => has_extension(url_path(location), &["zip"]),
             false => packing(location.as_ref()) == Some(Packing::Zip),
-        };
-        if wanted.map_or(!is_archive, |it| !is_pattern(it)) {
-            return Ok(vec![member_location(&location, wanted.unwrap_or_default())]);
         }
-        self.archive_members(&location, wanted)
     }
 
+    /// The `wanted` members of the archive at `location`, or else all its inputs.
     fn archive_members(&self, location: &str, wanted: Option<&str>) -> Result<Vec<String>> {
         let named = |member: &str| member_location(location, member);
         let archive = match self.unpacker.decompress(self.fetch(location)?)? {

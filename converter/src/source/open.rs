@@ -19,6 +19,8 @@ pub enum Reach {
     #[default]
     Folder,
     Anywhere,
+    /// None, since the file was fetched or unpacked without those that lie beside it.
+    Nowhere,
 }
 
 /// Opens one local file or Zarr store, with the default options and worker processes of its own.

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::ThreadPool;
 use crate::error::Place;
+use crate::machine::budget;
 use crate::store::{ByteRange, Fingerprint, Listed, LocalStore, OWN_FOLDER, ROOT_KEYS, Store, is_url};
 use crate::zarr::metadata::if_listable;
 use crate::zarr::unfinished::RECORD;
@@ -27,6 +28,8 @@ pub(super) const MOST_LISTED_IN_A_BUCKET: u64 = 100_000;
 /// How the version of a repository's snapshot starts.
 const SNAPSHOT: &str = "icechunk.";
 const PARALLEL_REQUESTS: usize = 64;
+/// Looking at this many local files is worth a thread.
+const STAMPS_PER_THREAD: usize = 256;
 
 /// One input as it was when it was opened.
 #[derive(Clone, Serialize, Deserialize)]
@@ -215,7 +218,8 @@ impl Stamp {
     /// Fails if any of these inputs has changed.
     pub fn require_all_unchanged(stamps: &[Self]) -> Result<()> {
         let remote = stamps.iter().filter(|stamp| is_url(&stamp.location)).count();
-        let (threads, next) = (remote.clamp(1, PARALLEL_REQUESTS), AtomicUsize::new(0));
+        let local = (stamps.len() / STAMPS_PER_THREAD).min(budget::threads());
+        let (threads, next) = (remote.clamp(1, PARALLEL_REQUESTS).max(local), AtomicUsize::new(0));
         ThreadPool::run(threads, threads, &(), |lane| {
             while let Some(stamp) = stamps.get(next.fetch_add(1, Ordering::Relaxed)) {
                 lane.pool().check()?;

@@ -14,7 +14,7 @@ impl AllowedFolders {
     pub fn around(source: &Path, reach: Reach) -> Self {
         let paths = [std::path::absolute(source), source.canonicalize()].into_iter().flatten();
         let folders = paths.filter_map(|path| path.parent()?.canonicalize().ok());
-        Self((reach == Reach::Folder).then(|| folders.collect()))
+        Self((reach != Reach::Anywhere).then(|| folders.collect()))
     }
 
     /// Fails, with the reason to give, unless `file` may be read.

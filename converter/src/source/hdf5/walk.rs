@@ -1,5 +1,6 @@
 //! Finds every group and dataset of a file, under each path that leads to it.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::ffi::CString;
 use std::path::PathBuf;
@@ -12,6 +13,9 @@ use crate::model::{Finding, join_path, name_from_bytes};
 use crate::source::limits::{self, DEEPEST_NESTING, MOST_ALIASES, MOST_NODES};
 use crate::source::workers::protocol::Failure;
 
+/// Opening a dataset is much of the time that a small file takes, so this many nodes stay open from the walk.
+const MOST_OPEN_NODES: usize = 24;
+
 /// A group or a dataset at one path.
 pub struct Node {
     pub path: String,
@@ -21,6 +25,14 @@ pub struct Node {
     /// The file that holds it.
     pub file: PathBuf,
     is_symbolic: bool,
+    open: Cell<Option<Object>>,
+}
+
+impl Node {
+    /// The node's object, in the file of `root`.
+    pub fn open(&self, root: &Object) -> Hdf5Result<Object> {
+        self.open.take().map_or_else(|| root.open(&self.link), Ok)
+    }
 }
 
 /// How a node is reached.
@@ -75,7 +87,8 @@ impl Tree {
         }
         let own_link =
             CString::new(if link.is_empty() { b"/".to_vec() } else { link.clone() }).unwrap_or_default();
-        self.nodes.push(Node { path: path.clone(), link: own_link, kind: object.kind, file, is_symbolic });
+        let (kind, open) = (object.kind, Cell::default());
+        self.nodes.push(Node { path: path.clone(), link: own_link, kind, file, is_symbolic, open });
         estimate.found_nodes(self.nodes.len());
         for (count, limit, what) in [
             (above.len() - usize::from(object.kind != Kind::Group), DEEPEST_NESTING, "levels of groups"),
@@ -118,6 +131,7 @@ impl Tree {
                         [&link, &b"/"[..], name.to_bytes()].concat(),
                         is_symbolic || object.is_symbolic(&name),
                     );
+                    let number = self.nodes.len();
                     self.visit(
                         &child,
                         Route { path: child_path, link, is_symbolic },
@@ -125,6 +139,11 @@ impl Tree {
                         allowed,
                         estimate,
                     )?;
+                    if let Some(node) =
+                        self.nodes.get(number).filter(|_| number < MOST_OPEN_NODES && !is_symbolic)
+                    {
+                        node.open.set(Some(child));
+                    }
                 }
                 Err(problem) if object.is_symbolic(&name) && !is_absence(&problem) => {
                     self.unreachable.push(Finding::new(
