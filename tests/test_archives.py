@@ -50,12 +50,14 @@ def test_a_compressed_file_is_known_by_its_content(zarrsmith, days, source, stor
 
 @pytest.mark.parametrize("packed", ["a.h5.gz", "a.zip"])
 def test_a_link_to_a_file_beside_the_packed_one_is_not_taken_for_dangling(zarrsmith, source, store, tmp_path, packed):
-    with h5py.File(tmp_path / "other.h5", "w") as other, h5py.File(source, "w") as file:
-        other["v"], file["own"], file["v"] = [3, 4], [1, 2], h5py.ExternalLink("other.h5", "v")
-    (tmp_path / "a.h5.gz").write_bytes(gzip.compress(source.read_bytes()))
-    write_zip(tmp_path / "a.zip", {"a.h5": source.read_bytes()})
-    assert "its data lies in another file" in zarrsmith.fails("convert", tmp_path / packed, store)
-    zarrsmith.convert(tmp_path / packed, store, "--skip-unsupported")
+    with h5py.File(source, "w") as file:
+        file["own"], file["v"] = [1, 2], h5py.ExternalLink("other.h5", "v")
+    write_zip(tmp_path / "in/a.zip", {"a.h5": source.read_bytes()})
+    (tmp_path / "in/a.h5.gz").write_bytes(gzip.compress(source.read_bytes()))
+    with h5py.File(tmp_path / "in/other.h5", "w") as other:
+        other["v"] = [3, 4]
+    assert "its data lies in another file" in zarrsmith.fails("convert", f"in/{packed}", store)
+    zarrsmith.convert(f"in/{packed}", store, "--skip-unsupported")
     assert list(zarr.open_group(store)) == ["own"]
 
 

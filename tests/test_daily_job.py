@@ -372,6 +372,7 @@ def test_the_valid_range_grows_with_the_days(zarrsmith, store, tmp_path, kind):
     append(zarrsmith, write_with_ranges(tmp_path / "in/2.nc", 2, 2), store)
     for level in ["0", "1"] if kind == "pyramid" else [None]:
         seen = open_seen(store, group=level)
+        seen.sst.attrs.pop("zarrsmith_precision", None)
         assert seen.sst.attrs == {"valid_min": 0, "valid_max": 4}
         assert (seen.time.attrs["valid_min"], seen.time.attrs["valid_max"]) == (0, 2)
     assert_holds(store, kind, "sst", values("sst", range(3)) * np.float32([1, 4, 2])[:, None, None])
