@@ -369,7 +369,8 @@ def write_with_ranges(path, day, greatest):
 def test_the_valid_range_grows_with_the_days(zarrsmith, store, tmp_path, kind):
     zarrsmith.convert(write_with_ranges(tmp_path / "in/0.nc", 0, 1), store, *KINDS[kind])
     assert append(zarrsmith, write_with_ranges(tmp_path / "in/1.nc", 1, 4), store)["warnings"] == []
-    append(zarrsmith, write_with_ranges(tmp_path / "in/2.nc", 2, 2), store)
+    write_with_ranges(tmp_path / "in/2.nc", 2, 2)
+    assert counts(append(zarrsmith, "in", store)) == (1, 0, 0, 2, 0)
     for level in ["0", "1"] if kind == "pyramid" else [None]:
         seen = open_seen(store, group=level)
         seen.sst.attrs.pop("zarrsmith_precision", None)

@@ -4,6 +4,7 @@ use indexmap::IndexSet;
 
 use super::attributes::MergedAttributes;
 use super::unify::Contributors;
+use super::variable::{FileArray, Variable};
 use crate::model::coverage::is_coverage;
 use crate::model::{
     Array, Attribute, DataType, Dimension, ENCODING_ATTRIBUTES, Encoding, Finding, Number, Recoder,
@@ -149,7 +150,7 @@ pub(super) fn array(
 }
 
 /// Readers that apply a valid range must not mask what any one file holds valid.
-pub(super) fn restate_range(
+fn restate_range(
     array: &mut Array,
     all: &IndexSet<&Encoding>,
     target: &Encoding,
@@ -175,6 +176,23 @@ pub(super) fn restate_range(
         }
     }
     note(format!("the valid range is {outcome}; values outside it are kept"));
+}
+
+/// Makes the ranges of a store's `array`, which is `own` among those of `variable`, true of the files' values too. A
+/// file that states no range leaves the store's as it is.
+pub(super) fn restate_stored_ranges(array: &mut Array, variable: &Variable, own: FileArray) {
+    let is_bounded = |it: &&Encoding| it.valid != Encoding::UNBOUNDED;
+    if let Some(own) = variable.encoding(own).filter(is_bounded) {
+        let stated = variable.file_arrays.iter().filter_map(|&it| variable.encoding(it));
+        let all: IndexSet<_> = stated.filter(is_bounded).chain([own]).collect();
+        let is_rebased = all.iter().any(|it| it.time() != own.time());
+        if is_rebased || all.iter().any(|it| it.valid != own.valid) {
+            restate_range(array, &all, own, is_rebased, &mut drop);
+        }
+    }
+    if variable.attributes.conflicts().any(|(name, ..)| name == "actual_range") {
+        array.attributes.shift_remove("actual_range");
+    }
 }
 
 /// Gives `array` the dimensions and the shape of the series. A chunk is one step along each dimension that it gains.

@@ -121,6 +121,7 @@ impl Fit<'_> {
             );
             let mut array =
                 Array { shape: placement.shape.clone(), text_size: variable.array.text_size, ..twin.clone() };
+            describe::restate_stored_ranges(&mut array, &variable, own);
             if array.data_type.is_variable()
                 && (text_mask.is_some()
                     || placement

@@ -1,22 +1,21 @@
 //! Files as a store would hold them, and which file each value comes from.
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 
 use super::super::Series;
 use super::super::array::JoinedArray;
 use super::super::attributes::MergedAttributes;
 use super::super::compare::{first_difference, show_shape};
-use super::super::describe::restate_range;
 use super::super::variable::FileArray;
 use crate::error::Place;
 use crate::layout::{Region, Written};
 use crate::model::geometry::boxes::unit_box;
-use crate::model::{Attributes, Dataset, Encoding, Finding, Group, StackedFile};
+use crate::model::{Attributes, Dataset, Finding, Group, StackedFile};
 use crate::source::{Access, ArrayReader, ReadPath, Source, Stamp};
 use crate::{Error, Result};
 
-/// The arrays of the files that the store has too, each with the store's description and its own shape.
-/// A value that has no exact form in the store is an error when it is read.
+/// The arrays of the files that the store has too, each with the store's description, but with its own shape and with
+/// ranges that cover both. A value that has no exact form in the store is an error when it is read.
 pub struct Fitted {
     pub(super) series: Series,
     /// The store's own array for each.
@@ -83,25 +82,6 @@ impl Fitted {
         self.groups
             .get(&group.path)
             .map_or_else(|| group.attributes.clone(), |it| it.added_to(&group.attributes))
-    }
-
-    /// The attributes of an array of the store, with its ranges true of the files' values too, as in a join. A file
-    /// that states no range leaves the store's as it is.
-    pub fn array_attributes(&self, array: usize) -> Attributes {
-        let (variable, mut described) = (&self.array(array).variable, self.dataset().arrays[array].clone());
-        let is_bounded = |it: &&Encoding| it.valid != Encoding::UNBOUNDED;
-        if let Some(own) = variable.encoding(self.twins[array]).filter(is_bounded) {
-            let stated = variable.file_arrays.iter().filter_map(|&it| variable.encoding(it));
-            let all: IndexSet<_> = stated.filter(is_bounded).chain([own]).collect();
-            let is_rebased = all.iter().any(|it| it.time() != own.time());
-            if is_rebased || all.iter().any(|it| it.valid != own.valid) {
-                restate_range(&mut described, &all, own, is_rebased, &mut drop);
-            }
-        }
-        if variable.attributes.conflicts().any(|(name, ..)| name == "actual_range") {
-            described.attributes.shift_remove("actual_range");
-        }
-        described.attributes
     }
 
     fn array(&self, array: usize) -> &JoinedArray {

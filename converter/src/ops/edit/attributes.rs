@@ -44,8 +44,8 @@ impl Edit<'_> {
             if self.is_added(array) || !(delta.has_dirty_chunks() || self.has_unfinished_change()) {
                 continue;
             }
-            let (old, new) = (&base.dataset().arrays[array], fitted.array_attributes(from));
-            if new == old.attributes {
+            let (old, new) = (&base.dataset().arrays[array], &fitted.dataset().arrays[from].attributes);
+            if *new == old.attributes {
                 continue;
             }
             let paths = self.in_every_level(&old.path);
@@ -56,7 +56,7 @@ impl Edit<'_> {
             let twins = stored.dataset().arrays.iter().enumerate();
             let twins = twins.filter(|(_, it)| paths.contains(&it.path) && has_range(&it.attributes));
             let folders: Vec<_> = twins.map(|(twin, _)| stored.folder(twin).to_owned()).collect();
-            self.set_attributes(&folders, &old.attributes, &new);
+            self.set_attributes(&folders, &old.attributes, new);
             self.note(format!(
                 "{}: its range attributes are restated or removed, to fit the new values",
                 old.path
