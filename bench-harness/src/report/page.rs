@@ -69,7 +69,7 @@ impl Section<'_> {
                 "confidence intervals of their median times overlap."
             }
             @if noisy > 0 {
-                p.note { (noisy) " of " (all) " timings did not reach the wanted interval in their time. The tables mark them as noisy." }
+                p.note { (noisy) " of " (all) " timings rest on few queries, or vary much. The tables mark them as noisy." }
             }
             details {
                 summary { "What each workload does" }
