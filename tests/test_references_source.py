@@ -13,6 +13,7 @@ from kerchunk.combine import MultiZarrToZarr
 from kerchunk.df import refs_to_dataframe
 from kerchunk.hdf import SingleHdf5ToZarr
 
+from support.binary import ROOT
 from support.references import assert_days, documents, opened, write_days, write_json
 from support.stores import open_seen
 from support.web import FileServer
@@ -108,7 +109,11 @@ def test_a_bad_reference_is_an_error_and_never_fill(zarrsmith, tmp_path, data, e
     assert said in zarrsmith.fails("convert", "refs.json", "out.zarr")
 
 
-@pytest.mark.parametrize("damage", [None, b"PAR1 not really PAR1"])
+# The Parquet library panics on this one. A seed's first byte names its parser.
+SHORT_PAGE = (ROOT / "fuzz/seeds/finding-parquet-short-page").read_bytes()[1:]
+
+
+@pytest.mark.parametrize("damage", [None, b"PAR1 not really PAR1", SHORT_PAGE], ids=["lost", "foreign", "short page"])
 def test_a_lost_or_damaged_file_of_rows_is_an_error(zarrsmith, tmp_path, damage):
     zarrsmith.convert(write_days(tmp_path / "a.nc", range(3)), "refs.parq", "--virtual")
     rows = tmp_path / "refs.parq/sst/refs.0.parq"

@@ -1,8 +1,10 @@
 //! References as a folder. `.zmetadata` has the documents, and chunk i of an array, in C order, is row `i % N` of
 //! `ARRAY/refs.<i / N>.parq`, where N is its `record_size`.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::panic;
+use std::sync::{Arc, Once};
 
 use ::parquet::basic::{Compression, ZstdLevel};
 use ::parquet::data_type::{ByteArray, ByteArrayType, DataType, Int64Type};
@@ -154,9 +156,25 @@ fn read_rows(bytes: Bytes, count: u64, files: &mut Files) -> ParquetResult<Vec<O
         }
         if (entries.len() as u64) < count { Err(fault("it has too few rows")) } else { Ok(entries) }
     };
-    // The library asserts some things of a file that it does not check.
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(read))
-        .unwrap_or_else(|_| Err(fault("it is damaged")))
+    unless_it_panics(read).unwrap_or_else(|| Err(fault("it is damaged")))
+}
+
+/// The library asserts some things of a file that it does not check. Such a panic prints nothing.
+fn unless_it_panics<T>(work: impl FnOnce() -> T) -> Option<T> {
+    thread_local!(static IS_EXPECTED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if !IS_EXPECTED.get() {
+                usual(info);
+            }
+        }));
+    });
+    IS_EXPECTED.set(true);
+    let outcome = panic::catch_unwind(panic::AssertUnwindSafe(work));
+    IS_EXPECTED.set(false);
+    outcome.ok()
 }
 
 /// Negative for anything else.
