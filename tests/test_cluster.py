@@ -192,11 +192,9 @@ def test_a_bucket_holds_the_scratch_files_and_no_secret_is_planned(zarrsmith, ma
     route += ["--scratch", f"{bucket.url}/{scratch}"] if scratch else []
     refusal = zarrsmith.fails("plan", *route, "--memory=1MiB", "--out", "job.plan")
     least = int(re.search(r"--memory (\d+)MiB", refusal)[1])
-    # Staging across a network pays only between too little memory and plenty.
-    budgets = (f"--memory={least + more}MiB" for more in range(4, 60, 4))
-    planned = plan(
-        zarrsmith, *route, next(it for it in budgets if plan(zarrsmith, *route, it, "--dry-run")["passes"] > 1)
-    )
+    # Staging across a network pays only with some budgets, and their bounds move a little between runs.
+    plans = (plan(zarrsmith, *route, f"--memory={least + more}MiB", "--overwrite") for more in range(4, 60, 4))
+    planned = next(it for it in plans if it["passes"] > 1)
     assert bucket.environment["AWS_SECRET_ACCESS_KEY"] not in (tmp_path / "job.plan").read_text()
     assert planned["scratch_bytes"] > 0
     run_parts(zarrsmith, planned, 2)
