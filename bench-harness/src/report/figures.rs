@@ -76,8 +76,12 @@ impl<'a> Gallery<'a> {
         Panel { title: title.into(), unit, values: values.collect() }
     }
 
-    fn add_rows(&mut self, name: &str, topic: Topic, caption: &Caption, panels: Vec<Panel>) {
-        let layouts: Vec<_> = self.dataset.trials.iter().map(|trial| trial.layout.label.as_str()).collect();
+    fn add_rows(&mut self, name: &str, topic: Topic, caption: &Caption, mut panels: Vec<Panel>) {
+        let trials = &self.dataset.trials;
+        let has_figure = |row: &usize| panels.iter().any(|it| it.values[*row].is_some());
+        let rows: Vec<_> = (0..trials.len()).filter(has_figure).collect();
+        panels.iter_mut().for_each(|it| it.values = rows.iter().map(|&row| it.values[row]).collect());
+        let layouts: Vec<_> = rows.iter().map(|&row| trials[row].layout.label.as_str()).collect();
         let drawing = by_layout(caption, &layouts, panels);
         self.figures.extend(drawing.map(|drawing| Figure { name: name.into(), topic, drawing }));
     }

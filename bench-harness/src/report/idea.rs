@@ -14,6 +14,11 @@ pub fn slices(dataset: &Dataset, condition: Condition<'_>) -> Vec<Vec<Slice>> {
         let workload = dataset.workloads.iter().find(|it| it.name == name)?;
         let shown = telling_axes(&dataset.shape, workload)?;
         let [best, worst] = extremes(dataset, |it| it.layout.zarr_format.and(condition.latency(it, name)))?;
+        // Chunks explain nothing of a query that wants them all, or of stores that differ only in their codecs.
+        let [a, b] = [best, worst].map(|(it, _)| (&it.layout.chunks, &it.layout.shards));
+        if workload.query_shape == dataset.shape || (a == b && worst.1 > best.1) {
+            return None;
+        }
         let slice = |rank: &str, (trial, time): (&Trial, f64)| {
             let read = condition.read(trial, name)?;
             Some(Slice {

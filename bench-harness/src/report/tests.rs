@@ -117,6 +117,19 @@ fn rows(path: PathBuf) -> Vec<std::collections::HashMap<String, String>> {
 }
 
 #[test]
+fn a_picture_leaves_out_what_it_cannot_show() {
+    let (mut results, folder) = (study(&[[6, 10, 50]; 3], 0), tempfile::tempdir().unwrap());
+    let trials = &mut results.datasets[0].trials;
+    trials[1].reads.iter_mut().for_each(|it| it.timing.latency_ms *= 2.0);
+    (trials[2].layout.label, trials[2].writes) = ("unedited".into(), Vec::new());
+    write(&results, folder.path(), None).unwrap();
+    let plot = |name| fs::read_to_string(folder.path().join(format!("plots/soot-{name}.svg")));
+    assert!(plot("chunks-touched").is_err());
+    assert!(plot("objects").unwrap().contains("unedited"));
+    assert!(!plot("write-amplification").unwrap().contains("unedited"));
+}
+
+#[test]
 fn a_report_holds_its_finding_plots_and_documented_columns() {
     let (results, folder) = (few(), tempfile::tempdir().unwrap());
     let page = write(&results, folder.path(), Some(&published_table(&results, folder.path()))).unwrap();
