@@ -13,7 +13,7 @@ from support.judge import assert_same
 from support.maps import write_maps
 from support.stores import assert_no_dataset, assert_same_bytes, contents, objects
 
-STAGED = ["--chunks=-1,8,8", "--shards=-1,64,64", "--memory", "56MiB", "--threads", 1, "--no-sync"]
+STAGED = ["--chunks=-1,8,8", "--shards=-1,64,64", "--memory", "64MiB", "--threads", 1, "--no-sync"]
 # Runs each job at once, as Slurm would after its dependencies, and notes what it was asked.
 SBATCH = """
 import os, pathlib, subprocess, sys
@@ -71,7 +71,7 @@ def test_staged_parts_are_balanced_and_may_run_twice_at_once(zarrsmith, maps, st
     assert len(planned["stages"]) > 1 and planned["scratch_bytes"] > 0
     shares = [zarrsmith.json("run", "job.plan", "--stage", 0, "--part", f"{index}/2") for index in (1, 2)]
     assert sum(it["bytes"] for it in shares) == planned["bytes"]
-    assert all(it["bytes"] < 0.6 * planned["bytes"] and it["peak_memory_bytes"] <= 56 << 20 for it in shares)
+    assert all(it["bytes"] < 0.6 * planned["bytes"] and it["peak_memory_bytes"] <= 64 << 20 for it in shares)
     run_parts(zarrsmith, planned, 2, twins=2, first_stage=1)
     zarrsmith.run("finish", "job.plan")
     zarrsmith.convert(maps, "alone.zarr", *STAGED[:2])
@@ -218,6 +218,6 @@ def test_the_slurm_script_chains_the_stages_and_paths_stay_text(zarrsmith, maps,
     jobs = log.read_text().splitlines()
     assert len(jobs) == len(planned["stages"]) + 1 and "--dependency" not in jobs[0]
     assert all(f"--dependency=afterok:{number} " in job for number, job in enumerate(jobs[1:], 1))
-    assert all("--mem=56M" in job and job.endswith("--time=5") for job in jobs)
+    assert all("--mem=64M" in job and job.endswith("--time=5") for job in jobs)
     assert_same(maps, folder / "a.zarr")
     assert not (tmp_path / "x").exists()
