@@ -29,7 +29,7 @@ pub use attribute::{Attribute, Attributes};
 pub use axes::{AxisFinder, AxisNames, Role};
 pub use calendar::Calendar;
 pub use data_type::{DataType, Field, Scalar};
-pub use encoding::{ENCODING_ATTRIBUTES, Encoding, VALID_RANGE_ATTRIBUTES};
+pub use encoding::{ENCODING_ATTRIBUTES, Encoding, RANGE_ATTRIBUTES, VALID_RANGE_ATTRIBUTES};
 pub use joining::*;
 pub use mapping::{Holds, MAPPING, Mapping};
 pub use mask::{FILL_VALUE, Rounding, SOURCE_FILL_VALUE, source_fill_value};

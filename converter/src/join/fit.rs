@@ -23,8 +23,7 @@ use crate::Result;
 use crate::error::Place;
 use crate::layout::{Cuts, Grid};
 use crate::model::{
-    Array, DataType, Dataset, ENCODING_ATTRIBUTES, Encoding, Finding, Selection, VALID_RANGE_ATTRIBUTES,
-    volume,
+    Array, DataType, Dataset, ENCODING_ATTRIBUTES, Encoding, Finding, RANGE_ATTRIBUTES, Selection, volume,
 };
 use crate::source::{Access, Source};
 
@@ -323,9 +322,7 @@ fn check_meaning(files: &Files, variable: &Variable, own: FileArray, notes: &mut
         }
     }
     compare::check_attributes(files, variable)?;
-    let is_handled = |name: &&str| {
-        ENCODING_ATTRIBUTES.contains(name) || VALID_RANGE_ATTRIBUTES.contains(name) || *name == "actual_range"
-    };
+    let is_handled = |name: &&str| ENCODING_ATTRIBUTES.contains(name) || RANGE_ATTRIBUTES.contains(name);
     let others: Vec<_> =
         variable.attributes.conflicts().map(|(name, ..)| name).filter(|it| !is_handled(it)).collect();
     if !others.is_empty() {

@@ -11,6 +11,8 @@ pub const ENCODING_ATTRIBUTES: [&str; 6] =
     ["_Unsigned", "missing_value", "scale_factor", "add_offset", "units", "calendar"];
 /// The attributes that bound an array's valid values.
 pub const VALID_RANGE_ATTRIBUTES: [&str; 3] = ["valid_range", "valid_min", "valid_max"];
+/// Those, and the range of the values themselves.
+pub const RANGE_ATTRIBUTES: [&str; 4] = ["valid_range", "valid_min", "valid_max", "actual_range"];
 
 /// The meaning of the elements of a numeric array.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

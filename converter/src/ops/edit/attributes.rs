@@ -6,7 +6,7 @@ use super::{Delta, Edit, Incoming, Patch};
 use crate::Result;
 use crate::join::{Fitted, is_about_blanks};
 use crate::model::coverage::{Quantity, date_like};
-use crate::model::{Attribute, Attributes, VALID_RANGE_ATTRIBUTES, ancestors, join_path};
+use crate::model::{Attribute, Attributes, RANGE_ATTRIBUTES, ancestors, join_path};
 use crate::source::Source;
 
 impl Edit<'_> {
@@ -50,9 +50,8 @@ impl Edit<'_> {
             }
             let paths = self.in_every_level(&old.path);
             // Sums and the coordinates of coarser levels have no ranges.
-            let has_range = |attributes: &Attributes| {
-                VALID_RANGE_ATTRIBUTES.iter().chain(&["actual_range"]).any(|it| attributes.contains_key(*it))
-            };
+            let has_range =
+                |attributes: &Attributes| RANGE_ATTRIBUTES.iter().any(|it| attributes.contains_key(*it));
             let twins = stored.dataset().arrays.iter().enumerate();
             let twins = twins.filter(|(_, it)| paths.contains(&it.path) && has_range(&it.attributes));
             let folders: Vec<_> = twins.map(|(twin, _)| stored.folder(twin).to_owned()).collect();

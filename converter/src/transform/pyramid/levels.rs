@@ -3,7 +3,7 @@
 use super::{Method, Pyramid, Reduction, conventions};
 use crate::Result;
 use crate::model::references::{self, naming_attributes, referred};
-use crate::model::{Array, Attributes, DataType, Dataset, Group, Scalar, VALID_RANGE_ATTRIBUTES, cf};
+use crate::model::{Array, Attributes, DataType, Dataset, Group, RANGE_ATTRIBUTES, Scalar, cf};
 use crate::source::Source;
 
 /// Attributes that hold for the cells of level 0 alone.
@@ -78,9 +78,7 @@ impl Pyramid {
 fn adapt(array: &mut Array, method: Method) {
     // Sums, and coordinates past the last cell, may leave the source's range.
     if matches!(method, Method::Sum | Method::Centres | Method::Edges) {
-        array
-            .attributes
-            .retain(|name, _| !VALID_RANGE_ATTRIBUTES.contains(&name.as_str()) && name != "actual_range");
+        array.attributes.retain(|name, _| !RANGE_ATTRIBUTES.contains(&name.as_str()));
     }
     // The middle of two integers need not be an integer.
     if let (Method::Centres | Method::Edges, Some(scalar)) = (method, cf::scalar(array))

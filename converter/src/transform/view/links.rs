@@ -10,7 +10,7 @@ use crate::error::Place;
 use crate::layout::Region;
 use crate::machine::{MetadataSize, budget};
 use crate::model::references::{Lookup, PLACING, named_in};
-use crate::model::{Array, Dataset, Encoding, Number, cf, volume};
+use crate::model::{Array, Dataset, Encoding, Number, RANGE_ATTRIBUTES, cf, volume};
 use crate::source::Source;
 use crate::transform::coordinate::for_each_slab;
 
@@ -90,7 +90,7 @@ pub(super) fn follow(view: &mut View, dimensions: &Dimensions, kept: &mut Kept) 
             _ => continue,
         }
         let described = &mut view.dataset_mut().arrays[array];
-        for name in ["valid_range", "valid_min", "valid_max", "actual_range"] {
+        for name in RANGE_ATTRIBUTES {
             described.attributes.shift_remove(name);
         }
     }
